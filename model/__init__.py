@@ -1,0 +1,1 @@
+"""The encoder and its heads. Knows nothing of files of text, DeepSpeed or the trainer."""

@@ -1,0 +1,54 @@
+"""The shape of a model, and the three architectures that one encoder class covers."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from unicoder.errors import UserError, suggest
+
+
+class Architecture(NamedTuple):
+    pre_norm: bool  # LayerNorm before each sub-layer, rather than after its residual sum
+    output_transform: bool  # dense + GELU + LayerNorm before the tied output
+    eps: float
+
+
+ARCHITECTURES = {
+    "xlm": Architecture(pre_norm=False, output_transform=False, eps=1e-12),
+    "xlm-r": Architecture(pre_norm=False, output_transform=True, eps=1e-5),
+    "megatron": Architecture(pre_norm=True, output_transform=True, eps=1e-5),
+}
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    vocab_size: int
+    languages: tuple[str, ...]
+    architecture: str
+    layers: int
+    hidden: int
+    heads: int
+    language_embeddings: bool = True
+    positions: int = 512
+    dropout: float = 0.1
+
+    def __post_init__(self) -> None:
+        if self.architecture not in ARCHITECTURES:
+            hint = suggest(self.architecture, ARCHITECTURES)
+            raise UserError(f"unknown architecture {self.architecture}; {hint}")
+        if self.hidden % self.heads:
+            raise UserError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
+
+    @property
+    def switches(self) -> Architecture:
+        return ARCHITECTURES[self.architecture]
+
+    @property
+    def block_parameters(self) -> int:
+        """The weights in all the blocks' matrices: four h × h for attention, eight feed-forward."""
+        return 12 * self.layers * self.hidden**2
+
+    def flops(self, tokens: int, attended: int, targets: int) -> int:
+        """Useful work, forward and backward. `attended` is the sum of squared sequence lengths."""
+        output = self.hidden * (self.vocab_size + self.hidden * self.switches.output_transform)
+        attention = 2 * self.layers * self.hidden
+        return 6 * (tokens * self.block_parameters + attended * attention + targets * output)

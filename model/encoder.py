@@ -1,0 +1,101 @@
+"""The Transformer stack.
+
+Two tensors flow through it: the `residual` stream, and the `normed` input of the next sub-layer.
+Post-LayerNorm makes them the same; pre-LayerNorm leaves the residual as it was summed. So each
+sub-layer ends in one fused `AddNorm`, and both placements have the same parameters.
+"""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from unicoder.model.attention import Attention
+from unicoder.model.batch import Packing
+from unicoder.model.config import ModelConfig
+from unicoder.model.ops import Kernels
+from unicoder.model.parallel import ColumnLinear, RowLinear, TensorParallel, new_parameter
+
+
+class Norm(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.eps = config.switches.eps
+        self.gain = new_parameter(config.hidden)
+        self.shift = new_parameter(config.hidden)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x, x.shape[-1:], self.gain, self.shift, self.eps)
+
+
+class AddNorm(nn.Module):
+    """bias + dropout + residual + LayerNorm. `bias` is that of the projection before it."""
+
+    def __init__(self, config: ModelConfig, kernels: Kernels) -> None:
+        super().__init__()
+        self.kernels, self.dropout = kernels, config.dropout
+        self.eps, self.pre_norm = config.switches.eps, config.switches.pre_norm
+        self.bias = new_parameter(config.hidden)
+        self.gain = new_parameter(config.hidden)
+        self.shift = new_parameter(config.hidden)
+
+    def forward(self, x: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+        dropout = self.dropout * self.training
+        return self.kernels.add_norm(
+            x, self.bias, residual, self.gain, self.shift, self.eps, dropout, self.pre_norm
+        )
+
+
+class FeedForward(nn.Module):
+    def __init__(self, hidden: int, kernels: Kernels, parallel: TensorParallel) -> None:
+        super().__init__()
+        self.kernels = kernels
+        self.up = ColumnLinear(hidden, 4 * hidden, parallel, bias=False)
+        self.bias = new_parameter(4 * hidden, dim=0, parallel=parallel)
+        self.down = RowLinear(4 * hidden, hidden, parallel)
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.down(self.kernels.bias_gelu(self.up(x), self.bias))
+        return output
+
+
+class Block(nn.Module):
+    def __init__(self, config: ModelConfig, kernels: Kernels, parallel: TensorParallel) -> None:
+        super().__init__()
+        self.attention = Attention(config, kernels, parallel)
+        self.after_attention = AddNorm(config, kernels)
+        self.feed_forward = FeedForward(config.hidden, kernels, parallel)
+        self.after_feed_forward = AddNorm(config, kernels)
+
+    def forward(self, residual: Tensor, normed: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
+        residual, normed = self.after_attention(self.attention(normed, packing), residual)
+        residual, normed = self.after_feed_forward(self.feed_forward(normed), residual)
+        return residual, normed
+
+
+class Encoder(nn.Module):
+    def __init__(
+        self, config: ModelConfig, kernels: Kernels, parallel: TensorParallel, recompute: bool
+    ) -> None:
+        super().__init__()
+        self.pre_norm, self.dropout = config.switches.pre_norm, config.dropout
+        self.recompute = recompute
+        self.norm = Norm(config)
+        self.blocks = nn.ModuleList(Block(config, kernels, parallel) for _ in range(config.layers))
+
+    def forward(self, x: Tensor, packing: Packing, layer: int | None = None) -> Tensor:
+        """States [T, h] after block `layer`, numbered as `transformers`' hidden states are."""
+        if self.pre_norm:
+            residual = F.dropout(x, self.dropout, self.training)
+            normed = self.norm(residual)
+        else:
+            residual = normed = F.dropout(self.norm(x), self.dropout, self.training)
+        for depth, block in enumerate(self.blocks):
+            if depth == layer:
+                return residual
+            if self.recompute and self.training:
+                # The other form compares saved parameters' shapes, which ZeRO-3 changes.
+                residual, normed = checkpoint(block, residual, normed, packing, use_reentrant=True)
+            else:
+                residual, normed = block(residual, normed, packing)
+        last: Tensor = normed
+        return last

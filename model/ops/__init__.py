@@ -1,0 +1,31 @@
+"""Fused operations. `reference` defines each one, and `backends` picks who computes it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from unicoder.model.batch import Packing
+from unicoder.model.ops import reference
+
+AddNorm = Callable[
+    [Tensor, Tensor, Tensor, Tensor, Tensor, float, float, bool], tuple[Tensor, Tensor]
+]
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """One implementation of each operation. What a back end leaves out is the plain one."""
+
+    name: str = "plain"
+    summary: str = "torch's own operators, torch's fused Adam"
+    add_norm: AddNorm = reference.add_norm
+    bias_gelu: Callable[[Tensor, Tensor], Tensor] = reference.bias_gelu
+    attention: Callable[[Tensor, Packing, float], Tensor] = reference.attention
+    logit_statistics: Callable[[Tensor], Tensor] = reference.logit_statistics
+    softmax_: Callable[[Tensor, Tensor, Tensor], None] = reference.softmax_
+    adam: Callable[..., torch.optim.Optimizer] = reference.adam
+
+
+PLAIN = Kernels()

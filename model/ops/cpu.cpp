@@ -1,0 +1,310 @@
+// The fused operations for CPUs. reference.py defines them, and fused.py calls them.
+// No torch headers, so this compiles in seconds: once for each SCALAR, float or bfloat16.
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+using std::int64_t;
+using std::uint32_t;
+
+namespace {
+
+template <class To, class From> inline To bits_as(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+struct bfloat16 {
+  std::uint16_t bits;
+  operator float() const { return bits_as<float>(uint32_t(bits) << 16); }
+  void operator=(float value) {  // to nearest, ties to even
+    uint32_t all = bits_as<uint32_t>(value);
+    bits = value != value ? 0x7fc0 : (all + 0x7fff + (all >> 16 & 1)) >> 16;
+  }
+};
+using scalar = SCALAR;
+
+// libm's exp and erf do not vectorise without -ffast-math, which would hide NaNs from the trainer.
+inline float fast_exp(float x) {  // for x <= 0 or thereabouts; relative error 2e-7
+  float clamped = x < -60.f ? -60.f : x;
+  float shifted = clamped * 1.44269504f + 12582912.f;  // its low bits are round(x / ln 2)
+  float n = shifted - 12582912.f;
+  float r = clamped - n * 0.693359375f + n * 2.12194440e-4f;
+  float series = 1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
+  // Far tails become 0: denormal numbers would slow every product that follows a hundredfold.
+  return x < -60.f ? 0 : series * bits_as<float>((bits_as<uint32_t>(shifted) + 127) << 23);
+}
+
+struct Gaussian {
+  float cdf, density;
+  explicit Gaussian(float x) {  // Abramowitz and Stegun 26.2.17; absolute error 8e-8
+    density = 0.39894228f * fast_exp(-0.5f * x * x);
+    float t = 1 / (1 + 0.2316419f * std::fabs(x));
+    float tail = density * t * (0.31938153f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f))));
+    cdf = x < 0 ? tail : 1 - tail;
+  }
+};
+
+inline uint32_t mix(uint32_t x) {  // MurmurHash3's finaliser
+  x = (x ^ x >> 16) * 0x85ebca6bu;
+  x = (x ^ x >> 13) * 0xc2b2ae35u;
+  return x ^ x >> 16;
+}
+
+struct Dropout {  // one row's mask: 0, or 1 / (1 - p)
+  uint32_t key, threshold;
+  float scale;
+  Dropout(double p, int64_t seed, int64_t row)
+      : key(mix(mix(seed) + row)), threshold(p * (1 << 24)), scale(1 / (1 - p)) {}
+  float operator[](int column) const { return mix(key ^ column * 0x9e3779b9u) >> 8 >= threshold ? scale : 0; }
+};
+
+template <class T> inline float row_max(const T* x, int n) {
+  float best = -INFINITY;
+#pragma omp simd reduction(max : best)
+  for (int j = 0; j < n; j++) best = best > float(x[j]) ? best : float(x[j]);
+  return best;
+}
+
+#ifdef __AVX512F__
+constexpr int LANES = 16, TILE_VECTORS = 4;
+#else
+constexpr int LANES = 8, TILE_VECTORS = 2;
+#endif
+typedef float lanes __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+inline int padded(int n) { return (n + LANES - 1) / LANES * LANES; }
+
+// A matrix padded with zeros to whole vectors, so that products need no edge cases.
+struct Matrix {
+  std::vector<float> values;
+  int rows, columns, stride;
+  void resize(int n, int m) {
+    rows = padded(n), columns = padded(m);
+    stride = columns + LANES;  // a power of two would map a column onto few cache sets
+    if (values.size() < size_t(rows) * stride) values.resize(size_t(rows) * stride);
+  }
+  float* operator[](int row) { return values.data() + row * stride; }
+  void load(const scalar* from, int64_t step, int n, int m, bool transpose = false) {
+    transpose ? resize(m, n) : resize(n, m);
+    std::fill_n(values.data(), rows * stride, 0.f);
+    for (int i = 0; i < n; i++) {
+      if (transpose) for (int j = 0; j < m; j++) (*this)[j][i] = from[i * step + j];
+      else for (int j = 0; j < m; j++) (*this)[i][j] = from[i * step + j];
+    }
+  }
+  void store(scalar* to, int64_t step, int n, int m) {
+    for (int i = 0; i < n; i++)
+      for (int j = 0; j < m; j++) to[i * step + j] = (*this)[i][j];
+  }
+};
+
+template <int VECTORS>  // four rows of c = a b, held in registers
+inline void tile(const float* a, int down, int along, Matrix& b, Matrix& c, int row, int column) {
+  lanes sum[4][VECTORS] = {};
+  for (int k = 0; k < b.rows; k++)
+    for (int i = 0; i < 4; i++)
+      for (int v = 0; v < VECTORS; v++)
+        sum[i][v] += a[(row + i) * down + k * along] * ((lanes*)(b[k] + column))[v];
+  for (int i = 0; i < 4; i++)
+    for (int v = 0; v < VECTORS; v++) ((lanes*)(c[row + i] + column))[v] = sum[i][v];
+}
+
+Matrix& multiply(Matrix& a, Matrix& b, Matrix& c, bool transpose_a = false) {
+  c.resize(transpose_a ? a.columns : a.rows, b.columns);
+  int down = transpose_a ? 1 : a.stride, along = transpose_a ? a.stride : 1;
+  for (int column = 0, vectors; column < c.columns; column += vectors * LANES) {
+    int left = (c.columns - column) / LANES;
+    vectors = left >= TILE_VECTORS ? TILE_VECTORS : left >= 2 ? 2 : 1;
+    auto run = vectors == TILE_VECTORS ? tile<TILE_VECTORS> : vectors == 2 ? tile<2> : tile<1>;
+    for (int row = 0; row < c.rows; row += 4) run(a[0], down, along, b, c, row, column);
+  }
+  return c;
+}
+
+// One head of one sequence. Its n × n weights stay in cache, and are recomputed in the backward pass.
+struct Head {
+  Matrix left, right, weights, d_weights, product;
+  void attend(const scalar* qkv, int64_t step, int n, int size) {
+    left.load(qkv, step, n, size);
+    right.load(qkv + size, step, n, size, true);
+    multiply(left, right, weights);
+    float scale = 1 / std::sqrt(float(size));
+    int columns = weights.columns;
+    for (int i = 0; i < n; i++) {
+      float* row = weights[i];
+      std::fill(row + n, row + columns, -INFINITY);
+      float best = row_max(row, columns), total = 0;
+#pragma omp simd reduction(+ : total)
+      for (int j = 0; j < columns; j++) total += row[j] = fast_exp((row[j] - best) * scale);
+      float inverse = 1 / total;
+      for (int j = 0; j < columns; j++) row[j] *= inverse;
+    }
+  }
+};
+
+}  // namespace
+
+extern "C" {
+
+void add_norm_forward(int64_t rows, const scalar* x, const scalar* bias, const scalar* residual,
+                      const scalar* gain, const scalar* shift, scalar* total, scalar* normed,
+                      float* moments, int64_t width, double eps, double p, int64_t seed) {
+#pragma omp parallel for
+  for (int64_t row = 0; row < rows; row++) {
+    Dropout keep(p, seed, row);
+    int64_t at = row * width;
+    float mean = 0, variance = 0;
+#pragma omp simd reduction(+ : mean)
+    for (int j = 0; j < int(width); j++) {
+      total[at + j] = residual[at + j] + (x[at + j] + bias[j]) * keep[j];
+      mean += total[at + j];
+    }
+    mean /= width;
+#pragma omp simd reduction(+ : variance)
+    for (int j = 0; j < int(width); j++) variance += (total[at + j] - mean) * (total[at + j] - mean);
+    float scale = 1 / std::sqrt(variance / width + eps);
+#pragma omp simd
+    for (int j = 0; j < int(width); j++) normed[at + j] = (total[at + j] - mean) * scale * gain[j] + shift[j];
+    moments[2 * row] = mean, moments[2 * row + 1] = scale;
+  }
+}
+
+void add_norm_backward(int64_t programs, const scalar* d_next, const scalar* d_normed,
+                       const scalar* total, const scalar* gain, const float* moments, scalar* d_x,
+                       scalar* d_residual, float* sums, int64_t rows, int64_t width, double p,
+                       int64_t seed, int64_t pre_norm) {
+  const float before = pre_norm, after = 1 - before;  // where d_next joins: before the norm or after
+#pragma omp parallel for
+  for (int64_t program = 0; program < programs; program++) {
+    float *d_bias = sums + program * 3 * width, *d_gain = d_bias + width, *d_shift = d_gain + width;
+    std::fill_n(d_bias, 3 * width, 0.f);
+    for (int64_t row = rows * program / programs; row < rows * (program + 1) / programs; row++) {
+      Dropout keep(p, seed, row);
+      int64_t at = row * width;
+      float mean = moments[2 * row], scale = moments[2 * row + 1], along = 0, level = 0;
+#pragma omp simd reduction(+ : along, level)
+      for (int j = 0; j < int(width); j++) {
+        float unit = (total[at + j] - mean) * scale, grad = d_normed[at + j] + after * d_next[at + j];
+        d_gain[j] += grad * unit, d_shift[j] += grad;
+        along += grad * gain[j] * unit, level += grad * gain[j];
+      }
+      along /= width, level /= width;
+#pragma omp simd
+      for (int j = 0; j < int(width); j++) {
+        float unit = (total[at + j] - mean) * scale, grad = d_normed[at + j] + after * d_next[at + j];
+        float d_total = (grad * gain[j] - unit * along - level) * scale + before * d_next[at + j];
+        float dropped = d_total * keep[j];
+        d_residual[at + j] = d_total, d_x[at + j] = dropped, d_bias[j] += dropped;
+      }
+    }
+  }
+}
+
+void bias_gelu_forward(int64_t rows, const scalar* x, const scalar* bias, scalar* output, int64_t width) {
+#pragma omp parallel for
+  for (int64_t row = 0; row < rows; row++)
+#pragma omp simd
+    for (int64_t j = 0; j < width; j++) {
+      float input = x[row * width + j] + bias[j];
+      output[row * width + j] = input * Gaussian(input).cdf;
+    }
+}
+
+void bias_gelu_backward(int64_t programs, const scalar* grad, const scalar* x, const scalar* bias,
+                        scalar* d_x, float* sums, int64_t rows, int64_t width) {
+#pragma omp parallel for
+  for (int64_t program = 0; program < programs; program++) {
+    float* d_bias = sums + program * width;
+    std::fill_n(d_bias, width, 0.f);
+    for (int64_t row = rows * program / programs; row < rows * (program + 1) / programs; row++)
+#pragma omp simd
+      for (int64_t j = 0; j < width; j++) {
+        float input = x[row * width + j] + bias[j];
+        Gaussian normal(input);
+        float d_input = grad[row * width + j] * (normal.cdf + input * normal.density);
+        d_x[row * width + j] = d_input, d_bias[j] += d_input;
+      }
+  }
+}
+
+void logit_statistics(int64_t rows, const scalar* logits, float* statistics, int64_t stride, int64_t width) {
+#pragma omp parallel for
+  for (int64_t row = 0; row < rows; row++) {
+    const scalar* x = logits + row * stride;
+    float best = row_max(x, width), total = 0;
+#pragma omp simd reduction(+ : total)
+    for (int64_t j = 0; j < width; j++) total += fast_exp(x[j] - best);
+    statistics[2 * row] = best + std::log(total), statistics[2 * row + 1] = best;
+  }
+}
+
+void softmax(int64_t rows, scalar* logits, const float* log_total, const int64_t* labels, int64_t stride,
+             int64_t width) {
+#pragma omp parallel for
+  for (int64_t row = 0; row < rows; row++) {
+    scalar* x = logits + row * stride;
+    int label = labels[row];
+    float shift = log_total[row];
+#pragma omp simd
+    for (int j = 0; j < int(width); j++) x[j] = fast_exp(x[j] - shift) - (j == label);
+  }
+}
+
+void attention_forward(int64_t sequences, const scalar* qkv, const int* bounds, scalar* output,
+                       int64_t heads, int64_t size, double p, int64_t seed) {
+#pragma omp parallel
+  {
+    Head h;
+#pragma omp for schedule(dynamic)
+    for (int64_t task = 0; task < sequences * heads; task++) {
+      int n = bounds[task / heads + 1] - bounds[task / heads];
+      int64_t first = bounds[task / heads] * heads + task % heads, step = heads * 3 * size;
+      h.attend(qkv + first * 3 * size, step, n, size);
+      for (int i = 0, columns = h.weights.columns; p > 0 && i < n; i++) {
+        Dropout keep(p, seed, first + i * heads);
+        float* row = h.weights[i];
+#pragma omp simd
+        for (int j = 0; j < columns; j++) row[j] *= keep[j];
+      }
+      h.right.load(qkv + (first * 3 + 2) * size, step, n, size);
+      multiply(h.weights, h.right, h.product).store(output + first * size, heads * size, n, size);
+    }
+  }
+}
+
+void attention_backward(int64_t sequences, const scalar* grad, const scalar* qkv, const int* bounds,
+                        scalar* d_qkv, int64_t heads, int64_t size, double p, int64_t seed) {
+#pragma omp parallel
+  {
+    Head h;
+#pragma omp for schedule(dynamic)
+    for (int64_t task = 0; task < sequences * heads; task++) {
+      int n = bounds[task / heads + 1] - bounds[task / heads];
+      int64_t first = bounds[task / heads] * heads + task % heads, step = heads * 3 * size;
+      int64_t q = first * 3 * size, k = q + size, v = k + size;
+      h.attend(qkv + q, step, n, size);
+      h.left.load(grad + first * size, heads * size, n, size);
+      h.right.load(qkv + v, step, n, size, true);
+      multiply(h.left, h.right, h.d_weights);
+      float scale = 1 / std::sqrt(float(size));
+      for (int i = 0, columns = h.weights.columns; i < n; i++) {  // d_weights becomes d_scores
+        Dropout keep(p, seed, first + i * heads);
+        float *weight = h.weights[i], *d = h.d_weights[i], mean = 0;
+#pragma omp simd reduction(+ : mean)
+        for (int j = 0; j < columns; j++) mean += (d[j] *= keep[j]) * weight[j];
+#pragma omp simd
+        for (int j = 0; j < columns; j++) d[j] = weight[j] * (d[j] - mean) * scale, weight[j] *= keep[j];
+      }
+      multiply(h.weights, h.left, h.product, true).store(d_qkv + v, step, n, size);
+      h.right.load(qkv + k, step, n, size);
+      multiply(h.d_weights, h.right, h.product).store(d_qkv + q, step, n, size);
+      h.right.load(qkv + q, step, n, size);
+      multiply(h.d_weights, h.right, h.product, true).store(d_qkv + k, step, n, size);
+    }
+  }
+}
+
+}  // extern "C"

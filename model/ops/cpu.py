@@ -1,0 +1,88 @@
+"""Compiles and calls the C++ kernels in `cpu.cpp`."""
+
+import ctypes
+import hashlib
+import os
+import shlex
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unicoder.model.batch import Packing
+from unicoder.model.ops.fused import draw_seed
+
+SOURCE = Path(__file__).with_name("cpu.cpp")
+SCALARS = {torch.float32: "float", torch.bfloat16: "bfloat16"}
+FLAGS = "-std=c++17 -O3 -march=native -fno-math-errno -fno-trapping-math -fopenmp -fPIC -shared"
+
+
+@cache
+def library(dtype: torch.dtype) -> ctypes.CDLL:
+    """Built once for each kind of processor, in the user's cache. Raises OSError with the reason."""
+    if dtype not in SCALARS:
+        raise OSError(f"the C++ kernels do not cover {dtype}")
+    command = [*shlex.split(os.environ.get("CXX", "c++")), *FLAGS.split()]
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        command.append("-mprefer-vector-width=512")
+    command.append(f"-DSCALAR={SCALARS[dtype]}")
+    # The predefined macros name the processor's features: nodes that share a home may differ.
+    target = _compile([*command, "-dM", "-E", "-x", "c++", os.devnull])
+    digest = hashlib.sha256(target + SOURCE.read_bytes()).hexdigest()[:16]
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "unicoder"
+    built = folder / f"cpu-{digest}.so"
+    if not built.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            _compile([*command, str(SOURCE), "-o", f"{scratch}/cpu.so"])
+            Path(scratch, "cpu.so").replace(built)
+    return ctypes.CDLL(str(built))
+
+
+def _compile(command: list[str]) -> bytes:
+    try:
+        result = subprocess.run(command, capture_output=True, check=False)
+    except FileNotFoundError:
+        raise OSError(f"no C++ compiler ({command[0]}); install g++, or set CXX") from None
+    if result.returncode:
+        raise OSError(
+            f"{command[0]} failed: {result.stderr.decode(errors='replace')[:200].strip()}"
+        )
+    return result.stdout
+
+
+def launch(name: str, programs: int, first: Tensor, *rest: Tensor | int | float) -> None:
+    getattr(library(first.dtype), name)(*map(_to_c, (programs, first, *rest)))
+
+
+def _to_c(value: Tensor | int | float) -> object:
+    if isinstance(value, Tensor):
+        return ctypes.c_void_p(value.data_ptr())
+    return ctypes.c_int64(value) if isinstance(value, int) else ctypes.c_double(value)
+
+
+class Attention(torch.autograd.Function):
+    """torch's own fused attention for CPUs takes neither dropout nor packed sequences."""
+
+    @staticmethod
+    def forward(ctx: Any, qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
+        qkv = qkv.contiguous()
+        rows, heads, _, size = qkv.shape
+        output = qkv.new_empty(rows, heads, size)
+        ctx.settings = heads, size, float(dropout), draw_seed(dropout)
+        launch(
+            "attention_forward", len(packing.lengths), qkv, packing.bounds, output, *ctx.settings
+        )
+        ctx.save_for_backward(qkv, packing.bounds)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        qkv, bounds = ctx.saved_tensors
+        d_qkv, grad = torch.empty_like(qkv), grad.contiguous()
+        launch("attention_backward", len(bounds) - 1, grad, qkv, bounds, d_qkv, *ctx.settings)
+        return d_qkv, None, None

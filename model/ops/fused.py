@@ -1,0 +1,97 @@
+"""Autograd for the fused operations, shared by the Triton and the C++ kernels.
+
+A back end supplies `launch(name, programs, *arguments)`, which runs one of its kernels on
+contiguous tensors. Dropout masks are never stored: a hash of (seed, row, column) gives the same
+mask again in the backward pass. Gradients of the vectors are summed by a fixed number of programs,
+each into a row of its own, so that the result never depends on scheduling.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Launch = Callable[..., None]
+CPU_PROGRAMS, GPU_PROGRAMS = 64, 1024
+
+
+def draw_seed(dropout: float) -> int:
+    """From the host's generator, which costs no synchronisation and which recomputation replays."""
+    return int(torch.randint(2**31 - 1, ())) if dropout else 0
+
+
+def _partial_sums(like: Tensor, vectors: int) -> Tensor:
+    rows, width = like.shape
+    programs = min(rows, GPU_PROGRAMS if like.is_cuda else CPU_PROGRAMS)
+    return like.new_empty(programs, vectors, width, dtype=torch.float32)
+
+
+class AddNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        launch: Launch,
+        x: Tensor,
+        bias: Tensor,
+        residual: Tensor,
+        gain: Tensor,
+        shift: Tensor,
+        eps: float,
+        dropout: float,
+        pre_norm: bool,
+    ) -> tuple[Tensor, Tensor]:
+        x, residual = x.contiguous(), residual.contiguous()
+        total, normed = torch.empty_like(x), torch.empty_like(x)
+        moments = x.new_empty(len(x), 2, dtype=torch.float32)  # mean, 1 / standard deviation
+        seed = draw_seed(dropout)
+        launch(
+            "add_norm_forward", len(x),
+            x, bias, residual, gain, shift, total, normed, moments,
+            x.shape[1], eps, float(dropout), seed,
+        )  # fmt: skip
+        ctx.save_for_backward(total, gain, moments)
+        ctx.launch, ctx.settings = launch, (float(dropout), seed, int(pre_norm))
+        # Two outputs even when they are equal, so that the kernel adds their gradients itself.
+        return total if pre_norm else normed.detach(), normed
+
+    @staticmethod
+    def backward(ctx: Any, d_next: Tensor, d_normed: Tensor) -> tuple[Tensor | None, ...]:
+        total, gain, moments = ctx.saved_tensors
+        d_x, d_residual = torch.empty_like(total), torch.empty_like(total)
+        sums = _partial_sums(total, 3)
+        ctx.launch(
+            "add_norm_backward", len(sums),
+            d_next.contiguous(), d_normed.contiguous(), total, gain, moments, d_x, d_residual, sums,
+            *total.shape, *ctx.settings,
+        )  # fmt: skip
+        d_bias, d_gain, d_shift = sums.sum(0).to(gain.dtype)
+        return None, d_x, d_bias, d_residual, d_gain, d_shift, None, None, None
+
+
+class BiasGelu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, launch: Launch, x: Tensor, bias: Tensor) -> Tensor:
+        x = x.contiguous()
+        output = torch.empty_like(x)
+        launch("bias_gelu_forward", len(x), x, bias, output, x.shape[1])
+        ctx.save_for_backward(x, bias)
+        ctx.launch = launch
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor]:
+        x, bias = ctx.saved_tensors
+        d_x, sums = torch.empty_like(x), _partial_sums(x, 1)
+        ctx.launch("bias_gelu_backward", len(sums), grad.contiguous(), x, bias, d_x, sums, *x.shape)
+        return None, d_x, sums.sum((0, 1)).to(bias.dtype)
+
+
+def logit_statistics(launch: Launch, logits: Tensor) -> Tensor:
+    statistics = logits.new_empty(len(logits), 2, dtype=torch.float32)
+    launch("logit_statistics", len(logits), logits, statistics, logits.stride(0), logits.shape[1])
+    return statistics.T
+
+
+def softmax_(launch: Launch, logits: Tensor, log_total: Tensor, labels: Tensor) -> None:
+    launch("softmax", len(logits), logits, log_total, labels, logits.stride(0), logits.shape[1])

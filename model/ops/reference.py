@@ -1,0 +1,62 @@
+"""The plain form of each fused operation: its definition, and the fallback on any machine."""
+
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unicoder.model.batch import Packing
+
+
+def add_norm(
+    x: Tensor,
+    bias: Tensor,
+    residual: Tensor,
+    gain: Tensor,
+    shift: Tensor,
+    eps: float,
+    dropout: float,
+    pre_norm: bool,
+    layer_norm: Callable[..., Tensor] = F.layer_norm,
+) -> tuple[Tensor, Tensor]:
+    """The next residual and the next sub-layer's input, both [T, h]."""
+    total = residual + F.dropout(x + bias, dropout)
+    normed = layer_norm(total, normalized_shape=gain.shape, weight=gain, bias=shift, eps=eps)
+    return total if pre_norm else normed, normed
+
+
+def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
+    return F.gelu(x + bias)
+
+
+def attention(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
+    """[T, heads, 3, d] → [T, heads, d]. Neighbours of one length go together, so none is padded."""
+    runs = [(len(list(run)), length) for length, run in groupby(packing.lengths)]
+    mixed = []
+    for shape, rows in zip(
+        runs, qkv.split([count * length for count, length in runs]), strict=True
+    ):
+        q, k, v = rows.unflatten(0, shape).transpose(1, 2).unbind(3)  # [count, heads, length, d]
+        output = F.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
+        mixed.append(output.transpose(1, 2).flatten(0, 1))
+    return torch.cat(mixed)
+
+
+def logit_statistics(logits: Tensor) -> Tensor:
+    """[N, V] → [2, N] in fp32: each row's log-sum-exp, and its maximum."""
+    return torch.stack([logits.float().logsumexp(1), logits.amax(1).float()])
+
+
+def softmax_(logits: Tensor, log_total: Tensor, labels: Tensor) -> None:
+    """Overwrite logits with the loss's gradient: the softmax, less 1 at a label that is in range."""
+    gradient = logits.float().sub_(log_total[:, None]).exp_()
+    columns = labels.clamp(0, logits.shape[1] - 1)
+    gradient.scatter_add_(1, columns[:, None], -(columns == labels).float()[:, None])
+    logits.copy_(gradient)
+
+
+def adam(groups: Iterable[Any], decoupled: bool, **settings: Any) -> torch.optim.Optimizer:
+    return (torch.optim.AdamW if decoupled else torch.optim.Adam)(groups, fused=True, **settings)

@@ -1,0 +1,157 @@
+"""Megatron tensor parallelism (Shoeybi et al., 2019). With one rank these are ordinary layers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class TensorParallel:
+    """The ranks that share one copy of the model."""
+
+    rank: int = 0
+    size: int = 1
+    group: dist.ProcessGroup | None = None
+
+    def share(self, total: int) -> range:
+        """This rank's part of `total` rows. Parts may be uneven, so any vocabulary can be split."""
+        return range(total * self.rank // self.size, total * (self.rank + 1) // self.size)
+
+    def sum_(self, x: Tensor) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(x, group=self.group)
+        return x
+
+    def stack(self, x: Tensor) -> Tensor:
+        """Every rank's `x`, along a new first dimension."""
+        if self.size == 1:
+            return x[None]
+        stacked = x.new_zeros(self.size, *x.shape)
+        stacked[self.rank] = x
+        return self.sum_(stacked)
+
+    def fan_out(self, x: Tensor) -> Tensor:
+        """Megatron's f: `x` itself, whose gradient is summed over the ranks."""
+        return x if self.size == 1 else _FanOut.apply(x, self)
+
+    def fan_in(self, x: Tensor) -> Tensor:
+        """Megatron's g: the sum of `x` over the ranks, whose gradient passes through."""
+        return x if self.size == 1 else _FanIn.apply(x, self)
+
+    @contextmanager
+    def private_randomness(self, device: torch.device) -> Iterator[None]:
+        """Ranks draw the same dropout for the states they share, but not for their own heads."""
+        if self.size == 1:
+            yield
+            return
+        seed = int(torch.randint(2**31, ())) + self.rank
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            yield
+
+
+class _FanOut(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, parallel: TensorParallel) -> Tensor:
+        ctx.parallel = parallel
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return ctx.parallel.sum_(grad.clone(memory_format=torch.contiguous_format)), None
+
+
+class _FanIn(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, parallel: TensorParallel) -> Tensor:
+        return parallel.sum_(x.clone())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad, None
+
+
+@dataclass(frozen=True)
+class Split:
+    """How a parameter is divided among the ranks: evenly along `dim`, or not at all."""
+
+    shape: tuple[int, ...]  # of the whole
+    dim: int | None
+    parallel: TensorParallel
+
+    def part(self, whole: Tensor) -> Tensor:
+        if self.dim is None:
+            return whole
+        share = self.parallel.share(self.shape[self.dim])
+        return whole.narrow(self.dim, share.start, len(share))
+
+    def whole(self, part: Tensor) -> Tensor:
+        if self.dim is None or self.parallel.size == 1:
+            return part
+        whole = part.new_zeros(self.shape)
+        self.part(whole).copy_(part)
+        return self.parallel.sum_(whole)
+
+
+def new_parameter(
+    *shape: int, dim: int | None = None, parallel: TensorParallel | None = None
+) -> nn.Parameter:
+    """This rank's part of a parameter, unset: values come by name, whatever the layout."""
+    split = Split(shape, dim, parallel or TensorParallel())
+    parameter = nn.Parameter(torch.empty(split.part(torch.empty(shape, device="meta")).shape))
+    # DeepSpeed reads the second, to count a shared parameter once in the gradient norm.
+    vars(parameter).update(division=split, tensor_model_parallel=dim is not None)
+    return parameter
+
+
+def split_of(parameter: nn.Parameter) -> Split:
+    split: Split = vars(parameter)["division"]
+    return split
+
+
+class ColumnLinear(nn.Module):
+    """Each rank computes a share of the outputs."""
+
+    def __init__(self, inputs: int, outputs: int, parallel: TensorParallel, bias: bool) -> None:
+        super().__init__()
+        self.parallel = parallel
+        self.weight = new_parameter(outputs, inputs, dim=0, parallel=parallel)
+        self.bias = new_parameter(outputs, dim=0, parallel=parallel) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(self.parallel.fan_out(x), self.weight, self.bias)
+
+
+class RowLinear(nn.Module):
+    """Each rank reads a share of the inputs. The bias belongs to the layer after, which fuses it."""
+
+    def __init__(self, inputs: int, outputs: int, parallel: TensorParallel) -> None:
+        super().__init__()
+        self.parallel = parallel
+        self.weight = new_parameter(outputs, inputs, dim=1, parallel=parallel)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.parallel.fan_in(F.linear(x, self.weight))
+
+
+class Embedding(nn.Module):
+    """A table, of which each rank holds a share of the rows if `parallel` is given."""
+
+    def __init__(self, rows: int, width: int, parallel: TensorParallel | None = None) -> None:
+        super().__init__()
+        self.parallel = parallel or TensorParallel()
+        self.share = self.parallel.share(rows)
+        self.weight = new_parameter(rows, width, dim=0 if parallel else None, parallel=parallel)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        if self.parallel.size == 1:
+            return F.embedding(ids, self.weight)
+        mine = (ids >= self.share.start) & (ids < self.share.stop)
+        rows = F.embedding((ids - self.share.start) * mine, self.weight)
+        return self.parallel.fan_in(rows * mine[:, None])

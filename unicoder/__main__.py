@@ -1,0 +1,3 @@
+from unicoder.trainer.cli import main
+
+main()

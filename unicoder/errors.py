@@ -1,0 +1,15 @@
+"""The one exception that users see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """A fault in the input or the surroundings. Its message gives the cause and the remedy."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: its likely spelling, or else all the names."""
+    names = list(known)
+    close = get_close_matches(word.lower(), names, n=1, cutoff=0.7)
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(names)}"
