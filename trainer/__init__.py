@@ -1,0 +1,1 @@
+"""Everything between raw text and a trained model."""

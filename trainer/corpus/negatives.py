@@ -1,0 +1,93 @@
+"""Hard negatives for paraphrase classification: train a DAN, then let it choose.
+
+Nothing but meaning may tell a negative from a true pair. So within a block the second sentences
+are *permuted* among pairs of nearly the same length: a negative comes from the same source, has the
+length of the translation it replaces, and every sentence appears once under each label.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from unicoder.model.dan import DAN
+from unicoder.trainer.console import progress
+
+Sentences = Sequence[Sequence[int]]
+Keys = NDArray[np.uint64]
+
+BATCH, EPOCHS, FEWEST_STEPS, SHARPNESS = 128, 3, 200, 10
+CANDIDATES = 128  # for each pair; a constant, so the cost is linear in the number of pairs
+LENGTH_TOLERANCE = 0.1
+_KEEP_OWN, _FORBIDDEN = -1e3, -1e9  # scores beside cosines: a last resort, and never
+
+
+def pair_keys(first: Keys, second: Keys) -> Keys:
+    """One hash for a pair of sentence hashes."""
+    return first * np.uint64(0x9E3779B97F4A7C15) + second
+
+
+def _vectors(dan: DAN, sentences: Sentences) -> Tensor:
+    starts = np.cumsum([0, *map(len, sentences[:-1])])
+    tokens = np.fromiter(chain.from_iterable(sentences), np.int64)
+    vectors: Tensor = dan(torch.from_numpy(tokens), torch.from_numpy(starts))
+    return vectors
+
+
+def train_dan(corpora: Sequence[tuple[Sentences, Sentences]], vocab_size: int) -> DAN:
+    """On the two sides of each language pair in turn; a batch's other pairs are random negatives."""
+    torch.manual_seed(0)
+    dan, rng = DAN(vocab_size), np.random.default_rng(0)
+    optimizers = [
+        torch.optim.SparseAdam(dan.average.parameters(), lr=1e-2),
+        torch.optim.Adam(dan.layers.parameters(), lr=1e-3),
+    ]
+    steps = max(FEWEST_STEPS, EPOCHS * sum(len(first) for first, _ in corpora) // BATCH)
+    for step in progress(range(steps), steps, "training the DAN"):
+        sides = corpora[step % len(corpora)]
+        rows = rng.choice(len(sides[0]), min(BATCH, len(sides[0])), replace=False)
+        first, second = _vectors(dan, [side[row] for side in sides for row in rows]).chunk(2)
+        scores, own = SHARPNESS * first @ second.T, torch.arange(len(rows))
+        (F.cross_entropy(scores, own) + F.cross_entropy(scores.T, own)).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    return dan
+
+
+@dataclass(frozen=True)
+class Mined:
+    negatives: NDArray[np.int32]  # [n, 2]: a pair, and the pair whose second sentence it borrows
+    scores: NDArray[np.float64]  # the DAN's summed cosines: true pairs, these, random candidates
+
+
+@torch.no_grad()
+def mine(dan: DAN, first: Sentences, second: Sentences, hashes: Keys, listed: Keys) -> Mined:
+    """`hashes` [pairs, 2] are the sentences'; `listed`, sorted, the keys of all true pairs.
+
+    A pair with no admissible partner gets no negative, and is then not used as a positive either.
+    """
+    x, y = _vectors(dan, first).numpy(), _vectors(dan, second).numpy()
+    lengths = np.array([len(sentence) for sentence in second])
+    negatives, totals = [], np.zeros(3)
+    for rows in np.array_split(lengths.argsort(kind="stable"), -(-len(lengths) // CANDIDATES)):
+        cosines, length = np.einsum("id,jd->ij", x[rows], y[rows]), lengths[rows]
+        gap = abs(length[:, None] - length) / np.maximum(length[:, None], length)
+        # A copy of the translation, or another listed one, makes a pair that the corpus lists.
+        keys = pair_keys(hashes[rows, :1], hashes[rows, 1])
+        is_listed = listed[listed.searchsorted(keys).clip(max=len(listed) - 1)] == keys
+        admissible = (gap <= LENGTH_TOLERANCE) & ~is_listed
+        scores = np.where(admissible, cosines, _FORBIDDEN)
+        np.fill_diagonal(scores, _KEEP_OWN)
+        own, other = linear_sum_assignment(scores, maximize=True)
+        own, other = own[own != other], other[own != other]
+        negatives.append(np.stack([rows[own], rows[other]], axis=1))
+        by_chance = (cosines * admissible)[own].sum(1) / admissible[own].sum(1)
+        totals += cosines[own, own].sum(), cosines[own, other].sum(), by_chance.sum()
+    return Mined(np.concatenate(negatives).astype(np.int32), totals)

@@ -1,0 +1,50 @@
+"""Training the tokenizer."""
+
+import io
+import re
+from collections.abc import Collection
+from itertools import chain, cycle, islice
+from statistics import median_high
+
+import sentencepiece
+
+from unicoder.errors import UserError
+from unicoder.trainer.tokenizer import Tokenizer
+
+
+def balance(samples: Collection[list[str]]) -> list[str]:
+    """As many lines of every language as the median one has: the smaller ones are repeated."""
+    quota = median_high(len(lines) for lines in samples)
+    return list(chain.from_iterable(islice(cycle(lines), quota) for lines in samples))
+
+
+def train_tokenizer(lines: list[str], vocab_size: int, threads: int) -> Tokenizer:
+    """BPE with `vocab_size` pieces, or as many as `lines` can fill."""
+    model, specials = io.BytesIO(), Tokenizer.specials
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(lines),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=vocab_size,
+            hard_vocab_limit=False,
+            byte_fallback=True,
+            # The default, nmt_nfkc, removes the joiners U+200C and U+200D, which Persian, Urdu
+            # and the Indic scripts need.
+            normalization_rule_name="nfkc",
+            bos_id=specials.start,
+            pad_id=specials.pad,
+            eos_id=specials.end,
+            unk_id=specials.unknown,
+            control_symbols=["<mask>"],
+            num_threads=threads,
+            minloglevel=2,
+        )
+    except RuntimeError as error:
+        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            raise UserError(
+                f"--vocab-size {vocab_size} cannot hold this corpus's characters; "
+                f"use at least {needed[1]}"
+            ) from None
+        raise UserError(f"the tokenizer cannot be trained on this corpus: {error}") from None
+    return Tokenizer(model.getvalue())

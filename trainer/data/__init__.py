@@ -1,0 +1,1 @@
+"""Shards out: the index, the step plan, masking, packing and the loader."""

@@ -1,0 +1,80 @@
+"""A prepared corpus, local or remote. Every byte is checked before it is used."""
+
+import hashlib
+import io
+import re
+import zlib
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unicoder.errors import UserError
+from unicoder.trainer.data.block import Block
+from unicoder.trainer.data.manifest import FILE_NAME, File, Manifest, Shard
+from unicoder.trainer.data.remote import Cache, Remote
+from unicoder.trainer.tokenizer import Tokenizer
+
+
+def is_remote(address: str) -> bool:
+    return re.match(r"\w+://|pipe:", address) is not None
+
+
+class Dataset:
+    """Holds no file open between reads, so the number of shards does not matter."""
+
+    def __init__(self, address: str, cache: Cache | None = None) -> None:
+        self.address = address.rstrip("/")
+        self._remote = Remote(address, cache or Cache()) if is_remote(address) else None
+        if self._remote:
+            text = self._remote.read_unlisted(FILE_NAME)
+        elif Path(address, FILE_NAME).is_file():
+            text = Path(address, FILE_NAME).read_bytes()
+        else:
+            raise UserError(
+                f"no prepared data in {address}; make it with: "
+                f"unicoder prepare CORPUS --out {address}"
+            )
+        self.manifest = Manifest.parse(text, f"{self.address}/{FILE_NAME}")
+        self.tokenizer = Tokenizer(self._read(self.manifest.tokenizer))
+
+    def token_counts(self) -> NDArray[np.int64]:
+        return self._array(self.manifest.token_counts)
+
+    def index(self, shard: Shard) -> NDArray[np.void]:
+        return self._array(shard.index)
+
+    def block(self, shard: Shard, entry: np.void) -> Block:
+        with self._open(shard.tar) as tar:
+            intact = tar.seek(0, io.SEEK_END) == shard.tar.size
+            tar.seek(int(entry["offset"]))
+            content = tar.read(int(entry["size"]))
+        if not intact or zlib.crc32(content) != entry["crc32"]:
+            raise self._damaged(shard.tar, "truncated or altered")
+        return Block.from_bytes(content)
+
+    def _array(self, file: File) -> NDArray[Any]:
+        array: NDArray[Any] = np.load(io.BytesIO(self._read(file)), allow_pickle=False)
+        return array
+
+    def _read(self, file: File) -> bytes:
+        with self._open(file) as stream:
+            content = stream.read()
+        if hashlib.sha256(content).hexdigest() != file.sha256:
+            raise self._damaged(file, "truncated or altered")
+        return content
+
+    def _open(self, file: File) -> IO[bytes]:
+        if self._remote:
+            return self._remote.open(file)
+        try:
+            return Path(self.address, file.name).open("rb")
+        except FileNotFoundError:
+            raise self._damaged(file, "missing") from None
+
+    def _damaged(self, file: File, how: str) -> UserError:
+        remedy = "restore it, or run `unicoder prepare` again"
+        if self._remote:
+            remedy = f"delete the cached copy, {self._remote.folder / file.sha256}.cached"
+        return UserError(f"{self.address}/{file.name} is {how}; {remedy}")

@@ -1,0 +1,86 @@
+"""DATA/manifest.json: what a prepared corpus holds."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field
+
+from unicoder.trainer.files import dump_record, parse_record
+
+FILE_NAME, FORMAT = "manifest.json", 1
+
+Kind = Literal["mono", "parallel", "documents"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+@dataclass(frozen=True)
+class File:
+    # A remote manifest's names reach paths and `pipe:` commands, so they are held to plain ones.
+    name: Annotated[str, Field(pattern=r"^(\w[\w-]*/)*\w[\w.-]*$")]
+    size: int
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+@dataclass(frozen=True)
+class Shard:
+    tar: File
+    index: File
+    examples: int  # streams, pairs or alternating sequences, by the group's kind
+    negatives: int  # pairs that have a hard negative
+
+
+@dataclass(frozen=True)
+class DanScores:
+    """The DAN's mean cosine between a sentence and each of these."""
+
+    translation: float
+    mined_negative: float
+    random_negative: float
+
+
+@dataclass(frozen=True)
+class Group:
+    """The text of one kind in one language, or one pair of languages."""
+
+    kind: Kind
+    languages: tuple[str, ...]
+    sentences: int  # lines, or pairs of lines, to train on
+    tokens: int
+    held_out_sentences: int
+    dropped: dict[str, int]  # lines, by reason
+    dan: DanScores | None
+    train: tuple[Shard, ...]
+    held_out: tuple[Shard, ...]
+
+    @property
+    def name(self) -> str:
+        return "-".join(self.languages)
+
+    @property
+    def fingerprint(self) -> str:
+        digests = [*self.languages, *(shard.tar.sha256 for shard in self.train)]
+        return hashlib.sha256(" ".join(digests).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    languages: tuple[str, ...]
+    vocab_size: int
+    tokenizer: File
+    token_counts: File
+    groups: tuple[Group, ...]
+    fingerprint: str = ""
+
+    def fingerprints(self) -> dict[str, str]:
+        """Part by part, so that a resumed run can name what changed."""
+        parts = {f"{group.kind} {group.name}": group.fingerprint for group in self.groups}
+        return {"tokenizer": self.tokenizer.sha256[:16], **parts}
+
+    def dump(self) -> str:
+        fingerprint = hashlib.sha256(" ".join(self.fingerprints().values()).encode()).hexdigest()
+        return dump_record(replace(self, fingerprint=fingerprint), FORMAT)
+
+    @classmethod
+    def parse(cls, text: bytes, name: str) -> "Manifest":
+        return parse_record(text, cls, FORMAT, name)

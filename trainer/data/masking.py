@@ -1,0 +1,42 @@
+"""Choosing and corrupting the tokens that a masked language model predicts."""
+
+from dataclasses import astuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unicoder.trainer.data.example import Example, Segment
+from unicoder.trainer.tokenizer import Specials
+
+CHOSEN = 0.15
+MASKED, REPLACED = 0.8, 0.1  # of the chosen; the rest stay
+RARITY = -0.5  # XLM's exponent: rare tokens are chosen more often
+
+
+class Masker:
+    def __init__(self, token_counts: NDArray[np.int64], specials: Specials) -> None:
+        self.specials = specials
+        self.weights = np.maximum(token_counts, 1) ** RARITY
+        self.weights[list(astuple(specials))] = 0
+        self.ordinary = np.flatnonzero(self.weights)
+
+    def __call__(self, segments: list[Segment], rng: np.random.Generator) -> Example:
+        tokens = np.concatenate([segment.tokens for segment in segments], dtype=np.int32)
+        weights = self.weights[tokens]
+        candidates = np.flatnonzero(weights)
+        # Rounding at random keeps the share at 15% for short sequences too.
+        count = max(1, int(CHOSEN * len(candidates) + rng.random()))
+        # The first to finish an exponential race are a weighted draw without replacement.
+        race = rng.standard_exponential(len(candidates)) / weights[candidates]
+        places = np.sort(candidates[race.argsort()[:count]]).astype(np.int32)
+
+        originals, fate = tokens[places], rng.random(len(places))
+        replacements = self.ordinary[rng.integers(len(self.ordinary), size=len(places))]
+        unmasked = np.where(fate < MASKED + REPLACED, replacements, originals)
+        tokens[places] = np.where(fate < MASKED, self.specials.mask, unmasked)
+
+        corrupted, start = [], 0
+        for segment in segments:
+            corrupted.append(Segment(tokens[start : start + len(segment.tokens)], segment.language))
+            start += len(segment.tokens)
+        return Example(tuple(corrupted), places, originals)

@@ -1,0 +1,85 @@
+"""Examples of any objective, end to end in one `Batch`."""
+
+from collections.abc import Sequence
+from dataclasses import is_dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from unicoder.model.batch import Batch, Packing, Recovery, Targets
+from unicoder.trainer.data.example import Example
+
+Movable = TypeVar("Movable")
+
+
+def pack(examples: Sequence[Example], first_groups: Sequence[int] | None = None) -> Batch:
+    """A target's group is its example's entry in `first_groups`, plus the target's language.
+
+    Word recovery comes last, as the model expects; the other examples keep their order.
+    """
+    order = sorted(range(len(examples)), key=lambda i: examples[i].recover_from is not None)
+    examples = [examples[i] for i in order]
+    groups = (
+        np.zeros(len(order), np.int64) if first_groups is None else np.array(first_groups)[order]
+    )
+
+    contexts = [example.recover_from for example in examples if example.recover_from]
+    segments = [segment for example in examples for segment in example.segments] + contexts
+    sizes = np.array([len(segment.tokens) for segment in segments])
+    starts = sizes.cumsum() - sizes
+    languages = np.repeat([segment.language for segment in segments], sizes)
+    lengths = [example.length for example in examples]
+    bounds = np.cumsum([0, *lengths])
+
+    targets = [len(example.target_places) for example in examples]
+    rows = np.concatenate([e.target_places for e in examples]) + bounds[:-1].repeat(targets)
+    pairs = np.flatnonzero([example.is_translation is not None for example in examples])
+
+    first_x, first_y = len(segments) - 2 * len(contexts), len(segments) - len(contexts)
+    queries, query_mask = _padded(starts[first_x:first_y], sizes[first_x:first_y])
+    keys, key_mask = _padded(starts[first_y:], sizes[first_y:])
+    return Batch(
+        tokens=_ids(np.concatenate([segment.tokens for segment in segments])),
+        positions=_ids(np.arange(sizes.sum()) - starts.repeat(sizes)),
+        languages=_ids(languages),
+        packing=Packing(tuple(lengths), _ids(bounds).int()),
+        recovery=Recovery(
+            _ids(queries), _ids(keys), torch.from_numpy(key_mask), _ids(np.flatnonzero(query_mask))
+        ),
+        words=Targets(
+            _ids(rows),
+            _ids(np.concatenate([example.target_tokens for example in examples])),
+            _ids(groups.repeat(targets) + languages[rows]),
+        ),
+        pairs=Targets(
+            _ids(bounds[pairs]),
+            _ids([examples[pair].is_translation for pair in pairs]),
+            _ids(groups[pairs] + languages[bounds[pairs + 1] - 1]),  # the second sentence's
+        ),
+    )
+
+
+def _ids(values: ArrayLike) -> Tensor:
+    return torch.from_numpy(np.asarray(values, np.int64))
+
+
+def _padded(starts: NDArray[Any], sizes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool]]:
+    steps = np.arange(sizes.max(initial=1))
+    mask = steps < sizes[:, None]
+    return (starts[:, None] + steps) * mask, mask
+
+
+def to_device(value: Movable, device: torch.device) -> Movable:
+    """A tensor, or a dataclass of them. Pinned, so that the host does not wait for the copy."""
+    moved: Any = value
+    if device.type == "cpu":
+        return value
+    if isinstance(value, Tensor):
+        moved = value.pin_memory().to(device, non_blocking=True)
+    elif is_dataclass(value) and not isinstance(value, type):
+        moved = replace(value, **{k: to_device(v, device) for k, v in vars(value).items()})
+    result: Movable = moved
+    return result

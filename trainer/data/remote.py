@@ -1,0 +1,101 @@
+"""Shards at an address, fetched into a bounded cache that a node's ranks share."""
+
+import hashlib
+import os
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from http.client import HTTPException
+from pathlib import Path
+from typing import IO, TypeVar
+from urllib.parse import urlsplit
+
+import webdataset
+from filelock import FileLock
+
+from unicoder.errors import UserError
+from unicoder.trainer.data.manifest import File
+
+Result = TypeVar("Result")
+PAUSES = (0.5, 1, 2, 4, 8, 16, 32)  # seconds before each new attempt
+TIMEOUT = 60
+MAX_MANIFEST = 1 << 28
+_FINAL = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: Path | None = None
+    gigabytes: float = 50
+
+
+class Remote:
+    def __init__(self, address: str, cache: Cache) -> None:
+        self.address, self.capacity = address.rstrip("/"), cache.gigabytes * 1e9
+        self.folder = cache.folder or Path(tempfile.gettempdir(), f"unicoder-{os.getuid()}")
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        scheme = urlsplit(address).scheme
+        if scheme not in {*webdataset.gopen_schemes, "file"}:
+            raise UserError(
+                f"webdataset cannot open {scheme}: addresses; for S3 and the like, "
+                "use --data 'pipe:COMMAND PREFIX', where the command prints the file it is given"
+            )
+
+    def read_unlisted(self, name: str) -> bytes:
+        return self._fetch(name, lambda stream: stream.read(MAX_MANIFEST))
+
+    def open(self, file: File) -> IO[bytes]:
+        path = self.folder / f"{file.sha256}.cached"
+        with suppress(FileNotFoundError):
+            os.utime(path)  # the least recently used goes first
+            return path.open("rb")
+        with FileLock(self.folder / "cache.lock"):
+            if not path.exists():
+                self._make_room(file.size)
+                self._fetch(file.name, lambda stream: self._keep(stream, file, path))
+            return path.open("rb")  # stays readable even if another rank now evicts it
+
+    def _make_room(self, size: int) -> None:
+        cached = sorted(self.folder.glob("*.cached"), key=lambda path: path.stat().st_mtime_ns)
+        excess = size + sum(path.stat().st_size for path in cached) - self.capacity
+        while cached and excess > 0:
+            excess -= cached[0].stat().st_size
+            cached.pop(0).unlink()
+
+    def _keep(self, stream: IO[bytes], file: File, path: Path) -> None:
+        draft, digest = self.folder / "download.partial", hashlib.sha256()
+        with draft.open("wb") as copy:
+            while copy.tell() <= file.size and (chunk := stream.read(1 << 20)):
+                copy.write(chunk)
+                digest.update(chunk)
+        if digest.hexdigest() != file.sha256:
+            draft.unlink()
+            raise OSError("it is truncated or altered: its checksum is not the manifest's")
+        draft.replace(path)
+
+    def _fetch(self, name: str, consume: Callable[[IO[bytes]], Result]) -> Result:
+        url, pauses = f"{self.address}/{name}", iter(PAUSES)
+        while True:
+            try:
+                with _open_address(url) as stream:
+                    return consume(stream)
+            except (OSError, HTTPException) as error:
+                refused = isinstance(error, urllib.error.HTTPError) and error.code in _FINAL
+                if refused or (pause := next(pauses, None)) is None:
+                    raise UserError(f"cannot fetch {url}: {error}") from None
+                time.sleep(pause)
+
+
+def _open_address(url: str) -> IO[bytes]:
+    stream: IO[bytes]
+    if urlsplit(url).scheme in ("http", "https"):
+        # webdataset would call curl, with no limit on a stalled transfer and no reason on failure.
+        stream = urllib.request.urlopen(url, timeout=TIMEOUT)
+    else:
+        stream = webdataset.gopen(url)
+    return stream

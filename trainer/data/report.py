@@ -1,0 +1,59 @@
+"""A prepared corpus as people read it: counts, sampling shares and decoded examples."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.example import Example, Segment
+from unicoder.trainer.data.manifest import Manifest
+from unicoder.trainer.data.plan import Examples, Pick, language_mixture
+from unicoder.trainer.objectives import OBJECTIVES
+
+
+def counts(manifest: Manifest, alpha: float) -> dict[str, Any]:
+    shares = {}
+    for name, objective in OBJECTIVES.items():
+        if groups := objective.groups(manifest):
+            mixture = language_mixture(groups, alpha)
+            shares[name] = {g.name: 100 * s for g, s in zip(groups, mixture.shares, strict=True)}
+    return {
+        "languages": manifest.languages,
+        "vocab_size": manifest.vocab_size,
+        "groups": [
+            asdict(group) | {"train": len(group.train), "held_out": len(group.held_out)}
+            for group in manifest.groups
+        ],
+        "alpha": alpha,
+        "shares": shares,
+    }
+
+
+def decoded_examples(
+    dataset: Dataset, objectives: Sequence[str], count: int = 2
+) -> dict[str, list[str]]:
+    """As the model will see them."""
+    examples = Examples(dataset, objectives, dataset.manifest.languages, seed=0)
+    decoded = {}
+    for number, (name, groups) in enumerate(zip(objectives, examples.groups, strict=True)):
+        picks = [Pick(number, *divmod(turn, len(groups))[::-1]) for turn in range(count)]
+        decoded[name] = [_decode(examples[pick], dataset) for pick in picks]
+    return decoded
+
+
+def _decode(example: Example, dataset: Dataset) -> str:
+    decode = dataset.tokenizer.decode
+
+    def show(segment: Segment) -> str:
+        return f"[{dataset.manifest.languages[segment.language]}] {decode(segment.tokens)}"
+
+    text = " ".join(map(show, example.segments))
+    if example.recover_from:
+        return f"from:    {show(example.recover_from)}\npredict: {text}"
+    if example.is_translation is not None:
+        return (
+            f"input:   {text}\npredict: {'same' if example.is_translation else 'different'} meaning"
+        )
+    answers = " | ".join(decode([token]) for token in example.target_tokens)
+    return f"input:   {text}\npredict: {answers}"

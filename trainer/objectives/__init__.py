@@ -1,0 +1,43 @@
+"""The objectives. Each is one file, which turns a draw from a block into an example."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from unicoder.trainer.data.block import Block
+from unicoder.trainer.data.example import Example
+from unicoder.trainer.data.manifest import Group, Kind, Manifest
+from unicoder.trainer.objectives import mlm, paraphrase, tlm, word_recovery, xmlm
+from unicoder.trainer.objectives.draw import Draw
+
+
+@dataclass(frozen=True)
+class Objective:
+    build: Callable[[Draw], Example]
+    kind: Kind
+    needs: str
+    unit: str = "examples"  # the count in a shard's index that numbers its draws
+    repeats: int = 1  # draws of each unit in an epoch
+
+    def groups(self, manifest: Manifest, split: str = "train") -> list[Group]:
+        """Those that can feed it."""
+        return [
+            group
+            for group in manifest.groups
+            if group.kind == self.kind and any(getattr(s, self.unit) for s in getattr(group, split))
+        ]
+
+
+OBJECTIVES = {
+    "mlm": Objective(mlm.build, "mono", "text in mono/"),
+    "tlm": Objective(tlm.build, "parallel", "pairs in parallel/"),
+    "wr": Objective(word_recovery.build, "parallel", "pairs in parallel/", repeats=2),
+    "pc": Objective(
+        paraphrase.build, "parallel", "pairs of like length in parallel/", "negatives", repeats=2
+    ),
+    "xmlm": Objective(xmlm.build, "documents", "aligned documents in documents/"),
+}
+
+
+def count_examples(kind: Kind, block: Block) -> int:
+    """What a shard's index records for a block."""
+    return {"mono": mlm.count, "parallel": tlm.count, "documents": xmlm.count}[kind](block)

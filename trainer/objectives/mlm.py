@@ -1,0 +1,22 @@
+"""Masked language model: a stream of sentences in one language, cut at 256.
+
+    tokens     <s>  a  b  c  </s>  d  e  </s>  f  …
+    positions   0   1  2  3   4    5  6   7    8
+
+What is cut off opens the next stream, so no text is lost.
+"""
+
+from unicoder.trainer.data.block import Block
+from unicoder.trainer.data.example import STREAM_LENGTH, Example, segment
+from unicoder.trainer.objectives.draw import Draw
+
+TEXT = STREAM_LENGTH - 1  # after <s>
+
+
+def count(block: Block) -> int:
+    return -(-(len(block.tokens) - 1) // TEXT)  # a last </s> on its own makes no stream
+
+
+def build(draw: Draw) -> Example:
+    text = draw.block.tokens[draw.number * TEXT : (draw.number + 1) * TEXT]
+    return draw.mask([segment(draw.languages[0], draw.start, text)], draw.rng)

@@ -1,0 +1,149 @@
+"""Reading text as people save it: compressed or not, any Unicode encoding, any line ending."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from unicoder.errors import UserError
+
+MAX_LINE = 1 << 20  # characters
+MAX_SETTINGS_FILE = 1 << 20  # characters
+COMPRESSED_SUFFIXES = (".gz", ".xz", ".bz2")
+_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+}
+_BOMS = {  # UTF-32's starts like UTF-16's, so it comes first
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_UNDECODABLE = re.compile("[\0\udc80-\udcff]")  # as `surrogateescape` leaves bad bytes
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[io.TextIOWrapper]:
+    with ExitStack() as stack:
+        stream: Any = stack.enter_context(path.open("rb"))
+        for magic, decompress in _DECOMPRESSORS.items():
+            if re.match(magic, stream.peek(16)):
+                stream = io.BufferedReader(stack.enter_context(decompress(stream)))
+                break
+        encoding = _encoding(stream.peek(4096)[:4096])
+        errors = "surrogateescape" if encoding == "utf-8" else "strict"
+        # Only LF ends a line. U+2028, U+0085 or a lone CR on one side would misalign the pairs.
+        yield io.TextIOWrapper(stream, encoding, errors, newline="\n")
+
+
+def _encoding(head: bytes) -> str:
+    for bom, encoding in _BOMS.items():
+        if head.startswith(bom):
+            return encoding
+    # UTF-16 without a mark: its spaces and line ends have a zero byte, always on the same side.
+    units = {head[at : at + 2] for at in range(0, len(head), 2)}
+    little, big = bool(units & {b"\n\0", b" \0"}), bool(units & {b"\0\n", b"\0 "})
+    if little != big and head.count(0) >= max(2, head.count(b"\n")):
+        return "utf-16-le" if little else "utf-16-be"
+    return "utf-8"
+
+
+def raw_lines(path: Path) -> Iterator[str]:
+    """Each line as written, less its ending and any byte-order mark."""
+    number = 0
+    try:
+        with _open(path) as file:
+            while line := file.readline(MAX_LINE + 2):
+                number += 1
+                text = line.rstrip("\r\n").removeprefix("\ufeff")
+                if number == 1 and not line.endswith("\n") and "\r" in text:
+                    raise UserError(f"{path} ends its lines with CR alone; save it with LF or CRLF")
+                if len(line) > MAX_LINE + 1:
+                    raise UserError(
+                        f"{path}, line {number}: longer than {MAX_LINE:,} characters; "
+                        "put one sentence or paragraph on a line"
+                    )
+                if _UNDECODABLE.search(text):
+                    raise UserError(f"{path}, line {number}: not UTF-8 text; save it as UTF-8")
+                yield text
+    except UnicodeError:
+        raise UserError(f"{path}, after line {number}: broken UTF-16; save it as UTF-8") from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        if cause := getattr(error, "strerror", None):
+            raise UserError(f"cannot read {path}: {cause}") from None
+        raise UserError(
+            f"{path}, after line {number}: the archive is truncated or damaged ({error}); "
+            "fetch it again"
+        ) from None
+
+
+def lines(path: Path) -> Iterator[str]:
+    """Each line, with every run of white space made one space."""
+    return (" ".join(line.split()) for line in raw_lines(path))
+
+
+def aligned_lines(first: Path, second: Path) -> Iterator[tuple[str, str]]:
+    """Line n of both files. Only blank lines at the very end may differ in number."""
+    counts, misaligned = [0, 0], False
+    for a, b in zip_longest(lines(first), lines(second)):
+        counts[0] += a is not None
+        counts[1] += b is not None
+        if a is None or b is None:
+            misaligned |= bool(a or b)
+        else:
+            yield a, b
+    if misaligned:
+        raise UserError(
+            f"{first} has {counts[0]} lines and {second} has {counts[1]}; "
+            "the two sides must be line-aligned"
+        )
+
+
+def read_settings_text(path: Path) -> str:
+    text = io.StringIO()
+    for line in raw_lines(path):
+        text.write(line + "\n")
+        if text.tell() > MAX_SETTINGS_FILE:
+            raise UserError(
+                f"{path} has over {MAX_SETTINGS_FILE:,} characters: not a settings file"
+            )
+    return text.getvalue()
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every scalar a string: YAML would read Norwegian's `no` as false, and 1:30 as 90."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key.value, str):
+                if key.value in seen:
+                    problem = f"{key.value} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(read_settings_text(path), _Loader) or {}
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError):
+        raise UserError(f"{path} is not valid YAML, or is nested too deeply") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} must hold `name: value` lines")
+    return content
