@@ -1,0 +1,153 @@
+"""Every command's flags."""
+
+import argparse
+import sys
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from unicoder import __version__
+from unicoder.errors import UserError, suggest
+from unicoder.trainer.config import Settings, flag
+
+COMMANDS = {
+    "demo": "the whole way through, offline, on a bundled sample",
+    "init": "make a folder to train from: ds_configs/, slurm/, trainer/main.py and a recipe",
+    "doctor": "devices, kernels in use, what is missing and how to get it",
+    "prepare": "turn a corpus into a tokenizer and shards",
+    "inspect": "counts, sampling shares and examples of prepared data; or the state of a run",
+    "pretrain": "pre-train a model, or resume",
+    "evaluate": "score a model",
+    "embed": "write a vector for each line of a file",
+}
+MODEL = "a run, a checkpoint or a model folder"
+LAYER = "the block whose output is pooled; 0 is the embeddings (default: two thirds up)"
+
+
+def parse(argv: Sequence[str], default_command: str | None) -> Namespace:
+    # The deepspeed launcher puts --local_rank first; the environment says the same.
+    words = [word for word in argv if not word.startswith(("--local_rank=", "--local-rank="))]
+    if default_command and (not words or words[0].startswith("-")):
+        words.insert(0, default_command)
+    parser = ArgumentParser(
+        "unicoder", description="Pre-train and use Unicoder, a multilingual encoder."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    chooser = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = {
+        name: chooser.add_parser(name, help=text, description=text, allow_abbrev=False)
+        for name, text in COMMANDS.items()
+    }
+    _add_flags(commands)
+    _add_settings(commands["pretrain"])
+    if not words:
+        parser.print_help()
+        sys.exit(2)
+    if not words[0].startswith("-") and words[0] not in COMMANDS:
+        raise UserError(f"unknown command {words[0]}; {suggest(words[0], COMMANDS)}")
+
+    arguments, extra = parser.parse_known_args(words)
+    if extra:
+        flags = commands[arguments.command]._option_string_actions
+        hint = suggest(extra[0].partition("=")[0], flags)
+        raise UserError(f"{arguments.command} does not take {extra[0]}; {hint}")
+    return arguments
+
+
+def _count(text: str) -> int:
+    if not text.replace("_", "").isdecimal() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text}")
+    return int(text)
+
+
+def _add_flags(commands: dict[str, ArgumentParser]) -> None:
+    add = commands["demo"].add_argument
+    add("--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: %(default)s")
+
+    commands["init"].add_argument("folder", type=Path, metavar="DIR")
+
+    add = commands["prepare"].add_argument
+    add("corpus", type=Path, metavar="CORPUS", help="a folder, or a YAML list of files")
+    add(
+        "--out", type=Path, default=Path("data/shards"), metavar="DATA", help="default: %(default)s"
+    )
+    add("--langs", default="", metavar="L,L", help="keep only these languages")
+    add(
+        "--held-out",
+        type=_count,
+        default=200,
+        metavar="N",
+        help="lines of each language or pair (default: 200)",
+    )
+    add("--workers", type=_count, metavar="N", help="processes (default: one a core)")
+    add = commands["prepare"].add_mutually_exclusive_group().add_argument
+    add("--vocab-size", type=_count, default=95_000, metavar="N", help="default: %(default)s")
+    add(
+        "--tokenizer",
+        type=Path,
+        metavar="DIR",
+        help="reuse that of prepared data, a run or a model",
+    )
+
+    add = commands["inspect"].add_argument
+    add("path", metavar="DATA|RUN")
+    add(
+        "--alpha",
+        type=float,
+        default=0,
+        metavar="X",
+        help="show the shares that this --alpha gives",
+    )
+
+    add = commands["evaluate"].add_argument
+    add("benchmark", choices=["retrieval"])
+    add("--model", required=True, help=MODEL)
+    add(
+        "--data",
+        required=True,
+        metavar="DIR",
+        help="Tatoeba-style files, or prepared data for its held-out pairs",
+    )
+    add("--layer", type=int, metavar="N", help=LAYER)
+    add(
+        "--max-pairs",
+        type=_count,
+        metavar="N",
+        help="search among the first N pairs of each language",
+    )
+
+    add = commands["embed"].add_argument
+    add("file", type=Path, metavar="FILE", help="a sentence a line")
+    add("--model", required=True, help=MODEL)
+    add("--out", type=Path, required=True, metavar="VECTORS.npy")
+    add("--lang", metavar="L", help="the file's language")
+    add("--layer", type=int, metavar="N", help=LAYER)
+
+    for name in ("doctor", "prepare", "inspect", "evaluate"):
+        commands[name].add_argument("--json", action="store_true", help="print only JSON on stdout")
+
+
+def _add_settings(parser: ArgumentParser) -> None:
+    """A flag that is not given stays out of the namespace, so that the files can have their say."""
+    add = parser.add_argument
+    add(
+        "--deepspeed_config",
+        "--deepspeed-config",
+        type=Path,
+        metavar="FILE",
+        help="batch sizes, precision, ZeRO",
+    )
+    add("--recipe", type=Path, metavar="FILE", help="YAML that gives any of the settings below")
+    add("--deepspeed", action="store_true", help=SUPPRESS)  # habit from other DeepSpeed scripts
+    titles = dict.fromkeys(field.title for field in Settings.model_fields.values())
+    sections = {title: parser.add_argument_group(title) for title in titles}
+    for name, field in Settings.model_fields.items():
+        text, add = field.description or "", sections[field.title].add_argument
+        if field.is_required():
+            text += " (default: the preset's)"
+        elif field.default not in (None, [], {}) and field.default is not False:
+            text += f" (default: {field.default})"
+        if field.annotation is bool:
+            add(flag(name), action=argparse.BooleanOptionalAction, default=SUPPRESS, help=text)
+        else:
+            add(flag(name), default=SUPPRESS, metavar="X", help=text)

@@ -1,0 +1,41 @@
+import shlex
+import shutil
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import unicoder
+from unicoder.trainer.cli import pretrain
+from unicoder.trainer.cli.arguments import parse
+from unicoder.trainer.console import say, table
+from unicoder.trainer.corpus.prepare import Sizes, prepare
+from unicoder.trainer.data.manifest import FILE_NAME
+from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.runtime.metrics import METRICS, TENSORBOARD, read_lines
+from unicoder.trainer.sample import write_sample_corpus
+
+TRAINING = "--model tiny --steps 200 --batch-size 20 --lr 1e-3 --warmup 30 --eval-every 50"
+
+
+def run(arguments: Namespace) -> int:
+    corpus, data, out = (arguments.out / name for name in ("corpus", "data", "run"))
+    if not (data / FILE_NAME).exists():
+        say("preparing the bundled sample: model-written stories in five languages")
+        write_sample_corpus(corpus)
+        prepare(corpus, data, Sizes(vocabulary=1500))
+
+    config = Path(unicoder.__file__).with_name("ds_configs") / "zero1.json"
+    files = ["--deepspeed_config", str(config), "--data", str(data), "--out", str(out)]
+    if code := pretrain.run(parse([*files, *TRAINING.split()], "pretrain")):
+        return code
+
+    first, *_, last = (line for line, _ in read_lines(out / METRICS) if "eval/loss" in line)
+    rows = [
+        [name, *(f"{line[f'eval/loss/{name}']:.2f}" for line in (first, last))]
+        for name in OBJECTIVES
+    ]
+    print("\n" + table(["held-out loss", "before", "after"], rows))
+    beside_python = Path(sys.executable).with_name("tensorboard")
+    program = "tensorboard" if shutil.which("tensorboard") else str(beside_python)
+    print(f"\nSee the curves: {shlex.join([program, '--logdir', str(out / TENSORBOARD)])}")
+    return 0

@@ -1,0 +1,46 @@
+import json
+import shutil
+from argparse import Namespace
+from importlib import metadata
+
+import torch
+
+from unicoder.model.ops.backends import BACKENDS, UnavailableError, select_kernels
+from unicoder.trainer.runtime import hardware
+
+PACKAGES = ("unicoder-trainer", "torch", "deepspeed", "triton", "webdataset", "sentencepiece")
+
+
+def run(arguments: Namespace) -> None:
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    precisions = hardware.native_precisions(device)
+    dtype = hardware.DTYPES[precisions[0]]
+    backends = {}
+    for name, build in BACKENDS.items():
+        try:
+            backends[name] = build(device, dtype).summary
+        except UnavailableError as error:
+            backends[name] = f"unavailable: {error}"
+    report = {
+        "device": hardware.device_name(device),
+        "gpus": torch.cuda.device_count(),
+        "precisions": ", ".join(precisions),
+        "kernels": select_kernels("auto", device, dtype).name,
+        **{f"kernels/{name}": state for name, state in backends.items()},
+        "slurm": shutil.which("sbatch") or "no sbatch on the PATH; it is needed on a cluster only",
+        **{name: _version(name) for name in PACKAGES},
+    }
+    if device.type == "cpu" and shutil.which("nvidia-smi"):
+        report["warning"] = (
+            "this machine has an NVIDIA driver, but torch finds no GPU; is it a CPU build?"
+        )
+    print(
+        json.dumps(report) if arguments.json else "\n".join(f"{k:18}{v}" for k, v in report.items())
+    )
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "not installed"

@@ -1,0 +1,53 @@
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import unicoder
+from unicoder.trainer.config import DEEPSPEED_OWNS, FORMAT, Settings
+from unicoder.trainer.console import say
+from unicoder.trainer.files import whole
+
+SHIPPED = ("ds_configs/*.json", "slurm/*.sbatch", "slurm/launch.sh", "trainer/main.py")
+SITE = """\
+# Read by every job before it starts: modules, the environment, NCCL.
+# module load cuda
+# export NCCL_SOCKET_IFNAME=ib0
+PYTHON={python}
+"""
+
+
+def run(arguments: Namespace) -> None:
+    package = Path(unicoder.__file__).parent
+    contents = {
+        str(path.relative_to(package)): path.read_text(encoding="utf-8")
+        for pattern in SHIPPED
+        for path in sorted(package.glob(pattern))
+    }
+    contents["slurm/site.sh"] = SITE.format(python=shlex.quote(sys.executable))
+    contents["recipe.yaml"] = commented_recipe()
+    for name, content in contents.items():
+        if (arguments.folder / name).exists():
+            say(f"kept {arguments.folder / name}, which was there already")
+        else:
+            with whole(arguments.folder / name) as draft:
+                draft.write_text(content, encoding="utf-8")
+    say(
+        f"ready: in {arguments.folder}, run `unicoder prepare CORPUS`, then `sbatch slurm/pretrain.sbatch`"
+    )
+
+
+def commented_recipe() -> str:
+    lines = [
+        "# Pass this file with --recipe. A setting left empty keeps its default.",
+        f"format: {FORMAT}",
+    ]
+    section = None
+    for name, field in Settings.model_fields.items():
+        if name not in DEEPSPEED_OWNS:
+            lines += [f"\n# {field.title}"] * (field.title != section)
+            section = field.title
+            shown = not field.is_required() and field.default not in (None, [], {})
+            setting = f"{name}: {str(field.default).lower() if shown else ''}"
+            lines.append(f"{setting:32} # {field.description}")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,26 @@
+from argparse import Namespace
+
+from unicoder.trainer.config import Settings, read_recipe, resolve
+from unicoder.trainer.runtime.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.runtime.launch import launched_ranks
+from unicoder.trainer.runtime.stopping import Signals
+
+
+def configure(arguments: Namespace) -> tuple[Settings, DeepSpeedFile]:
+    flags = {
+        name: value for name, value in vars(arguments).items() if name in Settings.model_fields
+    }
+    layers = {str(arguments.recipe): read_recipe(arguments.recipe)} if arguments.recipe else {}
+    path = arguments.deepspeed_config
+    file = DeepSpeedFile.read(path) if path else DeepSpeedFile()
+    data_ranks = max(1, launched_ranks() // resolve(layers, flags).tensor_parallel)
+    return resolve({**layers, file.name: file.settings(data_ranks)}, flags), file
+
+
+def run(arguments: Namespace) -> int:
+    signals = Signals().listen()
+    settings, file = configure(arguments)
+    # Only now, as torch takes seconds to import: a signal or a typing error need not wait for it.
+    from unicoder.trainer.pretrain import pretrain
+
+    return pretrain(settings, file, signals).exit_code

@@ -1,0 +1,92 @@
+"""Sentence retrieval, as in XTREME: is a sentence's nearest neighbour its translation?"""
+
+from collections import defaultdict
+from pathlib import Path
+
+import langcodes
+import numpy as np
+from numpy.typing import NDArray
+
+from unicoder.errors import UserError
+from unicoder.trainer.console import progress, say
+from unicoder.trainer.corpus.sources import files_under, pair_up
+from unicoder.trainer.data.block import Ints
+from unicoder.trainer.data.dataset import Dataset, is_remote
+from unicoder.trainer.data.manifest import FILE_NAME
+from unicoder.trainer.embedder import Embedder
+from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.text import aligned_lines
+
+Pairs = dict[tuple[str, str], list[tuple[Ints, Ints]]]  # by the two languages
+_QUERIES_AT_ONCE = 1024
+
+
+def accuracy(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:
+    """At 1, by cosine, in percent: the mean of both directions. Row i translates row i."""
+    first, second = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in (first, second))
+    hits = 0
+    for queries, candidates in ((first, second), (second, first)):
+        for start in range(0, len(queries), _QUERIES_AT_ONCE):
+            nearest = (queries[start : start + _QUERIES_AT_ONCE] @ candidates.T).argmax(1)
+            hits += int((nearest == start + np.arange(len(nearest))).sum())
+    return 100 * hits / (2 * len(first))
+
+
+def evaluate_retrieval(
+    embedder: Embedder, data: str, layer: int | None = None, most_pairs: int | None = None
+) -> dict[str, float]:
+    """Accuracy by language, on Tatoeba-style files or on prepared data's held-out pairs."""
+    prepared = is_remote(data) or Path(data, FILE_NAME).is_file()
+    pairs = (
+        _held_out_pairs(Dataset(data), embedder) if prepared else _file_pairs(Path(data), embedder)
+    )
+    # Results are named for the side that varies. Tatoeba puts that one first.
+    shared = set.intersection(*map(set, pairs)) if pairs else set()
+    if len(shared) == 2:
+        shared = set() if prepared else {next(iter(pairs))[1]}
+    results = {}
+    for languages, rows in progress(sorted(pairs.items()), len(pairs), "retrieval"):
+        if unknown := [language for language in languages if not embedder.knows(language)]:
+            say(f"skipping {'-'.join(languages)}: the model has no {unknown[0]}")
+            continue
+        sides = zip(zip(*rows[:most_pairs], strict=True), languages, strict=True)
+        vectors = [embedder.embed_ids(side, language, layer) for side, language in sides]
+        results["-".join(side for side in languages if side not in shared)] = accuracy(*vectors)
+    if not results:
+        raise UserError(
+            f"{data} has no pairs in the model's languages ({', '.join(embedder.model.config.languages)}); "
+            "expected files such as tatoeba.fra-eng.fra and tatoeba.fra-eng.eng, or prepared data"
+        )
+    return dict(sorted(results.items()))
+
+
+def _file_pairs(folder: Path, embedder: Embedder) -> Pairs:
+    pairs: Pairs = defaultdict(list)
+    for files in pair_up(files_under(folder), unused=[]):
+        first, second = (_model_tag(tag, embedder.model.config.languages) for tag in files)
+        for row in filter(all, aligned_lines(*files.values())):
+            x, y = (np.array(ids, np.int32) for ids in embedder.tokenizer.encode(row))
+            pairs[first, second].append((x, y))
+    return pairs
+
+
+def _model_tag(tag: str, known: tuple[str, ...]) -> str:
+    """Tatoeba has ISO 639-3 codes: `deu` is de, and `cmn` is zh."""
+    if tag in known or not langcodes.tag_is_valid(tag):
+        return tag
+    short, macro = (langcodes.standardize_tag(tag, macro=macro) for macro in (False, True))
+    return short if short in known else macro
+
+
+def _held_out_pairs(dataset: Dataset, embedder: Embedder) -> Pairs:
+    if dataset.tokenizer.model != embedder.tokenizer.model:
+        raise UserError(f"{dataset.address} was prepared with another tokenizer than the model's")
+    pairs: Pairs = defaultdict(list)
+    for group in OBJECTIVES["tlm"].groups(dataset.manifest, "held_out"):
+        first, second = group.languages
+        for shard in group.held_out:
+            for entry in dataset.index(shard):
+                block = dataset.block(shard, entry)
+                rows = range(entry["examples"])
+                pairs[first, second] += [(block.sentence(r, 0), block.sentence(r, 1)) for r in rows]
+    return pairs

@@ -1,0 +1,73 @@
+"""A stored model: config.json, the tokenizer, and whole fp32 weights by name."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from unicoder.errors import UserError
+from unicoder.model.config import ModelConfig
+from unicoder.model.ops.backends import select_kernels
+from unicoder.model.unicoder import Unicoder
+from unicoder.trainer import tokenizer as tokenizers
+from unicoder.trainer.files import dump_record, parse_record, whole
+from unicoder.trainer.tokenizer import Tokenizer
+
+CONFIG, FORMAT = "config.json", 1
+CHECKPOINTS = "checkpoints/step-*"
+
+
+def description(config: ModelConfig, tokenizer: Tokenizer) -> dict[str, bytes]:
+    """The files beside the weights, by name."""
+    return {CONFIG: dump_record(config, FORMAT).encode(), tokenizers.FILE_NAME: tokenizer.model}
+
+
+def save_model(
+    folder: Path, config: ModelConfig, tokenizer: Tokenizer, weights: Mapping[str, Tensor]
+) -> None:
+    with whole(folder) as draft:
+        draft.mkdir()
+        for name, content in description(config, tokenizer).items():
+            (draft / name).write_bytes(content)
+        try:
+            safetensors.torch.save_file(dict(weights), draft / "model.safetensors")
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from None
+        (draft / "model.safetensors").chmod((draft / CONFIG).stat().st_mode)  # it is made private
+
+
+def find_model(path: Path) -> Path:
+    """A model folder or a checkpoint; or in a run, its model, or until then its last checkpoint."""
+    for folder in (path, path / "model", *sorted(path.glob(CHECKPOINTS), reverse=True)):
+        if (folder / CONFIG).is_file():
+            return folder
+    raise UserError(f"no model in {path}; give a run that has saved, or a folder with a {CONFIG}")
+
+
+def read_config(folder: Path) -> ModelConfig:
+    return parse_record((folder / CONFIG).read_bytes(), ModelConfig, FORMAT, folder / CONFIG)
+
+
+def read_tensors(folder: Path, prefix: str = "model") -> Iterator[tuple[str, Tensor]]:
+    for path in sorted(folder.glob(f"{prefix}*.safetensors")):
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                for name in file.keys():  # noqa: SIM118
+                    yield name, file.get_tensor(name)
+        except safetensors.SafetensorError as error:
+            raise UserError(f"{path} is damaged ({error}); restore it") from None
+
+
+def load_model(path: Path, device: torch.device) -> tuple[Unicoder, Tokenizer]:
+    folder = find_model(path)
+    with device:
+        model = Unicoder(read_config(folder), select_kernels("auto", device, torch.float32))
+    try:
+        model.load_state_dict(dict(read_tensors(folder)))
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()[:200]
+        raise UserError(f"the weights in {folder} do not fit its {CONFIG}: {cause}") from None
+    return model.eval(), Tokenizer.open(folder)

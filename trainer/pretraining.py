@@ -1,0 +1,73 @@
+"""Pre-training as a task for the loop: its batches, its loss weights, and what it reports."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from unicoder.trainer.config import Settings
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.loader import Load, Slicing, load
+from unicoder.trainer.data.plan import Examples, Plan
+from unicoder.trainer.runtime.engine import Engine
+
+HELD_OUT_SEED = 0  # the same masks for every run, so that runs can be compared
+
+
+class Pretraining:
+    def __init__(
+        self, dataset: Dataset, settings: Settings, languages: Sequence[str], slicing: Slicing
+    ) -> None:
+        self._objectives, self._languages, self._slicing = settings.objectives, languages, slicing
+        self._examples = Examples(dataset, settings.objectives, languages, settings.seed)
+        self._held_out = Examples(
+            dataset, settings.objectives, languages, HELD_OUT_SEED, "held_out"
+        )
+        self._held_out_picks = self._held_out.first(settings.eval_examples)
+        alternate = settings.schedule == "alternate"
+        self._plan = Plan(
+            self._examples, settings.batch_size, settings.alpha, settings.shares, alternate
+        )
+        self._loss_weights: Mapping[str, float] = settings.loss_weights
+
+    def load(self, step: int) -> Load:
+        size = self._plan.batch_size
+        picks = self._plan.picks(step, self._slicing.slots(size))
+        return load(self._examples, picks, self._slicing.micro_batches(size))
+
+    def weights(self, targets: Tensor) -> Tensor:
+        """Each objective's loss is its mean over its own targets in the global batch."""
+        weights = torch.tensor([self._loss_weights.get(name, 1.0) for name in self._objectives])
+        return (weights / targets.sum(1).clamp(min=1)).repeat_interleave(len(self._languages))
+
+    def report(self, totals: Tensor, targets: Tensor) -> dict[str, float]:
+        values = {"loss": 0.0}
+        sums = totals.view(*targets.shape, 2).sum(1).tolist()
+        for name, (loss, hits), count in zip(
+            self._objectives, sums, targets.sum(1).tolist(), strict=True
+        ):
+            if count:
+                values["loss"] += self._loss_weights.get(name, 1) * loss / count
+                values |= {f"loss/{name}": loss / count, f"accuracy/{name}": hits / count}
+        return values
+
+    def evaluate(self, engine: Engine) -> dict[str, float]:
+        if not self._held_out_picks:
+            return {}
+        cluster = engine.cluster
+        held_out = cluster.together(lambda: self._held_out_load)
+        totals = cluster.sum(engine.evaluate(held_out.batches, held_out.targets.numel()))
+        targets = cluster.sum(held_out.targets)
+        values = {f"eval/{key}": value for key, value in self.report(totals, targets).items()}
+        losses = totals[:, 0].view_as(targets) / targets
+        for objective, language in targets.nonzero().tolist():
+            name = f"eval/{self._objectives[objective]}/{self._languages[language]}"
+            values[name] = float(losses[objective, language])
+        return values
+
+    @cached_property
+    def _held_out_load(self) -> Load:
+        picks = self._held_out_picks
+        mine = [picks[slot] for slot in self._slicing.slots(len(picks))]
+        return load(self._held_out, mine, self._slicing.micro_batches(len(picks)))

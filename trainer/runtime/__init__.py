@@ -1,0 +1,1 @@
+"""What every kind of training shares: the loop, the engine, checkpoints, ranks and logs."""

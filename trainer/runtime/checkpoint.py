@@ -1,0 +1,163 @@
+"""Checkpoints that hold whole tensors by name, and so resume on any layout.
+
+One is written under a hidden name, flushed, and renamed; only then are older ones removed. Its
+record lists a checksum for every file, so later damage is found before anything is loaded.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import safetensors.torch
+from torch import Tensor
+
+from unicoder.errors import UserError
+from unicoder.trainer import files
+from unicoder.trainer.console import say
+from unicoder.trainer.model_folder import CHECKPOINTS, read_tensors
+from unicoder.trainer.runtime.counters import Counters
+
+if TYPE_CHECKING:
+    from unicoder.trainer.runtime.engine import Engine
+
+RECORD, FORMAT = "checkpoint.json", 1
+PART_BYTES = 1 << 28  # rank 0 holds about this much at a time, however large the model
+STATES = {"model": "weight", "adam-mean": "exp_avg", "adam-square": "exp_avg_sq"}  # by file name
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    tokens: int
+    counters: Counters
+    settings: dict[str, Any]
+    data: dict[str, str]  # fingerprints
+    sha256: dict[str, str] = field(default_factory=dict)  # by file name
+
+
+def folder_of(run: Path, step: int) -> Path:
+    return run / CHECKPOINTS.replace("*", f"{step:09}")
+
+
+def saved_steps(run: Path) -> list[int]:
+    numbers = (path.name.removeprefix("step-") for path in run.glob(CHECKPOINTS))
+    return sorted(int(number) for number in numbers if number.isdecimal())
+
+
+def read_record(folder: Path) -> Checkpoint:
+    return files.parse_record((folder / RECORD).read_bytes(), Checkpoint, FORMAT, folder / RECORD)
+
+
+def newest_sound(run: Path) -> Checkpoint | None:
+    """Damaged ones that are newer are set aside, with a warning."""
+    damaged: list[Path] = []
+    for step in reversed(saved_steps(run)):
+        folder = folder_of(run, step)
+        try:
+            checkpoint = _verified(folder)
+        except files.NewerFormatError:
+            raise
+        except (UserError, FileNotFoundError) as error:
+            cause = files.explain(error) if isinstance(error, OSError) else error
+            say(f"warning: the checkpoint of step {step} is damaged: {cause}")
+            damaged.append(folder)
+        else:
+            for folder in damaged:
+                files.publish(folder, folder.with_name(f"damaged-{folder.name}"))
+            return checkpoint
+    if damaged:
+        raise UserError(
+            f"every checkpoint in {run} is damaged; restore one, or choose another --out"
+        )
+    return None
+
+
+def _verified(folder: Path) -> Checkpoint:
+    checkpoint = read_record(folder)
+    if checkpoint.sha256.get(RECORD) != _seal(checkpoint):
+        raise UserError(f"{folder / RECORD} is altered")
+    for name, digest in checkpoint.sha256.items():
+        if name != RECORD and files.sha256(folder / name) != digest:
+            raise UserError(f"{folder / name} is truncated or altered")
+    return checkpoint
+
+
+def _seal(checkpoint: Checkpoint) -> str:
+    """The checksum of the record itself."""
+    others = {name: digest for name, digest in checkpoint.sha256.items() if name != RECORD}
+    return hashlib.sha256(
+        files.dump_record(replace(checkpoint, sha256=others), FORMAT).encode()
+    ).hexdigest()
+
+
+def load(run: Path, checkpoint: Checkpoint, engine: Engine) -> None:
+    for prefix, state in STATES.items():
+        engine.write(state, read_tensors(folder_of(run, checkpoint.step), prefix))
+    engine.restore(checkpoint.counters)
+
+
+def save(
+    run: Path, checkpoint: Checkpoint, engine: Engine, beside: Mapping[str, bytes], keep: int
+) -> None:
+    """All ranks take part, and rank 0 writes. `beside` makes the checkpoint a model folder too."""
+    folder, digests = folder_of(run, checkpoint.step), {}
+    draft, cluster = files.draft_of(folder), engine.cluster
+
+    def on_disk(work: Callable[[], object]) -> None:
+        def attempt() -> None:
+            try:
+                work()
+            except OSError as error:
+                files.remove(draft)
+                raise UserError(
+                    f"cannot save {folder}: {error.strerror}. Earlier checkpoints are intact: "
+                    "make room, and run the same command"
+                ) from None
+
+        cluster.by_leader(attempt)
+
+    def begin() -> None:
+        for leftover in folder.parent.glob(".step-*"):
+            files.remove(leftover)
+        draft.mkdir(parents=True)
+
+    def write(name: str, content: bytes | dict[str, Tensor]) -> None:
+        content = safetensors.torch.save(content) if isinstance(content, dict) else content
+        (draft / name).write_bytes(content)
+        files.flush(draft / name)
+        digests[name] = hashlib.sha256(content).hexdigest()
+
+    def finish() -> None:
+        for name, content in beside.items():
+            write(name, content)
+        digests[RECORD] = _seal(replace(checkpoint, sha256=digests))
+        write(RECORD, files.dump_record(replace(checkpoint, sha256=digests), FORMAT).encode())
+        files.publish(draft, folder)
+        for step in saved_steps(run)[:-keep]:
+            old = folder_of(run, step)
+            files.remove(old.rename(files.draft_of(old)))  # hidden first, so never seen half gone
+
+    on_disk(begin)
+    for prefix, state in STATES.items():
+        for number, part in enumerate(_parts(engine.read(state), cluster.is_leader)):
+            on_disk(partial(write, f"{prefix}-{number:04}.safetensors", part))
+    on_disk(finish)
+
+
+def _parts(tensors: Iterable[tuple[str, Tensor]], keep: bool) -> Iterator[dict[str, Tensor]]:
+    """The same number of parts on every rank, though empty unless it is to `keep` them."""
+    part: dict[str, Tensor] = {}
+    size = 0
+    for name, tensor in tensors:
+        if size >= PART_BYTES:
+            yield part
+            part, size = {}, 0
+        size += tensor.nbytes
+        if keep:
+            part[name] = tensor.to("cpu", copy=True)
+    yield part

@@ -1,0 +1,141 @@
+"""The ranks of a job: who they are, whoever launched them, and how they come to agree."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from unicoder.errors import UserError
+from unicoder.model.parallel import TensorParallel
+from unicoder.trainer.console import say
+from unicoder.trainer.files import explain
+from unicoder.trainer.runtime.launch import launched_ranks
+from unicoder.trainer.runtime.watchdog import Watchdog
+from unicoder.trainer.workers import usable_cores
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Agreements go over gloo, on the host, so that they never wait for a GPU."""
+
+    rank: int
+    size: int
+    local_size: int
+    device: torch.device
+    tensor: TensorParallel
+    data_group: dist.ProcessGroup
+    host_group: dist.ProcessGroup
+    watchdog: Watchdog
+
+    @property
+    def is_leader(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def data_rank(self) -> int:
+        return self.rank // self.tensor.size
+
+    @property
+    def data_ranks(self) -> int:
+        return self.size // self.tensor.size
+
+    def say(self, message: str) -> None:
+        if self.is_leader:
+            say(message)
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Over the data-parallel ranks. Ranks that share a model count once."""
+        return self._reduce(values.cpu() * (self.tensor.rank == 0), dist.ReduceOp.SUM)
+
+    def highest(self, *values: int) -> list[int]:
+        return self._reduce(torch.tensor(values, dtype=torch.int64), dist.ReduceOp.MAX).tolist()
+
+    def _reduce(self, values: Tensor, operation: Any) -> Tensor:
+        self.watchdog.tick()
+        if self.size > 1:
+            dist.all_reduce(values, operation, self.host_group)
+        return values
+
+    def together(self, work: Callable[[], Result]) -> Result:
+        """Each rank does `work`. If it fails for any, it fails for all, and none is left waiting."""
+        failure = None
+        try:
+            result = work()
+        except ChildProcessError:
+            raise  # not the user's doing: the job ends as a crash, and is tried again
+        except UserError as error:
+            failure = str(error)
+        except OSError as error:
+            failure = explain(error)
+        (reporter,) = self.highest(self.size - self.rank if failure else 0)
+        if reporter:
+            message = self._broadcast(failure, self.size - reporter)
+            raise UserError(message if self.is_leader else "")  # the user reads it once
+        return result
+
+    def by_leader(self, work: Callable[[], Result]) -> Result:
+        """Rank 0 does `work`, and all get its result or its failure."""
+        result: Result = self._broadcast(self.together(work if self.is_leader else lambda: None), 0)
+        return result
+
+    def _broadcast(self, value: Any, source: int) -> Any:
+        box = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box, source, self.host_group)
+        return box[0]
+
+
+@contextmanager
+def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
+    size, rank = launched_ranks(), int(os.environ["RANK"])
+    local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
+    if size % tensor_parallel:
+        raise UserError(
+            f"--tensor-parallel {tensor_parallel} must divide the number of ranks, which is {size}"
+        )
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        torch.cuda.set_device(device)
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, min(torch.get_num_threads(), usable_cores() // local_size)))
+
+    timeout = timedelta(seconds=hang_timeout + 300)  # after the watchdog, which can name the rank
+    try:
+        dist.init_process_group(
+            "nccl" if device.type == "cuda" else "gloo",
+            store=dist.HashStore() if size == 1 else None,  # alone, it needs no port
+            rank=rank,
+            world_size=size,
+            timeout=timeout,
+        )
+    except dist.DistError as error:
+        address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
+        raise ConnectionError(
+            f"the ranks cannot meet at {address}: {str(error).splitlines()[0]}; "
+            "choose another port (deepspeed --master_port, or MASTER_PORT)"
+        ) from None
+
+    def group_of(layout: Tensor) -> Any:
+        return dist.new_subgroups_by_enumeration(layout.tolist(), timeout)[0]
+
+    grid = torch.arange(size).view(-1, tensor_parallel)  # neighbours share a model, and a node
+    yield Cluster(
+        rank,
+        size,
+        local_size,
+        device,
+        TensorParallel(rank % tensor_parallel, tensor_parallel, group_of(grid)),
+        data_group=group_of(grid.T),
+        host_group=dist.new_group(backend="gloo", timeout=timeout),
+        watchdog=Watchdog(rank, size),
+    )
+    dist.destroy_process_group()

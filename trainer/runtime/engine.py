@@ -1,0 +1,227 @@
+"""The one door to DeepSpeed: a model under ZeRO, whose state is read and written by name."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from unicoder.errors import UserError
+from unicoder.model.batch import Batch
+from unicoder.model.parallel import split_of
+from unicoder.model.unicoder import Unicoder
+from unicoder.trainer.data.packing import to_device
+from unicoder.trainer.runtime.cluster import Cluster
+from unicoder.trainer.runtime.counters import Counters
+from unicoder.trainer.runtime.deepspeed_file import AdamSettings, Scheduler, Section
+
+# DeepSpeed reads these as it is imported. Left alone, it takes a CUDA build of torch for a GPU.
+os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
+logging.disable(logging.WARNING)
+import deepspeed  # noqa: E402
+from deepspeed.runtime import lr_schedules  # noqa: E402
+from deepspeed.runtime.utils import clip_grad_norm_  # noqa: E402
+
+logging.disable(logging.NOTSET)
+
+WEIGHT = "weight"
+MOMENTS = ("exp_avg", "exp_avg_sq")
+_SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
+
+
+class Engine:
+    def __init__(
+        self,
+        build: Callable[[], Unicoder],
+        config: Section,
+        adam: AdamSettings,
+        cluster: Cluster,
+        verbose: bool = False,
+    ) -> None:
+        self.cluster, self.counters = cluster, Counters()
+        self.stage: int = config["zero_optimization"]["stage"]
+        self.grad_norm: Tensor | float = 0.0
+        self._clipping = config["gradient_clipping"] or float("inf")
+        if self.stage == 0:  # DeepSpeed would neither report the norm nor skip a non-finite step
+            config = {**config, "gradient_clipping": 0}
+        deepspeed.utils.logger.setLevel(logging.INFO if verbose else logging.ERROR)
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # a minute to compile
+        deepspeed.init_distributed(torch.distributed.get_backend(), verbose=verbose)
+
+        grid = _grid(cluster) if cluster.tensor.size > 1 else None
+        try:
+            with self._construction(config, grid):
+                self.model = build()
+            self._adam = self.model.kernels.adam(
+                self.model.parameters(),
+                adam.adam_w_mode,
+                betas=adam.betas,
+                eps=adam.eps,
+                weight_decay=adam.weight_decay,
+            )
+            self._engine, self._zero, *_ = deepspeed.initialize(
+                model=self.model, optimizer=self._adam, config=config, mpu=grid
+            )
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = ".".join(map(str, first["loc"]))
+            raise UserError(f"DeepSpeed refuses {key} in its JSON: {first['msg']}") from None
+        self._create_moments()
+
+    def _construction(self, config: Section, grid: Any) -> AbstractContextManager[Any]:
+        if self.stage < 3:
+            return self.cluster.device
+        # Each layer is partitioned as soon as it is built, so no rank ever holds the whole model.
+        partitioning: AbstractContextManager[Any] = deepspeed.zero.Init(
+            data_parallel_group=self.cluster.data_group, config_dict_or_path=config, mpu=grid
+        )
+        return partitioning
+
+    def _create_moments(self) -> None:
+        """Adam makes them at its first step, which is too late to load a checkpoint into them."""
+        masters = self._adam.param_groups[0]["params"]
+        for master in self._zero.fp32_partitioned_groups_flat if self.stage == 3 else masters:
+            self._adam.state[master] = {name: torch.zeros_like(master) for name in MOMENTS}
+            self._adam.state[master]["step"] = master.new_zeros(())
+        if self.stage in (1, 2):
+            self._zero._lazy_init_hp_params_optimizer_state()
+
+    def step(self, batches: Sequence[Batch], weights: Tensor, lr: float) -> Tensor:
+        """One optimiser step, skipped if not finite. Returns this rank's totals, on the device."""
+        for group in self._adam.param_groups:
+            group["lr"] = lr
+        self._engine.train()
+        # DeepSpeed averages over the ranks, but `weights` already divide by the global counts.
+        weights = to_device(weights * self.cluster.data_ranks, self.cluster.device)
+        totals, finite = [], True
+        for number, batch in enumerate(batches, 1):
+            loss, total = self._engine(to_device(batch, self.cluster.device), weights)
+            totals.append(total)
+            self.cluster.watchdog.tick()
+            self._engine.backward(loss, scale_wrt_gas=False)
+            if self.stage == 0 and number == len(batches):
+                finite = self._clip_unpartitioned()
+            self._engine.step()
+        if self.stage > 0:
+            finite, self.grad_norm = not self._zero.overflow, self._engine.get_global_grad_norm()
+        self.counters.count(finite)
+        return torch.stack(totals).sum(0)
+
+    def _clip_unpartitioned(self) -> bool:
+        norm = clip_grad_norm_(self.model.parameters(), self._clipping, mpu=self._engine.mpu)
+        self.grad_norm = norm
+        if not (finite := bool(norm.isfinite())):
+            self.model.zero_grad()  # Adam passes over a parameter that has no gradient
+        return finite
+
+    @torch.no_grad()
+    def evaluate(self, batches: Iterable[Batch], groups: int) -> Tensor:
+        self._engine.eval()
+        weights, totals = torch.zeros(groups, device=self.cluster.device), []
+        for batch in batches:
+            self.cluster.watchdog.tick()
+            totals.append(self._engine(to_device(batch, self.cluster.device), weights)[1])
+        return torch.stack(totals).sum(0)
+
+    @property
+    def loss_scale(self) -> float:
+        return float(self._zero.loss_scale) if self.stage else 1.0
+
+    def snapshot(self) -> Counters:
+        if self._engine.fp16_enabled() and self._zero.dynamic_loss_scale:
+            scaler = self._zero.loss_scaler
+            self.counters.loss_scaler = {name: getattr(scaler, name) for name in _SCALER_STATE}
+        return self.counters
+
+    def restore(self, counters: Counters) -> None:
+        self.counters = counters
+        for state in self._adam.state.values():
+            state["step"].fill_(counters.updates)
+        for group in self._adam.param_groups:
+            group["step"] = counters.updates  # where apex keeps it
+        if self._engine.fp16_enabled() and self._zero.dynamic_loss_scale:
+            vars(self._zero.loss_scaler).update(counters.loss_scaler)
+
+    def read(self, state: str) -> Iterator[tuple[str, Tensor]]:
+        """Each parameter's whole fp32 `WEIGHT`, or one of its `MOMENTS`. All ranks take part."""
+        for name, parameter in self.model.named_parameters():
+            self.cluster.watchdog.tick()
+            if self.stage == 0:
+                part = parameter if state == WEIGHT else self._adam.state[parameter][state]
+            elif state == WEIGHT:
+                part = deepspeed.utils.safe_get_full_fp32_param(parameter)
+            else:
+                part = deepspeed.utils.safe_get_full_optimizer_state(parameter, state)
+            yield name, split_of(parameter).whole(part.detach())
+
+    @torch.no_grad()
+    def write(self, state: str, tensors: Iterable[tuple[str, Tensor]]) -> None:
+        """The inverse of `read`, on any layout."""
+        parameters = dict(self.model.named_parameters())
+        for name, whole in tensors:
+            self.cluster.watchdog.tick()
+            parameter = parameters[name]
+            part = split_of(parameter).part(whole).contiguous()
+            (self._write_partitioned if self.stage == 3 else self._write_whole)(
+                parameter, state, part
+            )
+
+    def _write_whole(self, parameter: nn.Parameter, state: str, value: Tensor) -> None:
+        if state == WEIGHT:
+            parameter.copy_(value)
+            deepspeed.utils.safe_set_full_fp32_param(parameter, value)  # does nothing at stage 0
+        elif self.stage == 0:
+            self._adam.state[parameter][state].copy_(value)
+        else:
+            deepspeed.utils.safe_set_full_optimizer_state(parameter, value, state)
+
+    def _write_partitioned(self, parameter: Any, state: str, value: Tensor) -> None:
+        # DeepSpeed's own setter for whole tensors fails when the ranks do not divide their size.
+        size = parameter.ds_tensor.numel()
+        mine = value.flatten()[self.cluster.data_rank * size :][:size]
+        mine = F.pad(mine, (0, size - len(mine)))
+        if state == WEIGHT:
+            parameter.ds_tensor.copy_(mine)
+            deepspeed.utils.safe_set_local_fp32_param(parameter, mine)
+        else:
+            deepspeed.utils.safe_set_local_optimizer_state(parameter, mine, state)
+
+
+def _grid(cluster: Cluster) -> SimpleNamespace:
+    """The `mpu` through which DeepSpeed learns of tensor parallelism."""
+    return SimpleNamespace(
+        get_model_parallel_rank=lambda: cluster.tensor.rank,
+        get_model_parallel_world_size=lambda: cluster.tensor.size,
+        get_model_parallel_group=lambda: cluster.tensor.group,
+        get_data_parallel_rank=lambda: cluster.data_rank,
+        get_data_parallel_world_size=lambda: cluster.data_ranks,
+        get_data_parallel_group=lambda: cluster.data_group,
+    )
+
+
+def deepspeed_schedule(
+    scheduler: Scheduler, lr: float, warmup: int, steps: int
+) -> Callable[[int], float]:
+    """One of DeepSpeed's schedules as a function of the step, so that it has no state to save."""
+    holder = torch.optim.SGD([torch.zeros(0)], lr=lr)
+    params = {**scheduler.params, "warmup_num_steps": max(warmup, 1)}
+    if scheduler.type != "WarmupCosineLR":
+        params["warmup_max_lr"] = lr
+    if scheduler.type != "WarmupLR":
+        params.setdefault("total_num_steps", steps)
+    try:
+        schedule = getattr(lr_schedules, scheduler.type)(holder, **params)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"DeepSpeed refuses the scheduler in its JSON: {error}") from None
+
+    def rate(step: int) -> float:
+        schedule.step(step - 1)
+        return float(holder.param_groups[0]["lr"])
+
+    return rate

@@ -1,0 +1,134 @@
+"""The training loop."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unicoder.errors import UserError
+from unicoder.trainer.data.loader import Load
+from unicoder.trainer.runtime import hardware
+from unicoder.trainer.runtime.engine import Engine
+from unicoder.trainer.runtime.monitor import Display, Meter, profiler
+from unicoder.trainer.runtime.run import Run
+from unicoder.trainer.runtime.stopping import Clock, Stop
+from unicoder.trainer.workers import ahead
+
+
+class Task(Protocol):
+    """What is being trained on."""
+
+    def load(self, step: int) -> Load:
+        """This rank's slice of a step. Runs in a worker process."""
+
+    def weights(self, targets: Tensor) -> Tensor:
+        """The loss weight of one target of each group, from the counts in the global batch."""
+
+    def report(self, totals: Tensor, targets: Tensor) -> dict[str, float]:
+        """Losses and accuracies, from the global batch's sums and counts."""
+
+    def evaluate(self, engine: Engine) -> dict[str, float]: ...
+
+
+@dataclass(frozen=True)
+class Loop:
+    run: Run
+    task: Task
+    rate: Callable[[int], float]
+    clock: Clock
+    meter: Meter
+
+    def train(self) -> Stop:
+        run, settings, cluster = self.run, self.run.settings, self.run.engine.cluster
+        steps = range(run.step + 1, settings.steps + 1)
+        with ExitStack() as stack:
+            loads = stack.enter_context(ahead(self.task.load, steps, settings.loader_workers))
+            display = stack.enter_context(
+                closing(Display(run.step, settings.steps, cluster.is_leader))
+            )
+            after_step = self._profiling(stack)
+            for step in steps:
+                totals, targets = self._step(step, self._next(loads))
+                display.advance()
+                after_step()
+
+                edge = step in (1, settings.steps)
+                evaluate = settings.eval_every and (edge or step % settings.eval_every == 0)
+                if edge or evaluate or step % settings.log_every == 0:
+                    values = self._measure(totals, targets)
+                    values |= self.task.evaluate(run.engine) if evaluate else {}
+                    run.log(values)
+                    display.show(step, values)
+
+                healthy = self._check_health()
+                stop, overdue = cluster.highest(
+                    self.clock.reason_to_stop(), self.clock.save_is_due()
+                )
+                due = overdue or (settings.save_every and step % settings.save_every == 0)
+                if stop or step == settings.steps or (due and healthy):
+                    run.save()
+                    self.clock.saved()
+                if stop and step < settings.steps:
+                    return Stop(stop)
+        return Stop.NO
+
+    def _next(self, loads: Iterator[Load]) -> Load:
+        try:
+            with self.meter.timing("data"):
+                return self.run.engine.cluster.together(lambda: next(loads))
+        except UserError:
+            self.run.save()  # a bad shard need not cost the steps before it
+            raise
+
+    def _step(self, step: int, load: Load) -> tuple[Tensor, Tensor]:
+        run, cluster = self.run, self.run.engine.cluster
+        with self.meter.timing("step"):
+            counts = cluster.sum(torch.cat([load.work, load.targets.flatten()]))
+            tokens, attended, words = counts[:3].tolist()
+            targets = counts[3:].view_as(load.targets)
+            # Dropout, like the batch, depends on the step and not on the history.
+            seed = np.random.SeedSequence([run.settings.seed, step, cluster.data_rank])
+            torch.manual_seed(int(seed.generate_state(1)[0]))
+            totals = run.engine.step(load.batches, self.task.weights(targets), self.rate(step))
+        self.meter.add(tokens, run.model.flops(tokens, attended, words))
+        run.step, run.tokens = step, run.tokens + tokens
+        return totals, targets
+
+    def _measure(self, totals: Tensor, targets: Tensor) -> dict[str, float]:
+        engine = self.run.engine
+        with self.meter.timing("step"):  # this waits for the device to finish the step
+            totals = engine.cluster.sum(totals)
+        return {
+            **self.task.report(totals, targets),
+            "lr": self.rate(self.run.step),
+            "grad_norm": float("nan" if engine.counters.skipped_in_a_row else engine.grad_norm),
+            "loss_scale": engine.loss_scale,
+            "skipped_steps": engine.counters.skipped,
+            "tokens": self.run.tokens,
+            **self.meter.read(),
+            "memory_gb": hardware.peak_memory(engine.cluster.device) / 1e9,
+        }
+
+    def _check_health(self) -> bool:
+        """Whether the last step was finite. If not, no checkpoint is let push out a good one."""
+        skipped = self.run.engine.counters.skipped_in_a_row
+
+        def refuse() -> None:
+            raise UserError(
+                f"the last {skipped} steps, up to {self.run.step}, had non-finite gradients. The "
+                "checkpoints are from before them: resume with a lower --lr, or another --precision"
+            )
+
+        if skipped >= self.run.settings.max_skipped:
+            self.run.engine.cluster.by_leader(refuse)
+        return not skipped
+
+    def _profiling(self, stack: ExitStack) -> Callable[[], None]:
+        settings = self.run.settings
+        if not (settings.profile and self.run.engine.cluster.is_leader):
+            return lambda: None
+        return stack.enter_context(profiler(settings.profile, settings.out / "profile.json")).step

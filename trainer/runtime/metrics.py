@@ -1,0 +1,100 @@
+"""RUN/metrics.jsonl and RUN/tensorboard, which never show a step twice."""
+
+import json
+import math
+import os
+import struct
+import textwrap
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import summary
+
+from unicoder.trainer import files
+
+METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
+_FRAME = struct.Struct("<QI")  # of a record in an event file: its length, and a checksum of that
+
+
+def read_lines(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
+    """The objects of a JSON-lines file, each with where it ends, up to a line torn by a crash."""
+    if path.exists():
+        with path.open("rb") as file:
+            for line in file:
+                try:
+                    record = json.loads(line)
+                except ValueError:
+                    return
+                if line.endswith(b"\n"):
+                    yield record, file.tell()
+
+
+def _read_events(path: Path) -> Iterator[tuple[int, int]]:
+    """Each event's step, and where it ends."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        while len(frame := file.read(_FRAME.size)) == _FRAME.size:
+            length, _ = _FRAME.unpack(frame)
+            if not length or file.tell() + length + 4 > size:
+                return
+            try:
+                step = Event.FromString(file.read(length)).step
+            except DecodeError:
+                return
+            yield step, file.seek(4, os.SEEK_CUR)
+
+
+class Metrics:
+    """Carries on after `step`: whatever a lost attempt logged beyond it is cut off.
+
+    Events are written at once, in this thread. TensorBoard's own writer has a thread of its own,
+    whose death on a full disk leaves its caller waiting for ever.
+    """
+
+    def __init__(self, run: Path, step: int) -> None:
+        self._lines, folder = run / METRICS, run / TENSORBOARD
+        folder.mkdir(exist_ok=True)
+        self._lines.touch()
+        _cut(self._lines, ((line["step"], end) for line, end in read_lines(self._lines)), step)
+        earlier = sorted(folder.glob("events.out.tfevents.*"))
+        for path in earlier:
+            _cut(path, _read_events(path), step)
+        self._events = folder / f"events.out.tfevents.{int(time.time())}.{len(earlier):05}"
+        self._first_step = step + 1
+        self._write(0, file_version="brain.Event:2")
+        # Tells a TensorBoard that is already open to forget the same steps.
+        self._write(self._first_step, session_log=SessionLog(status=SessionLog.START))
+
+    def log(self, step: int, values: Mapping[str, float]) -> None:
+        finite = {name: value for name, value in values.items() if math.isfinite(value)}
+        with self._lines.open("a") as file:
+            file.write(json.dumps({"step": step, **dict.fromkeys(values), **finite}) + "\n")
+        scalars = [summary.scalar(name, value).value[0] for name, value in finite.items()]
+        self._write(step, summary={"value": scalars})
+
+    def text(self, name: str, text: str) -> None:
+        """Indented, so that Markdown leaves it as it is."""
+        self._write(self._first_step, summary=summary.text(name, textwrap.indent(text, "    ")))
+
+    def flush(self) -> None:
+        files.flush(self._lines)
+        files.flush(self._events)
+
+    def _write(self, step: int, **content: Any) -> None:
+        with self._events.open("ab") as file:
+            event = Event(wall_time=time.time(), step=step, **content)
+            RecordWriter(file).write(event.SerializeToString())
+
+
+def _cut(path: Path, entries: Iterator[tuple[int, int]], last_step: int) -> None:
+    keep = 0
+    for step, end in entries:
+        if step > last_step:
+            break
+        keep = end
+    os.truncate(path, keep)

@@ -1,0 +1,89 @@
+"""Watching a run: its speed, the progress bar, and the profiler."""
+
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from unicoder.trainer.console import duration, say
+from unicoder.trainer.files import whole
+
+
+class Meter:
+    """Speed over the steps since it was last read. Evaluating and saving are not counted."""
+
+    def __init__(self, peak_flops: float) -> None:
+        self._peak = peak_flops
+        self._reset()
+
+    def _reset(self) -> None:
+        self._steps = self._tokens = self._flops = 0
+        self._seconds = {"data": 0.0, "step": 0.0}
+
+    @contextmanager
+    def timing(self, part: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._seconds[part] += time.perf_counter() - started
+
+    def add(self, tokens: int, flops: int) -> None:
+        self._steps += 1
+        self._tokens += tokens
+        self._flops += flops
+
+    def read(self) -> dict[str, float]:
+        seconds = sum(self._seconds.values())
+        speed = {
+            "tokens_per_second": self._tokens / seconds,
+            "seconds_per_step": seconds / self._steps,
+            "data_wait_seconds": self._seconds["data"] / self._steps,
+            "mfu": self._flops / seconds / self._peak,
+        }
+        self._reset()
+        return speed
+
+
+class Display:
+    """A bar on a terminal; in a log, a line for each logged step."""
+
+    def __init__(self, step: int, steps: int, visible: bool) -> None:
+        self._steps, self._visible = steps, visible
+        hidden = None if visible else True
+        self._bar = tqdm(total=steps, initial=step, unit="step", dynamic_ncols=True, disable=hidden)
+
+    def advance(self) -> None:
+        self._bar.update()
+
+    def show(self, step: int, values: Mapping[str, float]) -> None:
+        if not self._visible:
+            return
+        status = f"loss {values['loss']:.3f}, {values['tokens_per_second']:,.0f} tokens/s"
+        if sys.stderr.isatty():
+            self._bar.set_postfix_str(status)
+        else:
+            left = duration((self._steps - step) * values["seconds_per_step"])
+            say(f"step {step}/{self._steps}: {status}, {left} left")
+        prefix = "eval/loss/"
+        if losses := [
+            f"{k.removeprefix(prefix)} {v:.3f}" for k, v in values.items() if k.startswith(prefix)
+        ]:
+            say(f"held-out loss at step {step}: {', '.join(losses)}")
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+def profiler(steps: int, trace: Path) -> torch.profiler.profile:
+    """Records `steps` steps, after two that warm up."""
+
+    def keep(recorded: torch.profiler.profile) -> None:
+        with whole(trace) as draft:
+            recorded.export_chrome_trace(str(draft))
+        say(f"wrote {trace}; open it at ui.perfetto.dev")
+
+    schedule = torch.profiler.schedule(wait=1, warmup=1, active=steps, repeat=1)
+    return torch.profiler.profile(schedule=schedule, on_trace_ready=keep)

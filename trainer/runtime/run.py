@@ -1,0 +1,141 @@
+"""A run's folder: taking it over, resuming from it, and writing to it."""
+
+import json
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from unicoder.errors import UserError
+from unicoder.model.config import ModelConfig
+from unicoder.trainer import config, model_folder
+from unicoder.trainer.config import Settings
+from unicoder.trainer.console import duration
+from unicoder.trainer.files import whole
+from unicoder.trainer.lock import exclusive
+from unicoder.trainer.runtime import checkpoint, launch
+from unicoder.trainer.runtime.checkpoint import Checkpoint
+from unicoder.trainer.runtime.cluster import Cluster
+from unicoder.trainer.runtime.engine import WEIGHT, Engine
+from unicoder.trainer.runtime.history import CONFIG, LOCK, STARTS
+from unicoder.trainer.runtime.metrics import METRICS, TENSORBOARD, Metrics
+from unicoder.trainer.tokenizer import Tokenizer
+
+
+def claim(settings: Settings, cluster: Cluster, stack: ExitStack) -> Checkpoint | None:
+    """Become the folder's one writer until `stack` closes, and find where to resume."""
+    out = settings.out
+
+    def take() -> Checkpoint | None:
+        stack.enter_context(exclusive(out / LOCK, out))
+        found = checkpoint.newest_sound(out)
+        # With no checkpoint, training starts afresh: over a first attempt's logs, but no more.
+        in_the_way = ["model", *([] if (out / STARTS).exists() else [CONFIG, METRICS, TENSORBOARD])]
+        for name in in_the_way:
+            if found is None and (out / name).exists():
+                raise UserError(
+                    f"{out} has no checkpoint to resume from, and starting afresh would "
+                    f"overwrite its {name}; choose another --out"
+                )
+        return found
+
+    found = cluster.by_leader(take)
+    stack.enter_context(cluster.watchdog.watching(out / ".heartbeats", settings.hang_timeout))
+    return found
+
+
+def compare(
+    saved: Checkpoint, settings: Mapping[str, Any], data: Mapping[str, str], new_data: bool
+) -> list[str]:
+    """A line for each change since the checkpoint. Those that cannot be honoured are refused."""
+    changes = {
+        name: f"{json.dumps(saved.settings[name])} → {json.dumps(value)}"
+        for name, value in settings.items()
+        if saved.settings.get(name, value) != value
+    }
+    parts = sorted(p for p in {*data, *saved.data} if data.get(p) != saved.data.get(p))
+    listed = ", ".join(parts[:6]) + (f" and {len(parts) - 6} more" if len(parts) > 6 else "")
+    if "tokenizer" in parts:
+        raise UserError(
+            f"{settings['data']} has another tokenizer than this run, so its ids mean other "
+            f"words; prepare it again with --tokenizer {settings['out']}, and add --new-data"
+        )
+    if parts and not new_data:
+        raise UserError(
+            f"{settings['data']} is not the data that this run was trained on; it differs in: "
+            f"{listed}. Add --new-data to go on with it"
+        )
+    if fixed := [
+        f"{config.flag(n)} ({changes[n]})" for n in config.FIXED_FOR_A_RUN if n in changes
+    ]:
+        raise UserError(
+            f"{settings['out']} cannot be resumed with another {', '.join(fixed)}; "
+            "restore the setting, or choose another --out"
+        )
+    lines = [f"changed {name}: {change}" for name, change in changes.items() if name != "new_data"]
+    return lines + [f"changed data: {listed}"] * bool(parts)
+
+
+@dataclass
+class Run:
+    """Every rank calls every method, and rank 0 writes."""
+
+    settings: Settings
+    record: dict[str, Any]  # the settings, and what the launch and DeepSpeed's JSON add to them
+    data: dict[str, str]
+    model: ModelConfig
+    tokenizer: Tokenizer
+    engine: Engine
+    step: int = 0
+    tokens: int = 0
+
+    def begin(self, saved: Checkpoint | None, texts: Mapping[str, str]) -> None:
+        if saved:
+            checkpoint.load(self.settings.out, saved, self.engine)
+            self.step, self.tokens = saved.step, saved.tokens
+        else:
+            self.engine.write(WEIGHT, self.engine.model.initial_weights(self.settings.seed))
+        self._saved_step = self.step
+        self.engine.cluster.by_leader(lambda: self._open_logs(texts))
+
+    def _open_logs(self, texts: Mapping[str, str]) -> None:
+        out, limit = self.settings.out, self.settings.time_limit
+        start = {"time": round(time.time()), "step": self.step, "job": launch.job_id()}
+        earlier = (out / STARTS).read_text() if (out / STARTS).exists() else ""
+        with whole(out / STARTS) as draft:
+            draft.write_text(earlier + json.dumps(start) + "\n")
+        resolved = {"format": config.FORMAT, **self.record, "time_limit": limit and duration(limit)}
+        described = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
+        with whole(out / CONFIG) as draft:
+            draft.write_text(described, encoding="utf-8")
+        self._metrics = Metrics(out, self.step)
+        for name, text in {"config": described, **texts}.items():
+            self._metrics.text(name, text)
+
+    def log(self, values: Mapping[str, float]) -> None:
+        self.engine.cluster.by_leader(lambda: self._metrics.log(self.step, values))
+
+    def save(self) -> None:
+        if self.step == self._saved_step:
+            return
+        cluster, settings = self.engine.cluster, self.settings
+        cluster.by_leader(lambda: self._metrics.flush())
+        state = Checkpoint(self.step, self.tokens, self.engine.snapshot(), self.record, self.data)
+        beside = model_folder.description(self.model, self.tokenizer)
+        checkpoint.save(settings.out, state, self.engine, beside, settings.keep_checkpoints)
+        cluster.by_leader(launch.report_progress)
+        self._saved_step = self.step
+
+    def export(self) -> None:
+        cluster, folder = self.engine.cluster, self.settings.out / "model"
+        weights = {
+            name: tensor.to("cpu", copy=True)
+            for name, tensor in self.engine.read(WEIGHT)
+            if cluster.is_leader
+        }
+        cluster.by_leader(
+            lambda: model_folder.save_model(folder, self.model, self.tokenizer, weights)
+        )

@@ -1,0 +1,10 @@
+"""The learning rate."""
+
+FIRST_RATE = 1e-7
+
+
+def inverse_square_root(step: int, lr: float, warmup: int) -> float:
+    """XLM's: a straight line up to `lr` at step `warmup`, then lr · √(warmup / step)."""
+    if step < warmup:
+        return FIRST_RATE + (lr - FIRST_RATE) * step / warmup
+    return float(lr * (max(warmup, 1) / step) ** 0.5)

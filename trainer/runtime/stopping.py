@@ -1,0 +1,69 @@
+"""Reasons to save and stop early. Imports nothing slow, so it can listen from the first moment."""
+
+import os
+import signal
+import time
+from enum import IntEnum
+
+RESUMABLE = 75  # sysexits' "try again later"; slurm/launch.sh requeues on it
+INTERRUPTED = 128 + signal.SIGINT
+
+
+class Stop(IntEnum):
+    """Ranks agree on the highest."""
+
+    NO = 0
+    TIME_LIMIT = 1
+    SIGNAL = 2
+    CTRL_C = 3
+
+    @property
+    def exit_code(self) -> int:
+        return {Stop.NO: 0, Stop.CTRL_C: INTERRUPTED}.get(self, RESUMABLE)
+
+
+class Signals:
+    """Turns signals into a request, which the loop honours between steps."""
+
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self.request = Stop.NO
+        self._first_interrupt = 0.0
+
+    def listen(self) -> "Signals":
+        for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._handle)
+        return self
+
+    def _handle(self, number: int, _: object) -> None:
+        if number != signal.SIGINT:
+            self.request = max(self.request, Stop.SIGNAL)
+        elif self.request != Stop.CTRL_C:
+            self.request, self._first_interrupt = Stop.CTRL_C, time.monotonic()
+            os.write(2, b"\nsaving after this step; Ctrl-C again quits without saving\n")
+        elif time.monotonic() - self._first_interrupt > 1:  # launchers repeat the first at once
+            os._exit(INTERRUPTED)
+
+
+class Clock:
+    """Says when a checkpoint is due by time, and when one more step would overrun the limit."""
+
+    def __init__(self, signals: Signals, time_limit: float | None, save_minutes: float) -> None:
+        self._signals, self._limit, self._interval = signals, time_limit, 60 * save_minutes
+        self._last_save = self._last_look = time.monotonic()
+        self._longest = 0.0  # step, with its evaluation and checkpoint
+
+    def reason_to_stop(self) -> Stop:
+        now = time.monotonic()
+        self._longest, self._last_look = max(self._longest, now - self._last_look), now
+        if self._limit:
+            margin = 2 * self._longest + min(120, self._limit / 10)
+            if now - self._signals.started + margin >= self._limit:
+                return max(self._signals.request, Stop.TIME_LIMIT)
+        return self._signals.request
+
+    def save_is_due(self) -> bool:
+        return time.monotonic() - self._last_save >= self._interval
+
+    def saved(self) -> None:
+        self._last_save = time.monotonic()
