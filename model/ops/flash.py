@@ -14,11 +14,10 @@ def attention(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
         return reference.attention(qkv, packing, dropout)
     q, k, v = qkv.unbind(2)
     output: Tensor
-    if qkv.dtype == torch.float32 or torch.cuda.get_device_capability(qkv.device) < (8, 0):
-        # FlashAttention needs half precision and Ampere.
-        return reference.attention(qkv, packing, dropout)
-    # `torch.nn.attention.varlen` wraps this operator, but does not pass dropout on.
-    output, *_ = torch.ops.aten._flash_attention_forward(
-        q, k, v, bounds, bounds, longest, longest, dropout, False, False
-    )
-    return output
+    if qkv.dtype != torch.float32 and torch.cuda.get_device_capability(qkv.device) >= (8, 0):
+        # `torch.nn.attention.varlen` wraps this operator, but does not pass dropout on.
+        output, *_ = torch.ops.aten._flash_attention_forward(
+            q, k, v, bounds, bounds, longest, longest, dropout, False, False
+        )
+        return output
+    return reference.attention(qkv, packing, dropout)

@@ -52,7 +52,7 @@ class Loop:
             )
             after_step = self._profiling(stack)
             for step in steps:
-                totals, targets = self._step(step, self._next(loads))
+                totals, targets = self.step(step, self._next(loads))
                 display.advance()
                 after_step()
 
@@ -84,7 +84,7 @@ class Loop:
             self.run.save()  # a bad shard need not cost the steps before it
             raise
 
-    def _step(self, step: int, load: Load) -> tuple[Tensor, Tensor]:
+    def step(self, step: int, load: Load) -> tuple[Tensor, Tensor]:
         run, cluster = self.run, self.run.engine.cluster
         with self.meter.timing("step"):
             counts = cluster.sum(torch.cat([load.work, load.targets.flatten()]))

@@ -1,0 +1,1 @@
+"""Measurements and drills. Run each from the checkout as `python -m benchmarks.NAME`."""

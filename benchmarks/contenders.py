@@ -1,0 +1,157 @@
+"""The two sides of the speed benchmark. Each yields once a step: (real tokens, positions, FLOPs)."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unicoder.model.config import ModelConfig
+from unicoder.trainer.config import Settings
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.example import Example
+from unicoder.trainer.data.packing import pack, to_device
+from unicoder.trainer.data.plan import Examples, Plan
+from unicoder.trainer.runtime.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.runtime.hardware import DTYPES
+from unicoder.trainer.runtime.stopping import Signals
+from unicoder.trainer.workers import ahead
+
+Steps = Iterator[tuple[int, int, int]]
+GROUPED_STEPS = 50  # as transformers' LengthGroupedSampler sorts at once
+IGNORED = -100
+
+
+def ours(settings: Settings, deepspeed_config: Path | None) -> Steps:
+    """The trainer itself: its loader, DeepSpeed, and the loop's own step."""
+    from unicoder.trainer.pretrain import set_up
+    from unicoder.trainer.runtime.cluster import join
+
+    file = DeepSpeedFile.read(deepspeed_config) if deepspeed_config else DeepSpeedFile()
+    with ExitStack() as stack:
+        cluster = stack.enter_context(join(1, settings.hang_timeout))
+        loop = set_up(settings, file, Signals(), cluster, stack)
+        rows: list[int] = []
+        loop.run.engine.model.encoder.register_forward_pre_hook(lambda _, x: rows.append(len(x[0])))
+        steps = range(1, settings.steps)
+        loads = stack.enter_context(ahead(loop.task.load, steps, settings.loader_workers))
+        for step, load in zip(steps, loads, strict=True):
+            rows.clear()
+            loop.step(step, load)
+            tokens, attended, words = load.work.tolist()
+            yield tokens, sum(rows), loop.run.model.flops(tokens, attended, words)
+
+
+@dataclass(frozen=True)
+class Peer:
+    """transformers' XLM on the same examples, with fused AdamW, and autocast in half precision."""
+
+    compiled: bool
+    grouped: bool  # by length, to spare it padding
+
+    def __str__(self) -> str:
+        return "transformers" + ", compiled" * self.compiled + ", grouped by length" * self.grouped
+
+    def __call__(self, settings: Settings, device: torch.device) -> Steps:
+        dataset = Dataset(settings.data)
+        examples = Examples(dataset, settings.objectives, dataset.manifest.languages, settings.seed)
+        plan, size = Plan(examples, settings.batch_size), settings.batch_size
+        micro_batches = size // (settings.micro_batch_size or size)
+
+        def drawn(step: int) -> list[Example]:
+            return [examples[pick] for pick in plan.picks(step + 1, range(size))]
+
+        dealt = (
+            _by_length([drawn(s) for s in range(GROUPED_STEPS)], micro_batches)
+            if self.grouped
+            else []
+        )
+
+        def load(step: int) -> list[dict[str, Tensor]]:
+            chosen, micro = (
+                dealt[step % len(dealt)] if dealt else drawn(step),
+                size // micro_batches,
+            )
+            return [_padded(chosen[start : start + micro]) for start in range(0, size, micro)]
+
+        model = _xlm(settings, dataset).to(device).train()
+        # With few shapes, it runs fastest compiled for each; pairs have too many.
+        dynamic = settings.objectives != ["mlm"]
+        forward = torch.compile(model, dynamic=dynamic) if self.compiled else model
+        optimizer = torch.optim.AdamW(
+            model.parameters(), 1e-5, (0.9, 0.98), weight_decay=0, fused=True
+        )
+        dtype = DTYPES[settings.precision or "fp32"]
+        with ahead(load, range(settings.steps), settings.loader_workers) as loads:
+            for batches in loads:
+                for batch in batches:
+                    with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+                        loss = forward(**{k: to_device(v, device) for k, v in batch.items()}).loss
+                    (loss / len(batches)).backward()
+                torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
+                optimizer.step()
+                optimizer.zero_grad()
+                masks = [batch["attention_mask"] for batch in batches]
+                yield sum(int(mask.sum()) for mask in masks), sum(mask.numel() for mask in masks), 0
+
+
+def shape_of(settings: Settings, dataset: Dataset) -> ModelConfig:
+    manifest = dataset.manifest
+    return ModelConfig(
+        manifest.vocab_size,
+        manifest.languages,
+        "xlm",
+        settings.layers,
+        settings.hidden,
+        settings.heads,
+    )
+
+
+def _xlm(settings: Settings, dataset: Dataset) -> Any:
+    from transformers import XLMConfig, XLMWithLMHeadModel
+
+    config = XLMConfig(
+        vocab_size=dataset.manifest.vocab_size,
+        emb_dim=settings.hidden,
+        n_layers=settings.layers,
+        n_heads=settings.heads,
+        n_langs=len(dataset.manifest.languages),
+        dropout=settings.dropout,
+        attention_dropout=settings.dropout,
+        pad_index=dataset.tokenizer.specials.pad,
+    )
+    return XLMWithLMHeadModel(config)
+
+
+def _by_length(steps: list[list[Example]], micro_batches: int) -> list[list[Example]]:
+    """Micro-batches of like length. A step gets short and long ones, so that few steps are typical."""
+    ordered = sorted((example for step in steps for example in step), key=lambda e: e.length)
+    places = np.arange(len(ordered)).reshape(micro_batches, len(steps), -1)
+    places[1::2] = places[1::2, ::-1]
+    shuffled = np.random.default_rng(0).permutation(len(steps))
+    return [[ordered[place] for place in places[:, step].ravel()] for step in shuffled]
+
+
+def _padded(examples: list[Example]) -> dict[str, Tensor]:
+    batch = pack(examples)
+    lengths = torch.tensor(batch.packing.lengths)
+    mask = torch.arange(-(-int(lengths.max()) // 8) * 8) < lengths[:, None]  # GPUs want eights
+
+    def spread(values: Tensor, padding: int) -> Tensor:
+        return torch.full(mask.shape, padding).masked_scatter(mask, values)
+
+    labels = torch.full_like(batch.tokens, IGNORED).index_put(
+        (batch.words.rows,), batch.words.labels
+    )
+    return {
+        "input_ids": spread(batch.tokens, 1),
+        "position_ids": spread(batch.positions, 0),
+        "langs": spread(batch.languages, 0),
+        "labels": spread(labels, IGNORED),
+        "lengths": lengths,
+        "attention_mask": mask,
+    }

@@ -1,0 +1,228 @@
+"""The trainer beside transformers' XLM: whole optimiser steps on real text, with the loader running.
+
+Each side has a process of its own. After a round to warm up they take turns, and the figure is the
+median of the rounds.
+"""
+
+import argparse
+import multiprocessing
+import pickle
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from multiprocessing.connection import Connection
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+import torch
+
+from benchmarks.contenders import Peer, ours, shape_of
+from unicoder.trainer.config import Settings, resolve
+from unicoder.trainer.console import say, table
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.loader import Slicing
+from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.pretraining import Pretraining
+from unicoder.trainer.runtime import hardware
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+GPU = DEVICE.type == "cuda"
+# (batch, micro-batch) of each case: the paper's batch on a GPU, and on a CPU what takes a minute.
+SIZES = {
+    "mlm": (512, 128) if GPU else (16, 8),
+    "tlm": (512, 128) if GPU else (32, 16),
+    "memory": (32, 32),
+}
+STATE_BYTES = 12  # a parameter: an fp32 weight and Adam's two moments
+
+
+@dataclass
+class Side:
+    """The parent's end of a contender."""
+
+    name: str
+    pipe: Connection
+    rounds: list[dict[str, float]] = field(default_factory=list)
+
+    def run(self, steps: int) -> dict[str, float]:
+        self.pipe.send(steps)
+        result: dict[str, float] = self.pipe.recv()
+        say(f"{self.name}: {result['speed']:,.0f} tokens/s")
+        return result
+
+    def median(self, key: str) -> float:
+        return median(result[key] for result in self.rounds)
+
+
+def _serve(pipe: Connection, peer: Peer | None, settings: Settings, config: Path | None) -> None:
+    import transformers.models.xlm.modeling_xlm  # noqa: F401  so that no side's memory counts imports
+
+    import unicoder.trainer.pretrain  # noqa: F401
+
+    idle = 0 if GPU else psutil.Process().memory_info().rss
+    steps = peer(settings, DEVICE) if peer else ours(settings, config)
+    while count := pipe.recv():
+        started = time.perf_counter()
+        tokens, positions, flops = map(sum, zip(*islice(steps, count), strict=True))
+        if GPU:
+            torch.cuda.synchronize()
+        seconds = time.perf_counter() - started
+        memory = hardware.peak_memory(DEVICE) - idle
+        pipe.send(
+            {
+                "speed": tokens / seconds,
+                "real": tokens / positions,
+                "flops": flops / seconds,
+                "memory": memory,
+            }
+        )
+
+
+@contextmanager
+def contender(peer: Peer | None, flags: dict[str, Any], config: Path | None) -> Iterator[Side]:
+    context = multiprocessing.get_context("spawn")
+    near, far = context.Pipe()
+    with tempfile.TemporaryDirectory() as out:
+        settings = resolve({}, {**flags, "out": out})
+        process = context.Process(target=_serve, args=(far, peer, settings, config))
+        process.start()
+        far.close()
+        try:
+            yield Side(str(peer or "unicoder"), near)
+        finally:
+            process.kill()
+            process.join()
+
+
+def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str:
+    compiling = {"eager": [False], "compiled": [True], "both": [False, True]}[arguments.peer]
+    grouping = [False, True] if case == "tlm" else [False]
+    dtype, rows = hardware.DTYPES[flags["precision"]], []
+    with contender(None, flags, arguments.deepspeed_config) as us:
+        us.run(arguments.steps)
+        for peer in (Peer(compiled, grouped) for grouped in grouping for compiled in compiling):
+            us.rounds, products = [], []
+            with contender(peer, flags, None) as them:
+                them.run(arguments.steps)
+                for _ in range(arguments.rounds):
+                    them.rounds.append(them.run(arguments.steps))
+                    us.rounds.append(us.run(arguments.steps))
+                    products += hardware.matmul_flops(DEVICE, dtype, 8192 if GPU else 3072, 5)
+            speeds = [side.median("speed") for side in (us, them)]
+            flops, ceiling = us.median("flops"), median(products)
+            rows.append([
+                f"{case}: {peer}",
+                *(f"{speed:,.0f}" for speed in speeds),
+                f"{speeds[0] / speeds[1]:.2f}",
+                f"{us.median('real'):.0%} / {them.median('real'):.0%}",
+                f"{flops / 1e9:,.0f}",
+                f"{flops / ceiling:.0%} of {ceiling / 1e9:,.0f}",
+            ])  # fmt: skip
+    header = [
+        "tokens/s against",
+        "ours",
+        "theirs",
+        "ratio",
+        "real positions",
+        "our GFLOP/s",
+        "of a bare product",
+    ]
+    return table(header, rows)
+
+
+def memory(flags: dict[str, Any], arguments: argparse.Namespace) -> str:
+    shape = shape_of(resolve({}, flags), Dataset(flags["data"]))
+    state = STATE_BYTES * (shape.block_parameters + shape.vocab_size * shape.hidden)
+    peaks = {}
+    for peer in [
+        None,
+        *(Peer(c, False) for c in (False, True) if arguments.peer != ("compiled", "eager")[c]),
+    ]:
+        with contender(peer, flags, arguments.deepspeed_config) as side:
+            try:
+                peaks[side.name] = (
+                    side.run(2)["memory"] - state
+                )  # Adam's state exists from the second
+            except (EOFError, ConnectionError):
+                say(f"{side.name} did not survive; it may need more memory than there is")
+    rows = [
+        [name, f"{peak / 1e9:.1f}", f"{peaks['unicoder'] / peak:.2f}"]
+        for name, peak in peaks.items()
+    ]
+    return table(["peak above weights and Adam", "GB", "ours / this"], rows)
+
+
+def loader(flags: dict[str, Any]) -> str:
+    """What one worker does: build, pack and pickle steps of 512 sequences."""
+    settings = resolve({}, {**flags, "objectives": list(OBJECTIVES)})
+    dataset, speeds = Dataset(settings.data), []
+    task = Pretraining(dataset, settings, dataset.manifest.languages, Slicing(0, 1, 128))
+    torch.set_num_threads(1)
+    for step in range(1, 41):
+        started = time.perf_counter()
+        load = task.load(step)
+        pickle.dumps(load)
+        speeds.append(int(load.work[0]) / (time.perf_counter() - started))
+    return f"one loader worker, five objectives: {median(speeds):,.0f} tokens/s"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    add = parser.add_argument
+    add(
+        "--data",
+        required=True,
+        help="prepared data; the paper's size needs its vocabulary of 95,000",
+    )
+    add(
+        "--cases",
+        nargs="+",
+        choices=[*SIZES, "loader"],
+        default=[*SIZES, "loader"],
+        help="which to run",
+    )
+    add("--model", default="paper", help="the preset whose shape both sides take")
+    add(
+        "--precision",
+        choices=["bf16", "fp32"],
+        default=hardware.native_precisions(DEVICE)[0],
+        help="of both sides",
+    )
+    add(
+        "--peer",
+        choices=["eager", "compiled", "both"],
+        default="both",
+        help="with torch.compile or not",
+    )
+    add("--deepspeed_config", type=Path, help="for our side")
+    add("--micro-batch-size", type=int, help="in place of each case's own")
+    add("--rounds", type=int, default=3, help="turns for each side")
+    add("--steps", type=int, default=4 if GPU else 1, help="in a round")
+    arguments = parser.parse_args()
+
+    print(f"{arguments.model} on {hardware.device_name(DEVICE)}, {arguments.precision}")
+    flags = {name: vars(arguments)[name] for name in ("data", "model", "precision")}
+    flags |= {"architecture": "xlm", "steps": 10**6, "hang_timeout": 10**5}
+    for case in sorted(arguments.cases, key="loader".__eq__):  # last, as it gives up a thread
+        if case == "loader":
+            print(f"\n{loader(flags)}", flush=True)
+            continue
+        batch, micro = SIZES[case]
+        sized = flags | {
+            "batch_size": batch,
+            "micro_batch_size": arguments.micro_batch_size or micro,
+        }
+        sized["objectives"] = "tlm" if case == "tlm" else "mlm"
+        report = memory(sized, arguments) if case == "memory" else race(case, sized, arguments)
+        print(f"\nbatch {batch}, micro-batch {sized['micro_batch_size']}\n{report}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Imports stay inside the fixtures: tests/model must run with torch and Triton alone."""
+
+import os
+from contextlib import suppress
+
+import pytest
+import torch
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+torch.set_num_threads(1)
+
+with suppress(ImportError):
+    from hypothesis import settings
+
+    settings.register_profile(
+        "quick", derandomize=True, deadline=None, max_examples=40, database=None
+    )
+    settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    from unicoder.trainer.sample import write_sample_corpus
+
+    folder = tmp_path_factory.mktemp("corpus")
+    write_sample_corpus(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data(corpus, tmp_path_factory):
+    """The bundled sample, in blocks and shards small enough that there are several of each."""
+    from unicoder.trainer.corpus.prepare import Sizes, prepare
+
+    folder = tmp_path_factory.mktemp("data") / "shards"
+    prepare(corpus, folder, Sizes(vocabulary=1001, block_tokens=1500, shard_bytes=12_000))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def dataset(data):
+    from unicoder.trainer.data.dataset import Dataset
+
+    return Dataset(str(data))
+
+
+@pytest.fixture(scope="session")
+def trained(data, tmp_path_factory):
+    """A finished run of two ranks under ZeRO 1, with dropout."""
+    from tests.training import train
+
+    return train(tmp_path_factory.mktemp("trained") / "run", data, ranks=2, stage=1, steps=10)
+
+
+@pytest.fixture(scope="session")
+def reference(data, tmp_path_factory):
+    """The run that other layouts must match: one rank, one micro-batch, fp32, no dropout."""
+    from tests.training import train
+
+    return train(tmp_path_factory.mktemp("reference") / "run", data, dropout=0).out
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs a command in this process, and returns its exit code, stdout and stderr."""
+    import signal
+
+    from unicoder.trainer.cli import main
+
+    def run(*words):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(word) for word in words])
+        return ended.value.code or 0, *capfd.readouterr()
+
+    handlers = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)}
+    yield run
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

@@ -1,0 +1,223 @@
+"""Each fused operation against its plain reference in float64. Without a GPU, Triton interprets."""
+
+from itertools import accumulate
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from tests.models import mixed_examples, small_model
+from unicoder.model.batch import Packing
+from unicoder.model.ops import PLAIN, reference
+from unicoder.model.ops import output_loss as losses
+from unicoder.model.ops.backends import select_kernels
+from unicoder.model.parallel import TensorParallel
+from unicoder.trainer.data.packing import pack, to_device
+
+GPU = torch.cuda.is_available()
+ERROR = {torch.float32: 1e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
+BACK_ENDS = [
+    ("plain", "cpu", torch.float32),
+    ("cpp", "cpu", torch.float32),
+    ("cpp", "cpu", torch.bfloat16),
+    *(("triton", "cuda" if GPU else "cpu", dtype) for dtype in ERROR),
+]
+
+
+class BackEnd:
+    def __init__(self, name, device, dtype):
+        self.device, self.dtype = torch.device(device), dtype
+        self.kernels = select_kernels(name, self.device, dtype)
+
+    def random(self, *shape):
+        return torch.randn(shape).to(self.device, self.dtype)
+
+    def packing(self, *lengths):
+        bounds = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=self.device)
+        return Packing(lengths, bounds)
+
+    def check(self, fused, plain, *inputs):
+        """Values and gradients, by the relative norm of the error."""
+        results = []
+        for function, dtype in ((fused, self.dtype), (plain, torch.float64)):
+            leaves = [x.detach().to(dtype).requires_grad_() for x in inputs]
+            torch.manual_seed(1)
+            outputs = function(*leaves)
+            outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+            torch.manual_seed(2)
+            total = sum((y * self.random(*y.shape)).sum() for y in outputs)
+            results.append([*outputs, *torch.autograd.grad(total, leaves)])
+        for ours, exact in zip(*results, strict=True):
+            assert ours.shape == exact.shape
+            assert (ours - exact).norm() <= ERROR[self.dtype] * (exact.norm() + 0.01)
+
+
+@pytest.fixture(params=BACK_ENDS, ids=lambda p: f"{p[0]}-{str(p[2])[6:]}")
+def back_end(request):
+    torch.manual_seed(0)
+    return BackEnd(*request.param)
+
+
+# On a GPU, more rows than the programs that sum the gradients; on a CPU 67 is that already.
+SHAPES = [(0, 16), (1, 33), (67, 100), (3, 2500), *[(3000, 1024)] * GPU]
+
+
+@pytest.mark.parametrize("pre_norm", [False, True])
+@pytest.mark.parametrize(("rows", "width"), SHAPES)
+def test_add_norm(back_end, rows, width, pre_norm):
+    x, residual = back_end.random(2, rows, width)
+    bias, gain, shift = back_end.random(3, width)
+    back_end.check(
+        lambda *inputs: back_end.kernels.add_norm(*inputs, 1e-5, 0.0, pre_norm),
+        lambda *inputs: reference.add_norm(*inputs, 1e-5, 0.0, pre_norm),
+        x, bias, residual, gain, shift,
+    )  # fmt: skip
+
+
+def residual_mask(back_end, rows, width, seed):
+    ones = torch.ones_like(back_end.random(rows, width))
+    torch.manual_seed(seed)
+    return (
+        back_end.kernels.add_norm(ones, 0 * ones[0], 0 * ones, ones[0], ones[0], 1e-5, 0.25, True)[
+            0
+        ]
+        > 0
+    )
+
+
+def test_add_norm_uses_one_dropout_mask_forward_and_backward(back_end):
+    mask = residual_mask(back_end, 9, 70, seed=1)
+
+    def plain(x, bias, residual, gain, shift):
+        return reference.add_norm(
+            (x + bias) * mask / 0.75, 0, residual, gain, shift, 1e-5, 0, False
+        )
+
+    x, residual = back_end.random(2, 9, 70)
+    bias, gain, shift = back_end.random(3, 70)
+    back_end.check(
+        lambda *inputs: back_end.kernels.add_norm(*inputs, 1e-5, 0.25, False),
+        plain, x, bias, residual, gain, shift,
+    )  # fmt: skip
+
+
+def test_dropout_is_independent_across_rows_columns_and_calls(back_end):
+    first, second = (residual_mask(back_end, 40, 2048, seed).double() for seed in (1, 2))
+    assert first.mean().item() == pytest.approx(0.75, abs=0.006)
+    for a, b in ((first, second), (first[1:], first[:-1]), (first[:, 1:], first[:, :-1])):
+        assert (a * b).mean().item() == pytest.approx(0.75**2, abs=0.009)
+
+
+@pytest.mark.parametrize(("rows", "width"), SHAPES)
+def test_bias_gelu(back_end, rows, width):
+    inputs = 3 * back_end.random(rows, width), back_end.random(width)
+    back_end.check(back_end.kernels.bias_gelu, reference.bias_gelu, *inputs)
+
+
+def literal_attention(qkv, lengths, mask=1):
+    q, k, v = qkv.transpose(0, 1).unbind(2)
+    sequence = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths)).to(qkv.device)
+    scores = (q @ k.mT / q.shape[-1] ** 0.5).masked_fill(sequence[:, None] != sequence, -torch.inf)
+    return ((scores.softmax(-1) * mask) @ v).transpose(0, 1)
+
+
+@pytest.mark.parametrize("size", [5, 32, 64, 80])
+def test_attention_stays_within_each_sequence(back_end, size):
+    lengths = 1, 17, 17, 256, 3, 70, 129
+    packing = back_end.packing(*lengths)
+    back_end.check(
+        lambda qkv: back_end.kernels.attention(qkv, packing, 0.0),
+        lambda qkv: literal_attention(qkv, lengths),
+        back_end.random(sum(lengths), 2, 3, size),
+    )
+
+
+def test_attention_uses_one_dropout_mask_forward_and_backward(back_end):
+    lengths = 40, 24
+    packing, probe = back_end.packing(*lengths), 0 * back_end.random(64, 2, 3, 64)
+    probe[:, :, 2] = torch.eye(64)[:, None]  # with these values, the output is the weights
+    torch.manual_seed(1)
+    mask = back_end.kernels.attention(probe, packing, 0.25).transpose(0, 1) > 0
+    assert mask[:, :40, :40].double().mean().item() == pytest.approx(0.75, abs=0.03)
+    assert not torch.equal(mask[0], mask[1])
+    back_end.check(
+        lambda qkv: back_end.kernels.attention(qkv, packing, 0.25),
+        lambda qkv: literal_attention(qkv, lengths, mask.double() / 0.75),
+        back_end.random(64, 2, 3, 64),
+    )
+
+
+@pytest.mark.parametrize(("rows", "vocabulary"), [(0, 50), (1, 7), (37, 1001), (3, 9001)])
+def test_output_loss_is_the_weighted_cross_entropy(back_end, rows, vocabulary, monkeypatch):
+    monkeypatch.setattr(losses, "CPU_CHUNK_ROWS", 16)
+    monkeypatch.setattr(losses, "GPU_CHUNK_ROWS", 16)
+    labels = torch.randint(vocabulary, [rows], device=back_end.device)
+    weights = torch.rand(rows, device=back_end.device)
+    inputs = (
+        back_end.random(rows, 16),
+        back_end.random(vocabulary, 16) / 4,
+        back_end.random(vocabulary),
+    )
+
+    def fused(*inputs):
+        return losses.output_loss(*inputs, labels, weights, back_end.kernels, TensorParallel())
+
+    def plain(*inputs):
+        return (F.cross_entropy(F.linear(*inputs), labels, reduction="none") * weights).sum()
+
+    back_end.check(lambda *inputs: fused(*inputs)[0], plain, *inputs)
+    labels[::2] = F.linear(*inputs).argmax(1)[::2]
+    assert torch.equal(fused(*inputs)[1][:, 1] == 1, F.linear(*inputs).argmax(1) == labels)
+
+
+def test_a_nan_is_never_hidden(back_end):
+    x = back_end.random(2, 48)
+    x[0, 40] = torch.nan
+    kernels, vector = back_end.kernels, back_end.random(48)
+    for output in (
+        kernels.bias_gelu(x, vector),
+        kernels.add_norm(x, vector, x, vector, vector, 1e-5, 0.0, False)[1],
+        kernels.logit_statistics(x)[0],
+        kernels.attention(x.view(2, 1, 3, 16), back_end.packing(1, 1), 0.0),
+    ):
+        assert [bool(row.isnan().any()) for row in output] == [True, False]
+
+
+def test_logit_rows_beyond_two_to_the_31(back_end):
+    """Three rows a billion apart: memory between them is reserved, and never touched."""
+    stride = 2**30 + 64
+    logits = torch.empty_strided(
+        (3, 100), (stride, 1), dtype=back_end.dtype, device=back_end.device
+    )
+    values, labels = back_end.random(3, 100), torch.tensor([1, 2, 99], device=back_end.device)
+    logits.copy_(values)
+    log_total = back_end.kernels.logit_statistics(logits)[0].contiguous()
+    back_end.kernels.softmax_(logits, log_total, labels)
+    expected = values.float().softmax(1) - F.one_hot(labels, 100)
+    assert_close(logits.float(), expected, atol=ERROR[back_end.dtype], rtol=0)
+
+
+def loss_curve(kernels, device, architecture):
+    model = small_model(architecture, kernels).to(device)
+    optimizer = kernels.adam(model.parameters(), True, lr=3e-3)
+    weights, curve = torch.full([3], 0.05, device=device), []
+    for step in range(50):
+        examples = mixed_examples(step % 3)
+        loss, _ = model(to_device(pack([examples[1], examples[2], examples[6]]), device), weights)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        curve.append(loss.item())
+    return curve
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture"), [("cpp", "megatron"), ("cpp", "xlm"), ("triton", "xlm")]
+)
+def test_back_ends_follow_the_plain_loss_curve_for_50_steps(name, architecture):
+    device = torch.device("cuda" if GPU and name == "triton" else "cpu")
+    plain = loss_curve(PLAIN, device, architecture)
+    assert plain[-1] < plain[0] / 2
+    kernels = select_kernels(name, device, torch.float32)
+    assert loss_curve(kernels, device, architecture) == pytest.approx(plain, abs=1e-4)

@@ -1,0 +1,97 @@
+"""However the work is divided, the training is the same. Every run is real DeepSpeed processes."""
+
+import pytest
+import torch
+from safetensors.torch import load
+
+from benchmarks.job import metrics, weights
+from tests.training import assert_same_training, curve, train, write_config
+from unicoder.model.unicoder import Unicoder
+from unicoder.trainer.data.loader import load as load_picks
+from unicoder.trainer.data.plan import Examples, Plan
+from unicoder.trainer.model_folder import read_config
+from unicoder.trainer.objectives import OBJECTIVES
+
+
+def test_one_rank_takes_the_steps_that_plain_torch_takes(reference, dataset):
+    model = Unicoder(read_config(reference / "model"))
+    model.load_state_dict(dict(model.initial_weights(seed=1)))
+    adam = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98), eps=1e-8)
+    examples = Examples(dataset, list(OBJECTIVES), dataset.manifest.languages, seed=1)
+    plan = Plan(examples, batch_size=10)
+    for step, logged in enumerate(metrics(reference), 1):
+        step_load = load_picks(examples, plan.picks(step, range(10)), micro_batches=1)
+        counts = step_load.targets.sum(1, keepdim=True).expand_as(step_load.targets)
+        loss, _ = model(step_load.batches[0], 1 / counts.flatten())
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
+        rate = 1e-7 + (3e-3 - 1e-7) * step / 4 if step < 4 else 3e-3 * (4 / step) ** 0.5
+        adam.param_groups[0]["lr"] = rate
+        adam.step()
+        adam.zero_grad()
+        assert [logged["loss"], logged["grad_norm"], logged["lr"]] == pytest.approx(
+            [loss.item(), norm.item(), rate], abs=1e-4
+        )
+    assert step == 20
+
+
+@pytest.mark.parametrize("stage", [0, 1, 2, 3])
+@pytest.mark.parametrize(("ranks", "micro_batch_size"), [(1, 3), (2, 5), (3, 1)])
+def test_ranks_stages_and_micro_batches(data, reference, tmp_path, ranks, stage, micro_batch_size):
+    """Three ranks get 3, 3 and 4 sequences, so two of them run a micro-batch with no target."""
+    layout = {"ranks": ranks, "stage": stage, "micro_batch_size": micro_batch_size}
+    job = train(tmp_path / "run", data, dropout=0, **layout)
+    assert f"ZeRO {stage}," in job.log
+    assert_same_training(job.out, reference)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"ranks": 2, "tensor_parallel": 2},
+        {"ranks": 2, "tensor_parallel": 2, "stage": 1, "kernels": "plain"},
+        {"ranks": 4, "tensor_parallel": 2, "stage": 2, "micro_batch_size": 2},
+        {"ranks": 4, "tensor_parallel": 2, "stage": 3},
+        {"ranks": 2, "stage": "zero3_offload", "micro_batch_size": 2},
+        {"ranks": 2, "stage": 3, "activation_checkpointing": True, "micro_batch_size": 2},
+        {"ranks": 1, "stage": "zero2_fp16", "precision": "fp32", "loader_workers": 0},
+    ],
+    ids=lambda layout: " ".join(f"{key}={value}" for key, value in layout.items()),
+)
+def test_other_layouts(data, reference, tmp_path, layout):
+    run = train(tmp_path / "run", data, dropout=0, **layout).out
+    assert_same_training(run, reference)
+    ours, whole = load(weights(run)), load(weights(reference))
+    assert {name: w.shape for name, w in ours.items()} == {name: w.shape for name, w in whole.items()}
+    for name in ("embeddings.tokens.weight", "encoder.blocks.1.feed_forward.down.weight"):
+        torch.testing.assert_close(ours[name], whole[name], atol=1e-3, rtol=0)
+
+
+def test_recomputing_replays_the_dropout(data, trained, tmp_path):
+    settings = {"ranks": 2, "stage": 1, "steps": 10, "activation_checkpointing": True}
+    assert_same_training(train(tmp_path / "run", data, **settings).out, trained.out)
+
+
+def test_overlap_comm_under_zero_1_is_corrected(data, reference, tmp_path):
+    config = write_config(tmp_path / "ds.json", zero_optimization={"stage": 1, "overlap_comm": True})
+    job = train(tmp_path / "run", data, stage=config, ranks=2, micro_batch_size=2, dropout=0)
+    assert "overlap_comm is off" in job.log
+    assert_same_training(job.out, reference)
+
+
+@pytest.mark.parametrize("stage", [0, 1, 2, 3])
+def test_bf16_follows_fp32(data, reference, tmp_path, stage):
+    settings = {"ranks": 2, "micro_batch_size": 3, "precision": "bf16", "dropout": 0}
+    run = train(tmp_path / "run", data, stage=stage, **settings).out
+    ours, exact = (torch.tensor(curve(out, "loss", "grad_norm")) for out in (run, reference))
+    assert not torch.equal(ours, exact)
+    torch.testing.assert_close(ours[:, 0], exact[:, 0], atol=0.1, rtol=0)
+    torch.testing.assert_close(ours[:5, 1], exact[:5, 1], atol=0, rtol=0.05)
+
+
+def test_three_held_out_examples_on_four_ranks(corpus, tmp_path, cli):
+    assert cli("prepare", corpus, "--out", tmp_path / "data", "--vocab-size", 700, "--langs", "en,fr")[0] == 0
+    settings = {"objectives": "tlm", "eval_examples": 3, "steps": 1, "dropout": 0}
+    one, four = (train(tmp_path / f"on{n}", tmp_path / "data", ranks=n, **settings).out for n in (1, 4))
+    assert "eval/loss/tlm" in metrics(one)[0]
+    assert_same_training(four, one)
