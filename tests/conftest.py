@@ -9,6 +9,7 @@ import torch
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 torch.set_num_threads(1)
+pytest.register_assert_rewrite("tests.training")
 
 with suppress(ImportError):
     from hypothesis import settings

@@ -97,14 +97,15 @@ class Engine:
         for group in self._adam.param_groups:
             group["lr"] = lr
         self._engine.train()
-        # DeepSpeed averages over the ranks, but `weights` already divide by the global counts.
-        weights = to_device(weights * self.cluster.data_ranks, self.cluster.device)
+        # DeepSpeed averages over ranks and micro-batches, but `weights` already divide by the
+        # global counts. Its scale_wrt_gas=False still divides, for a loss that the model returns.
+        weights = to_device(weights * self.cluster.data_ranks * len(batches), self.cluster.device)
         totals, finite = [], True
         for number, batch in enumerate(batches, 1):
             loss, total = self._engine(to_device(batch, self.cluster.device), weights)
             totals.append(total)
             self.cluster.watchdog.tick()
-            self._engine.backward(loss, scale_wrt_gas=False)
+            self._engine.backward(loss)
             if self.stage == 0 and number == len(batches):
                 finite = self._clip_unpartitioned()
             self._engine.step()
