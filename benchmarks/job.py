@@ -14,6 +14,12 @@ from typing import Any
 
 import torch
 
+PRELOADED = [
+    "unicoder.trainer.cli",
+    "unicoder.trainer.pretrain",
+    "deepspeed.runtime.zero.muon.muon_optimizer",  # imported at start-up, with all of inductor
+]
+
 
 def free_port() -> int:
     with socket.socket() as probe:
@@ -52,7 +58,7 @@ class Job:
         context: Any = multiprocessing.get_context(
             "spawn" if torch.cuda.is_available() else "forkserver"
         )
-        context.set_forkserver_preload(["unicoder.trainer.pretrain", "unicoder.trainer.cli"])
+        context.set_forkserver_preload(PRELOADED)
         words = ["pretrain", *map(str, flags), "--out", str(out)]
         shared = {"WORLD_SIZE": str(ranks), "LOCAL_WORLD_SIZE": str(ranks), "OMP_NUM_THREADS": "1"}
         shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), **(env or {})}

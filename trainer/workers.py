@@ -10,6 +10,7 @@ import pickle
 import signal
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import TypeVar
@@ -37,7 +38,18 @@ def ahead(
         yield map(function, items)
         return
     context = multiprocessing.get_context("fork")
-    readers, processes = [], []
+    readers: list[Connection] = []
+    processes, receiver = [], ThreadPoolExecutor(1)
+
+    def results() -> Iterator[Result]:
+        """A thread empties the pipe, so the next result is already here when it is wanted."""
+        coming: Future[Result] = receiver.submit(_receive, readers[0])
+        for number in range(1, len(items) + 1):
+            result = coming.result()
+            if number < len(items):
+                coming = receiver.submit(_receive, readers[number % workers])
+            yield result
+
     try:
         for worker in range(workers):
             reader, writer = context.Pipe(duplex=False)
@@ -48,11 +60,12 @@ def ahead(
             process.start()
             processes.append(process)
             writer.close()
-        yield (_receive(readers[number % workers]) for number in range(len(items)))
+        yield results()
     finally:
         for process in processes:
             process.kill()
             process.join()
+        receiver.shutdown()
 
 
 def _work(

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from unicoder.errors import UserError
-from unicoder.model.ops import PLAIN, Kernels, cpu, flash, fused, reference
+from unicoder.model.ops import PLAIN, Kernels, cpu, fused, reference
 
 PREFERENCE = {"cuda": ("apex", "triton"), "cpu": ("cpp",)}
 
@@ -58,13 +58,13 @@ def _triton(device: torch.device, dtype: torch.dtype) -> Kernels:
     try:
         import triton
 
-        from unicoder.model.ops import triton_kernels
+        from unicoder.model.ops import triton_attention, triton_kernels
     except ImportError:
         raise UnavailableError("Triton is not installed; pip install triton") from None
     if device.type != "cuda" and not triton.knobs.runtime.interpret:
         raise UnavailableError("it needs a GPU")
-    summary = "Triton LayerNorm, GELU and output loss, torch's fused attention and Adam"
-    kernels = _fused("triton", summary, triton_kernels.launch, flash.attention)
+    summary = "Triton LayerNorm, GELU, attention and output loss, torch's fused Adam"
+    kernels = _fused("triton", summary, triton_kernels.launch, triton_attention.attention)
     try:
         # Triton needs a C compiler and a writable cache, and only finds out at its first launch.
         kernels.logit_statistics(torch.zeros(1, 16, device=device, dtype=dtype))
@@ -97,7 +97,7 @@ def _apex(device: torch.device, dtype: torch.dtype) -> Kernels:
     return replace(
         _triton(device, dtype),
         name="apex",
-        summary="apex's FusedLayerNorm and FusedAdam, Triton GELU and output loss, torch's attention",
+        summary="apex's FusedLayerNorm and FusedAdam, Triton GELU, attention and output loss",
         add_norm=partial(reference.add_norm, layer_norm=layer_norm),
         adam=adam,
     )

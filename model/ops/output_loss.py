@@ -17,7 +17,9 @@ from unicoder.model.parallel import TensorParallel
 # A CPU wants its chunk in cache; a GPU wants products large enough to fill it.
 CPU_CHUNK_ROWS, GPU_CHUNK_ROWS = 256, 8192
 # cuBLAS takes its fast kernels only for aligned rows, whatever the vocabulary's size.
-ROW_ALIGNMENT = 64
+ROW_ALIGNMENT = 8
+# cuBLAS multiplies this many equal rows in half the time that it takes for one.
+BIAS_ROWS = 8
 # Weights are rescaled to this sum, which keeps fp16 from both underflow and overflow: the loss
 # scale only arrives in the backward pass.
 WEIGHT_SUM = 256
@@ -79,7 +81,8 @@ class _OutputLoss(torch.autograd.Function):
         unit = weights.sum().clamp(min=1e-30) / WEIGHT_SUM
         rescaled = (weights / unit).to(states.dtype)
         if training:
-            d_states, d_table, d_bias = map(torch.empty_like, (states, table, bias))
+            d_states, d_table = torch.empty_like(states), torch.empty_like(table)
+            d_bias = bias.new_empty(BIAS_ROWS if states.is_cuda else 1, vocabulary)
 
         for chunk in range(chunks):
             rows = slice(count * chunk // chunks, count * (chunk + 1) // chunks)
@@ -90,10 +93,10 @@ class _OutputLoss(torch.autograd.Function):
                 torch.mm(logits, table, out=d_states[rows])
                 keep = min(chunk, 1)  # the first chunk overwrites, so nothing needs zeroing
                 d_table.addmm_(logits.T, states[rows] * rescaled[rows, None], beta=keep)
-                d_bias[None].addmm_(rescaled[None, rows], logits, beta=keep)
+                d_bias.addmm_(rescaled[rows].repeat(len(d_bias), 1), logits, beta=keep)
 
         if training:
-            ctx.save_for_backward(d_states, d_table, d_bias, weights, unit)
+            ctx.save_for_backward(d_states, d_table, d_bias[0], weights, unit)
         ctx.mark_non_differentiable(scores)
         return (scores[:, 0] * weights).sum(), scores
 

@@ -23,7 +23,7 @@ def launch(name: str, programs: int, first: Tensor, *rest: Tensor | int | float)
 
 
 @triton.jit
-def _mix(x: tl.tensor) -> tl.tensor:
+def mix(x: tl.tensor) -> tl.tensor:
     """MurmurHash3's finaliser: a fifth of Philox's work, and ample for dropout."""
     x = (x ^ (x >> 16)) * 0x85EBCA6B
     x = (x ^ (x >> 13)) * 0xC2B2AE35
@@ -34,8 +34,8 @@ def _mix(x: tl.tensor) -> tl.tensor:
 def _dropout(
     x: tl.tensor, p: tl.tensor, seed: tl.tensor, row: tl.tensor, columns: tl.tensor
 ) -> tl.tensor:
-    key = _mix(_mix(tl.cast(seed, tl.uint32)) + row.to(tl.uint32))
-    draw = _mix(key ^ (columns.to(tl.uint32) * 0x9E3779B9)) >> 8
+    key = mix(mix(tl.cast(seed, tl.uint32)) + row.to(tl.uint32))
+    draw = mix(key ^ (columns.to(tl.uint32) * 0x9E3779B9)) >> 8
     return tl.where(draw >= tl.cast(p * 16777216.0, tl.uint32), x * (1 / (1 - p)), 0.0)
 
 

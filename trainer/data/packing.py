@@ -78,7 +78,9 @@ def to_device(value: Movable, device: torch.device) -> Movable:
     if device.type == "cpu":
         return value
     if isinstance(value, Tensor):
-        moved = value.pin_memory().to(device, non_blocking=True)
+        pinned = torch.empty_like(value, pin_memory=True)
+        pinned.numpy()[...] = value.numpy()  # torch would wake its threads, while the GPU idles
+        moved = pinned.to(device, non_blocking=True)
     elif is_dataclass(value) and not isinstance(value, type):
         moved = replace(value, **{k: to_device(v, device) for k, v in vars(value).items()})
     result: Movable = moved

@@ -51,7 +51,9 @@ class Engine:
         if self.stage == 0:  # DeepSpeed would neither report the norm nor skip a non-finite step
             config = {**config, "gradient_clipping": 0}
         deepspeed.utils.logger.setLevel(logging.INFO if verbose else logging.ERROR)
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # a minute to compile
+        # None of DeepSpeed's operators is used. Probing for them takes a second, and compiling
+        # the one for shared memory a minute.
+        deepspeed.ops.__compatible_ops__ = {}
         deepspeed.init_distributed(torch.distributed.get_backend(), verbose=verbose)
 
         grid = _grid(cluster) if cluster.tensor.size > 1 else None
@@ -73,6 +75,11 @@ class Engine:
             key = ".".join(map(str, first["loc"]))
             raise UserError(f"DeepSpeed refuses {key} in its JSON: {first['msg']}") from None
         self._create_moments()
+        if self.stage in (1, 2):
+            # Skip non-finite steps in bf16 too, but without scanning every gradient for them:
+            # the norm, which is checked next, shows the same.
+            self._zero.check_grad_overflow = True
+            self._zero.check_overflow = lambda partition_gradients: None
 
     def _construction(self, config: Section, grid: Any) -> AbstractContextManager[Any]:
         if self.stage < 3:
