@@ -10,11 +10,12 @@ class Architecture(NamedTuple):
     pre_norm: bool  # LayerNorm before each sub-layer, rather than after its residual sum
     output_transform: bool  # dense + GELU + LayerNorm before the tied output
     eps: float
+    roberta_input: bool = False  # positions start at row 2, and one token-type row is added
 
 
 ARCHITECTURES = {
     "xlm": Architecture(pre_norm=False, output_transform=False, eps=1e-12),
-    "xlm-r": Architecture(pre_norm=False, output_transform=True, eps=1e-5),
+    "xlm-r": Architecture(pre_norm=False, output_transform=True, eps=1e-5, roberta_input=True),
     "megatron": Architecture(pre_norm=True, output_transform=True, eps=1e-5),
 }
 

@@ -29,8 +29,12 @@ def compile_all(capability, half):
         for argument in kernel.arg_names:
             pointer = "*fp32" if argument in FLOAT_POINTERS else INTEGER_POINTERS.get(argument)
             scalar = {int: "i32", float: "fp32"}.get(kernel.fn.__annotations__[argument])
-            signature[argument] = "constexpr" if argument in CONSTANTS else scalar or pointer or half
-        source = ASTSource(kernel, signature, {k: CONSTANTS[k] for k in CONSTANTS.keys() & signature})
+            signature[argument] = (
+                "constexpr" if argument in CONSTANTS else scalar or pointer or half
+            )
+        source = ASTSource(
+            kernel, signature, {k: CONSTANTS[k] for k in CONSTANTS.keys() & signature}
+        )
         if triton.compile(source, GPUTarget("cuda", capability, 32)).asm["cubin"][1:4] == b"ELF":
             print(name)
 

@@ -62,7 +62,9 @@ def test_other_layouts(data, reference, tmp_path, layout):
     run = train(tmp_path / "run", data, dropout=0, **layout).out
     assert_same_training(run, reference)
     ours, whole = load(weights(run)), load(weights(reference))
-    assert {name: w.shape for name, w in ours.items()} == {name: w.shape for name, w in whole.items()}
+    assert {name: w.shape for name, w in ours.items()} == {
+        name: w.shape for name, w in whole.items()
+    }
     for name in ("embeddings.tokens.weight", "encoder.blocks.1.feed_forward.down.weight"):
         torch.testing.assert_close(ours[name], whole[name], atol=1e-3, rtol=0)
 
@@ -73,7 +75,9 @@ def test_recomputing_replays_the_dropout(data, trained, tmp_path):
 
 
 def test_overlap_comm_under_zero_1_is_corrected(data, reference, tmp_path):
-    config = write_config(tmp_path / "ds.json", zero_optimization={"stage": 1, "overlap_comm": True})
+    config = write_config(
+        tmp_path / "ds.json", zero_optimization={"stage": 1, "overlap_comm": True}
+    )
     job = train(tmp_path / "run", data, stage=config, ranks=2, micro_batch_size=2, dropout=0)
     assert "overlap_comm is off" in job.log
     assert_same_training(job.out, reference)
@@ -90,8 +94,15 @@ def test_bf16_follows_fp32(data, reference, tmp_path, stage):
 
 
 def test_three_held_out_examples_on_four_ranks(corpus, tmp_path, cli):
-    assert cli("prepare", corpus, "--out", tmp_path / "data", "--vocab-size", 700, "--langs", "en,fr")[0] == 0
+    assert (
+        cli("prepare", corpus, "--out", tmp_path / "data", "--vocab-size", 700, "--langs", "en,fr")[
+            0
+        ]
+        == 0
+    )
     settings = {"objectives": "tlm", "eval_examples": 3, "steps": 1, "dropout": 0}
-    one, four = (train(tmp_path / f"on{n}", tmp_path / "data", ranks=n, **settings).out for n in (1, 4))
+    one, four = (
+        train(tmp_path / f"on{n}", tmp_path / "data", ranks=n, **settings).out for n in (1, 4)
+    )
     assert "eval/loss/tlm" in metrics(one)[0]
     assert_same_training(four, one)

@@ -1,5 +1,7 @@
 """The command line. Each command is a module, imported only when it runs, so help is instant."""
 
+import atexit
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -14,23 +16,35 @@ USER_ERROR = 2
 
 
 def main(argv: Sequence[str] | None = None, default_command: str | None = None) -> NoReturn:
+    code = _run(sys.argv[1:] if argv is None else argv, default_command)
+    if os.environ.get("WORLD_SIZE", "1") != "1":
+        # A gloo thread that still holds a tensor aborts a process whose interpreter is shutting
+        # down, and a scheduler would take that for a crash.
+        atexit._run_exitfuncs()
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(code)
+    sys.exit(code)
+
+
+def _run(argv: Sequence[str], default_command: str | None) -> int:
     try:
-        arguments = parse(sys.argv[1:] if argv is None else argv, default_command)
-        sys.exit(import_module(f"{__name__}.{arguments.command}").run(arguments))
+        arguments = parse(argv, default_command)
+        return import_module(f"{__name__}.{arguments.command}").run(arguments) or 0
     except UserError as error:
-        _fail(str(error), USER_ERROR)
+        return _fail(str(error), USER_ERROR)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         sys.stdout = None
-        sys.exit(1)
+        return 1
     except (ConnectionError, ChildProcessError) as error:  # worth a scheduler's second try
-        _fail(explain(error), 1)
+        return _fail(explain(error), 1)
     except OSError as error:
-        _fail(explain(error), USER_ERROR)
+        return _fail(explain(error), USER_ERROR)
     except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        return INTERRUPTED
 
 
-def _fail(message: str, code: int) -> NoReturn:
+def _fail(message: str, code: int) -> int:
     if message:  # empty on the ranks that leave the report to rank 0
         print(f"error: {message}", file=sys.stderr, flush=True)
-    sys.exit(code)
+    return code

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
@@ -51,6 +52,8 @@ class Engine:
         if self.stage == 0:  # DeepSpeed would neither report the norm nor skip a non-finite step
             config = {**config, "gradient_clipping": 0}
         deepspeed.utils.logger.setLevel(logging.INFO if verbose else logging.ERROR)
+        if not verbose:  # what torch says of DeepSpeed's calls
+            warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\.distributed")
         # None of DeepSpeed's operators is used. Probing for them takes a second, and compiling
         # the one for shared memory a minute.
         deepspeed.ops.__compatible_ops__ = {}

@@ -65,16 +65,19 @@ class Loop:
                     display.show(step, values)
 
                 healthy = self._check_health()
-                stop, overdue = cluster.highest(
-                    self.clock.reason_to_stop(), self.clock.save_is_due()
-                )
-                due = overdue or (settings.save_every and step % settings.save_every == 0)
-                if stop or step == settings.steps or (due and healthy):
-                    run.save()
-                    self.clock.saved()
-                if stop and step < settings.steps:
-                    return Stop(stop)
+                if (stop := self._save_or_stop(step, healthy)) and step < settings.steps:
+                    return stop
         return Stop.NO
+
+    def _save_or_stop(self, step: int, healthy: bool) -> Stop:
+        settings, agree = self.run.settings, self.run.engine.cluster.highest
+        stop, overdue = agree(self.clock.reason_to_stop(), self.clock.save_is_due())
+        due = overdue or (settings.save_every and step % settings.save_every == 0)
+        if stop or step == settings.steps or (due and healthy):
+            self.run.save()
+            self.clock.saved()
+            (stop,) = agree(max(stop, self.clock.reason_to_stop()))  # a signal during the save
+        return Stop(stop)
 
     def _next(self, loads: Iterator[Load]) -> Load:
         try:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -85,5 +86,6 @@ def profiler(steps: int, trace: Path) -> torch.profiler.profile:
             recorded.export_chrome_trace(str(draft))
         say(f"wrote {trace}; open it at ui.perfetto.dev")
 
+    warnings.filterwarnings("ignore", ".*Profiler clears events")  # there is only one cycle
     schedule = torch.profiler.schedule(wait=1, warmup=1, active=steps, repeat=1)
     return torch.profiler.profile(schedule=schedule, on_trace_ready=keep)

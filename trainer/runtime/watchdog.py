@@ -6,6 +6,7 @@ Files, because the rendezvous store lives in rank 0, which may be the one that h
 """
 
 import os
+import re
 import socket
 import threading
 import time
@@ -38,7 +39,10 @@ class Watchdog:
             yield
         except RuntimeError as error:
             if self._ranks > 1 and any(word in str(error).lower() for word in ("gloo", "nccl")):
-                self._give_up(f"contact with the other ranks is lost ({str(error)[:200]})")
+                cause = re.sub(r"\[/\S+\] ", "", str(error)).partition(". ")[
+                    0
+                ]  # less its source line
+                self._give_up(f"contact with the other ranks is lost ({cause[:200]})")
             raise
         finally:
             done.set()

@@ -1,0 +1,18 @@
+#!/bin/bash
+# Pre-train, one task a GPU. The job requeues itself and resumes until the run is finished.
+#
+#     sbatch [--nodes=4 --partition=…] slurm/pretrain.sbatch [--data DATA --out RUN --model paper …]
+#
+# Submit it from the folder that holds slurm/. Modules and the like go in slurm/site.sh.
+
+#SBATCH --job-name=unicoder
+#SBATCH --nodes=2
+#SBATCH --gres=gpu:8
+#SBATCH --cpus-per-gpu=4
+#SBATCH --mem-per-gpu=32G
+#SBATCH --time=24:00:00
+#SBATCH --signal=USR1@300
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+exec bash slurm/launch.sh pretrain --deepspeed_config ds_configs/zero1.json "$@"

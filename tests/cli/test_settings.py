@@ -1,0 +1,85 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from unicoder.errors import UserError
+from unicoder.trainer.cli.arguments import parse
+from unicoder.trainer.cli.init import commented_recipe
+from unicoder.trainer.cli.pretrain import configure
+from unicoder.trainer.config import resolve
+from unicoder.trainer.console import duration
+
+
+@pytest.fixture
+def settings(tmp_path, monkeypatch):
+    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "4"}.items():
+        monkeypatch.setenv(name, value)
+
+    def read(flags="", recipe=None, deepspeed=None, encoding="utf-8"):
+        words = flags.split()
+        for flag, text in (("--recipe", recipe), ("--deepspeed_config", deepspeed)):
+            if text is not None:
+                path = tmp_path / flag[2:]
+                path.write_text(text if isinstance(text, str) else json.dumps(text), encoding)
+                words += [flag, str(path)]
+        return configure(parse(words, "pretrain"))[0]
+
+    return read
+
+
+def test_a_flag_beats_the_json_which_beats_the_recipe_which_beats_the_preset(settings):
+    recipe, adam = "model: tiny\nlr: 2e-4\n", {"optimizer": {"params": {"lr": 3e-4}}}
+    assert settings("--model tiny").lr == 3e-3
+    assert settings(recipe=recipe).lr == 2e-4
+    assert settings(recipe=recipe, deepspeed=adam).lr == 3e-4
+    assert settings("--lr 4e-4", recipe, adam).lr == 4e-4
+
+
+def test_the_commented_recipe_changes_nothing(settings):
+    assert settings(recipe=commented_recipe()) == settings()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_as_windows_saves_them(settings, encoding):
+    recipe = "Model: Tiny\r\n\r\nobjectives: [MLM, tlm]\r\ntime-limit: 01:30:00\r\n"
+    found = settings("", recipe, '{\r\n"train_batch_size": 64}\r\n', encoding)
+    assert (found.hidden, found.objectives, found.time_limit, found.batch_size) == (
+        128,
+        ["mlm", "tlm"],
+        5400,
+        64,
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"flags": "--stepz 3"}, "did you mean --steps"),
+        ({"flags": "--model papers"}, "did you mean paper"),
+        ({"flags": "--lr nan"}, "--lr nan: must be a finite number"),
+        ({"flags": "--dropout 1"}, "--dropout 1: must be less than 1"),
+        ({"flags": "--time-limit 90"}, "write HH:MM:SS"),
+        ({"recipe": "dropuot: 0"}, "recipe: unknown setting dropuot; did you mean dropout"),
+        ({"recipe": "steps: many"}, "recipe: steps many: must be a valid integer"),
+        ({"recipe": "lr: 1\nlr: 2"}, "line 2: .*lr is given twice"),
+        ({"recipe": "batch_size: 8"}, "belongs to DeepSpeed's JSON"),
+        ({"recipe": "format: 2"}, "upgrade"),
+        ({"recipe": "a: " + "[" * 5000}, "nested too deeply"),
+        ({"deepspeed": '{\n"a": 1,\n}'}, "line 3: not valid JSON"),
+        ({"deepspeed": {"train_batchsize": 1}}, "did you mean train_batch_size"),
+        ({"deepspeed": {"optimizer": {"type": "Lamb"}}}, "use Adam or AdamW"),
+        ({"deepspeed": {"zero_optimization": {"stage": 4}}}, "must be 0, 1, 2 or 3"),
+        ({"deepspeed": {"bf16": {"enabled": True}, "fp16": {"enabled": True}}}, "choose one"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_setting_is_named_with_a_remedy(settings, given, message):
+    with pytest.raises(UserError, match=message):
+        settings(**given)
+
+
+@given(st.integers(1, 10**7))
+def test_a_time_limit_reads_back_as_it_is_written(seconds):
+    assert resolve({}, {"time_limit": duration(seconds)}).time_limit == seconds

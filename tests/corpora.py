@@ -1,0 +1,54 @@
+"""Small corpora whose every sentence can be recognised."""
+
+import numpy as np
+
+from unicoder.trainer.corpus.prepare import Sizes, prepare
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.plan import Examples, Pick
+
+LETTERS = {"en": "abcdefgh", "ru": "абвгдежз", "el": "αβγδεζηθ"}
+
+
+def sentences(language, count, seed=0, words=(3, 12)):
+    """The same seed gives word-for-word translations in another language."""
+    rng, letters = np.random.default_rng(seed), LETTERS[language]
+    spell = lambda number: "".join(letters[int(digit)] for digit in f"{number:03o}")  # noqa: E731
+    return [
+        " ".join(map(spell, rng.integers(200, size=rng.integers(*words)))) for _ in range(count)
+    ]
+
+
+def write(folder, files):
+    for name, lines in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        content = (
+            lines if isinstance(lines, bytes) else "".join(f"{line}\n" for line in lines).encode()
+        )
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def prepared(folder, files, vocabulary=900, held_out=0, **sizes):
+    prepare(write(folder / "corpus", files), folder / "data", Sizes(vocabulary, held_out, **sizes))
+    return Dataset(str(folder / "data"))
+
+
+def epoch(dataset, objective, group=0, split="train"):
+    """Every example of one group, once."""
+    examples = Examples(dataset, [objective], dataset.manifest.languages, seed=3, split=split)
+    return [examples[Pick(0, group, place)] for place in range(len(examples.streams[0][group]))]
+
+
+def restored(example):
+    """Each segment's tokens before masking."""
+    tokens = np.concatenate([segment.tokens for segment in example.segments])
+    tokens[example.target_places] = example.target_tokens
+    return np.split(tokens, np.cumsum([len(segment.tokens) for segment in example.segments])[:-1])
+
+
+def texts(dataset, example):
+    """Each segment's language and text before masking, without the special tokens."""
+    return [
+        (dataset.manifest.languages[segment.language], dataset.tokenizer.decode(tokens[tokens > 4]))
+        for segment, tokens in zip(example.segments, restored(example), strict=True)
+    ]

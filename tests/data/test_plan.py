@@ -1,0 +1,145 @@
+import shutil
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.corpora import prepared, sentences, texts
+from unicoder.errors import UserError
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.loader import Slicing, load
+from unicoder.trainer.data.order import Mixture, Stream
+from unicoder.trainer.data.plan import Examples, Plan, language_mixture
+from unicoder.trainer.data.report import counts
+from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.workers import ahead
+
+
+def examples_of(dataset, objectives=tuple(OBJECTIVES), seed=1):
+    return Examples(dataset, objectives, dataset.manifest.languages, seed)
+
+
+def fingerprint(example):
+    return b"".join(segment.tokens.tobytes() for segment in example.segments)
+
+
+@given(st.lists(st.floats(0.01, 100), min_size=1, max_size=6), st.integers(0, 10**12))
+def test_a_mixture_numbers_each_sources_turns_in_order_and_spreads_them(shares, start):
+    mixture = Mixture(shares)
+    turns = [mixture[place] for place in range(start, start + 500)]
+    for source, share in enumerate(shares):
+        mine = [turn for whose, turn in turns if whose == source]
+        assert np.all(np.diff(mine) == 1)
+        assert len(mine) == pytest.approx(500 * share / sum(shares), abs=len(shares))
+
+
+@given(st.integers(1, 600), st.integers(1, 30), st.integers(1, 64))
+def test_any_number_of_ranks_shares_a_batch_exactly(batch, ranks, micro):
+    slicings = [Slicing(rank, ranks, micro) for rank in range(ranks)]
+    assert [slot for slicing in slicings for slot in slicing.slots(batch)] == list(range(batch))
+    (micro_batches,) = {slicing.micro_batches(batch) for slicing in slicings}
+    longest = max(len(slicing.slots(batch)) for slicing in slicings)
+    assert (micro_batches - 1) * micro < longest <= micro_batches * micro
+
+
+@pytest.fixture(scope="module")
+def many_shards(tmp_path_factory):
+    files = {f"parallel/a.en-ru.{lang}": sentences(lang, 400) for lang in ("en", "ru")}
+    dataset = prepared(tmp_path_factory.mktemp("many"), files, block_tokens=100, shard_bytes=15_000)
+    assert len(dataset.manifest.groups[0].train) > 8
+    return dataset
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(0, 10**9))
+def test_an_epoch_anywhere_in_a_stream_has_each_example_once(many_shards, seed, epoch):
+    stream = Stream(many_shards, many_shards.manifest.groups[0].train, "examples", 1, [seed])
+    seen = [stream[place] for place in range(epoch * 400, epoch * 400 + 401)]
+    seen = [(block.tokens.tobytes(), number) for block, number in seen]
+    assert len(set(seen[:400])) == 400
+    assert seen[400] in seen[:400]
+
+
+def test_three_uneven_shards_two_ranks_two_workers_each(tmp_path):
+    en, ru = sentences("en", 220), sentences("ru", 220)
+    files = {"parallel/a.en-ru.en": en, "parallel/a.en-ru.ru": ru}
+    dataset = prepared(tmp_path, files, block_tokens=300, shard_bytes=25_000)
+    sizes = [shard.examples for shard in dataset.manifest.groups[0].train]
+    assert len(sizes) == 3
+    assert len(set(sizes)) > 1
+    examples, by_step = examples_of(dataset, ["tlm"]), [[] for _ in range(40)]
+    plan = Plan(examples, batch_size=11)
+    for slicing in (Slicing(0, 2, 4), Slicing(1, 2, 4)):
+
+        def slice_of(step, slicing=slicing):
+            return [
+                dict(texts(dataset, examples[p]))["en"] for p in plan.picks(step, slicing.slots(11))
+            ]
+
+        with ahead(slice_of, range(1, 41), workers=2) as slices:
+            for step, lines in zip(by_step, slices, strict=True):
+                step += lines
+    first, second = (np.ravel(steps).tolist() for steps in (by_step[:20], by_step[20:]))
+    assert sorted(first) == sorted(second) == sorted(en)
+    assert first != second
+
+
+def test_a_step_depends_on_the_seed_and_its_number_and_not_on_the_history(dataset):
+    def step(examples, number):
+        return [fingerprint(examples[pick]) for pick in Plan(examples, 20).picks(number, range(20))]
+
+    used = examples_of(dataset)
+    earlier = [step(used, number) for number in range(1, 30)]
+    assert step(used, 30) == step(examples_of(dataset), 30) not in earlier
+    assert step(used, 30) != step(examples_of(dataset, seed=2), 30)
+
+
+def test_objectives_and_languages_are_drawn_equally_unless_told_otherwise(dataset):
+    examples = examples_of(dataset)
+    equal = Counter(pick[:2] for pick in Plan(examples, 500).picks(7, range(500)))
+    assert list(equal.values()) == [20] * 25
+    weighted = Counter(
+        p.objective for p in Plan(examples, 70, shares={"tlm": 3}).picks(1, range(70))
+    )
+    assert weighted == {0: 10, 1: 30, 2: 10, 3: 10, 4: 10}
+    alternating = Plan(examples, 8, alternate=True)
+    steps = [alternating.picks(step, range(8)) for step in range(1, 8)]
+    assert [{pick.objective for pick in step} for step in steps] == [{n % 5} for n in range(7)]
+    assert not set(steps[0]) & set(steps[5])
+
+
+@pytest.mark.parametrize(("alpha", "percent"), [(1, 9.1), (0.5, 24.0), (0, 50)])
+def test_the_share_of_a_small_language_and_what_inspect_says_of_it(dataset, alpha, percent):
+    large, small = OBJECTIVES["mlm"].groups(dataset.manifest)[:2]
+    groups = replace(large, sentences=50_000_000), replace(small, sentences=5_000_000)
+    mixture = language_mixture(groups, alpha)
+    assert round(sum(mixture[place][0] for place in range(10_000)) / 100, 1) == percent
+    report = counts(replace(dataset.manifest, groups=groups), alpha)
+    assert round(report["shares"]["mlm"][small.name], 1) == percent
+
+
+def test_no_position_is_padding(dataset):
+    examples = examples_of(dataset)
+    picks = Plan(examples, 64).picks(1, range(64))
+    loaded = load(examples, picks, micro_batches=3)
+    real = sum(examples[pick].length for pick in picks)
+    assert sum(sum(batch.packing.lengths) for batch in loaded.batches) == real == loaded.work[0]
+    assert not torch.cat([batch.tokens == 1 for batch in loaded.batches]).any()
+
+
+@pytest.mark.parametrize("suffix", [".tar", ".index.npy"])
+@pytest.mark.parametrize("damage", ["truncated", "altered", "missing"])
+def test_a_damaged_shard_is_named(data, tmp_path, suffix, damage):
+    shutil.copytree(data, tmp_path / "data")
+    path = tmp_path / f"data/train/mono/en-00000{suffix}"
+    content = bytearray(path.read_bytes())
+    content[2500 if suffix == ".tar" else -1] ^= 1
+    path.write_bytes(content if damage == "altered" else path.read_bytes()[:-1])
+    if damage == "missing":
+        path.unlink()
+    examples = examples_of(Dataset(str(tmp_path / "data")), ["mlm"])
+    with pytest.raises(UserError, match=rf"en-00000{suffix} is .*{damage}"):
+        load(examples, Plan(examples, 200).picks(1, range(200)), 1)

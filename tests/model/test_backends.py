@@ -1,0 +1,43 @@
+import sys
+from types import ModuleType
+
+import pytest
+import torch
+
+from unicoder.errors import UserError
+from unicoder.model.ops import cpu
+from unicoder.model.ops.backends import select_kernels
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def no_built_library():
+    cpu.library.cache_clear()
+    yield
+    cpu.library.cache_clear()
+
+
+@pytest.mark.parametrize("modules", [["apex"], ["apex", "apex.normalization", "apex.optimizers"]])
+def test_an_apex_without_cuda_extensions_is_not_taken_for_a_working_one(modules, monkeypatch):
+    """The first stands in for PyPI's unrelated package, the second for a Python-only build."""
+    for name in modules:
+        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    monkeypatch.setitem(sys.modules, "fused_layer_norm_cuda", None)
+    with pytest.raises(UserError, match=r"apex is unavailable.*fused_layer_norm_cuda.*not PyPI's"):
+        select_kernels("apex", torch.device("cuda"), torch.bfloat16)
+
+
+def test_with_no_compiler_the_plain_path_is_used_unless_cpp_is_forced(
+    monkeypatch, no_built_library
+):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    kernels = select_kernels("auto", CPU, torch.float32)
+    assert kernels.name == "plain"
+    assert "no C++ compiler" in kernels.summary
+    with pytest.raises(UserError, match=r"install g\+\+"):
+        select_kernels("cpp", CPU, torch.float32)
+
+
+def test_a_cpu_gets_the_cpp_kernels():
+    assert select_kernels("auto", CPU, torch.float32).name == "cpp"

@@ -1,0 +1,165 @@
+"""The shipped scripts, unedited, under a real SLURM, from a folder that `unicoder init` made."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from benchmarks.job import metrics, weights
+from tests.slurm.cluster import PATH, running, wait_for
+from tests.training import ROOT, curve, flags, train
+
+STEPS = 100
+pytestmark = pytest.mark.xdist_group("slurm")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    if not shutil.which("slurmctld", path=PATH):
+        message = "no SLURM here: apt-get install slurmd slurmctld slurm-client munge"
+        (pytest.fail if os.environ.get("REQUIRE_SLURM") else pytest.skip)(message)
+    # Not under pytest's own folder: munge wants every parent of its socket open to all.
+    with tempfile.TemporaryDirectory() as folder, running(Path(folder)) as slurm:
+        yield slurm
+
+
+@pytest.fixture
+def slurm(cluster):
+    yield cluster
+    cluster("scancel", "--me")
+    wait_for(lambda: not cluster("squeue", "--noheader"))
+
+
+@pytest.fixture
+def home(tmp_path, cli):
+    folder = tmp_path / "my project"
+    assert cli("init", folder)[0] == 0
+    with (folder / "slurm" / "site.sh").open("a") as site:
+        site.write("export OMP_NUM_THREADS=1\n")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def undisturbed(data, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("whole") / "run", data, ranks=2, stage=1, steps=STEPS).out
+
+
+def submit(slurm, home, data, *options, out="run", **settings):
+    words = flags(data, **{"steps": STEPS, **settings})[2:]  # the script's own DeepSpeed file
+    return slurm(
+        "sbatch", "--parsable", *options, "slurm/pretrain.sbatch", *words, "--out", out, cwd=home
+    )
+
+
+def log_of(home, job):
+    return (home / f"slurm-{job}.out").read_text()
+
+
+def task(home, rank):
+    """The process of one rank, and not a worker that it has forked."""
+    for process in psutil.process_iter(["cwd", "cmdline", "environ"]):
+        mine = process.info["cwd"] == str(home) and "python" in process.name()
+        if mine and process.info["environ"].get("SLURM_PROCID") == str(rank):
+            if "python" not in process.parent().name():
+                return process
+    raise LookupError(rank)
+
+
+def hold(home, run):
+    """Freeze the job in mid-run, so that it cannot finish before the scheduler has acted."""
+    wait_for(lambda: len(metrics(run)) > 3)
+    leader = task(home, 0)
+    leader.suspend()
+    return leader
+
+
+def assert_came_back_once_and_lost_nothing(slurm, home, job, run, undisturbed):
+    state = slurm.ended(job)
+    assert (state["JobState"], state["Restarts"]) == ("COMPLETED", "1"), log_of(home, job)
+    assert log_of(home, job).count("running: 2 ×") == 2
+    assert "Traceback" not in log_of(home, job)
+    assert weights(run) == weights(undisturbed)
+    assert curve(run, "step", "loss") == curve(undisturbed, "step", "loss")
+    assert not list(home.glob(".unicoder-*"))
+
+
+def test_a_pre_empted_job_comes_back_by_itself(slurm, home, data, undisturbed):
+    name = """a run's "name" $HOME *"""
+    job = submit(slurm, home, data, out=name)
+    hold(home, home / name)  # SLURM wakes it, with the signal
+    slurm("sbatch", "-p", "high", "-N2", "--exclusive", "--wrap", "sleep 1", cwd=home)
+    assert_came_back_once_and_lost_nothing(slurm, home, job, home / name, undisturbed)
+    assert "stopped by a signal, and saved" in log_of(home, job)
+
+
+def test_a_job_at_its_time_limit_comes_back_by_itself(slurm, home, data, undisturbed):
+    job = submit(slurm, home, data)
+    hold(home, home / "run")
+    slurm("scontrol", "update", f"job={job}", "TimeLimit=5")  # the script's warning is now due
+    wait_for(lambda: "requeuing" in log_of(home, job))
+    slurm("scontrol", "update", f"job={job}", "TimeLimit=60")
+    assert_came_back_once_and_lost_nothing(slurm, home, job, home / "run", undisturbed)
+    assert "stopped by a signal, and saved" in log_of(home, job)
+
+
+def test_a_job_that_loses_a_rank_comes_back_by_itself(slurm, home, data, undisturbed):
+    job = submit(slurm, home, data, save_every=3, keep_checkpoints=1)
+    leader = hold(home, home / "run")
+    task(home, 1).send_signal(signal.SIGKILL)
+    leader.resume()
+    assert_came_back_once_and_lost_nothing(slurm, home, job, home / "run", undisturbed)
+    assert "rank 1 on" in log_of(home, job)
+
+
+def test_scancel_saves_and_does_not_requeue(slurm, home, data):
+    job = submit(slurm, home, data, steps=100_000)
+    wait_for(lambda: len(metrics(home / "run")) > 3)
+    slurm("scancel", job)
+    state = slurm.ended(job)
+    assert (state["JobState"], state["Restarts"]) == ("CANCELLED", "0")
+    assert "requeuing" not in log_of(home, job)
+    assert len(list((home / "run").glob("checkpoints/step-*"))) == 1, log_of(home, job)
+
+
+def test_a_job_that_keeps_crashing_gives_up(slurm, home, data):
+    (home / "slurm" / "site.sh").write_text("PYTHON=false\n")
+    state = slurm.ended(job := submit(slurm, home, data))
+    assert (state["JobState"], state["Restarts"]) == ("FAILED", "2")
+    assert "3 crashes with no progress" in log_of(home, job)
+
+
+def test_with_no_data_the_bare_script_says_how_to_prepare_it(slurm, home, corpus):
+    job = slurm("sbatch", "--parsable", "slurm/pretrain.sbatch", cwd=home)
+    state = slurm.ended(job)
+    assert (state["ExitCode"], state["Restarts"]) == ("2:0", "0")
+    assert log_of(home, job).count("unicoder prepare CORPUS --out data/shards") == 1
+
+    job = slurm(
+        "sbatch", "--parsable", "slurm/prepare.sbatch", corpus, "--vocab-size", 900, cwd=home
+    )
+    assert slurm.ended(job)["JobState"] == "COMPLETED", log_of(home, job)
+    assert json.loads((home / "data/shards/manifest.json").read_text())["vocab_size"] == 900
+
+
+def test_two_jobs_share_a_node_with_a_task_for_each_gpu(slurm, home, data):
+    with (home / "slurm" / "site.sh").open("a") as site:
+        site.write("export CUDA_VISIBLE_DEVICES=4,5\n")  # as SLURM sets it for real GPUs
+    options = "--nodes=1", "--nodelist=127.0.0.1", "--gres=gpu:2"
+    jobs = [submit(slurm, home, data, *options, out=out, steps=100_000) for out in ("a", "b")]
+    wait_for(lambda: metrics(home / "a") and metrics(home / "b"))
+    for job in jobs:
+        assert slurm.show(job)["JobState"] == "RUNNING"
+        assert "running: 2 ×" in log_of(home, job)
+
+
+def test_the_scripts_pass_shellcheck():
+    scripts = [*ROOT.glob("slurm/*.sbatch"), ROOT / "slurm/launch.sh", ROOT / ".ci/run"]
+    checked = subprocess.run([Path(sys.executable).with_name("shellcheck"), *scripts], check=False)
+    assert checked.returncode == 0
