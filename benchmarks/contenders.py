@@ -1,4 +1,4 @@
-"""The two sides of the speed benchmark. Each yields once a step: (real tokens, positions, FLOPs)."""
+"""The two sides of the speed benchmark. Each yields (real tokens, positions, FLOPs) a step."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -52,6 +52,7 @@ class Peer:
 
     compiled: bool
     grouped: bool  # by length, to spare it padding
+    keeps_memory: bool = False  # our allocator settings, which make it faster and larger
 
     def __str__(self) -> str:
         return "transformers" + ", compiled" * self.compiled + ", grouped by length" * self.grouped
@@ -128,7 +129,7 @@ def _xlm(settings: Settings, dataset: Dataset) -> Any:
 
 
 def _by_length(steps: list[list[Example]], micro_batches: int) -> list[list[Example]]:
-    """Micro-batches of like length. A step gets short and long ones, so that few steps are typical."""
+    """Micro-batches of like length. A step gets short and long ones, so that each is typical."""
     ordered = sorted((example for step in steps for example in step), key=lambda e: e.length)
     places = np.arange(len(ordered)).reshape(micro_batches, len(steps), -1)
     places[1::2] = places[1::2, ::-1]

@@ -13,7 +13,7 @@ from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.sample import write_sample_corpus
 
 ZERO2 = Path(__file__).parents[1] / "ds_configs" / "zero2.json"
-STEPS_A_KILL = 8  # more than an attempt can make before it is killed
+STEPS_A_KILL = 12  # more than an attempt can make before it is killed
 
 
 def drill(data: Path, folder: Path, kills: int, seed: int) -> Counter[str]:
@@ -32,12 +32,12 @@ def drill(data: Path, folder: Path, kills: int, seed: int) -> Counter[str]:
 
     for _ in range(kills):
         job, stale, aim = Job(out, flags, ranks=2), drafts(), rng.random()
-        if aim < 0.15:  # anywhere in starting up and loading
-            alive, pause = True, 1.0
-        elif aim < 0.5:
-            alive, pause = job.until(lambda: "left" in job.log), 4 * step_seconds  # noqa: B023
-        else:
-            alive, pause = job.until(lambda: drafts() - stale), 0.1  # noqa: B023
+        steps = rng.randint(1, 6) if aim > 0.15 else 0  # or else anywhere in starting and loading
+        alive = job.until(lambda: job.log.count(" left") >= steps)  # noqa: B023
+        pause = 2 * step_seconds if steps else 0.5
+        if aim > 0.45:
+            stale = drafts()
+            alive, pause = job.until(lambda: drafts() - stale), 0.02  # noqa: B023
         time.sleep(rng.uniform(0, pause))
         if not alive or any(rank.exitcode is not None for rank in job.ranks):
             raise RuntimeError(f"a restart ended by itself:\n{job.log}")

@@ -43,7 +43,7 @@ def _rank(
 
 
 class Job:
-    """`unicoder pretrain FLAGS --out OUT`. `first` runs in each rank beforehand, to plant faults."""
+    """`unicoder pretrain FLAGS --out OUT`. Each rank runs `first` beforehand, to plant faults."""
 
     def __init__(
         self,

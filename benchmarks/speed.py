@@ -1,4 +1,4 @@
-"""The trainer beside transformers' XLM: whole optimiser steps on real text, with the loader running.
+"""The trainer beside transformers' XLM: whole optimiser steps on real text, the loader running.
 
 Each side has a process of its own. After a round to warm up they take turns, and the figure is the
 median of the rounds.
@@ -34,8 +34,8 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 GPU = DEVICE.type == "cuda"
 # (batch, micro-batch) of each case: the paper's batch on a GPU, and on a CPU what takes a minute.
 SIZES = {
-    "mlm": (512, 128) if GPU else (16, 8),
-    "tlm": (512, 128) if GPU else (32, 16),
+    "mlm": (512, 256) if GPU else (32, 8),
+    "tlm": (512, 512) if GPU else (64, 32),
     "memory": (32, 32),
 }
 STATE_BYTES = 12  # a parameter: an fp32 weight and Adam's two moments
@@ -64,6 +64,8 @@ def _serve(pipe: Connection, peer: Peer | None, settings: Settings, config: Path
 
     import unicoder.trainer.pretrain  # noqa: F401
 
+    if peer and peer.keeps_memory:
+        hardware.keep_freed_memory()
     idle = 0 if GPU else psutil.Process().memory_info().rss
     steps = peer(settings, DEVICE) if peer else ours(settings, config)
     while count := pipe.recv():
@@ -105,7 +107,11 @@ def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str
     dtype, rows = hardware.DTYPES[flags["precision"]], []
     with contender(None, flags, arguments.deepspeed_config) as us:
         us.run(arguments.steps)
-        for peer in (Peer(compiled, grouped) for grouped in grouping for compiled in compiling):
+        for peer in (
+            Peer(compiled, grouped, keeps_memory=True)
+            for grouped in grouping
+            for compiled in compiling
+        ):
             us.rounds, products = [], []
             with contender(peer, flags, None) as them:
                 them.run(arguments.steps)
@@ -202,7 +208,8 @@ def main() -> None:
         help="with torch.compile or not",
     )
     add("--deepspeed_config", type=Path, help="for our side")
-    add("--micro-batch-size", type=int, help="in place of each case's own")
+    add("--batch-size", type=int, help="in place of each case's own")
+    add("--micro-batch-size", type=int, help="likewise")
     add("--rounds", type=int, default=3, help="turns for each side")
     add("--steps", type=int, default=4 if GPU else 1, help="in a round")
     arguments = parser.parse_args()
@@ -216,12 +223,15 @@ def main() -> None:
             continue
         batch, micro = SIZES[case]
         sized = flags | {
-            "batch_size": batch,
+            "batch_size": arguments.batch_size or batch,
             "micro_batch_size": arguments.micro_batch_size or micro,
         }
         sized["objectives"] = "tlm" if case == "tlm" else "mlm"
         report = memory(sized, arguments) if case == "memory" else race(case, sized, arguments)
-        print(f"\nbatch {batch}, micro-batch {sized['micro_batch_size']}\n{report}", flush=True)
+        print(
+            f"\nbatch {sized['batch_size']}, micro-batch {sized['micro_batch_size']}\n{report}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

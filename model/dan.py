@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class DAN(nn.Module):
-    """A sentence's mean token embedding, then feed-forward layers. Paraphrases get close vectors."""
+    """A sentence's mean token embedding, then feed-forward layers. Paraphrases come out close."""
 
     def __init__(self, vocab_size: int, width: int = 64) -> None:
         super().__init__()

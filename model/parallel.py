@@ -20,8 +20,9 @@ class TensorParallel:
     group: dist.ProcessGroup | None = None
 
     def share(self, total: int) -> range:
-        """This rank's part of `total` rows. Parts may be uneven, so any vocabulary can be split."""
-        return range(total * self.rank // self.size, total * (self.rank + 1) // self.size)
+        """This rank's part of `total` rows. The last may be short: any vocabulary can be split."""
+        width = -(-total // self.size)
+        return range(total)[self.rank * width :][:width]
 
     def sum_(self, x: Tensor) -> Tensor:
         if self.size > 1:
@@ -79,7 +80,11 @@ class _FanIn(torch.autograd.Function):
 
 @dataclass(frozen=True)
 class Split:
-    """How a parameter is divided among the ranks: evenly along `dim`, or not at all."""
+    """How a parameter is divided among the ranks: evenly along `dim`, or not at all.
+
+    A short part is padded. Unequal sizes would shift ZeRO's flat buffers from rank to rank, and
+    the copies of a shared parameter would drift apart by rounding.
+    """
 
     shape: tuple[int, ...]  # of the whole
     dim: int | None
@@ -89,13 +94,15 @@ class Split:
         if self.dim is None:
             return whole
         share = self.parallel.share(self.shape[self.dim])
-        return whole.narrow(self.dim, share.start, len(share))
+        part = whole.narrow(self.dim, share.start, len(share))
+        missing = -(-self.shape[self.dim] // self.parallel.size) - len(share)
+        return F.pad(part, [0, 0] * (part.dim() - self.dim - 1) + [0, missing]) if missing else part
 
     def whole(self, part: Tensor) -> Tensor:
         if self.dim is None or self.parallel.size == 1:
             return part
-        whole = part.new_zeros(self.shape)
-        self.part(whole).copy_(part)
+        whole, share = part.new_zeros(self.shape), self.parallel.share(self.shape[self.dim])
+        whole.narrow(self.dim, share.start, len(share)).copy_(part.narrow(self.dim, 0, len(share)))
         return self.parallel.sum_(whole)
 
 
@@ -129,7 +136,7 @@ class ColumnLinear(nn.Module):
 
 
 class RowLinear(nn.Module):
-    """Each rank reads a share of the inputs. The bias belongs to the layer after, which fuses it."""
+    """Each rank reads a share of the inputs. The bias belongs to the next layer, which fuses it."""
 
     def __init__(self, inputs: int, outputs: int, parallel: TensorParallel) -> None:
         super().__init__()

@@ -61,11 +61,16 @@ class Unicoder(nn.Module):
         states = self.encode(batch).index_select(0, torch.cat([words.rows, pairs.rows]))
         word_states, pair_states = states.split([len(words.rows), len(pairs.rows)])
 
+        table: Tensor = self.embeddings.tokens.weight
+        bias: Tensor = self.output_bias
+        share = self.embeddings.tokens.share
+        if len(share) < len(bias):  # a padded part
+            table, bias = table[: len(share)], bias[: len(share)]
         word_loss, word_scores = output_loss(
             word_states if self.transform is None else self.transform(word_states),
-            self.embeddings.tokens.weight,
-            self.output_bias,
-            words.labels - self.embeddings.tokens.share.start,
+            table,
+            bias,
+            words.labels - share.start,
             weights[words.groups],
             self.kernels,
             self.parallel,
@@ -80,7 +85,7 @@ class Unicoder(nn.Module):
         return word_loss + (pair_losses * weights[pairs.groups]).sum(), totals
 
     def initial_weights(self, seed: int) -> Iterator[tuple[str, Tensor]]:
-        """Whole fp32 tensors, one at a time. Each depends on the seed and its name, not the ranks."""
+        """Whole fp32 tensors, one at a time. Each depends only on the seed and its name."""
         for name, parameter in self.named_parameters():
             value = torch.zeros(split_of(parameter).shape)
             if name.endswith("gain"):

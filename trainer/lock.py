@@ -14,7 +14,7 @@ from unicoder.trainer.console import say
 
 @contextmanager
 def exclusive(lock: Path, folder: Path) -> Iterator[None]:
-    """Hold `lock`, or refuse. The kernel releases it when its holder dies, so none is ever stale."""
+    """Hold `lock`, or refuse. The kernel releases it when its holder dies, so none is stale."""
     lock.parent.mkdir(parents=True, exist_ok=True)
     with lock.open("a+") as file:
         try:

@@ -46,7 +46,8 @@ def pretrain(settings: Settings, file: DeepSpeedFile, signals: Signals) -> Stop:
         stop = loop.train()
         if stop:
             cluster.say(
-                f"stopped {STOPPED_BY[stop]}, and saved step {loop.run.step}; the same command resumes"
+                f"stopped {STOPPED_BY[stop]}, and saved step {loop.run.step}; "
+                "the same command resumes"
             )
         else:
             loop.run.export()
@@ -116,10 +117,13 @@ def set_up(
     engine = cluster.together(lambda: Engine(build, engine_config, adam, cluster, settings.verbose))
     parameters = sum(math.prod(split_of(p).shape) for p in engine.model.parameters())
     for line in [
-        f"model: {settings.model}, {model.architecture} {model.layers} × {model.hidden}, {parameters:,} parameters",
-        f"data: {len(languages)} language(s), vocabulary {model.vocab_size:,}; objectives {','.join(objectives)}",
-        f"running: {cluster.size} × {hardware.device_name(cluster.device)}, {precision}, ZeRO {engine.stage}, "
-        f"tensor parallel {cluster.tensor.size}; batch {settings.batch_size} in {accumulation} micro-batch(es) a rank",
+        f"model: {settings.model}, {model.architecture} {model.layers} × {model.hidden}, "
+        f"{parameters:,} parameters",
+        f"data: {len(languages)} language(s), vocabulary {model.vocab_size:,}; "
+        f"objectives {','.join(objectives)}",
+        f"running: {cluster.size} × {hardware.device_name(cluster.device)}, {precision}, "
+        f"ZeRO {engine.stage}, tensor parallel {cluster.tensor.size}; "
+        f"batch {settings.batch_size} in {accumulation} micro-batch(es) a rank",
         f"kernels: {kernels.name}: {kernels.summary}",
         *filter(None, [note, *notes]),
     ]:
@@ -159,7 +163,8 @@ def _model_config(
     if unknown := sorted(set(manifest.languages) - set(languages)):
         raise UserError(
             f"{settings.data} has languages that the model in {settings.out} lacks: "
-            f"{', '.join(unknown)}; prepare it with --langs {','.join(languages)}, or choose another --out"
+            f"{', '.join(unknown)}; prepare it with --langs {','.join(languages)}, "
+            "or choose another --out"
         )
     return ModelConfig(
         manifest.vocab_size,

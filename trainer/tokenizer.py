@@ -49,7 +49,8 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int]) -> str:
         """Special tokens are spelled out."""
-        words, run = [], []
+        words: list[str] = []
+        run: list[int] = []
         for token in map(int, ids):
             if self._processor.is_control(token):
                 words += [self._processor.decode(run), self._processor.id_to_piece(token)]

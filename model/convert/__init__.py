@@ -1,4 +1,4 @@
-"""Weights to and from `transformers`' masked language models. The one place that knows its names."""
+"""Weights to and from `transformers`' masked language models. Only this knows their names."""
 
 from collections.abc import Iterator, Mapping
 

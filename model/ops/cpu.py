@@ -23,7 +23,7 @@ FLAGS = "-std=c++17 -O3 -march=native -fno-math-errno -fno-trapping-math -fopenm
 
 @cache
 def library(dtype: torch.dtype) -> ctypes.CDLL:
-    """Built once for each kind of processor, in the user's cache. Raises OSError with the reason."""
+    """Built once for each kind of processor, in the user's cache. An OSError says why not."""
     if dtype not in SCALARS:
         raise OSError(f"the C++ kernels do not cover {dtype}")
     command = [*shlex.split(os.environ.get("CXX", "c++")), *FLAGS.split()]

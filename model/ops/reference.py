@@ -51,7 +51,7 @@ def logit_statistics(logits: Tensor) -> Tensor:
 
 
 def softmax_(logits: Tensor, log_total: Tensor, labels: Tensor) -> None:
-    """Overwrite logits with the loss's gradient: the softmax, less 1 at a label that is in range."""
+    """Overwrite logits with the loss's gradient: the softmax, less 1 at a label in range."""
     gradient = logits.float().sub_(log_total[:, None]).exp_()
     columns = labels.clamp(0, logits.shape[1] - 1)
     gradient.scatter_add_(1, columns[:, None], -(columns == labels).float()[:, None])

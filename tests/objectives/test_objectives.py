@@ -1,6 +1,7 @@
 """Each objective against its definition, on a corpus whose sentences can be recognised."""
 
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -116,7 +117,7 @@ def test_neither_recurrence_nor_length_nor_order_gives_a_pc_label_away(paraphras
 def test_mined_negatives_are_much_harder_for_the_dan_than_random_ones(dataset, paraphrases):
     (scores,) = (group.dan for group in dataset.manifest.groups if group.dan)
     assert scores.translation > scores.mined_negative > scores.random_negative + 0.2
-    # And by a measure that owes nothing to the DAN: they share more words with the true translation.
+    # And by a measure that owes nothing to the DAN: words shared with the true translation.
     translation = dict(zip(EN, RU, strict=True))
     true, mined = zip(
         *((translation[s["en"]], s["ru"]) for s, e in paraphrases if not e.is_translation),
@@ -146,7 +147,7 @@ def test_xmlm_alternates_languages_through_the_document(dataset):
     examples, leads = epoch(dataset, "xmlm"), set()
     for example in examples:
         sides, parts = texts(dataset, example), restored(example)
-        assert all(a[0] != b[0] for a, b in zip(sides, sides[1:], strict=False))
+        assert all(a[0] != b[0] for a, b in pairwise(sides))
         assert all(part[-1] == END for part in parts[:-1])
         assert pack([example]).positions.tolist() == [p for part in parts for p in range(len(part))]
         whole = sides[1:-1]  # the first and last may be cut

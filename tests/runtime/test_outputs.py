@@ -49,7 +49,8 @@ def test_a_users_own_deepspeed_file(data, tmp_path):
         optimizer={"type": "AdamW", "params": {"lr": "auto", "weight_decay": 0.01}},
         scheduler={"type": "WarmupDecayLR", "params": {"warmup_max_lr": 0.01, "warmup_num_steps": 2,
                    "warmup_min_lr": 0, "warmup_type": "linear", "total_num_steps": "auto"}},
-        zero_optimization={"stage": 2, "reduce_bucket_size": "auto", "offload_optimizer": {"device": "cpu"}},
+        zero_optimization={"stage": 2, "reduce_bucket_size": "auto",
+                           "offload_optimizer": {"device": "cpu"}},
     )  # fmt: skip
     unset = dict.fromkeys(["batch_size", "lr", "warmup"])
     run = train(tmp_path / "run", data, stage=config, ranks=2, steps=6, **unset).out

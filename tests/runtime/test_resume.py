@@ -127,7 +127,4 @@ def test_data_prepared_again_is_refused_naming_what_differs(corpus, dataset, run
 
     prepare(changed, tmp_path / "pieces", Sizes(vocabulary=900))
     log = refused(run, tmp_path / "pieces", new_data=True)
-    assert (
-        f"another tokenizer than this run, so its ids mean other words; prepare it again with --tokenizer {run}"
-        in log
-    )
+    assert f"its ids mean other words; prepare it again with --tokenizer {run}" in log

@@ -66,9 +66,9 @@ def task(home, rank):
     """The process of one rank, and not a worker that it has forked."""
     for process in psutil.process_iter(["cwd", "cmdline", "environ"]):
         mine = process.info["cwd"] == str(home) and "python" in process.name()
-        if mine and process.info["environ"].get("SLURM_PROCID") == str(rank):
-            if "python" not in process.parent().name():
-                return process
+        mine = mine and process.info["environ"].get("SLURM_PROCID") == str(rank)
+        if mine and "python" not in process.parent().name():
+            return process
     raise LookupError(rank)
 
 

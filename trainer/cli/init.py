@@ -33,7 +33,8 @@ def run(arguments: Namespace) -> None:
             with whole(arguments.folder / name) as draft:
                 draft.write_text(content, encoding="utf-8")
     say(
-        f"ready: in {arguments.folder}, run `unicoder prepare CORPUS`, then `sbatch slurm/pretrain.sbatch`"
+        f"ready: in {arguments.folder}, run `unicoder prepare CORPUS`, "
+        "then `sbatch slurm/pretrain.sbatch`"
     )
 
 

@@ -41,7 +41,7 @@ def _vectors(dan: DAN, sentences: Sentences) -> Tensor:
 
 
 def train_dan(corpora: Sequence[tuple[Sentences, Sentences]], vocab_size: int) -> DAN:
-    """On the two sides of each language pair in turn; a batch's other pairs are random negatives."""
+    """On the two sides of each language pair in turn; a batch's other pairs are the negatives."""
     torch.manual_seed(0)
     dan, rng = DAN(vocab_size), np.random.default_rng(0)
     optimizers = [

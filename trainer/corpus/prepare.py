@@ -62,7 +62,7 @@ def prepare(
         with tempfile.TemporaryDirectory(dir=root) as scratch:
             keys = {text: Path(scratch, f"{number}.npy") for number, text in enumerate(texts)}
             surveys, lines = _survey_all(keys, sizes.held_out, workers)
-            tokenizer = tokenizer or _new_tokenizer(lines, sizes.vocabulary, workers)
+            tokenizer = tokenizer or _new_tokenizer(lines, sizes.vocabulary)
             held_out = _held_out_sentences(surveys)
             dan = _new_dan(surveys, held_out, tokenizer)
             write = partial(_write_group, root, sizes, tokenizer, dan)
@@ -117,10 +117,10 @@ def _survey_all(
     return surveys, [sample.items() for sample in samples.values()]
 
 
-def _new_tokenizer(samples: list[list[str]], size: int, threads: int) -> Tokenizer:
+def _new_tokenizer(samples: list[list[str]], size: int) -> Tokenizer:
     lines = balance(samples)
     say(f"training the tokenizer on {len(lines):,} lines, equally from {len(samples)} language(s)")
-    tokenizer = train_tokenizer(lines, size, threads)
+    tokenizer = train_tokenizer(lines, size)
     if len(tokenizer) < size:
         say(
             f"this corpus cannot fill a vocabulary of {size}; "
@@ -131,7 +131,7 @@ def _new_tokenizer(samples: list[list[str]], size: int, threads: int) -> Tokeniz
 
 def _held_out_sentences(surveys: dict[Collected, Survey]) -> dict[tuple[str, ...], set[int]]:
     """By languages, so that a pair held out of `parallel` is not trained on in `documents`."""
-    hashes = defaultdict(set)
+    hashes: dict[tuple[str, ...], set[int]] = defaultdict(set)
     for text, found in surveys.items():
         hashes[text.languages] |= {text_hash(s) for p in found.held_out for row in p for s in row}
     return hashes

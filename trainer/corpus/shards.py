@@ -27,7 +27,8 @@ def write_shards(
     (root / prefix).parent.mkdir(parents=True, exist_ok=True)
     remaining = iter(blocks)
     for number, first in zip(count(), remaining):
-        stem, entries = f"{prefix}-{number:05}", []
+        stem = f"{prefix}-{number:05}"
+        entries: list[tuple[int, ...]] = []
         # A fixed time, so that the same text gives the same bytes.
         with (root / f"{stem}.tar").open("wb") as file, webdataset.TarWriter(file, mtime=0) as tar:
             for block in chain([first], remaining):

@@ -18,7 +18,7 @@ def balance(samples: Collection[list[str]]) -> list[str]:
     return list(chain.from_iterable(islice(cycle(lines), quota) for lines in samples))
 
 
-def train_tokenizer(lines: list[str], vocab_size: int, threads: int) -> Tokenizer:
+def train_tokenizer(lines: list[str], vocab_size: int) -> Tokenizer:
     """BPE with `vocab_size` pieces, or as many as `lines` can fill."""
     model, specials = io.BytesIO(), Tokenizer.specials
     try:
@@ -37,7 +37,7 @@ def train_tokenizer(lines: list[str], vocab_size: int, threads: int) -> Tokenize
             eos_id=specials.end,
             unk_id=specials.unknown,
             control_symbols=["<mask>"],
-            num_threads=threads,
+            num_threads=4,  # fixed, as the model records it; BPE's merging uses only one
             minloglevel=2,
         )
     except RuntimeError as error:

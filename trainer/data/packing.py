@@ -56,7 +56,7 @@ def pack(examples: Sequence[Example], first_groups: Sequence[int] | None = None)
         ),
         pairs=Targets(
             _ids(bounds[pairs]),
-            _ids([examples[pair].is_translation for pair in pairs]),
+            _ids([bool(examples[pair].is_translation) for pair in pairs]),
             _ids(groups[pairs] + languages[bounds[pairs + 1] - 1]),  # the second sentence's
         ),
     )

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import Example, Segment
 from unicoder.trainer.data.manifest import Manifest

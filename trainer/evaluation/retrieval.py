@@ -54,7 +54,8 @@ def evaluate_retrieval(
         results["-".join(side for side in languages if side not in shared)] = accuracy(*vectors)
     if not results:
         raise UserError(
-            f"{data} has no pairs in the model's languages ({', '.join(embedder.model.config.languages)}); "
+            f"{data} has no pairs in the model's languages "
+            f"({', '.join(embedder.model.config.languages)}); "
             "expected files such as tatoeba.fra-eng.fra and tatoeba.fra-eng.eng, or prepared data"
         )
     return dict(sorted(results.items()))

@@ -21,8 +21,8 @@ def _sequences(block: Block) -> NDArray[np.int64]:
     """How many sequences each document yields, [documents × 2]: row r is on side (r + lead) % 2."""
     lengths = np.diff(block.sentences).reshape(-1, 2)  # [rows, side]
     lengths[1::2] = lengths[1::2, ::-1]  # [rows, lead]
-    totals = np.add.reduceat(lengths, block.passages[:-1], dtype=np.int64).ravel()
-    return -(-(totals - 1) // STREAM_LENGTH)  # a last </s> on its own makes no sequence
+    totals: NDArray[np.int64] = np.add.reduceat(lengths, block.passages[:-1], dtype=np.int64)
+    return -(-(totals.ravel() - 1) // STREAM_LENGTH)  # a last </s> on its own makes no sequence
 
 
 def count(block: Block) -> int:

@@ -65,7 +65,7 @@ class Cluster:
         return values
 
     def together(self, work: Callable[[], Result]) -> Result:
-        """Each rank does `work`. If it fails for any, it fails for all, and none is left waiting."""
+        """Each rank does `work`. If it fails for any, it fails for all: none is left waiting."""
         failure = None
         try:
             result = work()
@@ -109,10 +109,11 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
         torch.set_num_threads(max(1, min(torch.get_num_threads(), usable_cores() // local_size)))
 
     timeout = timedelta(seconds=hang_timeout + 300)  # after the watchdog, which can name the rank
+    alone = dist.HashStore() if size == 1 else None  # type: ignore[attr-defined]  # needs no port
     try:
         dist.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
-            store=dist.HashStore() if size == 1 else None,  # alone, it needs no port
+            store=alone,
             rank=rank,
             world_size=size,
             timeout=timeout,

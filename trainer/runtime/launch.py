@@ -50,6 +50,6 @@ def job_id() -> str | None:
 
 
 def report_progress() -> None:
-    """Clear the job's record of failures: it gives up only on failures with no checkpoint between."""
+    """Clear the job's record of failures: only those with no checkpoint between count."""
     if failures := os.environ.get("UNICODER_FAILURES"):
         Path(failures).unlink(missing_ok=True)

@@ -134,4 +134,6 @@ class Loop:
         settings = self.run.settings
         if not (settings.profile and self.run.engine.cluster.is_leader):
             return lambda: None
-        return stack.enter_context(profiler(settings.profile, settings.out / "profile.json")).step
+        recording = profiler(settings.profile, settings.out / "profile.json")
+        stack.enter_context(recording)
+        return recording.step
