@@ -37,9 +37,7 @@ def ours(settings: Settings, deepspeed_config: Path | None) -> Steps:
         loop = set_up(settings, file, Signals(), cluster, stack)
         rows: list[int] = []
         loop.run.engine.model.encoder.register_forward_pre_hook(lambda _, x: rows.append(len(x[0])))
-        steps = range(1, settings.steps)
-        loads = stack.enter_context(ahead(loop.task.load, steps, settings.loader_workers))
-        for step, load in zip(steps, loads, strict=True):
+        for step, load in enumerate(loop.loads, 1):
             rows.clear()
             loop.step(step, load)
             tokens, attended, words = load.work.tolist()
@@ -79,15 +77,15 @@ class Peer:
             )
             return [_padded(chosen[start : start + micro]) for start in range(0, size, micro)]
 
-        model = _xlm(settings, dataset).to(device).train()
-        # With few shapes, it runs fastest compiled for each; pairs have too many.
-        dynamic = settings.objectives != ["mlm"]
-        forward = torch.compile(model, dynamic=dynamic) if self.compiled else model
-        optimizer = torch.optim.AdamW(
-            model.parameters(), 1e-5, (0.9, 0.98), weight_decay=0, fused=True
-        )
-        dtype = DTYPES[settings.precision or "fp32"]
         with ahead(load, range(settings.steps), settings.loader_workers) as loads:
+            model = _xlm(settings, dataset).to(device).train()
+            # With few shapes, it runs fastest compiled for each; pairs have too many.
+            dynamic = settings.objectives != ["mlm"]
+            forward = torch.compile(model, dynamic=dynamic) if self.compiled else model
+            optimizer = torch.optim.AdamW(
+                model.parameters(), 1e-5, (0.9, 0.98), weight_decay=0, fused=True
+            )
+            dtype = DTYPES[settings.precision or "fp32"]
             for batches in loads:
                 for batch in batches:
                     with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):

@@ -50,8 +50,11 @@ class Side:
     rounds: list[dict[str, float]] = field(default_factory=list)
 
     def run(self, steps: int) -> dict[str, float]:
-        self.pipe.send(steps)
-        result: dict[str, float] = self.pipe.recv()
+        try:
+            self.pipe.send(steps)
+            result: dict[str, float] = self.pipe.recv()
+        except (EOFError, ConnectionError):
+            raise ChildProcessError(f"{self.name} died; is memory short?") from None
         say(f"{self.name}: {result['speed']:,.0f} tokens/s")
         return result
 
@@ -151,11 +154,10 @@ def memory(flags: dict[str, Any], arguments: argparse.Namespace) -> str:
     ]:
         with contender(peer, flags, arguments.deepspeed_config) as side:
             try:
-                peaks[side.name] = (
-                    side.run(2)["memory"] - state
-                )  # Adam's state exists from the second
-            except (EOFError, ConnectionError):
-                say(f"{side.name} did not survive; it may need more memory than there is")
+                # Two steps, as Adam's state exists only from the second.
+                peaks[side.name] = side.run(2)["memory"] - state
+            except ChildProcessError as error:
+                say(str(error))
     rows = [
         [name, f"{peak / 1e9:.1f}", f"{peaks['unicoder'] / peak:.2f}"]
         for name, peak in peaks.items()

@@ -29,6 +29,7 @@ from unicoder.trainer.runtime.monitor import Meter
 from unicoder.trainer.runtime.run import Run, claim, compare
 from unicoder.trainer.runtime.schedule import inverse_square_root
 from unicoder.trainer.runtime.stopping import Clock, Signals, Stop
+from unicoder.trainer.workers import ahead
 
 STOPPED_BY = {
     Stop.TIME_LIMIT: "near the time limit",
@@ -107,6 +108,9 @@ def set_up(
         )
     task = cluster.together(lambda: Pretraining(dataset, settings, languages, slicing))
     examples = cluster.by_leader(lambda: decoded_examples(dataset, objectives))
+    # Before the model exists: a forked worker would keep a copy of every page that then changes.
+    steps = range(saved.step + 1 if saved else 1, settings.steps + 1)
+    loads = stack.enter_context(ahead(task.load, steps, settings.loader_workers))
 
     if cluster.device.type == "cpu":
         hardware.keep_freed_memory()
@@ -132,7 +136,8 @@ def set_up(
     run = Run(settings, record, manifest.fingerprints(), model, dataset.tokenizer, engine)
     run.begin(saved, {f"examples/{name}": "\n\n".join(texts) for name, texts in examples.items()})
     meter = Meter(cluster.size * hardware.peak_flops(cluster.device, precision))
-    return Loop(run, task, rate, Clock(signals, settings.time_limit, settings.save_minutes), meter)
+    clock = Clock(signals, settings.time_limit, settings.save_minutes)
+    return Loop(run, task, loads, rate, clock, meter)
 
 
 def _choose_objectives(

@@ -32,6 +32,7 @@ class Pretraining:
         self._loss_weights: Mapping[str, float] = settings.loss_weights
 
     def load(self, step: int) -> Load:
+        """This rank's slice of a step. Runs in a worker process."""
         size = self._plan.batch_size
         picks = self._plan.picks(step, self._slicing.slots(size))
         return load(self._examples, picks, self._slicing.micro_batches(size))

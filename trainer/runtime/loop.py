@@ -16,14 +16,10 @@ from unicoder.trainer.runtime.engine import Engine
 from unicoder.trainer.runtime.monitor import Display, Meter, profiler
 from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.runtime.stopping import Clock, Stop
-from unicoder.trainer.workers import ahead
 
 
 class Task(Protocol):
     """What is being trained on."""
-
-    def load(self, step: int) -> Load:
-        """This rank's slice of a step. Runs in a worker process."""
 
     def weights(self, targets: Tensor) -> Tensor:
         """The loss weight of one target of each group, from the counts in the global batch."""
@@ -38,6 +34,7 @@ class Task(Protocol):
 class Loop:
     run: Run
     task: Task
+    loads: Iterator[Load]  # this rank's slice of each step that is left
     rate: Callable[[int], float]
     clock: Clock
     meter: Meter
@@ -46,13 +43,12 @@ class Loop:
         run, settings, cluster = self.run, self.run.settings, self.run.engine.cluster
         steps = range(run.step + 1, settings.steps + 1)
         with ExitStack() as stack:
-            loads = stack.enter_context(ahead(self.task.load, steps, settings.loader_workers))
             display = stack.enter_context(
                 closing(Display(run.step, settings.steps, cluster.is_leader))
             )
             after_step = self._profiling(stack)
             for step in steps:
-                totals, targets = self.step(step, self._next(loads))
+                totals, targets = self.step(step, self._next())
                 display.advance()
                 after_step()
 
@@ -79,10 +75,10 @@ class Loop:
             (stop,) = agree(max(stop, self.clock.reason_to_stop()))  # a signal during the save
         return Stop(stop)
 
-    def _next(self, loads: Iterator[Load]) -> Load:
+    def _next(self) -> Load:
         try:
             with self.meter.timing("data"):
-                return self.run.engine.cluster.together(lambda: next(loads))
+                return self.run.engine.cluster.together(lambda: next(self.loads))
         except UserError:
             self.run.save()  # a bad shard need not cost the steps before it
             raise
