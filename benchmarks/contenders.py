@@ -53,7 +53,12 @@ class Peer:
     keeps_memory: bool = False  # our allocator settings, which make it faster and larger
 
     def __str__(self) -> str:
-        return "transformers" + ", compiled" * self.compiled + ", grouped by length" * self.grouped
+        options = {
+            "compiled": self.compiled,
+            "grouped by length": self.grouped,
+            "our allocator": self.keeps_memory,
+        }
+        return ", ".join(["transformers", *(name for name, chosen in options.items() if chosen)])
 
     def __call__(self, settings: Settings, device: torch.device) -> Steps:
         dataset = Dataset(settings.data)

@@ -111,7 +111,7 @@ def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str
     with contender(None, flags, arguments.deepspeed_config) as us:
         us.run(arguments.steps)
         for peer in (
-            Peer(compiled, grouped, keeps_memory=True)
+            Peer(compiled, grouped, arguments.share_allocator)
             for grouped in grouping
             for compiled in compiling
         ):
@@ -209,6 +209,7 @@ def main() -> None:
         default="both",
         help="with torch.compile or not",
     )
+    add("--share-allocator", action="store_true", help="give the peer our malloc settings too")
     add("--deepspeed_config", type=Path, help="for our side")
     add("--batch-size", type=int, help="in place of each case's own")
     add("--micro-batch-size", type=int, help="likewise")
