@@ -1,10 +1,13 @@
 // The fused operations for CPUs. reference.py defines them, and fused.py calls them.
-// No torch headers, so this compiles in seconds: once for each SCALAR, float or bfloat16.
+// No torch headers, so this compiles in seconds, with g++: once for each SCALAR, float or bfloat16.
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <vector>
+#ifdef __AVX512BF16__
+#include <immintrin.h>
+#endif
 
 using std::int64_t;
 using std::uint32_t;
@@ -75,46 +78,110 @@ constexpr int LANES = 16, TILE_VECTORS = 4;
 constexpr int LANES = 8, TILE_VECTORS = 2;
 #endif
 typedef float lanes __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int indices __attribute__((vector_size(4 * LANES)));
 inline int padded(int n) { return (n + LANES - 1) / LANES * LANES; }
+
+struct alignas(4 * LANES) Line {  // a load that straddles two cache lines costs double
+  float values[LANES];
+};
 
 // A matrix padded with zeros to whole vectors, so that products need no edge cases.
 struct Matrix {
-  std::vector<float> values;
+  std::vector<Line> values;
   int rows, columns, stride;
   void resize(int n, int m) {
     rows = padded(n), columns = padded(m);
     stride = columns + LANES;  // a power of two would map a column onto few cache sets
-    if (values.size() < size_t(rows) * stride) values.resize(size_t(rows) * stride);
+    values.resize(std::max(values.size(), size_t(rows) * stride / LANES));
   }
-  float* operator[](int row) { return values.data() + row * stride; }
-  void load(const scalar* from, int64_t step, int n, int m, bool transpose = false) {
-    transpose ? resize(m, n) : resize(n, m);
-    std::fill_n(values.data(), rows * stride, 0.f);
+  float* operator[](int row) { return (float*)values.data() + row * stride; }
+  void load(const scalar* from, int64_t step, int n, int m) {
+    resize(n, m);
     for (int i = 0; i < n; i++) {
-      if (transpose) for (int j = 0; j < m; j++) (*this)[j][i] = from[i * step + j];
-      else for (int j = 0; j < m; j++) (*this)[i][j] = from[i * step + j];
+      float* row = (*this)[i];
+      for (int j = 0; j < m; j += 32) __builtin_prefetch(from + (i + 8) * step + j);  // rows lie far apart
+#pragma omp simd
+      for (int j = 0; j < m; j++) row[j] = from[i * step + j];
+      std::fill(row + m, row + columns, 0.f);
     }
+    std::fill_n((*this)[n], (rows - n) * stride, 0.f);
   }
   void store(scalar* to, int64_t step, int n, int m) {
-    for (int i = 0; i < n; i++)
-      for (int j = 0; j < m; j++) to[i * step + j] = (*this)[i][j];
+    for (int i = 0; i < n; i++) {
+      const float* row = (*this)[i];
+#pragma omp simd
+      for (int j = 0; j < m; j++) to[i * step + j] = row[j];
+    }
+  }
+  Matrix& transpose(Matrix& from) {  // in squares, each by log2(LANES) perfect shuffles
+    resize(from.columns, from.rows);
+    indices low, high;
+    for (int k = 0; k < LANES; k++) low[k] = k / 2 + k % 2 * LANES, high[k] = low[k] + LANES / 2;
+    for (int i = 0; i < from.rows; i += LANES)
+      for (int j = 0; j < from.columns; j += LANES) {
+        lanes square[LANES], next[LANES];
+        for (int k = 0; k < LANES; k++) square[k] = *(lanes*)(from[i + k] + j);
+        for (int done = 1; done < LANES; done *= 2) {
+          for (int k = 0; k < LANES; k++)
+            next[k] = __builtin_shuffle(square[k / 2], square[k / 2 + LANES / 2], k % 2 ? high : low);
+          std::copy_n(next, LANES, square);
+        }
+        for (int k = 0; k < LANES; k++) *(lanes*)((*this)[j + k] + i) = square[k];
+      }
+    return *this;
   }
 };
+
+// Where the processor multiplies pairs of bfloat16, at twice the speed, each 32-bit word of an
+// operand holds two neighbours along the summed dimension.
+#ifdef __AVX512BF16__
+constexpr bool PAIRED = sizeof(scalar) == 2;
+inline lanes add_pairs(lanes sum, lanes a, lanes b) { return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b); }
+inline lanes to_pairs(const float* first, const float* second) {  // in order: first, then second
+  return (lanes)_mm512_cvtne2ps_pbh(_mm512_loadu_ps(second), _mm512_loadu_ps(first));
+}
+
+Matrix& paired(Matrix& from, Matrix& to, bool along_rows) {
+  to.resize(from.rows, from.columns);
+  typedef short halves __attribute__((vector_size(4 * LANES)));
+  halves alternate;
+  for (int k = 0; k < 2 * LANES; k++) alternate[k] = k / 2 + k % 2 * LANES;
+  for (int i = 0; i < from.rows; i += along_rows ? 1 : 2)
+    for (int j = 0; j < from.columns; j += along_rows ? 2 * LANES : LANES)
+      if (along_rows) *(lanes*)(to[i] + j / 2) = to_pairs(from[i] + j, from[i] + j + LANES);
+      else *(lanes*)(to[i / 2] + j) = (lanes)__builtin_shuffle((halves)to_pairs(from[i] + j, from[i + 1] + j), alternate);
+  return to;
+}
+#else
+constexpr bool PAIRED = false;
+inline lanes add_pairs(lanes sum, lanes, lanes) { return sum; }
+inline Matrix& paired(Matrix& from, Matrix&, bool) { return from; }
+#endif
 
 template <int VECTORS>  // four rows of c = a b, held in registers
 inline void tile(const float* a, int down, int along, Matrix& b, Matrix& c, int row, int column) {
   lanes sum[4][VECTORS] = {};
-  for (int k = 0; k < b.rows; k++)
-    for (int i = 0; i < 4; i++)
-      for (int v = 0; v < VECTORS; v++)
-        sum[i][v] += a[(row + i) * down + k * along] * ((lanes*)(b[k] + column))[v];
+  for (int k = 0; k < b.rows / (1 + PAIRED); k++)
+    for (int i = 0; i < 4; i++) {
+      lanes left = (lanes)(bits_as<int>(a[(row + i) * down + k * along]) + indices{});
+      for (int v = 0; v < VECTORS; v++) {
+        lanes right = ((lanes*)(b[k] + column))[v];
+        sum[i][v] = PAIRED ? add_pairs(sum[i][v], left, right) : sum[i][v] + left * right;
+      }
+    }
   for (int i = 0; i < 4; i++)
     for (int v = 0; v < VECTORS; v++) ((lanes*)(c[row + i] + column))[v] = sum[i][v];
 }
 
-Matrix& multiply(Matrix& a, Matrix& b, Matrix& c, bool transpose_a = false) {
-  c.resize(transpose_a ? a.columns : a.rows, b.columns);
-  int down = transpose_a ? 1 : a.stride, along = transpose_a ? a.stride : 1;
+enum Transposed { NEITHER, FIRST, SECOND };
+
+Matrix& multiply(Matrix& first, Matrix& second, Matrix& c, Transposed which = NEITHER) {
+  thread_local Matrix turned, first_pairs, second_pairs;
+  Matrix& upright = which == SECOND ? turned.transpose(second) : second;
+  Matrix& a = PAIRED ? paired(first, first_pairs, which != FIRST) : first;
+  Matrix& b = PAIRED ? paired(upright, second_pairs, false) : upright;
+  c.resize(which == FIRST ? a.columns : a.rows, b.columns);
+  int down = which == FIRST ? 1 : a.stride, along = which == FIRST ? a.stride : 1;
   for (int column = 0, vectors; column < c.columns; column += vectors * LANES) {
     int left = (c.columns - column) / LANES;
     vectors = left >= TILE_VECTORS ? TILE_VECTORS : left >= 2 ? 2 : 1;
@@ -129,8 +196,8 @@ struct Head {
   Matrix left, right, weights, d_weights, product;
   void attend(const scalar* qkv, int64_t step, int n, int size) {
     left.load(qkv, step, n, size);
-    right.load(qkv + size, step, n, size, true);
-    multiply(left, right, weights);
+    right.load(qkv + size, step, n, size);
+    multiply(left, right, weights, SECOND);
     float scale = 1 / std::sqrt(float(size));
     int columns = weights.columns;
     for (int i = 0; i < n; i++) {
@@ -287,8 +354,8 @@ void attention_backward(int64_t sequences, const scalar* grad, const scalar* qkv
       int64_t q = first * 3 * size, k = q + size, v = k + size;
       h.attend(qkv + q, step, n, size);
       h.left.load(grad + first * size, heads * size, n, size);
-      h.right.load(qkv + v, step, n, size, true);
-      multiply(h.left, h.right, h.d_weights);
+      h.right.load(qkv + v, step, n, size);
+      multiply(h.left, h.right, h.d_weights, SECOND);
       float scale = 1 / std::sqrt(float(size));
       for (int i = 0, columns = h.weights.columns; i < n; i++) {  // d_weights becomes d_scores
         Dropout keep(p, seed, first + i * heads);
@@ -298,11 +365,11 @@ void attention_backward(int64_t sequences, const scalar* grad, const scalar* qkv
 #pragma omp simd
         for (int j = 0; j < columns; j++) d[j] = weight[j] * (d[j] - mean) * scale, weight[j] *= keep[j];
       }
-      multiply(h.weights, h.left, h.product, true).store(d_qkv + v, step, n, size);
+      multiply(h.weights, h.left, h.product, FIRST).store(d_qkv + v, step, n, size);
       h.right.load(qkv + k, step, n, size);
       multiply(h.d_weights, h.right, h.product).store(d_qkv + q, step, n, size);
       h.right.load(qkv + q, step, n, size);
-      multiply(h.d_weights, h.right, h.product, true).store(d_qkv + k, step, n, size);
+      multiply(h.d_weights, h.right, h.product, FIRST).store(d_qkv + k, step, n, size);
     }
   }
 }

@@ -1,5 +1,6 @@
 """Each fused operation against its plain reference in float64. Without a GPU, Triton interprets."""
 
+import platform
 from itertools import accumulate
 
 import pytest
@@ -9,7 +10,7 @@ from torch.testing import assert_close
 
 from tests.models import mixed_examples, small_model
 from unicoder.model.batch import Packing
-from unicoder.model.ops import PLAIN, reference
+from unicoder.model.ops import PLAIN, cpu, reference
 from unicoder.model.ops import output_loss as losses
 from unicoder.model.ops.backends import select_kernels
 from unicoder.model.parallel import TensorParallel
@@ -131,6 +132,14 @@ def test_attention_stays_within_each_sequence(back_end, size):
         lambda qkv: literal_attention(qkv, lengths),
         back_end.random(sum(lengths), 2, 3, size),
     )
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="narrows an x86 build")
+def test_attention_on_a_processor_without_avx_512(monkeypatch, request):
+    monkeypatch.setenv("CXX", "c++ -mno-avx512f")
+    cpu.library.cache_clear()
+    request.addfinalizer(cpu.library.cache_clear)
+    test_attention_stays_within_each_sequence(BackEnd("cpp", "cpu", torch.bfloat16), size=20)
 
 
 def test_attention_uses_one_dropout_mask_forward_and_backward(back_end):
