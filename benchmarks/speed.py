@@ -34,8 +34,8 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 GPU = DEVICE.type == "cuda"
 # (batch, micro-batch) of each case: the paper's batch on a GPU, and on a CPU what takes a minute.
 SIZES = {
-    "mlm": (512, 256) if GPU else (32, 8),
-    "tlm": (512, 512) if GPU else (64, 32),
+    "mlm": (512, 128) if GPU else (32, 8),
+    "tlm": (512, 128) if GPU else (64, 32),
     "memory": (32, 32),
 }
 STATE_BYTES = 12  # a parameter: an fp32 weight and Adam's two moments
