@@ -217,6 +217,7 @@ def main() -> None:
     add("--steps", type=int, default=4 if GPU else 1, help="in a round")
     arguments = parser.parse_args()
 
+    hardware.keep_freed_memory()  # for the bare products in this process
     print(f"{arguments.model} on {hardware.device_name(DEVICE)}, {arguments.precision}")
     flags = {name: vars(arguments)[name] for name in ("data", "model", "precision")}
     flags |= {"architecture": "xlm", "steps": 10**6, "hang_timeout": 10**5}

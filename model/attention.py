@@ -14,8 +14,10 @@ class Attention(nn.Module):
         self.kernels, self.parallel, self.dropout = kernels, parallel, config.dropout
         self.head_size = config.hidden // config.heads
         # Rows run head by head, [heads, 3, head size], so that a rank's share is whole heads.
-        self.qkv = ColumnLinear(config.hidden, 3 * config.hidden, parallel, bias=True)
-        self.output = RowLinear(config.hidden, config.hidden, parallel)
+        self.qkv = ColumnLinear(
+            config.hidden, 3 * config.hidden, parallel, kernels.linear, bias=True
+        )
+        self.output = RowLinear(config.hidden, config.hidden, parallel, kernels.linear)
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
         qkv = self.qkv(x).unflatten(1, (-1, 3, self.head_size))  # [T, heads, 3, d]

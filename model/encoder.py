@@ -49,9 +49,9 @@ class FeedForward(nn.Module):
     def __init__(self, hidden: int, kernels: Kernels, parallel: TensorParallel) -> None:
         super().__init__()
         self.kernels = kernels
-        self.up = ColumnLinear(hidden, 4 * hidden, parallel, bias=False)
+        self.up = ColumnLinear(hidden, 4 * hidden, parallel, kernels.linear, bias=False)
         self.bias = new_parameter(4 * hidden, dim=0, parallel=parallel)
-        self.down = RowLinear(4 * hidden, hidden, parallel)
+        self.down = RowLinear(4 * hidden, hidden, parallel, kernels.linear)
 
     def forward(self, x: Tensor) -> Tensor:
         output: Tensor = self.down(self.kernels.bias_gelu(self.up(x), self.bias))

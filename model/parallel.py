@@ -10,6 +10,8 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unicoder.model.ops import Linear
+
 
 @dataclass(frozen=True)
 class TensorParallel:
@@ -125,26 +127,28 @@ def split_of(parameter: nn.Parameter) -> Split:
 class ColumnLinear(nn.Module):
     """Each rank computes a share of the outputs."""
 
-    def __init__(self, inputs: int, outputs: int, parallel: TensorParallel, bias: bool) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, parallel: TensorParallel, linear: Linear, bias: bool
+    ) -> None:
         super().__init__()
-        self.parallel = parallel
+        self.parallel, self.linear = parallel, linear
         self.weight = new_parameter(outputs, inputs, dim=0, parallel=parallel)
         self.bias = new_parameter(outputs, dim=0, parallel=parallel) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.linear(self.parallel.fan_out(x), self.weight, self.bias)
+        return self.linear(self.parallel.fan_out(x), self.weight, self.bias)
 
 
 class RowLinear(nn.Module):
     """Each rank reads a share of the inputs. The bias belongs to the next layer, which fuses it."""
 
-    def __init__(self, inputs: int, outputs: int, parallel: TensorParallel) -> None:
+    def __init__(self, inputs: int, outputs: int, parallel: TensorParallel, linear: Linear) -> None:
         super().__init__()
-        self.parallel = parallel
+        self.parallel, self.linear = parallel, linear
         self.weight = new_parameter(outputs, inputs, dim=1, parallel=parallel)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.parallel.fan_in(F.linear(x, self.weight))
+        return self.parallel.fan_in(self.linear(x, self.weight, None))
 
 
 class Embedding(nn.Module):

@@ -15,24 +15,28 @@ program=("${PYTHON:-python3}" trainer/main.py "$@")
 IFS=, read -ra gpus <<<"${CUDA_VISIBLE_DEVICES:-none}"
 tasks_per_node=${SLURM_NTASKS_PER_NODE:-${#gpus[@]}}
 
-# A line for each crash. The trainer deletes the file whenever it saves a checkpoint.
+# A line for each crash. The trainer deletes the file whenever it saves a checkpoint, and
+# puts a .final beside it for an error that needs the user.
 export UNICODER_FAILURES=$PWD/.unicoder-$SLURM_JOB_ID.failures
 
 # Outlive scancel's signal, so that the tasks have time to save.
-trap : TERM
+trap 'signalled=CANCELLED' TERM
 # --wait, unlike --kill-on-bad-exit, lets the surviving ranks say which one died.
 srun --ntasks=$((SLURM_JOB_NUM_NODES * tasks_per_node)) --ntasks-per-node="$tasks_per_node" \
+  ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} \
   --kill-on-bad-exit=0 --wait=30 "${program[@]}"
 status=$?
+[[ -e $UNICODER_FAILURES.final ]] && status=$USER_ERROR
 
 finish() {
-  rm -f "$UNICODER_FAILURES"
+  rm -f "$UNICODER_FAILURES"{,.final}
   exit "$status"
 }
 ((status == 0 || status == USER_ERROR)) && finish
 
 # Tasks get the same signal for scancel as for pre-emption. Only the job's state tells them apart.
-[[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T) =~ COMPLETING|CANCELLED ]] && finish
+state=$(scontrol show job "$SLURM_JOB_ID" | grep -o 'JobState=[A-Z]*')
+[[ ${state:-$signalled} =~ COMPLETING|CANCELLED ]] && finish
 
 if ((status != RESUMABLE)); then
   echo "$status" >>"$UNICODER_FAILURES"
@@ -43,4 +47,8 @@ if ((status != RESUMABLE)); then
 fi
 echo "requeuing job $SLURM_JOB_ID" >&2
 trap - TERM
-scontrol requeue "$SLURM_JOB_ID"
+for _ in {1..5}; do # a busy controller may not answer
+  scontrol requeue "$SLURM_JOB_ID" && exit
+  sleep 5
+done
+exit "$status"

@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all, and stored records that carry a format version."""
 
+import errno
 import hashlib
 import json
 import os
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from unicoder.errors import UserError
+from unicoder.errors import TransientError, UserError
 
 Record = TypeVar("Record")
 
@@ -65,7 +66,7 @@ def whole(path: Path) -> Iterator[Path]:
         yield draft
         publish(draft, path)
     except OSError as error:
-        raise UserError(f"cannot write {path}: {explain(error)}") from None
+        raise kind_of(error)(f"cannot write {path}: {explain(error)}") from None
     finally:
         remove(draft)
 
@@ -73,6 +74,16 @@ def whole(path: Path) -> Iterator[Path]:
 def explain(error: OSError) -> str:
     cause = error.strerror or str(error)
     return f"{cause} ({error.filename})" if error.filename else cause
+
+
+def kind_of(error: OSError) -> type[UserError]:
+    """Shared file systems and networks have bad moments."""
+    passing = error.errno in (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ESHUTDOWN)
+    return (
+        TransientError
+        if passing or isinstance(error, ConnectionError | ChildProcessError)
+        else UserError
+    )
 
 
 def dump_record(record: Any, version: int) -> str:

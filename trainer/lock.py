@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from unicoder.errors import UserError
+from unicoder.errors import TransientError, UserError
 from unicoder.trainer.console import say
+from unicoder.trainer.runtime.launch import job_id
 
 
 @contextmanager
 def exclusive(lock: Path, folder: Path) -> Iterator[None]:
     """Hold `lock`, or refuse. The kernel releases it when its holder dies, so none is stale."""
+    job = f", in job {job_id()}" if job_id() else ""
     lock.parent.mkdir(parents=True, exist_ok=True)
     with lock.open("a+") as file:
         try:
@@ -23,12 +25,14 @@ def exclusive(lock: Path, folder: Path) -> Iterator[None]:
         except OSError as error:
             if error.errno in (errno.EAGAIN, errno.EACCES):
                 file.seek(0)
-                raise UserError(
-                    f"{folder} is being written by {file.read() or 'another process'}; "
-                    "wait for it, or choose another --out"
+                holder = file.read() or "another process"
+                # On a shared file system, the lock of this job's own failed node lasts a while.
+                kind = TransientError if job and holder.endswith(job) else UserError
+                raise kind(
+                    f"{folder} is being written by {holder}; wait for it, or choose another --out"
                 ) from None
             say(f"warning: this file system has no locks; start only one job on {folder}")
         file.truncate(0)
-        file.write(f"process {os.getpid()} on {socket.gethostname()}")
+        file.write(f"process {os.getpid()} on {socket.gethostname()}{job}")
         file.flush()
         yield

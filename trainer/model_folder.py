@@ -17,7 +17,7 @@ from unicoder.trainer.files import dump_record, parse_record, whole
 from unicoder.trainer.tokenizer import Tokenizer
 
 CONFIG, FORMAT = "config.json", 1
-CHECKPOINTS = "checkpoints/step-*"
+CHECKPOINTS, STEP = "checkpoints/step-*", "step.txt"
 
 
 def description(config: ModelConfig, tokenizer: Tokenizer) -> dict[str, bytes]:
@@ -26,10 +26,15 @@ def description(config: ModelConfig, tokenizer: Tokenizer) -> dict[str, bytes]:
 
 
 def save_model(
-    folder: Path, config: ModelConfig, tokenizer: Tokenizer, weights: Mapping[str, Tensor]
+    folder: Path,
+    config: ModelConfig,
+    tokenizer: Tokenizer,
+    weights: Mapping[str, Tensor],
+    step: int = 0,
 ) -> None:
     with whole(folder) as draft:
         draft.mkdir()
+        (draft / STEP).write_text(f"{step}\n")
         for name, content in description(config, tokenizer).items():
             (draft / name).write_bytes(content)
         try:
@@ -40,8 +45,11 @@ def save_model(
 
 
 def find_model(path: Path) -> Path:
-    """A model folder or a checkpoint; or in a run, its model, or until then its last checkpoint."""
-    for folder in (path, path / "model", *sorted(path.glob(CHECKPOINTS), reverse=True)):
+    """A model folder or a checkpoint; or in a run, its model, unless a checkpoint is later."""
+    stamp, checkpoints = path / "model" / STEP, sorted(path.glob(CHECKPOINTS), reverse=True)
+    finished = f"step-{stamp.read_text().strip():0>9}" if stamp.exists() else ""
+    later = [folder for folder in checkpoints if folder.name > finished]
+    for folder in (path, *later, path / "model"):
         if (folder / CONFIG).is_file():
             return folder
     raise UserError(f"no model in {path}; give a run that has saved, or a folder with a {CONFIG}")

@@ -73,10 +73,14 @@ def set_up(
         languages = read_config(checkpoint.folder_of(settings.out, saved.step)).languages
     model = cluster.together(lambda: _model_config(settings, manifest, languages))
 
-    precision, note = hardware.choose_precision(settings.precision, file.precision, cluster.device)
-    micro = settings.micro_batch_size or hardware.choose_micro_batch(
-        model, precision, cluster.device
+    # Nodes may differ, and the ranks must not.
+    native = cluster.gather(hardware.native_precisions(cluster.device))
+    common = [precision for precision in native[0] if all(precision in each for each in native)]
+    precision, note = hardware.choose_precision(
+        settings.precision, file.precision, common, cluster.device
     )
+    fitting = cluster.gather(hardware.choose_micro_batch(model, precision, cluster.device))
+    micro = settings.micro_batch_size or min(fitting)
     slicing = Slicing(cluster.data_rank, cluster.data_ranks, micro)
     accumulation = slicing.micro_batches(settings.batch_size)
     engine_config, notes = file.for_engine(precision, micro, accumulation)

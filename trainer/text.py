@@ -96,15 +96,13 @@ def lines(path: Path) -> Iterator[str]:
 
 def aligned_lines(first: Path, second: Path) -> Iterator[tuple[str, str]]:
     """Line n of both files. Only blank lines at the very end may differ in number."""
-    counts, misaligned = [0, 0], False
-    for a, b in zip_longest(lines(first), lines(second)):
-        counts[0] += a is not None
-        counts[1] += b is not None
-        if a is None or b is None:
-            misaligned |= bool(a or b)
-        else:
+    counts, last_text = [0, 0], [0, 0]
+    for number, (a, b) in enumerate(zip_longest(lines(first), lines(second)), 1):
+        counts = [counts[0] + (a is not None), counts[1] + (b is not None)]
+        last_text = [number if a else last_text[0], number if b else last_text[1]]
+        if a is not None and b is not None:
             yield a, b
-    if misaligned:
+    if counts[0] != counts[1] and last_text[0] != last_text[1]:
         raise UserError(
             f"{first} has {counts[0]} lines and {second} has {counts[1]}; "
             "the two sides must be line-aligned"

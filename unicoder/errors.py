@@ -1,4 +1,4 @@
-"""The one exception that users see."""
+"""The exceptions that users see."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class UserError(Exception):
     """A fault in the input or the surroundings. Its message gives the cause and the remedy."""
+
+
+class TransientError(UserError):
+    """One that may pass by itself, so that a scheduler should try again."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from unicoder.model.batch import Packing
 from unicoder.model.ops import reference
 
+Linear = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 AddNorm = Callable[
     [Tensor, Tensor, Tensor, Tensor, Tensor, float, float, bool], tuple[Tensor, Tensor]
 ]
@@ -20,6 +22,7 @@ class Kernels:
 
     name: str = "plain"
     summary: str = "torch's own operators, torch's fused Adam"
+    linear: Linear = F.linear
     add_norm: AddNorm = reference.add_norm
     bias_gelu: Callable[[Tensor, Tensor], Tensor] = reference.bias_gelu
     attention: Callable[[Tensor, Packing, float], Tensor] = reference.attention

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from unicoder.errors import UserError
-from unicoder.model.ops import PLAIN, Kernels, cpu, fused, reference
+from unicoder.model.ops import PLAIN, Kernels, cpu, fused, onednn, reference
 
 PREFERENCE = {"cuda": ("apex", "triton"), "cpu": ("cpp",)}
 
@@ -51,7 +51,10 @@ def _cpp(device: torch.device, dtype: torch.dtype) -> Kernels:
         remedy = "; point XDG_CACHE_HOME at a writable folder" if error.filename else ""
         raise UnavailableError(f"{error}{remedy}") from None
     summary = "fused C++ LayerNorm, GELU, attention and output loss, torch's fused Adam"
-    return _fused("cpp", summary, cpu.launch, cpu.Attention.apply)
+    kernels = _fused("cpp", summary, cpu.launch, cpu.Attention.apply)
+    if dtype == torch.float32 and onednn.is_faster():
+        return replace(kernels, summary=f"{summary}, oneDNN's products", linear=onednn.Linear.apply)
+    return kernels
 
 
 def _triton(device: torch.device, dtype: torch.dtype) -> Kernels:

@@ -41,6 +41,14 @@ def test_only_a_line_feed_ends_a_line(tmp_path, character):
     assert pairs == [("one two", "un deux"), ("three", "trois")]
 
 
+def test_blank_lines_at_the_end_may_differ_but_do_not_hide_a_missing_line(tmp_path):
+    for name, text in {"a": "1\n2\n3\n\n", "same": "1\n2\n3", "short": "1\n3\n\n"}.items():
+        (tmp_path / name).write_text(text)
+    assert len(list(aligned_lines(tmp_path / "a", tmp_path / "same"))) == 3
+    with pytest.raises(UserError, match=r"has 4 lines and .*short has 3"):
+        list(aligned_lines(tmp_path / "a", tmp_path / "short"))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -66,7 +66,7 @@ def test_an_epoch_anywhere_in_a_stream_has_each_example_once(many_shards, seed, 
 def test_three_uneven_shards_two_ranks_two_workers_each(tmp_path):
     en, ru = sentences("en", 220), sentences("ru", 220)
     files = {"parallel/a.en-ru.en": en, "parallel/a.en-ru.ru": ru}
-    dataset = prepared(tmp_path, files, block_tokens=300, shard_bytes=18_000)
+    dataset = prepared(tmp_path, files, block_tokens=300, shard_bytes=14_000)
     sizes = [shard.examples for shard in dataset.manifest.groups[0].train]
     assert len(sizes) == 3
     assert len(set(sizes)) > 1

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from tests.models import mixed_examples, small_model
 from unicoder.model.batch import Packing
-from unicoder.model.ops import PLAIN, cpu, reference
+from unicoder.model.ops import PLAIN, cpu, onednn, reference
 from unicoder.model.ops import output_loss as losses
 from unicoder.model.ops.backends import select_kernels
 from unicoder.model.parallel import TensorParallel
@@ -114,6 +114,13 @@ def test_dropout_is_independent_across_rows_columns_and_calls(back_end):
 def test_bias_gelu(back_end, rows, width):
     inputs = 3 * back_end.random(rows, width), back_end.random(width)
     back_end.check(back_end.kernels.bias_gelu, reference.bias_gelu, *inputs)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 5, 33), (67, 100, 16)])
+def test_onednns_linear(rows, inputs, outputs):
+    back_end = BackEnd("plain", "cpu", torch.float32)
+    shapes = (rows, inputs), (outputs, inputs), (outputs,)
+    back_end.check(onednn.Linear.apply, F.linear, *(back_end.random(*shape) for shape in shapes))
 
 
 def literal_attention(qkv, lengths, mask=1):

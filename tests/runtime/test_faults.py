@@ -1,5 +1,6 @@
 """Faults are planted inside real ranks, by a function that each runs before the command."""
 
+import errno
 import os
 import resource
 import shutil
@@ -11,8 +12,8 @@ import pytest
 import torch
 
 from benchmarks.job import metrics, weights
-from tests.training import curve, refused, start, train
-from unicoder.trainer.runtime import checkpoint
+from tests.training import curve, refused, start, train, write_config
+from unicoder.trainer.runtime import checkpoint, hardware
 from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.loop import Loop
 from unicoder.trainer.runtime.stopping import RESUMABLE
@@ -38,6 +39,23 @@ def send(number, times, _):
 
 def sleep(_):
     time.sleep(1000)
+
+
+def sleep_in_the_backward_pass(loop):
+    loop.run.engine.model.encoder.norm.gain.register_hook(sleep)
+
+
+def fail_with_an_io_error(loop):
+    def log(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    loop.run._metrics.log = log
+
+
+def take_for_another_processor():
+    if os.environ["RANK"] == "1":
+        hardware.native_precisions = lambda device: ["fp32"]
+        hardware.CPU_MICRO_BATCH = 2
 
 
 def poison(loop):
@@ -97,7 +115,7 @@ def test_a_run_saves_by_minutes_and_stops_before_its_time_limit(data, tmp_path):
     [
         (1, partial(send, signal.SIGKILL, 1), "is dead or frozen"),
         (0, partial(send, signal.SIGSTOP, 1), "is dead or frozen"),
-        (1, sleep, "is stuck"),
+        (1, sleep_in_the_backward_pass, "is stuck"),
     ],
     ids=["dead", "frozen", "stuck"],
 )
@@ -178,3 +196,34 @@ def test_with_no_compiler_or_no_writable_home_it_runs_and_says_so_once(data, tmp
     env = {variable: "/dev/null/nothing", "XDG_CACHE_HOME": ""}  # which even root cannot make
     log = train(tmp_path / "run", data, ranks=2, steps=2, env=env).log
     assert log.count("cpp is unavailable") == log.count("kernels: plain") == 1
+
+
+def test_an_error_that_may_pass_ends_as_a_crash_does_so_that_the_job_is_requeued(data, tmp_path):
+    job = start(
+        tmp_path / "run", data, ranks=2, first=partial(before_steps, [2], 0, fail_with_an_io_error)
+    )
+    assert job.wait() == [1, 1]
+    assert job.log.endswith("error: Input/output error\n")
+
+
+def test_ranks_on_unlike_hardware_agree(data, tmp_path):
+    settings = {"ranks": 2, "stage": 2, "steps": 2, "precision": None}
+    log = train(tmp_path / "run", data, first=take_for_another_processor, **settings).log
+    assert "fp32, ZeRO 2, tensor parallel 1; batch 10 in 3 micro" in log
+
+
+def test_a_second_ctrl_c_quits_a_rank_that_waits_for_another(data, tmp_path):
+    job = start(tmp_path / "run", data, ranks=2, first=partial(before_steps, [2], 1, sleep))
+    assert job.until(lambda: "held-out" in job.log)
+    for _ in range(2):
+        time.sleep(1.5)
+        os.kill(job.ranks[0].pid, signal.SIGINT)
+    job.ranks[0].join(30)
+    assert job.wait(timeout=0)[0] == 130
+
+
+def test_what_deepspeed_refuses_is_a_users_error(data, tmp_path):
+    config = write_config(
+        tmp_path / "ds.json", prescale_gradients=True, zero_optimization={"stage": 2}
+    )
+    assert "DeepSpeed refuses its JSON" in refused(tmp_path / "run", data, stage=config)

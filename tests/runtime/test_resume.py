@@ -7,6 +7,7 @@ from benchmarks.fault_drill import drill
 from benchmarks.job import metrics, weights
 from tests.training import assert_same_training, curve, refused, train, write_config
 from unicoder.trainer.corpus.prepare import Sizes, prepare
+from unicoder.trainer.model_folder import find_model
 from unicoder.trainer.runtime.checkpoint import folder_of, saved_steps
 
 LOGGED = "step", "loss", "lr", "grad_norm", "tokens"
@@ -102,6 +103,13 @@ def test_a_checkpoint_of_a_later_release_is_left_alone(data, run):
 def test_a_finished_run_is_left_as_it_is(data, run, six_steps):
     assert "finished at step 6" in train(run, data, steps=6).log
     assert (metrics(run), weights(run)) == (metrics(six_steps), weights(six_steps))
+
+
+def test_an_extended_run_gives_its_latest_weights(data, run):
+    assert find_model(run) == run / "model"
+    earlier = shutil.copytree(run / "model", run.parent / "earlier")
+    shutil.copytree(earlier, train(run, data, steps=7).out / "model", dirs_exist_ok=True)
+    assert find_model(run) == folder_of(run, 7)
 
 
 def test_a_changed_setting_is_honoured_and_reported(data, run, tmp_path):

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from unicoder.errors import UserError
+from unicoder.errors import TransientError, UserError
 from unicoder.trainer.cli.arguments import parse
-from unicoder.trainer.files import explain
+from unicoder.trainer.files import explain, kind_of
+from unicoder.trainer.runtime.launch import report_final_error
 from unicoder.trainer.runtime.stopping import INTERRUPTED
 
 USER_ERROR = 2
@@ -32,19 +33,20 @@ def _run(argv: Sequence[str], default_command: str | None) -> int:
         arguments = parse(argv, default_command)
         return import_module(f"{__name__}.{arguments.command}").run(arguments) or 0
     except UserError as error:
-        return _fail(str(error), USER_ERROR)
+        return _fail(error)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         sys.stdout = None
         return 1
-    except (ConnectionError, ChildProcessError) as error:  # worth a scheduler's second try
-        return _fail(explain(error), 1)
     except OSError as error:
-        return _fail(explain(error), USER_ERROR)
+        return _fail(kind_of(error)(explain(error)))
     except KeyboardInterrupt:
         return INTERRUPTED
 
 
-def _fail(message: str, code: int) -> int:
-    if message:  # empty on the ranks that leave the report to rank 0
-        print(f"error: {message}", file=sys.stderr, flush=True)
-    return code
+def _fail(error: UserError) -> int:
+    if str(error):  # empty on the ranks that leave the report to rank 0
+        print(f"error: {error}", file=sys.stderr, flush=True)
+    if isinstance(error, TransientError):
+        return 1
+    report_final_error()
+    return USER_ERROR

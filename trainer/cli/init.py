@@ -12,7 +12,7 @@ SHIPPED = ("ds_configs/*.json", "slurm/*.sbatch", "slurm/launch.sh", "trainer/ma
 SITE = """\
 # Read by every job before it starts: modules, the environment, NCCL.
 # module load cuda
-# export NCCL_SOCKET_IFNAME=ib0
+# export NCCL_SOCKET_IFNAME=ib0 GLOO_SOCKET_IFNAME=ib0
 PYTHON={python}
 """
 

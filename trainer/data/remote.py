@@ -16,14 +16,15 @@ from typing import IO, TypeVar
 from urllib.parse import urlsplit
 
 import webdataset
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-from unicoder.errors import UserError
+from unicoder.errors import TransientError, UserError
 from unicoder.trainer.data.manifest import File
 
 Result = TypeVar("Result")
 PAUSES = (0.5, 1, 2, 4, 8, 16, 32)  # seconds before each new attempt
-TIMEOUT = 60
+# Seconds. A dead server is reported well before the watchdog would take it for a hang.
+TIMEOUT, LOCK_TIMEOUT = 20, 240
 MAX_MANIFEST = 1 << 28
 _FINAL = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
@@ -54,11 +55,20 @@ class Remote:
         with suppress(FileNotFoundError):
             os.utime(path)  # the least recently used goes first
             return path.open("rb")
-        with FileLock(self.folder / "cache.lock"):
-            if not path.exists():
-                self._make_room(file.size)
-                self._fetch(file.name, lambda stream: self._keep(stream, file, path))
-            return path.open("rb")  # stays readable even if another rank now evicts it
+        # One of 16 locks, so that ranks share a download without waiting for all the others.
+        stem = self.folder / file.sha256[0]
+        try:
+            with FileLock(f"{stem}.lock", timeout=LOCK_TIMEOUT):
+                with FileLock(self.folder / "cache.lock"), suppress(FileNotFoundError):
+                    return path.open("rb")
+                self._fetch(file.name, lambda stream: _download(stream, file, stem))
+                with FileLock(self.folder / "cache.lock"):
+                    self._make_room(file.size)
+                    return stem.replace(path).open("rb")  # readable even if it is now evicted
+        except Timeout:
+            raise TransientError(
+                f"cannot fetch {self.address}/{file.name}: the server is too slow"
+            ) from None
 
     def _make_room(self, size: int) -> None:
         cached = sorted(self.folder.glob("*.cached"), key=lambda path: path.stat().st_mtime_ns)
@@ -66,17 +76,6 @@ class Remote:
         while cached and excess > 0:
             excess -= cached[0].stat().st_size
             cached.pop(0).unlink()
-
-    def _keep(self, stream: IO[bytes], file: File, path: Path) -> None:
-        draft, digest = self.folder / "download.partial", hashlib.sha256()
-        with draft.open("wb") as copy:
-            while copy.tell() <= file.size and (chunk := stream.read(1 << 20)):
-                copy.write(chunk)
-                digest.update(chunk)
-        if digest.hexdigest() != file.sha256:
-            draft.unlink()
-            raise OSError("it is truncated or altered: its checksum is not the manifest's")
-        draft.replace(path)
 
     def _fetch(self, name: str, consume: Callable[[IO[bytes]], Result]) -> Result:
         url, pauses = f"{self.address}/{name}", iter(PAUSES)
@@ -87,8 +86,20 @@ class Remote:
             except (OSError, HTTPException) as error:
                 refused = isinstance(error, urllib.error.HTTPError) and error.code in _FINAL
                 if refused or (pause := next(pauses, None)) is None:
-                    raise UserError(f"cannot fetch {url}: {error}") from None
+                    kind = UserError if refused else TransientError
+                    raise kind(f"cannot fetch {url}: {error}") from None
                 time.sleep(pause)
+
+
+def _download(stream: IO[bytes], file: File, draft: Path) -> None:
+    digest = hashlib.sha256()
+    with draft.open("wb") as copy:
+        while copy.tell() <= file.size and (chunk := stream.read(1 << 20)):
+            copy.write(chunk)
+            digest.update(chunk)
+    if digest.hexdigest() != file.sha256:
+        draft.unlink()
+        raise OSError("it is truncated or altered: its checksum is not the manifest's")
 
 
 def _open_address(url: str) -> IO[bytes]:

@@ -6,6 +6,7 @@ record lists a checksum for every file, so later damage is found before anything
 
 from __future__ import annotations
 
+import errno
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -62,7 +63,9 @@ def newest_sound(run: Path) -> Checkpoint | None:
             checkpoint = _verified(folder)
         except files.NewerFormatError:
             raise
-        except (UserError, FileNotFoundError) as error:
+        except (UserError, OSError) as error:
+            if isinstance(error, OSError) and error.errno not in (errno.ENOENT, errno.EIO):
+                raise
             cause = files.explain(error) if isinstance(error, OSError) else error
             say(f"warning: the checkpoint of step {step} is damaged: {cause}")
             damaged.append(folder)
@@ -114,7 +117,7 @@ def save(
                 work()
             except OSError as error:
                 files.remove(draft)
-                raise UserError(
+                raise files.kind_of(error)(
                     f"cannot save {folder}: {error.strerror}. Earlier checkpoints are intact: "
                     "make room, and run the same command"
                 ) from None

@@ -14,8 +14,8 @@ from torch import Tensor
 from unicoder.errors import UserError
 from unicoder.model.parallel import TensorParallel
 from unicoder.trainer.console import say
-from unicoder.trainer.files import explain
-from unicoder.trainer.runtime.launch import launched_ranks
+from unicoder.trainer.files import explain, kind_of
+from unicoder.trainer.runtime.launch import granted_cores, launched_ranks
 from unicoder.trainer.runtime.watchdog import Watchdog
 from unicoder.trainer.workers import usable_cores
 
@@ -58,6 +58,13 @@ class Cluster:
     def highest(self, *values: int) -> list[int]:
         return self._reduce(torch.tensor(values, dtype=torch.int64), dist.ReduceOp.MAX).tolist()
 
+    def gather(self, value: Result) -> list[Result]:
+        """Every rank's."""
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value, self.host_group)
+        return values
+
     def _reduce(self, values: Tensor, operation: Any) -> Tensor:
         self.watchdog.tick()
         if self.size > 1:
@@ -66,19 +73,17 @@ class Cluster:
 
     def together(self, work: Callable[[], Result]) -> Result:
         """Each rank does `work`. If it fails for any, it fails for all: none is left waiting."""
-        failure = None
+        failure: UserError | None = None
         try:
             result = work()
-        except ChildProcessError:
-            raise  # not the user's doing: the job ends as a crash, and is tried again
         except UserError as error:
-            failure = str(error)
+            failure = error
         except OSError as error:
-            failure = explain(error)
+            failure = kind_of(error)(explain(error))
         (reporter,) = self.highest(self.size - self.rank if failure else 0)
         if reporter:
-            message = self._broadcast(failure, self.size - reporter)
-            raise UserError(message if self.is_leader else "")  # the user reads it once
+            shared: UserError = self._broadcast(failure, self.size - reporter)
+            raise shared if self.is_leader else type(shared)()  # the user reads it once
         return result
 
     def by_leader(self, work: Callable[[], Result]) -> Result:
@@ -105,8 +110,10 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
     if torch.cuda.is_available():
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         torch.cuda.set_device(device)
+        os.environ["LOCAL_RANK"] = str(device.index)  # DeepSpeed takes it for the device's number
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, min(torch.get_num_threads(), usable_cores() // local_size)))
+        cores = min(granted_cores() or usable_cores() // local_size, usable_cores())
+        torch.set_num_threads(max(1, min(torch.get_num_threads(), cores)))
 
     timeout = timedelta(seconds=hang_timeout + 300)  # after the watchdog, which can name the rank
     alone = dist.HashStore() if size == 1 else None  # type: ignore[attr-defined]  # needs no port
@@ -118,11 +125,13 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
             world_size=size,
             timeout=timeout,
         )
-    except dist.DistError as error:
+        host_group = dist.new_group(backend="gloo", timeout=timeout)
+    except RuntimeError as error:
         address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
         raise ConnectionError(
             f"the ranks cannot meet at {address}: {str(error).splitlines()[0]}; "
-            "choose another port (deepspeed --master_port, or MASTER_PORT)"
+            "choose another port (deepspeed --master_port, or MASTER_PORT), "
+            "or name the network's interface in GLOO_SOCKET_IFNAME"
         ) from None
 
     def group_of(layout: Tensor) -> Any:
@@ -136,7 +145,7 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
         device,
         TensorParallel(rank % tensor_parallel, tensor_parallel, group_of(grid)),
         data_group=group_of(grid.T),
-        host_group=dist.new_group(backend="gloo", timeout=timeout),
+        host_group=host_group,
         watchdog=Watchdog(rank, size),
     )
     dist.destroy_process_group()

@@ -184,6 +184,7 @@ class DeepSpeedFile:
             "bf16": {**owned.bf16, "enabled": precision == "bf16"},
             "fp16": {**owned.fp16, "enabled": precision == "fp16"},
             "data_types": data_types,
+            "timers": {"throughput": {"enabled": False}},  # it would wait for the GPU at each call
             "zero_force_ds_cpu_optimizer": False,  # torch's fused Adam needs no compiler
         }, notes
 

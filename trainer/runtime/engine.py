@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from unicoder.errors import UserError
 from unicoder.model.batch import Batch
+from unicoder.model.ops import PLAIN
 from unicoder.model.parallel import split_of
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.packing import to_device
@@ -27,6 +28,7 @@ os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else
 logging.disable(logging.WARNING)
 import deepspeed  # noqa: E402
 from deepspeed.runtime import lr_schedules  # noqa: E402
+from deepspeed.runtime.config import DeepSpeedConfigError  # noqa: E402
 from deepspeed.runtime.utils import clip_grad_norm_  # noqa: E402
 
 logging.disable(logging.NOTSET)
@@ -63,7 +65,8 @@ class Engine:
         try:
             with self._construction(config, grid):
                 self.model = build()
-            self._adam = self.model.kernels.adam(
+            offload = config["zero_optimization"].get("offload_optimizer")
+            self._adam = (PLAIN if offload else self.model.kernels).adam(  # apex's needs a GPU
                 self.model.parameters(),
                 adam.adam_w_mode,
                 betas=adam.betas,
@@ -77,7 +80,12 @@ class Engine:
             first = error.errors()[0]
             key = ".".join(map(str, first["loc"]))
             raise UserError(f"DeepSpeed refuses {key} in its JSON: {first['msg']}") from None
+        except (AssertionError, ValueError, DeepSpeedConfigError) as error:
+            raise UserError(f"DeepSpeed refuses its JSON: {error}") from None
         self._create_moments()
+        self._tick_within_a_step()
+        if self.stage:  # --max-skipped decides when to give up
+            self._zero.loss_scaler.raise_error_at_min_scale = False
         if self.stage in (1, 2):
             # Skip non-finite steps in bf16 too, but without scanning every gradient for them:
             # the norm, which is checked next, shows the same.
@@ -92,6 +100,14 @@ class Engine:
             data_parallel_group=self.cluster.data_group, config_dict_or_path=config, mpu=grid
         )
         return partitioning
+
+    def _tick_within_a_step(self) -> None:
+        """So that a rank stuck in the backward pass or in Adam is seen to be behind the others."""
+        tick = self.cluster.watchdog.tick
+        self._adam.register_step_post_hook(lambda *_: tick())
+        for parameter in self.model.parameters():
+            if parameter.requires_grad:
+                parameter.register_hook(lambda _: tick())
 
     def _create_moments(self) -> None:
         """Adam makes them at its first step, which is too late to load a checkpoint into them."""

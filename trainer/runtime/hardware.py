@@ -12,6 +12,7 @@ import torch
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
+from unicoder.model.ops import onednn
 from unicoder.trainer.config import Precision
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
@@ -42,10 +43,13 @@ def native_precisions(device: torch.device) -> list[Precision]:
 
 
 def choose_precision(
-    forced: Precision | None, preferred: Precision | None, device: torch.device
+    forced: Precision | None,
+    preferred: Precision | None,
+    native: list[Precision],
+    device: torch.device,
 ) -> tuple[Precision, str | None]:
     """The precision to use, and a note if it needs one. Only a flag can force emulated bf16."""
-    native, wanted = native_precisions(device), forced or preferred
+    wanted = forced or preferred
     if wanted is None or wanted in native:
         return wanted or native[0], None
     if forced == "bf16" and device.type == "cpu":
@@ -72,12 +76,14 @@ def keep_freed_memory() -> None:
 
 
 def matmul_flops(device: torch.device, dtype: torch.dtype, size: int, repeats: int) -> list[float]:
-    """The FLOP/s of each of several bare size × size products."""
-    a, b, product = torch.randn(3, size, size, device=device).to(dtype)
+    """The FLOP/s of each of several bare size × size products, by the faster library."""
+    a, b = torch.randn(2, size, size, device=device).to(dtype)
+    faster = device.type == "cpu" and dtype == torch.float32 and onednn.is_faster()
+    linear = onednn.Linear.apply if faster else torch.nn.functional.linear
     rates = []
     for _ in range(repeats):
         started = time.perf_counter()
-        float(torch.mm(a, b, out=product)[0, 0])  # waits for the device
+        float(linear(a, b, None)[0, 0])  # waits for the device
         rates.append(2 * size**3 / (time.perf_counter() - started))
     return rates
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from unicoder.errors import UserError
@@ -18,7 +19,7 @@ def launched_ranks() -> int:
 def _srun_environment() -> dict[str, str]:
     """torch.distributed's variables for a task that srun started; otherwise nothing."""
     env = os.environ
-    if "SLURM_STEP_NUM_TASKS" not in env:
+    if "SLURM_STEP_NUM_TASKS" not in env or "SLURM_PTY_PORT" in env:  # a shell of `srun --pty`
         return {}
     # Jobs, their steps and their restarts each get a port of their own, below the kernel's range.
     attempt = int(env["SLURM_STEP_ID"]) + int(env.get("SLURM_RESTART_COUNT", 0))
@@ -53,3 +54,16 @@ def report_progress() -> None:
     """Clear the job's record of failures: only those with no checkpoint between count."""
     if failures := os.environ.get("UNICODER_FAILURES"):
         Path(failures).unlink(missing_ok=True)
+
+
+def report_final_error() -> None:
+    """srun's own exit code would hide ours, if it has to kill the ranks that wait for this one."""
+    if failures := os.environ.get("UNICODER_FAILURES"):
+        with suppress(OSError):
+            Path(f"{failures}.final").touch()
+
+
+def granted_cores() -> int | None:
+    """For each task, if the job says."""
+    cores = os.environ.get("SLURM_CPUS_PER_TASK", "")
+    return int(cores) if cores.isdecimal() else None

@@ -1,7 +1,7 @@
 """The training loop."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -56,7 +56,7 @@ class Loop:
                 evaluate = settings.eval_every and (edge or step % settings.eval_every == 0)
                 if edge or evaluate or step % settings.log_every == 0:
                     values = self._measure(totals, targets)
-                    values |= self.task.evaluate(run.engine) if evaluate else {}
+                    values |= self._evaluate() if evaluate else {}
                     run.log(values)
                     display.show(step, values)
 
@@ -76,11 +76,20 @@ class Loop:
         return Stop(stop)
 
     def _next(self) -> Load:
+        with self._saving_if_it_fails(), self.meter.timing("data"):
+            return self.run.engine.cluster.together(lambda: next(self.loads))
+
+    def _evaluate(self) -> dict[str, float]:
+        with self._saving_if_it_fails():
+            return self.task.evaluate(self.run.engine)
+
+    @contextmanager
+    def _saving_if_it_fails(self) -> Iterator[None]:
+        """A bad shard need not cost the steps before it."""
         try:
-            with self.meter.timing("data"):
-                return self.run.engine.cluster.together(lambda: next(self.loads))
+            yield
         except UserError:
-            self.run.save()  # a bad shard need not cost the steps before it
+            self.run.save()
             raise
 
     def step(self, step: int, load: Load) -> tuple[Tensor, Tensor]:

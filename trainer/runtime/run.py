@@ -137,5 +137,5 @@ class Run:
             if cluster.is_leader
         }
         cluster.by_leader(
-            lambda: model_folder.save_model(folder, self.model, self.tokenizer, weights)
+            lambda: model_folder.save_model(folder, self.model, self.tokenizer, weights, self.step)
         )

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from enum import IntEnum
 
@@ -28,21 +29,29 @@ class Signals:
     def __init__(self) -> None:
         self.started = time.monotonic()
         self.request = Stop.NO
-        self._first_interrupt = 0.0
 
     def listen(self) -> "Signals":
         for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._handle)
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer)
+        threading.Thread(target=_quit_on_second_interrupt, args=[reader], daemon=True).start()
         return self
 
     def _handle(self, number: int, _: object) -> None:
-        if number != signal.SIGINT:
-            self.request = max(self.request, Stop.SIGNAL)
-        elif self.request != Stop.CTRL_C:
-            self.request, self._first_interrupt = Stop.CTRL_C, time.monotonic()
+        self.request = max(self.request, Stop.CTRL_C if number == signal.SIGINT else Stop.SIGNAL)
+
+
+def _quit_on_second_interrupt(signals: int) -> None:
+    """In a thread, as a handler cannot run while the main one waits for a GPU or another rank."""
+    first = None
+    while number := os.read(signals, 1):
+        if number[0] == signal.SIGINT and first is None:
+            first = time.monotonic()
             os.write(2, b"\nsaving after this step; Ctrl-C again quits without saving\n")
-        elif time.monotonic() - self._first_interrupt > 1:  # launchers repeat the first at once
-            os._exit(INTERRUPTED)
+        elif number[0] == signal.SIGINT and time.monotonic() - (first or 0) > 1:
+            os._exit(INTERRUPTED)  # but not sooner: launchers repeat the first at once
 
 
 class Clock:

@@ -1,0 +1,39 @@
+"""fp32 products on AMD processors, where MKL, which torch calls, leaves AVX-512 unused."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def is_faster() -> bool:
+    """By the processor's make, and not by timing, which could differ when a run resumes."""
+    info = Path("/proc/cpuinfo")
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return (
+        wide
+        and torch.backends.mkldnn.is_available()
+        and info.exists()
+        and "AMD" in info.read_text()
+    )
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return output
+
+
+class Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _linear(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        x, weight = ctx.saved_tensors
+        # The first operand is copied to be transposed, so it should be the narrower.
+        narrow = grad.shape[1] <= x.shape[1]
+        d_weight = _linear(grad.T, x.T) if narrow else _linear(x.T, grad.T).T.contiguous()
+        return _linear(grad, weight.T), d_weight, grad.sum(0) if ctx.needs_input_grad[2] else None
