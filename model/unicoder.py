@@ -98,6 +98,10 @@ class Unicoder(nn.Module):
             yield name, value
 
     def _initial_std(self, name: str) -> float:
+        # Word recovery compares summed embeddings. At a token's scale, positions would tie word i
+        # to word i of the translation, and languages would swamp a sentence's mean.
+        if name.endswith(("positions.weight", "languages.weight")):
+            return INIT_STD / 5 if "positions" in name else 0
         if self.config.switches.pre_norm and name.endswith(("output.weight", "down.weight")):
             # As in Megatron: the residual stream sums 2 × layers of these.
             return float(INIT_STD / (2 * self.config.layers) ** 0.5)

@@ -14,7 +14,7 @@ class Preset(NamedTuple):
 
 
 PRESETS = {
-    "tiny": Preset("megatron", 3, 128, 4, lr=3e-3, warmup=100, steps=1_000),
+    "tiny": Preset("megatron", 3, 128, 4, lr=1e-3, warmup=100, steps=1_000),
     "small": Preset("megatron", 6, 512, 8, lr=1e-3, warmup=1_000, steps=20_000),
     "base": Preset("megatron", 12, 768, 12, lr=5e-4, warmup=4_000, steps=100_000),
     "large": Preset("megatron", 24, 1024, 16, lr=3e-4, warmup=10_000, steps=100_000),

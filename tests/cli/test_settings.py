@@ -31,7 +31,7 @@ def settings(tmp_path, monkeypatch):
 
 def test_a_flag_beats_the_json_which_beats_the_recipe_which_beats_the_preset(settings):
     recipe, adam = "model: tiny\nlr: 2e-4\n", {"optimizer": {"params": {"lr": 3e-4}}}
-    assert settings("--model tiny").lr == 3e-3
+    assert settings("--model tiny").lr == 1e-3
     assert settings(recipe=recipe).lr == 2e-4
     assert settings(recipe=recipe, deepspeed=adam).lr == 3e-4
     assert settings("--lr 4e-4", recipe, adam).lr == 4e-4

@@ -14,7 +14,7 @@ from unicoder.trainer.objectives import OBJECTIVES
 from unicoder.trainer.runtime.metrics import METRICS, TENSORBOARD, read_lines
 from unicoder.trainer.sample import write_sample_corpus
 
-TRAINING = "--model tiny --steps 200 --batch-size 20 --lr 1e-3 --warmup 30 --eval-every 50"
+TRAINING = "--model tiny --steps 200 --batch-size 20 --warmup 30 --eval-every 50"
 
 
 def run(arguments: Namespace) -> int:
