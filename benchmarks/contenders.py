@@ -67,7 +67,7 @@ class Peer:
         micro_batches = size // (settings.micro_batch_size or size)
 
         def drawn(step: int) -> list[Example]:
-            return [examples[pick] for pick in plan.picks(step + 1, range(size))]
+            return [examples[pick] for pick in plan.work(step + 1).picks]
 
         dealt = (
             _by_length([drawn(s) for s in range(GROUPED_STEPS)], micro_batches)

@@ -26,7 +26,7 @@ from unicoder.trainer.config import Settings, resolve
 from unicoder.trainer.console import say, table
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing
-from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.objectives import THE_PAPERS
 from unicoder.trainer.pretraining import Pretraining
 from unicoder.trainer.runtime import hardware
 
@@ -167,7 +167,7 @@ def memory(flags: dict[str, Any], arguments: argparse.Namespace) -> str:
 
 def loader(flags: dict[str, Any]) -> str:
     """What one worker does: build, pack and pickle steps of 512 sequences."""
-    settings = resolve({}, {**flags, "objectives": list(OBJECTIVES)})
+    settings = resolve({}, {**flags, "objectives": list(THE_PAPERS)})
     dataset, speeds = Dataset(settings.data), []
     task = Pretraining(dataset, settings, dataset.manifest.languages, Slicing(0, 1, 128))
     torch.set_num_threads(1)

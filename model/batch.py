@@ -24,6 +24,14 @@ class Recovery:
 
 
 @dataclass(frozen=True)
+class Contrast:
+    """C sets of P translation pairs. Their sentences, [C, P, 2], come first in the packing."""
+
+    groups: Tensor  # [C, P, 2] of each sentence, as in Targets
+    rivals: Tensor  # [C, P, P] false where two pairs share a sentence, and so cannot be told apart
+
+
+@dataclass(frozen=True)
 class Targets:
     rows: Tensor  # [N] the rows whose states make a prediction
     labels: Tensor  # [N]
@@ -36,6 +44,7 @@ class Batch:
     positions: Tensor  # as tokens
     languages: Tensor  # as tokens
     packing: Packing
+    contrast: Contrast
     recovery: Recovery
     words: Targets  # labels are token ids
     pairs: Targets  # labels are 1 for a translation, 0 otherwise

@@ -31,6 +31,10 @@ class ModelConfig:
     language_embeddings: bool = True
     positions: int = 512
     dropout: float = 0.1
+    # 0 stands for the usual value of each of these.
+    feed_forward: int = 0
+    eps: float = 0
+    sentence_layer: int = 0  # the block whose mean output is a sentence's vector
 
     def __post_init__(self) -> None:
         if self.architecture not in ARCHITECTURES:
@@ -38,6 +42,14 @@ class ModelConfig:
             raise UserError(f"unknown architecture {self.architecture}; {hint}")
         if self.hidden % self.heads:
             raise UserError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
+        usual = {
+            "feed_forward": 4 * self.hidden,
+            "eps": self.switches.eps,
+            "sentence_layer": round(2 * self.layers / 3),  # where languages are closest
+        }
+        vars(self).update({name: getattr(self, name) or value for name, value in usual.items()})
+        if self.sentence_layer > self.layers:
+            raise UserError(f"--sentence-layer {self.sentence_layer}: the last is {self.layers}")
 
     @property
     def switches(self) -> Architecture:
@@ -45,8 +57,8 @@ class ModelConfig:
 
     @property
     def block_parameters(self) -> int:
-        """The weights in all the blocks' matrices: four h × h for attention, eight feed-forward."""
-        return 12 * self.layers * self.hidden**2
+        """The weights in all the blocks' matrices: four for attention, two feed-forward."""
+        return self.layers * self.hidden * (4 * self.hidden + 2 * self.feed_forward)
 
     def flops(self, tokens: int, attended: int, targets: int) -> int:
         """Useful work, forward and backward. `attended` is the sum of squared sequence lengths."""

@@ -5,6 +5,9 @@ Post-LayerNorm makes them the same; pre-LayerNorm leaves the residual as it was 
 sub-layer ends in one fused `AddNorm`, and both placements have the same parameters.
 """
 
+from collections.abc import Sequence
+from itertools import islice
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -19,7 +22,7 @@ from unicoder.model.parallel import ColumnLinear, RowLinear, TensorParallel, new
 class Norm(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.eps = config.switches.eps
+        self.eps = config.eps
         self.gain = new_parameter(config.hidden)
         self.shift = new_parameter(config.hidden)
 
@@ -33,7 +36,7 @@ class AddNorm(nn.Module):
     def __init__(self, config: ModelConfig, kernels: Kernels) -> None:
         super().__init__()
         self.kernels, self.dropout = kernels, config.dropout
-        self.eps, self.pre_norm = config.switches.eps, config.switches.pre_norm
+        self.eps, self.pre_norm = config.eps, config.switches.pre_norm
         self.bias = new_parameter(config.hidden)
         self.gain = new_parameter(config.hidden)
         self.shift = new_parameter(config.hidden)
@@ -46,12 +49,13 @@ class AddNorm(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, hidden: int, kernels: Kernels, parallel: TensorParallel) -> None:
+    def __init__(self, config: ModelConfig, kernels: Kernels, parallel: TensorParallel) -> None:
         super().__init__()
         self.kernels = kernels
-        self.up = ColumnLinear(hidden, 4 * hidden, parallel, kernels.linear, bias=False)
-        self.bias = new_parameter(4 * hidden, dim=0, parallel=parallel)
-        self.down = RowLinear(4 * hidden, hidden, parallel, kernels.linear)
+        hidden, inner = config.hidden, config.feed_forward
+        self.up = ColumnLinear(hidden, inner, parallel, kernels.linear, bias=False)
+        self.bias = new_parameter(inner, dim=0, parallel=parallel)
+        self.down = RowLinear(inner, hidden, parallel, kernels.linear)
 
     def forward(self, x: Tensor) -> Tensor:
         output: Tensor = self.down(self.kernels.bias_gelu(self.up(x), self.bias))
@@ -63,7 +67,7 @@ class Block(nn.Module):
         super().__init__()
         self.attention = Attention(config, kernels, parallel)
         self.after_attention = AddNorm(config, kernels)
-        self.feed_forward = FeedForward(config.hidden, kernels, parallel)
+        self.feed_forward = FeedForward(config, kernels, parallel)
         self.after_feed_forward = AddNorm(config, kernels)
 
     def forward(self, residual: Tensor, normed: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
@@ -82,20 +86,21 @@ class Encoder(nn.Module):
         self.norm = Norm(config)
         self.blocks = nn.ModuleList(Block(config, kernels, parallel) for _ in range(config.layers))
 
-    def forward(self, x: Tensor, packing: Packing, layer: int | None = None) -> Tensor:
-        """States [T, h] after block `layer`, numbered as `transformers`' hidden states are."""
+    def forward(self, x: Tensor, packing: Packing, layers: Sequence[int]) -> list[Tensor]:
+        """States [T, h] after each of `layers`, numbered as `transformers`' hidden states are."""
         if self.pre_norm:
             residual = F.dropout(x, self.dropout, self.training)
             normed = self.norm(residual)
         else:
             residual = normed = F.dropout(self.norm(x), self.dropout, self.training)
-        for depth, block in enumerate(self.blocks):
-            if depth == layer:
-                return residual
+        states = {}
+        for depth, block in enumerate(islice(self.blocks, max(layers))):
+            if depth in layers:
+                states[depth] = residual
             if self.recompute and self.training:
                 # The other form compares saved parameters' shapes, which ZeRO-3 changes.
                 residual, normed = checkpoint(block, residual, normed, packing, use_reentrant=True)
             else:
                 residual, normed = block(residual, normed, packing)
-        last: Tensor = normed
-        return last
+        states[max(layers)] = normed if max(layers) == len(self.blocks) else residual
+        return [states[layer] for layer in layers]

@@ -4,10 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unicoder.model.batch import Recovery
+from unicoder.model.batch import Contrast, Packing, Recovery
 from unicoder.model.config import ModelConfig
 from unicoder.model.encoder import Norm
 from unicoder.model.parallel import new_parameter
+
+SHARPNESS = 20  # cosines are multiplied by it
 
 
 class Linear(nn.Module):
@@ -53,3 +55,25 @@ class WordRecovery(nn.Module):
         scores = (F.layer_norm(x, w3.shape) * w3 + w2) @ F.layer_norm(y, w3.shape).mT  # [R, n, m]
         scores = scores.masked_fill(~recovery.key_mask[:, None], -torch.inf)
         return (scores.softmax(-1) @ y).flatten(0, 1).index_select(0, recovery.real_queries)
+
+
+def sentence_means(states: Tensor, packing: Packing, count: int) -> Tensor:
+    """The mean state of each of the first `count` sequences, [count, h], in fp32."""
+    rows = states[: sum(packing.lengths[:count])].float()
+    if not count:
+        return rows
+    return torch.segment_reduce(rows, "mean", offsets=packing.bounds[: count + 1], unsafe=True)
+
+
+def contrast_logits(states: Tensor, packing: Packing, contrast: Contrast, margin: float) -> Tensor:
+    """[C, P, 2, P]: each sentence's scores for the other side's. Pair p's answer is p.
+
+    As in LaBSE, the translation must win by a `margin` of cosine.
+    """
+    means = sentence_means(states, packing, contrast.groups.numel())
+    x, y = F.normalize(means, dim=1).view(*contrast.groups.shape, means.shape[1]).unbind(2)
+    own = torch.eye(x.shape[1], dtype=torch.bool, device=x.device)
+    scores = (SHARPNESS * (x @ y.mT - margin * own)).masked_fill(
+        ~(own | contrast.rivals), -torch.inf
+    )
+    return torch.stack([scores, scores.mT], dim=2)

@@ -8,6 +8,7 @@ import torch
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+os.environ["HF_HUB_OFFLINE"] = "1"
 torch.set_num_threads(1)
 pytest.register_assert_rewrite("tests.training")
 
@@ -60,6 +61,20 @@ def reference(data, tmp_path_factory):
     from tests.training import train
 
     return train(tmp_path_factory.mktemp("reference") / "run", data, dropout=0).out
+
+
+@pytest.fixture(scope="session")
+def foreign(corpus, tmp_path_factory):
+    """A small XLM and a small XLM-R, by architecture, as `transformers` saves them."""
+    from tests.foreign import save_xlm, save_xlm_r
+
+    lines = [
+        line
+        for path in sorted(corpus.glob("mono/[ef]*/*"))
+        for line in path.read_text().splitlines()
+    ]
+    folder = tmp_path_factory.mktemp("foreign")
+    return {"xlm": save_xlm(folder / "xlm", lines), "xlm-r": save_xlm_r(folder / "xlm-r", lines)}
 
 
 @pytest.fixture

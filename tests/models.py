@@ -11,9 +11,11 @@ from unicoder.trainer.data.example import Example, Segment
 VOCABULARY = 101
 
 
-def small_model(architecture="megatron", kernels=PLAIN, dropout=0.0, **options):
+def small_model(
+    architecture="megatron", kernels=PLAIN, dropout=0.0, vocabulary=VOCABULARY, **options
+):
     """Every parameter is random, biases and gains too, so that none can be misplaced unseen."""
-    config = ModelConfig(VOCABULARY, ("aa", "bb", "cc"), architecture, 2, 32, 4, dropout=dropout)
+    config = ModelConfig(vocabulary, ("aa", "bb", "cc"), architecture, 2, 32, 4, dropout=dropout)
     model, generator = Unicoder(config, kernels, **options), torch.Generator().manual_seed(0)
     model.load_state_dict(
         {

@@ -62,7 +62,11 @@ def assert_same_training(run, reference, tolerance=1e-4):
             for k in expected
             if k.startswith(("loss", "eval/", "grad_norm", "lr")) or k == "tokens"
         ]
-        keys = [key for key in keys if "accuracy" not in key and key != "loss_scale"]
+        keys = [
+            key
+            for key in keys
+            if "accuracy" not in key and "retrieval" not in key and key != "loss_scale"
+        ]
         assert {k: line[k] for k in keys} == pytest.approx(
             {k: expected[k] for k in keys}, abs=tolerance
         )

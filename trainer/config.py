@@ -1,6 +1,7 @@
 """Every setting of a pre-training run. Each is a flag, and a key in a recipe.
 
-A flag overrides DeepSpeed's JSON, which overrides the recipe, which overrides the preset.
+A flag overrides DeepSpeed's JSON, which overrides the recipe, which overrides the preset. But a
+recipe's batch size overrides the JSON's, as its rate and steps would mean nothing at another.
 """
 
 import re
@@ -16,13 +17,13 @@ from unicoder.trainer.text import read_yaml
 
 FORMAT = 1  # of recipes and RUN/config.yaml
 DEEPSPEED_OWNS = {
-    "batch_size": "train_batch_size",
     "micro_batch_size": "train_micro_batch_size_per_gpu",
     "precision": "bf16 or fp16",
 }
 # The step plan and the shape of the weights rest on these, so a run keeps them for life.
 FIXED_FOR_A_RUN = (
-    "architecture", "layers", "hidden", "heads", "language_embeddings",
+    "architecture", "layers", "hidden", "heads", "language_embeddings", "sentence_layer",
+    "init_from", "freeze_embeddings", "contrastive_pairs",
     "objectives", "shares", "schedule", "alpha", "batch_size", "seed",
 )  # fmt: skip
 
@@ -80,17 +81,28 @@ class Settings(BaseModel):
     cache_gb: Positive = _setting("files", "the size of that cache", 50)
 
     model: Annotated[str, Word] = _setting("model", f"a preset: {', '.join(PRESETS)}", "base")
+    init_from: str | None = _setting(
+        "model",
+        "in place of a preset: one of our models, or XLM or XLM-R by folder or hub name",
+        None,
+    )
     architecture: Annotated[str, Word] = _setting("model", "xlm, xlm-r or megatron")
-    layers: int = _setting("model", "blocks", ge=1, le=1024)
+    layers: int = _setting("model", "blocks; with --init-from, the first N are kept", ge=1, le=1024)
     hidden: int = _setting("model", "width", ge=2, le=65536)
     heads: Count = _setting("model", "attention heads")
     language_embeddings: bool = _setting("model", "add a vector for each token's language", True)
+    sentence_layer: Count | None = _setting(
+        "model", "the block whose mean is a sentence's vector (default: two thirds up)", None
+    )
+    freeze_embeddings: bool = _setting("model", "leave the token embeddings as they are", False)
     dropout: float = _setting(
         "model", "on embeddings, attention and residual branches", 0.1, ge=0, lt=1
     )
 
     objectives: Annotated[list[str], BeforeValidator(_names)] = _setting(
-        "objectives", "of mlm,tlm,wr,pc,xmlm (default: all that the data can feed)", []
+        "objectives",
+        "of mlm,tlm,wr,pc,xmlm,contrastive (default: the first five, if the data can feed them)",
+        [],
     )
     shares: ByObjective = _setting(
         "objectives", "of the sequences, as mlm=2,tlm=1 (default: 1 each)", {}
@@ -101,6 +113,16 @@ class Settings(BaseModel):
     )
     alpha: float = _setting(
         "objectives", "languages are drawn in proportion to size^alpha; 0 is equally", 0, ge=0, le=1
+    )
+    contrastive_pairs: int = _setting(
+        "objectives",
+        "in a set, among which a sentence must find its translation",
+        32,
+        ge=2,
+        le=8192,
+    )
+    contrastive_margin: float = _setting(
+        "objectives", "of cosine, by which the translation must win", 0, ge=0, le=1
     )
 
     steps: Count = _setting("training", "optimiser steps; a larger number extends a run")
@@ -157,6 +179,14 @@ def flag(name: str) -> str:
 
 
 def read_recipe(path: Path) -> dict[str, Any]:
+    """`path` may be the name of a shipped one."""
+    if not path.is_file() and path.name == str(path) and not path.suffix:
+        shipped = {file.stem: file for file in Path(__file__).with_name("recipes").glob("*.yaml")}
+        if path.name not in shipped:
+            raise UserError(
+                f"--recipe {path} is no file and no shipped recipe; {suggest(path.name, shipped)}"
+            )
+        path = shipped[path.name]
     recipe = {}
     for key, value in read_yaml(path).items():
         name = key.lower().replace("-", "_")
@@ -187,6 +217,10 @@ def resolve(layers: Mapping[str, Mapping[str, Any]], flags: Mapping[str, Any]) -
         files = [file for file, layer in layers.items() if name in layer]
         return flag(name) if name in flags or not files else f"{files[-1]}: {name}"
 
+    if "model" in given and "init_from" in given:
+        raise UserError(
+            f"{origin('model')} and {origin('init_from')} both name the model; give one"
+        )
     preset = _lower(given.get("model", Settings.model_fields["model"].default))
     if not isinstance(preset, str) or preset not in PRESETS:
         hint = suggest(preset if isinstance(preset, str) else "", PRESETS)

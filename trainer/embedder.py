@@ -1,32 +1,41 @@
 """Sentence vectors from a stored model."""
 
-from collections.abc import Iterator, Sequence
-from os import PathLike
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from os import PathLike, fspath
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from unicoder.errors import UserError
+from unicoder.model.batch import Batch, Packing
+from unicoder.model.heads import sentence_means
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.data.packing import pack, to_device
 from unicoder.trainer.languages import canonical
-from unicoder.trainer.model_folder import load_model
+from unicoder.trainer.stored import Stored
 from unicoder.trainer.tokenizer import Tokenizer
 
 BATCH_TOKENS = 8192
+Ids = Sequence[int]
+Encode = Callable[[Batch, Sequence[int]], list[Tensor]]
 
 
 class Embedder:
-    def __init__(self, model: Unicoder, tokenizer: Tokenizer) -> None:
-        self.model, self.tokenizer = model, tokenizer
+    """`run` computes states in place of the model itself, as an engine that is training it must."""
+
+    def __init__(self, model: Unicoder, tokenizer: Tokenizer, run: Encode | None = None) -> None:
+        self.model, self.tokenizer, self._run = model, tokenizer, run or model.encode_layers
 
     @classmethod
-    def open(cls, path: str | PathLike[str], device: str | None = None) -> "Embedder":
-        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
-        return cls(*load_model(Path(path), torch.device(device)))
+    def open(cls, model: str | PathLike[str], device: str | None = None) -> "Embedder":
+        stored, device = (
+            Stored(fspath(model)),
+            device or ("cuda" if torch.cuda.is_available() else "cpu"),
+        )
+        return cls(stored.model(torch.device(device)), stored.tokenizer)
 
     def knows(self, lang: str) -> bool:
         return not self.model.config.language_embeddings or lang in self.model.config.languages
@@ -36,31 +45,47 @@ class Embedder:
     ) -> NDArray[np.float32]:
         """[sentences, hidden]: the mean over `<s> sentence </s>` of the output of block `layer`.
 
-        0 is the embeddings; the default is two thirds up, where languages are closest. A sentence
-        is cut to the model's 512 positions.
+        0 is the embeddings; the default is the model's sentence layer. A sentence is cut to the
+        model's positions.
         """
         if isinstance(sentences, str):
             raise TypeError("embed takes a list of sentences, not one string")
-        ids = self.tokenizer.encode([" ".join(sentence.split()) for sentence in sentences])
-        return self.embed_ids([np.array(one, np.int32) for one in ids], lang, layer)
+        ids = self.tokenizer.encode([" ".join(sentence.split()) for sentence in sentences], lang)
+        vectors: NDArray[np.float32] = self.embed_ids(ids, lang, [self.layer(layer)])[0]
+        return vectors
+
+    def embed_ids(
+        self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]
+    ) -> NDArray[np.float32]:
+        """[layers, sentences, hidden]."""
+        vectors = np.empty((len(layers), len(sentences), self.model.config.hidden), np.float32)
+        for rows, packing, states in self._batches(sentences, lang, layers):
+            means = [sentence_means(layer, packing, len(rows)) for layer in states]
+            vectors[:, rows] = torch.stack(means).cpu().numpy()
+        return vectors
+
+    def token_states(
+        self, sentences: Sequence[Ids], lang: str | None, layer: int
+    ) -> list[NDArray[np.float32]]:
+        """[tokens, hidden] for each sentence, without the special tokens."""
+        found: dict[int, NDArray[np.float32]] = {}
+        for rows, packing, (states,) in self._batches(sentences, lang, [layer]):
+            parts = states.float().cpu().split(packing.lengths)
+            found |= {row: part[1:-1].numpy() for row, part in zip(rows, parts, strict=True)}
+        return [found[row] for row in range(len(sentences))]
 
     @torch.no_grad()
-    def embed_ids(
-        self, sentences: Sequence[NDArray[np.int32]], lang: str | None, layer: int | None
-    ) -> NDArray[np.float32]:
-        config, specials = self.model.config, self.tokenizer.specials
-        language, layer = self._language(lang), self._layer(layer)
+    def _batches(
+        self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]
+    ) -> Iterator[tuple[NDArray[np.intp], Packing, list[Tensor]]]:
+        specials, language = self.tokenizer.specials, self._language(lang)
+        texts = (np.array(ids[: self.model.config.positions - 2], np.int32) for ids in sentences)
         examples = [
-            Example((segment(language, specials.start, ids[: config.positions - 2], specials.end),))
-            for ids in sentences
+            Example((segment(language, specials.start, text, specials.end),)) for text in texts
         ]
-        vectors = np.empty((len(examples), config.hidden), np.float32)
-        for rows in _batches([example.length for example in examples]):
+        for rows in _by_length([example.length for example in examples]):
             batch = to_device(pack([examples[row] for row in rows]), self.model.output_bias.device)
-            states = self.model.encode(batch, layer).float()
-            means = torch.segment_reduce(states, "mean", offsets=batch.packing.bounds)
-            vectors[rows] = means.cpu().numpy()
-        return vectors
+            yield rows, batch.packing, self._run(batch, layers)
 
     def _language(self, lang: str | None) -> int:
         languages = self.model.config.languages
@@ -71,14 +96,15 @@ class Embedder:
             raise UserError(f"this model {problem}; its languages are {', '.join(languages)}")
         return languages.index(canonical(lang))
 
-    def _layer(self, layer: int | None) -> int:
+    def layer(self, layer: int | None) -> int:
+        """`layer`, checked; or else the default."""
         layers = self.model.config.layers
         if layer is not None and not 0 <= layer <= layers:
             raise UserError(f"--layer {layer}: this model has 0 (the embeddings) to {layers}")
-        return round(2 * layers / 3) if layer is None else layer
+        return self.model.config.sentence_layer if layer is None else layer
 
 
-def _batches(lengths: Sequence[int]) -> Iterator[NDArray[np.intp]]:
+def _by_length(lengths: Sequence[int]) -> Iterator[NDArray[np.intp]]:
     """By length, as sequences of one length attend together."""
     order = np.argsort(lengths, kind="stable")
     batch_of = np.cumsum(np.array(lengths)[order]) // BATCH_TOKENS

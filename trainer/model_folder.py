@@ -5,14 +5,10 @@ from pathlib import Path
 
 import safetensors
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.model.ops.backends import select_kernels
-from unicoder.model.unicoder import Unicoder
-from unicoder.trainer import tokenizer as tokenizers
 from unicoder.trainer.files import dump_record, parse_record, whole
 from unicoder.trainer.tokenizer import Tokenizer
 
@@ -22,7 +18,7 @@ CHECKPOINTS, STEP = "checkpoints/step-*", "step.txt"
 
 def description(config: ModelConfig, tokenizer: Tokenizer) -> dict[str, bytes]:
     """The files beside the weights, by name."""
-    return {CONFIG: dump_record(config, FORMAT).encode(), tokenizers.FILE_NAME: tokenizer.model}
+    return {CONFIG: dump_record(config, FORMAT).encode(), tokenizer.file_name: tokenizer.content}
 
 
 def save_model(
@@ -67,15 +63,3 @@ def read_tensors(folder: Path, prefix: str = "model") -> Iterator[tuple[str, Ten
                     yield name, file.get_tensor(name)
         except safetensors.SafetensorError as error:
             raise UserError(f"{path} is damaged ({error}); restore it") from None
-
-
-def load_model(path: Path, device: torch.device) -> tuple[Unicoder, Tokenizer]:
-    folder = find_model(path)
-    with device:
-        model = Unicoder(read_config(folder), select_kernels("auto", device, torch.float32))
-    try:
-        model.load_state_dict(dict(read_tensors(folder)))
-    except RuntimeError as error:
-        cause = str(error).splitlines()[1].strip()[:200]
-        raise UserError(f"the weights in {folder} do not fit its {CONFIG}: {cause}") from None
-    return model.eval(), Tokenizer.open(folder)

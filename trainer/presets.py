@@ -21,3 +21,8 @@ PRESETS = {
     # The paper's 1e-5 continues from a trained XLM, and is too slow for a random start.
     "paper": Preset("xlm", 12, 1024, 16, lr=1e-4, warmup=4_000, steps=100_000),
 }
+CONTINUING = {
+    "lr": 1e-5,
+    "warmup": 4_000,
+    "steps": 100_000,
+}  # from a trained model, as the paper does

@@ -10,8 +10,13 @@ from unicoder.trainer.config import Settings
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Load, Slicing, load
 from unicoder.trainer.data.plan import Examples, Plan
+from unicoder.trainer.embedder import Embedder
+from unicoder.trainer.evaluation.retrieval import held_out_pairs
+from unicoder.trainer.evaluation.watching import watch
 from unicoder.trainer.runtime.engine import Engine
+from unicoder.trainer.runtime.pictures import Pictures
 
+WATCHED_PAIRS = 100  # of each pair of languages, for retrieval
 HELD_OUT_SEED = 0  # the same masks for every run, so that runs can be compared
 
 
@@ -24,18 +29,25 @@ class Pretraining:
         self._held_out = Examples(
             dataset, settings.objectives, languages, HELD_OUT_SEED, "held_out"
         )
-        self._held_out_picks = self._held_out.first(settings.eval_examples)
+        self._held_out_work = self._held_out.first(
+            settings.eval_examples, settings.contrastive_pairs
+        )
+        self._dataset, self._watched = dataset, min(WATCHED_PAIRS, settings.eval_examples)
         alternate = settings.schedule == "alternate"
         self._plan = Plan(
-            self._examples, settings.batch_size, settings.alpha, settings.shares, alternate
+            self._examples,
+            settings.batch_size,
+            settings.alpha,
+            settings.shares,
+            alternate,
+            settings.contrastive_pairs,
         )
         self._loss_weights: Mapping[str, float] = settings.loss_weights
 
     def load(self, step: int) -> Load:
         """This rank's slice of a step. Runs in a worker process."""
-        size = self._plan.batch_size
-        picks = self._plan.picks(step, self._slicing.slots(size))
-        return load(self._examples, picks, self._slicing.micro_batches(size))
+        work, size = self._slicing.part(self._plan.work(step)), self._plan.batch_size
+        return load(self._examples, work, self._slicing.micro_batches(size))
 
     def weights(self, targets: Tensor) -> Tensor:
         """Each objective's loss is its mean over its own targets in the global batch."""
@@ -53,8 +65,15 @@ class Pretraining:
                 values |= {f"loss/{name}": loss / count, f"accuracy/{name}": hits / count}
         return values
 
-    def evaluate(self, engine: Engine) -> dict[str, float]:
-        if not self._held_out_picks:
+    def evaluate(self, engine: Engine) -> tuple[dict[str, float], Pictures | None]:
+        pairs = engine.cluster.together(lambda: held_out_pairs(self._dataset, self._watched))
+        retrieval, pictures = watch(
+            Embedder(engine.model, self._dataset.tokenizer, engine.encode), pairs
+        )
+        return self._held_out_losses(engine) | retrieval, pictures
+
+    def _held_out_losses(self, engine: Engine) -> dict[str, float]:
+        if not any(self._held_out_work):
             return {}
         cluster = engine.cluster
         held_out = cluster.together(lambda: self._held_out_load)
@@ -69,6 +88,6 @@ class Pretraining:
 
     @cached_property
     def _held_out_load(self) -> Load:
-        picks = self._held_out_picks
-        mine = [picks[slot] for slot in self._slicing.slots(len(picks))]
-        return load(self._held_out, mine, self._slicing.micro_batches(len(picks)))
+        work = self._held_out_work
+        size = len(work.picks) + sum(map(len, work.sets))
+        return load(self._held_out, self._slicing.part(work), self._slicing.micro_batches(size))

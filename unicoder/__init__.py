@@ -15,7 +15,7 @@ __version__ = "0.1.0"
 
 
 def load(model: str | PathLike[str], device: str | None = None) -> Embedder:
-    """Open a run, a checkpoint or a model folder: `load("runs/pretrain").embed(["Hi"], lang="en")`.
+    """Open a run, a model folder, XLM or XLM-R: `load("runs/pretrain").embed(["Hi"], lang="en")`.
 
     The result's `model` is a plain `torch.nn.Module`. `device` defaults to a GPU if there is one.
     """

@@ -110,5 +110,5 @@ def from_transformers(config: ModelConfig, weights: Mapping[str, Tensor], source
             parts = [
                 torch.stack([p.unflatten(0, (config.heads, -1)) for p in parts], 1).flatten(0, 2)
             ]
-        converted[ours] = parts[0]
+        converted[ours] = parts[0][:1] if ours == "embeddings.token_type" else parts[0]
     return converted

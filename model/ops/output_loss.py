@@ -18,8 +18,6 @@ from unicoder.model.parallel import TensorParallel
 CPU_CHUNK_ROWS, GPU_CHUNK_ROWS = 256, 8192
 # cuBLAS takes its fast kernels only for aligned rows, whatever the vocabulary's size.
 ROW_ALIGNMENT = 8
-# cuBLAS multiplies this many equal rows in half the time that it takes for one.
-BIAS_ROWS = 8
 # Weights are rescaled to this sum, which keeps fp16 from both underflow and overflow: the loss
 # scale only arrives in the backward pass.
 WEIGHT_SUM = 256
@@ -81,8 +79,9 @@ class _OutputLoss(torch.autograd.Function):
         unit = weights.sum().clamp(min=1e-30) / WEIGHT_SUM
         rescaled = (weights / unit).to(states.dtype)
         if training:
-            d_states, d_table = torch.empty_like(states), torch.empty_like(table)
-            d_bias = bias.new_empty(BIAS_ROWS if states.is_cuda else 1, vocabulary)
+            d_states = torch.empty_like(states)
+            d_table = torch.empty_like(table) if ctx.needs_input_grad[1] else None
+            d_bias = torch.empty_like(bias)
 
         for chunk in range(chunks):
             rows = slice(count * chunk // chunks, count * (chunk + 1) // chunks)
@@ -92,11 +91,12 @@ class _OutputLoss(torch.autograd.Function):
                 kernels.softmax_(logits, log_total, labels[rows])
                 torch.mm(logits, table, out=d_states[rows])
                 keep = min(chunk, 1)  # the first chunk overwrites, so nothing needs zeroing
-                d_table.addmm_(logits.T, states[rows] * rescaled[rows, None], beta=keep)
-                d_bias.addmm_(rescaled[rows].repeat(len(d_bias), 1), logits, beta=keep)
+                if d_table is not None:
+                    d_table.addmm_(logits.T, states[rows] * rescaled[rows, None], beta=keep)
+                d_bias[None].addmm_(rescaled[None, rows], logits, beta=keep)
 
         if training:
-            ctx.save_for_backward(d_states, d_table, d_bias[0], weights, unit)
+            ctx.save_for_backward(d_states, d_table, d_bias, weights, unit)
         ctx.mark_non_differentiable(scores)
         return (scores[:, 0] * weights).sum(), scores
 
@@ -104,4 +104,5 @@ class _OutputLoss(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         d_states, d_table, d_bias, weights, unit = ctx.saved_tensors
         d_states = (d_states * (grad * weights)[:, None]).to(d_states.dtype)
-        return d_states, d_table * (grad * unit), d_bias * (grad * unit), *[None] * 5
+        d_table = None if d_table is None else d_table * (grad * unit)
+        return d_states, d_table, d_bias * (grad * unit), *[None] * 5

@@ -127,5 +127,5 @@ def test_retrieval_on_tatoeba_files_and_on_held_out_pairs(cli, trained, data, tm
 )
 def test_a_missing_path_is_a_users_error(cli, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    code, _, error = cli(*command.replace("X", "nowhere").split())
+    code, _, error = cli(*command.replace("X", "./nowhere").split())
     assert (code, error.startswith("error: "), "nowhere" in error) == (2, True, True)

@@ -37,6 +37,11 @@ def test_a_flag_beats_the_json_which_beats_the_recipe_which_beats_the_preset(set
     assert settings("--lr 4e-4", recipe, adam).lr == 4e-4
 
 
+def test_a_shipped_recipe_keeps_its_own_batch_size(settings):
+    found = settings("--recipe adapt", deepspeed={"train_batch_size": 512})
+    assert (found.objectives, found.batch_size) == (["contrastive"], found.contrastive_pairs)
+
+
 def test_the_commented_recipe_changes_nothing(settings):
     assert settings(recipe=commented_recipe()) == settings()
 
@@ -64,7 +69,7 @@ def test_files_as_windows_saves_them(settings, encoding):
         ({"recipe": "dropuot: 0"}, "recipe: unknown setting dropuot; did you mean dropout"),
         ({"recipe": "steps: many"}, "recipe: steps many: must be a valid integer"),
         ({"recipe": "lr: 1\nlr: 2"}, "line 2: .*lr is given twice"),
-        ({"recipe": "batch_size: 8"}, "belongs to DeepSpeed's JSON"),
+        ({"recipe": "precision: bf16"}, "belongs to DeepSpeed's JSON"),
         ({"recipe": "format: 2"}, "upgrade"),
         ({"recipe": "a: " + "[" * 5000}, "nested too deeply"),
         ({"deepspeed": '{\n"a": 1,\n}'}, "line 3: not valid JSON"),

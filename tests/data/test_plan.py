@@ -13,13 +13,13 @@ from unicoder.errors import UserError
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing, load
 from unicoder.trainer.data.order import Mixture, Stream
-from unicoder.trainer.data.plan import Examples, Plan, language_mixture
+from unicoder.trainer.data.plan import Examples, Plan, Work, language_mixture
 from unicoder.trainer.data.report import counts
-from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS
 from unicoder.trainer.workers import ahead
 
 
-def examples_of(dataset, objectives=tuple(OBJECTIVES), seed=1):
+def examples_of(dataset, objectives=THE_PAPERS, seed=1):
     return Examples(dataset, objectives, dataset.manifest.languages, seed)
 
 
@@ -76,7 +76,7 @@ def test_three_uneven_shards_two_ranks_two_workers_each(tmp_path):
 
         def slice_of(step, slicing=slicing):
             return [
-                dict(texts(dataset, examples[p]))["en"] for p in plan.picks(step, slicing.slots(11))
+                dict(texts(dataset, examples[p]))["en"] for p in slicing.part(plan.work(step)).picks
             ]
 
         with ahead(slice_of, range(1, 41), workers=2) as slices:
@@ -89,7 +89,7 @@ def test_three_uneven_shards_two_ranks_two_workers_each(tmp_path):
 
 def test_a_step_depends_on_the_seed_and_its_number_and_not_on_the_history(dataset):
     def step(examples, number):
-        return [fingerprint(examples[pick]) for pick in Plan(examples, 20).picks(number, range(20))]
+        return [fingerprint(examples[pick]) for pick in Plan(examples, 20).work(number).picks]
 
     used = examples_of(dataset)
     earlier = [step(used, number) for number in range(1, 30)]
@@ -99,14 +99,12 @@ def test_a_step_depends_on_the_seed_and_its_number_and_not_on_the_history(datase
 
 def test_objectives_and_languages_are_drawn_equally_unless_told_otherwise(dataset):
     examples = examples_of(dataset)
-    equal = Counter(pick[:2] for pick in Plan(examples, 500).picks(7, range(500)))
+    equal = Counter(pick[:2] for pick in Plan(examples, 500).work(7).picks)
     assert list(equal.values()) == [20] * 25
-    weighted = Counter(
-        p.objective for p in Plan(examples, 70, shares={"tlm": 3}).picks(1, range(70))
-    )
+    weighted = Counter(p.objective for p in Plan(examples, 70, shares={"tlm": 3}).work(1).picks)
     assert weighted == {0: 10, 1: 30, 2: 10, 3: 10, 4: 10}
     alternating = Plan(examples, 8, alternate=True)
-    steps = [alternating.picks(step, range(8)) for step in range(1, 8)]
+    steps = [alternating.work(step).picks for step in range(1, 8)]
     assert [{pick.objective for pick in step} for step in steps] == [{n % 5} for n in range(7)]
     assert not set(steps[0]) & set(steps[5])
 
@@ -123,8 +121,8 @@ def test_the_share_of_a_small_language_and_what_inspect_says_of_it(dataset, alph
 
 def test_no_position_is_padding(dataset):
     examples = examples_of(dataset)
-    picks = Plan(examples, 64).picks(1, range(64))
-    loaded = load(examples, picks, micro_batches=3)
+    picks = Plan(examples, 64).work(1).picks
+    loaded = load(examples, Work(picks, []), micro_batches=3)
     real = sum(examples[pick].length for pick in picks)
     assert sum(sum(batch.packing.lengths) for batch in loaded.batches) == real == loaded.work[0]
     assert not torch.cat([batch.tokens == 1 for batch in loaded.batches]).any()
@@ -142,4 +140,4 @@ def test_a_damaged_shard_is_named(data, tmp_path, suffix, damage):
         path.unlink()
     examples = examples_of(Dataset(str(tmp_path / "data")), ["mlm"])
     with pytest.raises(UserError, match=rf"en-00000{suffix} is .*{damage}"):
-        load(examples, Plan(examples, 200).picks(1, range(200)), 1)
+        load(examples, Plan(examples, 200).work(1), 1)

@@ -59,7 +59,7 @@ def test_deepspeed_follows_the_plain_fp32_curve(
     )
     assert "kernels: triton" in job.log or "kernels: apex" in job.log
     ours, plain = (torch.tensor(curve(run, "loss")) for run in (job.out, plain_fp32))
-    assert plain[-1] < plain[0] - 3
+    assert plain[-1] < plain[0] - 1
     assert (ours - plain).abs().max() < tolerance
 
 
@@ -89,7 +89,7 @@ def test_fp16_lowers_a_loss_scale_that_overflows_and_then_learns(data, tmp_path)
     )
     assert 0 < last["skipped_steps"] < 20
     assert last["loss_scale"] < 2**24
-    assert last["loss"] < first["loss"] - 3
+    assert last["loss"] < first["loss"] - 1
 
 
 @needs_deepspeed

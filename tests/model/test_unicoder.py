@@ -91,7 +91,7 @@ def test_word_recovery_is_the_literal_formula():
             joined = torch.stack([torch.cat([x, y, x * y]) for y in F.layer_norm(ys, [32])])
             mixtures.append((joined @ model.word_recovery.scorer).softmax(0) @ ys)
     batch = pack(examples)
-    expected = model.encoder(torch.stack(mixtures), batch.packing)  # with nothing added
+    (expected,) = model.encoder(torch.stack(mixtures), batch.packing, [2])  # with nothing added
     assert_close(model.encode(batch), expected, atol=1e-5, rtol=0)
 
 

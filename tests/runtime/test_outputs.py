@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from benchmarks.job import metrics
 from tests.training import curve, refused, train, write_config
 from unicoder.trainer.corpus.prepare import Sizes, prepare
-from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.objectives import THE_PAPERS
 
 
 def test_tensorboards_own_reader_finds_the_scalars_and_texts(trained):
@@ -15,7 +15,7 @@ def test_tensorboards_own_reader_finds_the_scalars_and_texts(trained):
     expected = {"loss", "lr", "grad_norm", "loss_scale", "tokens_per_second", "data_wait_seconds",
                 "memory_gb", "mfu", "eval/mlm/en"}  # fmt: skip
     expected |= {
-        f"{kind}/{name}" for kind in ("loss", "accuracy", "eval/loss") for name in OBJECTIVES
+        f"{kind}/{name}" for kind in ("loss", "accuracy", "eval/loss") for name in THE_PAPERS
     }
     assert expected <= set(events.Tags()["scalars"])
     scalars = [[event.step, pytest.approx(event.value)] for event in events.Scalars("loss")]

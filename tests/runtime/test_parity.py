@@ -10,17 +10,17 @@ from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.loader import load as load_picks
 from unicoder.trainer.data.plan import Examples, Plan
 from unicoder.trainer.model_folder import read_config
-from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.objectives import THE_PAPERS
 
 
 def test_one_rank_takes_the_steps_that_plain_torch_takes(reference, dataset):
     model = Unicoder(read_config(reference / "model"))
     model.load_state_dict(dict(model.initial_weights(seed=1)))
     adam = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98), eps=1e-8)
-    examples = Examples(dataset, list(OBJECTIVES), dataset.manifest.languages, seed=1)
+    examples = Examples(dataset, THE_PAPERS, dataset.manifest.languages, seed=1)
     plan = Plan(examples, batch_size=10)
     for step, logged in enumerate(metrics(reference), 1):
-        step_load = load_picks(examples, plan.picks(step, range(10)), micro_batches=1)
+        step_load = load_picks(examples, plan.work(step), micro_batches=1)
         counts = step_load.targets.sum(1, keepdim=True).expand_as(step_load.targets)
         loss, _ = model(step_load.batches[0], 1 / counts.flatten())
         loss.backward()

@@ -74,7 +74,9 @@ def test_a_damaged_checkpoint_gives_way_and_no_step_is_logged_twice(data, run, s
     assert weights(run) == weights(six_steps)
     assert curve(run, *LOGGED) == curve(six_steps, *LOGGED)
     events = [
-        e for file in sorted(run.glob("tensorboard/*")) for e in EventFileLoader(str(file)).Load()
+        e
+        for file in sorted(run.glob("tensorboard/events*"))
+        for e in EventFileLoader(str(file)).Load()
     ]
     assert [e.step for e in events for v in e.summary.value if v.tag == "loss"] == [
         1,

@@ -19,9 +19,10 @@ COMMANDS = {
     "pretrain": "pre-train a model, or resume",
     "evaluate": "score a model",
     "embed": "write a vector for each line of a file",
+    "export": "write a model for transformers or sentence-transformers",
 }
-MODEL = "a run, a checkpoint or a model folder"
-LAYER = "the block whose output is pooled; 0 is the embeddings (default: two thirds up)"
+MODEL = "a run, a checkpoint or a model folder; or XLM or XLM-R, by folder or hub name"
+LAYER = "the block whose output is pooled; 0 is the embeddings (default: the model's)"
 
 
 def parse(argv: Sequence[str], default_command: str | None) -> Namespace:
@@ -60,6 +61,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _layer(text: str) -> int | str:
+    if text.lower() != "all" and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number, or `all`, not {text}")
+    return int(text) if text.isdecimal() else "all"
+
+
 def _add_flags(commands: dict[str, ArgumentParser]) -> None:
     add = commands["demo"].add_argument
     add("--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: %(default)s")
@@ -84,10 +91,12 @@ def _add_flags(commands: dict[str, ArgumentParser]) -> None:
     add("--vocab-size", type=_count, default=95_000, metavar="N", help="default: %(default)s")
     add(
         "--tokenizer",
-        type=Path,
-        metavar="DIR",
-        help="reuse that of prepared data, a run or a model",
+        metavar="NAME_OR_DIR",
+        help=f"reuse that of prepared data, or of {MODEL}",
     )
+    add = commands["prepare"].add_argument
+    add("--extend-vocab", type=_count, metavar="N", help="add up to N pieces to that tokenizer")
+    add("--trim-vocab", action="store_true", help="drop its pieces that the corpus does not use")
 
     add = commands["inspect"].add_argument
     add("path", metavar="DATA|RUN")
@@ -100,15 +109,15 @@ def _add_flags(commands: dict[str, ArgumentParser]) -> None:
     )
 
     add = commands["evaluate"].add_argument
-    add("benchmark", choices=["retrieval"])
+    add("benchmark", choices=["retrieval", "alignment"])
     add("--model", required=True, help=MODEL)
     add(
         "--data",
         required=True,
         metavar="DIR",
-        help="Tatoeba-style files, or prepared data for its held-out pairs",
+        help="Tatoeba-style files, or prepared data for its held-out pairs; or gold links",
     )
-    add("--layer", type=int, metavar="N", help=LAYER)
+    add("--layer", type=_layer, metavar="N", help=f"{LAYER}; `all` sweeps them")
     add(
         "--max-pairs",
         type=_count,
@@ -122,6 +131,12 @@ def _add_flags(commands: dict[str, ArgumentParser]) -> None:
     add("--out", type=Path, required=True, metavar="VECTORS.npy")
     add("--lang", metavar="L", help="the file's language")
     add("--layer", type=int, metavar="N", help=LAYER)
+
+    add = commands["export"].add_argument
+    add("model", metavar="MODEL", help=MODEL)
+    add("--out", type=Path, required=True, metavar="DIR")
+    add("--format", choices=["transformers", "sentence-transformers"], default="transformers")
+    add("--lang", metavar="L", help="fold this language's embedding in")
 
     for name in ("doctor", "prepare", "inspect", "evaluate"):
         commands[name].add_argument("--json", action="store_true", help="print only JSON on stdout")
@@ -137,7 +152,12 @@ def _add_settings(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="batch sizes, precision, ZeRO",
     )
-    add("--recipe", type=Path, metavar="FILE", help="YAML that gives any of the settings below")
+    add(
+        "--recipe",
+        type=Path,
+        metavar="FILE",
+        help="YAML that gives any of the settings below; or a shipped one: adapt",
+    )
     add("--deepspeed", action="store_true", help=SUPPRESS)  # habit from other DeepSpeed scripts
     titles = dict.fromkeys(field.title for field in Settings.model_fields.values())
     sections = {title: parser.add_argument_group(title) for title in titles}

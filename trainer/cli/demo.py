@@ -10,7 +10,7 @@ from unicoder.trainer.cli.arguments import parse
 from unicoder.trainer.console import say, table
 from unicoder.trainer.corpus.prepare import Sizes, prepare
 from unicoder.trainer.data.manifest import FILE_NAME
-from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.objectives import THE_PAPERS
 from unicoder.trainer.runtime.metrics import METRICS, TENSORBOARD, read_lines
 from unicoder.trainer.sample import write_sample_corpus
 
@@ -32,7 +32,7 @@ def run(arguments: Namespace) -> int:
     first, *_, last = (line for line, _ in read_lines(out / METRICS) if "eval/loss" in line)
     rows = [
         [name, *(f"{line[f'eval/loss/{name}']:.2f}" for line in (first, last))]
-        for name in OBJECTIVES
+        for name in THE_PAPERS
     ]
     print("\n" + table(["held-out loss", "before", "after"], rows))
     beside_python = Path(sys.executable).with_name("tensorboard")

@@ -4,15 +4,24 @@ from statistics import fmean
 
 from unicoder.trainer.console import table
 from unicoder.trainer.embedder import Embedder
+from unicoder.trainer.evaluation.alignment import evaluate_alignment
 from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
+
+BENCHMARKS = {
+    "retrieval": (evaluate_retrieval, "accuracy"),
+    "alignment": (evaluate_alignment, "error rate"),
+}
 
 
 def run(arguments: Namespace) -> None:
-    embedder = Embedder.open(arguments.model)
-    results = evaluate_retrieval(embedder, arguments.data, arguments.layer, arguments.max_pairs)
-    average = fmean(results.values())
+    embedder, sweep = Embedder.open(arguments.model), arguments.layer == "all"
+    layers = range(embedder.model.config.layers + 1) if sweep else [embedder.layer(arguments.layer)]
+    evaluate, measure = BENCHMARKS[arguments.benchmark]
+    results = evaluate(embedder, arguments.data, layers, arguments.max_pairs)
     if arguments.json:
-        print(json.dumps({"languages": results, "average": average}))
-    else:
-        rows = [*results.items(), ("average", average)]
-        print(table(["language", "accuracy"], [(name, f"{value:.1f}") for name, value in rows]))
+        reports = [{"languages": found, "average": fmean(found.values())} for found in results]
+        print(json.dumps({"layers": dict(enumerate(reports))} if sweep else reports[0]))
+        return
+    columns = [found | {"average": fmean(found.values())} for found in results]
+    rows = [[name, *(f"{column[name]:.1f}" for column in columns)] for name in columns[0]]
+    print(table([f"{measure} at layer", *map(str, layers)], rows))

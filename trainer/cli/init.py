@@ -48,7 +48,9 @@ def commented_recipe() -> str:
         if name not in DEEPSPEED_OWNS:
             lines += [f"\n# {field.title}"] * (field.title != section)
             section = field.title
+            # What a preset, a source model or the JSON may decide is left to them.
             shown = not field.is_required() and field.default not in (None, [], {})
+            shown &= name not in ("model", "language_embeddings", "batch_size")
             setting = f"{name}: {str(field.default).lower() if shown else ''}"
             lines.append(f"{setting:32} # {field.description}")
     return "\n".join(lines) + "\n"

@@ -13,8 +13,16 @@ def configure(arguments: Namespace) -> tuple[Settings, DeepSpeedFile]:
     layers = {str(arguments.recipe): read_recipe(arguments.recipe)} if arguments.recipe else {}
     path = arguments.deepspeed_config
     file = DeepSpeedFile.read(path) if path else DeepSpeedFile()
-    data_ranks = max(1, launched_ranks() // resolve(layers, flags).tensor_parallel)
-    return resolve({**layers, file.name: file.settings(data_ranks)}, flags), file
+    first = resolve(layers, flags)
+    if first.init_from:
+        from unicoder.trainer.starting import defaults_from
+
+        layers = {first.init_from: defaults_from(first.init_from, first.out), **layers}
+    data_ranks = max(1, launched_ranks() // first.tensor_parallel)
+    from_json = file.settings(data_ranks)
+    if any("batch_size" in layer for layer in layers.values()):
+        from_json.pop("batch_size", None)
+    return resolve({**layers, file.name: from_json}, flags), file
 
 
 def run(arguments: Namespace) -> int:

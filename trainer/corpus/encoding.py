@@ -34,6 +34,7 @@ class BlockMaker:
     """Makes blocks, and tallies what went into them. With a `dan`, it mines their negatives."""
 
     tokenizer: Tokenizer
+    languages: tuple[str, ...]
     dan: DAN | None
     listed: Keys
     block_tokens: int = BLOCK_TOKENS
@@ -48,7 +49,9 @@ class BlockMaker:
         members: list[Passage] = []
         sentences: list[list[int]] = []
         while some := list(islice(remaining, _PASSAGES_A_CALL)):
-            encoded = iter(self.tokenizer.encode([s for p in some for row in p for s in row]))
+            sides = zip(*chain.from_iterable(some), strict=True)
+            rows = zip(*map(self.tokenizer.encode, sides, self.languages), strict=True)
+            encoded = chain.from_iterable(rows)
             for passage in some:
                 members.append(passage)
                 for ids in islice(encoded, len(passage) * len(passage[0])):

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from unicoder.errors import UserError
 from unicoder.model.dan import DAN
-from unicoder.trainer import tokenizer as tokenizers
 from unicoder.trainer.console import progress, say
+from unicoder.trainer.corpus.editing import extended, trimmed
 from unicoder.trainer.corpus.encoding import BLOCK_TOKENS, BlockMaker, without
 from unicoder.trainer.corpus.negatives import train_dan
 from unicoder.trainer.corpus.passages import read_passages, text_hash
@@ -25,12 +25,12 @@ from unicoder.trainer.corpus.vocabulary import balance, train_tokenizer
 from unicoder.trainer.data.manifest import FILE_NAME, DanScores, Group, Manifest
 from unicoder.trainer.files import whole
 from unicoder.trainer.lock import exclusive
-from unicoder.trainer.tokenizer import Tokenizer
+from unicoder.trainer.tokenizer import KINDS, Tokenizer
 from unicoder.trainer.workers import ahead
 
 # Shared equally among the languages, and among the language pairs. They bound the memory.
 TOKENIZER_LINES, DAN_PAIRS = 1_000_000, 200_000
-_OWN_NAMES = {FILE_NAME, tokenizers.FILE_NAME, "token_counts.npy", "train", "held_out"}
+_OWN_NAMES = {FILE_NAME, *KINDS, "token_counts.npy", "train", "held_out"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Sizes:
     held_out: int = 200  # rows of each group
     block_tokens: int = BLOCK_TOKENS
     shard_bytes: int = SHARD_BYTES
+    new_pieces: int = 0  # to add to a given tokenizer
+    trim: bool = False  # whether it loses the pieces that the corpus does not use
 
 
 def prepare(
@@ -62,7 +64,10 @@ def prepare(
         with tempfile.TemporaryDirectory(dir=root) as scratch:
             keys = {text: Path(scratch, f"{number}.npy") for number, text in enumerate(texts)}
             surveys, lines = _survey_all(keys, sizes.held_out, workers)
-            tokenizer = tokenizer or _new_tokenizer(lines, sizes.vocabulary)
+            given = tokenizer
+            tokenizer = (
+                _fitted(given, lines, sizes) if given else _new_tokenizer(lines, sizes.vocabulary)
+            )
             held_out = _held_out_sentences(surveys)
             dan = _new_dan(surveys, held_out, tokenizer)
             write = partial(_write_group, root, sizes, tokenizer, dan)
@@ -75,14 +80,15 @@ def prepare(
                 for group, counts in progress(written, len(surveys), "writing shards"):
                     groups.append(group)
                     token_counts += counts
-        (root / tokenizers.FILE_NAME).write_bytes(tokenizer.model)
+        (root / tokenizer.file_name).write_bytes(tokenizer.content)
         np.save(root / "token_counts.npy", token_counts)
         manifest = Manifest(
             languages=tuple(sorted({language for group in groups for language in group.languages})),
             vocab_size=len(tokenizer),
-            tokenizer=describe(root, tokenizers.FILE_NAME),
+            tokenizer=describe(root, tokenizer.file_name),
             token_counts=describe(root, "token_counts.npy"),
             groups=tuple(groups),
+            edited_from=given.vocabulary if given and given is not tokenizer else None,
         )
         (root / FILE_NAME).write_text(manifest.dump(), encoding="utf-8")
     return manifest
@@ -129,6 +135,16 @@ def _new_tokenizer(samples: list[list[str]], size: int) -> Tokenizer:
     return tokenizer
 
 
+def _fitted(tokenizer: Tokenizer, samples: list[list[str]], sizes: Sizes) -> Tokenizer:
+    if sizes.new_pieces:
+        tokenizer = extended(tokenizer, [*balance(samples), *chain(*samples)], sizes.new_pieces)
+        say(f"extended the vocabulary to {len(tokenizer):,} pieces")
+    if sizes.trim:
+        tokenizer = trimmed(tokenizer, list(chain(*samples)))
+        say(f"trimmed the vocabulary to {len(tokenizer):,} pieces")
+    return tokenizer
+
+
 def _held_out_sentences(surveys: dict[Collected, Survey]) -> dict[tuple[str, ...], set[int]]:
     """By languages, so that a pair held out of `parallel` is not trained on in `documents`."""
     hashes: dict[tuple[str, ...], set[int]] = defaultdict(set)
@@ -145,7 +161,7 @@ def _new_dan(
     corpora = []
     for text, found in surveys.items():
         for rows in without([tuple(found.pairs)], held_out[text.languages], Counter()):
-            first, second = map(tokenizer.encode, zip(*rows, strict=True))
+            first, second = map(tokenizer.encode, zip(*rows, strict=True), text.languages)
             corpora.append((first, second))
     return train_dan(corpora, len(tokenizer)) if corpora else None
 
@@ -162,7 +178,9 @@ def _write_group(
 ) -> tuple[Group, NDArray[np.int64]]:
     dan = dan if text.kind == "parallel" else None
     listed, dropped = np.load(keys), Counter[str]()
-    train, test = (BlockMaker(tokenizer, dan, listed, sizes.block_tokens) for _ in range(2))
+    train, test = (
+        BlockMaker(tokenizer, text.languages, dan, listed, sizes.block_tokens) for _ in range(2)
+    )
     # A block never spans two sources, so a negative's style cannot give it away.
     blocks = chain.from_iterable(
         train.blocks(without(read_passages(text.kind, paths, dropped), held_out, dropped))
@@ -178,6 +196,7 @@ def _write_group(
         text.languages,
         sentences=train.rows,
         tokens=int(train.token_counts.sum()),
+        unknown_tokens=int(train.token_counts[tokenizer.specials.unknown]),
         held_out_sentences=test.rows,
         dropped=dict(+dropped),
         dan=DanScores(*(train.scores / negatives).round(4).tolist()) if negatives else None,

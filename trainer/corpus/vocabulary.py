@@ -10,6 +10,7 @@ import sentencepiece
 
 from unicoder.errors import UserError
 from unicoder.trainer.tokenizer import Tokenizer
+from unicoder.trainer.tokenizer.pieces import Pieces
 
 
 def balance(samples: Collection[list[str]]) -> list[str]:
@@ -20,7 +21,7 @@ def balance(samples: Collection[list[str]]) -> list[str]:
 
 def train_tokenizer(lines: list[str], vocab_size: int) -> Tokenizer:
     """BPE with `vocab_size` pieces, or as many as `lines` can fill."""
-    model, specials = io.BytesIO(), Tokenizer.specials
+    model, specials = io.BytesIO(), Pieces.specials
     try:
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(lines),
@@ -47,4 +48,4 @@ def train_tokenizer(lines: list[str], vocab_size: int) -> Tokenizer:
                 f"use at least {needed[1]}"
             ) from None
         raise UserError(f"the tokenizer cannot be trained on this corpus: {error}") from None
-    return Tokenizer(model.getvalue())
+    return Pieces(model.getvalue())

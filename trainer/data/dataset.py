@@ -14,7 +14,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.manifest import FILE_NAME, File, Manifest, Shard
 from unicoder.trainer.data.remote import Cache, Remote
-from unicoder.trainer.tokenizer import Tokenizer
+from unicoder.trainer.tokenizer import parse_tokenizer
 
 
 def is_remote(address: str) -> bool:
@@ -37,7 +37,8 @@ class Dataset:
                 f"unicoder prepare CORPUS --out {address}"
             )
         self.manifest = Manifest.parse(text, f"{self.address}/{FILE_NAME}")
-        self.tokenizer = Tokenizer(self._read(self.manifest.tokenizer))
+        file = self.manifest.tokenizer
+        self.tokenizer = parse_tokenizer(file.name, self._read(file), f"{self.address}/{file.name}")
 
     def token_counts(self) -> NDArray[np.int64]:
         return self._array(self.manifest.token_counts)

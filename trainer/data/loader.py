@@ -1,6 +1,5 @@
 """One rank's slice of a global batch, as micro-batches."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,7 @@ from torch import Tensor
 from unicoder.model.batch import Batch
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.data.packing import pack
-from unicoder.trainer.data.plan import Examples, Pick
+from unicoder.trainer.data.plan import Examples, Work
 
 # For a rank with nothing left to do, which must still join the others' collectives.
 _FILLER = Example((segment(0, 0),))
@@ -27,6 +26,10 @@ class Slicing:
     def slots(self, total: int) -> range:
         return range(total * self.rank // self.ranks, total * (self.rank + 1) // self.ranks)
 
+    def part(self, work: Work) -> Work:
+        slots = self.slots(len(work.picks))
+        return Work(work.picks[slots.start : slots.stop], work.sets[self.rank :: self.ranks])
+
     def micro_batches(self, total: int) -> int:
         """The same on every rank, as ZeRO requires."""
         return -(-total // (self.ranks * self.micro_batch_size))
@@ -39,18 +42,24 @@ class Load:
     work: Tensor  # [3] tokens encoded, the sum of squared lengths, word targets
 
 
-def load(examples: Examples, picks: Sequence[Pick], micro_batches: int) -> Load:
+def load(examples: Examples, work: Work, micro_batches: int) -> Load:
     shape = len(examples.objectives), len(examples.language_ids)
-    batches, targets, lengths = [], torch.zeros(shape[0] * shape[1], dtype=torch.int64), []
-    for part in np.array_split(np.arange(len(picks)), micro_batches):
-        made = [(examples[picks[i]], picks[i].objective * shape[1]) for i in part]
-        lengths += [example.length for example, _ in made]
+    contrast_group = work.sets[0][0].objective * shape[1] if work.sets else 0
+    batches, targets = [], torch.zeros(shape[0] * shape[1], dtype=torch.int64)
+    lengths: list[int] = []
+    for number, part in enumerate(np.array_split(np.arange(len(work.picks)), micro_batches)):
+        picks = [work.picks[i] for i in part]
+        made = [(examples[pick], pick.objective * shape[1]) for pick in picks]
         made.sort(key=lambda entry: -entry[0].length)  # equal lengths attend together
-        batch = pack(*zip(*made, strict=True)) if made else pack([_FILLER])
-        targets += torch.cat([batch.words.groups, batch.pairs.groups]).bincount(
-            minlength=len(targets)
-        )
+        sets = [[examples[pick] for pick in pairs] for pairs in work.sets[number::micro_batches]]
+        if not made and not sets:
+            batches.append(pack([_FILLER]))
+            continue
+        batch = pack([e for e, _ in made], [group for _, group in made], sets, contrast_group)
+        groups = [batch.words.groups, batch.pairs.groups, batch.contrast.groups.flatten()]
+        targets += torch.cat(groups).bincount(minlength=len(targets))
+        lengths += batch.packing.lengths
         batches.append(batch)
     words = sum(len(batch.words.rows) for batch in batches)
-    work = torch.tensor([sum(lengths), sum(length**2 for length in lengths), words])
-    return Load(batches, targets.view(shape), work)
+    cost = torch.tensor([sum(lengths), sum(length**2 for length in lengths), words])
+    return Load(batches, targets.view(shape), cost)

@@ -47,6 +47,7 @@ class Group:
     languages: tuple[str, ...]
     sentences: int  # lines, or pairs of lines, to train on
     tokens: int
+    unknown_tokens: int
     held_out_sentences: int
     dropped: dict[str, int]  # lines, by reason
     dan: DanScores | None
@@ -70,6 +71,7 @@ class Manifest:
     tokenizer: File
     token_counts: File
     groups: tuple[Group, ...]
+    edited_from: str | None = None  # the vocabulary that this one extends or trims
     fingerprint: str = ""
 
     def fingerprints(self) -> dict[str, str]:

@@ -1,7 +1,5 @@
 """Choosing and corrupting the tokens that a masked language model predicts."""
 
-from dataclasses import astuple
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,7 +15,7 @@ class Masker:
     def __init__(self, token_counts: NDArray[np.int64], specials: Specials) -> None:
         self.specials = specials
         self.weights = np.maximum(token_counts, 1) ** RARITY
-        self.weights[list(astuple(specials))] = 0
+        self.weights[list(specials.ids)] = 0
         self.ordinary = np.flatnonzero(self.weights)
 
     def __call__(self, segments: list[Segment], rng: np.random.Generator) -> Example:

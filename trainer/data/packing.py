@@ -9,22 +9,29 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from unicoder.model.batch import Batch, Packing, Recovery, Targets
+from unicoder.model.batch import Batch, Contrast, Packing, Recovery, Targets
 from unicoder.trainer.data.example import Example
 
 Movable = TypeVar("Movable")
 
 
-def pack(examples: Sequence[Example], first_groups: Sequence[int] | None = None) -> Batch:
+def pack(
+    examples: Sequence[Example],
+    first_groups: Sequence[int] | None = None,
+    contrasted: Sequence[Sequence[Example]] = (),
+    contrast_group: int = 0,
+) -> Batch:
     """A target's group is its example's entry in `first_groups`, plus the target's language.
 
-    Word recovery comes last, as the model expects; the other examples keep their order.
+    `contrasted` are sets of pairs, whose sentences come first, each a sequence of its own. Word
+    recovery comes last; the other examples keep their order.
     """
+    sentences = [Example((side,)) for pairs in contrasted for e in pairs for side in e.segments]
+    first_groups = [contrast_group] * len(sentences) + list(first_groups or [0] * len(examples))
+    examples = [*sentences, *examples]
     order = sorted(range(len(examples)), key=lambda i: examples[i].recover_from is not None)
     examples = [examples[i] for i in order]
-    groups = (
-        np.zeros(len(order), np.int64) if first_groups is None else np.array(first_groups)[order]
-    )
+    groups = np.array(first_groups)[order]
 
     contexts = [example.recover_from for example in examples if example.recover_from]
     segments = [segment for example in examples for segment in example.segments] + contexts
@@ -46,6 +53,7 @@ def pack(examples: Sequence[Example], first_groups: Sequence[int] | None = None)
         positions=_ids(np.arange(sizes.sum()) - starts.repeat(sizes)),
         languages=_ids(languages),
         packing=Packing(tuple(lengths), _ids(bounds).int()),
+        contrast=_contrast(contrasted, contrast_group),
         recovery=Recovery(
             _ids(queries), _ids(keys), torch.from_numpy(key_mask), _ids(np.flatnonzero(query_mask))
         ),
@@ -59,6 +67,17 @@ def pack(examples: Sequence[Example], first_groups: Sequence[int] | None = None)
             _ids([bool(examples[pair].is_translation) for pair in pairs]),
             _ids(groups[pairs] + languages[bounds[pairs + 1] - 1]),  # the second sentence's
         ),
+    )
+
+
+def _contrast(sets: Sequence[Sequence[Example]], first_group: int) -> Contrast:
+    sides = [side for pairs in sets for pair in pairs for side in pair.segments]
+    shape = len(sets), len(sets[0]) if sets else 1, 2
+    numbers: dict[bytes, int] = {}
+    texts = _ids([numbers.setdefault(s.tokens.tobytes(), len(numbers)) for s in sides]).view(shape)
+    return Contrast(
+        groups=_ids([first_group + side.language for side in sides]).view(shape),
+        rivals=(texts[:, :, None] != texts[:, None]).all(3),
     )
 
 

@@ -11,19 +11,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unicoder.errors import UserError
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.manifest import Group
 from unicoder.trainer.data.masking import Masker
 from unicoder.trainer.data.order import Mixture, Stream
-from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.objectives import CONTRASTIVE, OBJECTIVES
 from unicoder.trainer.objectives.draw import Draw
+
+SET_SIZE = 32
 
 
 class Pick(NamedTuple):
     objective: int  # its place in the plan's objectives
     group: int  # its place among that objective's groups
     place: int  # in that group's stream
+
+
+class Work(NamedTuple):
+    picks: list[Pick]
+    sets: list[list[Pick]]  # contrastive's, each of which one micro-batch must hold whole
 
 
 def language_mixture(groups: Sequence[Group], alpha: float) -> Mixture:
@@ -70,17 +78,27 @@ class Examples:
         rng = np.random.default_rng([*self._seed_of(name, group), 1, pick.place])
         return OBJECTIVES[name].build(Draw(block, number, languages, self._masker, rng))
 
-    def first(self, count: int) -> list[Pick]:
+    def first(self, count: int, set_size: int = SET_SIZE) -> Work:
         """About `count` distinct examples of each objective, shared equally among its groups."""
-        return [
-            Pick(objective, group, place)
-            for objective, streams in enumerate(self.streams)
-            for group, stream in enumerate(streams)
-            for place in range(min(len(stream), -(-count // len(streams))))
-        ]
+        work = Work([], [])
+        for objective, streams in enumerate(self.streams):
+            for group, stream in enumerate(streams):
+                wanted = min(len(stream), -(-count // len(streams)))
+                if self.objectives[objective] == CONTRASTIVE:
+                    turns = range(max(1, wanted // set_size))
+                    work.sets.extend(_set(objective, group, turn, set_size) for turn in turns)
+                else:
+                    work.picks.extend(Pick(objective, group, place) for place in range(wanted))
+        return work
+
+
+def _set(objective: int, group: int, turn: int, size: int) -> list[Pick]:
+    return [Pick(objective, group, turn * size + place) for place in range(size)]
 
 
 class Plan:
+    """A pair counts as one sequence of the batch. Contrastive's share is rounded to whole sets."""
+
     def __init__(
         self,
         examples: Examples,
@@ -88,19 +106,46 @@ class Plan:
         alpha: float = 0,
         shares: Mapping[str, float] | None = None,
         alternate: bool = False,
+        set_size: int = SET_SIZE,
     ) -> None:
-        self.batch_size, self._alternate = batch_size, alternate
-        self._objectives = Mixture([(shares or {}).get(name, 1) for name in examples.objectives])
+        self.batch_size, self._alternate, self._set_size = batch_size, alternate, set_size
+        self._names, self._sets = examples.objectives, 0
         self._languages = [language_mixture(groups, alpha) for groups in examples.groups]
+        weights = [(shares or {}).get(name, 1) for name in self._names]
+        self._in_turn = list(range(len(weights)))
+        if CONTRASTIVE in self._names:
+            self._contrastive = self._names.index(CONTRASTIVE)
+            whole_steps = alternate or len(weights) == 1
+            share = 1 if whole_steps else weights[self._contrastive] / sum(weights)
+            self._sets = max(1, round(share * batch_size / set_size))
+            left = batch_size - self._sets * set_size
+            if left != 0 if whole_steps else left < 1:
+                need = f"a multiple of {set_size}" if whole_steps else f"over {batch_size - left}"
+                raise UserError(
+                    f"--batch-size {batch_size} must be {need}, "
+                    f"to hold contrastive's sets of --contrastive-pairs {set_size}"
+                )
+            self._alternate = whole_steps
+            if not whole_steps:
+                self._in_turn.remove(self._contrastive)
+        self._objectives = Mixture([weights[objective] for objective in self._in_turn])
 
-    def picks(self, step: int, slots: range) -> list[Pick]:
-        """The examples in some slots of a step's global batch. Steps count from 1."""
-        picks = []
-        for slot in slots:
-            if self._alternate:
-                objective, turn = self._objectives[step - 1]
-                turn = turn * self.batch_size + slot
-            else:
-                objective, turn = self._objectives[(step - 1) * self.batch_size + slot]
-            picks.append(Pick(objective, *self._languages[objective][turn]))
-        return picks
+    def work(self, step: int) -> Work:
+        """A step's global batch. Steps count from 1."""
+        if not self._alternate:
+            singles = self.batch_size - self._sets * self._set_size
+            turns = (self._objectives[(step - 1) * singles + slot] for slot in range(singles))
+            picks = [self._pick(self._in_turn[source], turn) for source, turn in turns]
+            return Work(picks, self._sets_of(step - 1))
+        objective, turn = self._objectives[step - 1]
+        if self._names[objective] == CONTRASTIVE:
+            return Work([], self._sets_of(turn))
+        slots = range(turn * self.batch_size, (turn + 1) * self.batch_size)
+        return Work([self._pick(objective, slot) for slot in slots], [])
+
+    def _pick(self, objective: int, turn: int) -> Pick:
+        return Pick(objective, *self._languages[objective][turn])
+
+    def _sets_of(self, turn: int) -> list[list[Pick]]:
+        turns = range(turn * self._sets, (turn + 1) * self._sets)
+        return [_set(*self._pick(self._contrastive, number), self._set_size) for number in turns]

@@ -50,6 +50,8 @@ def _decode(example: Example, dataset: Dataset) -> str:
     text = " ".join(map(show, example.segments))
     if example.recover_from:
         return f"from:    {show(example.recover_from)}\npredict: {text}"
+    if example.is_translation is None and not len(example.target_tokens):
+        return f"match:   {text}"
     if example.is_translation is not None:
         return (
             f"input:   {text}\npredict: {'same' if example.is_translation else 'different'} meaning"

@@ -1,6 +1,8 @@
 """Sentence retrieval, as in XTREME: is a sentence's nearest neighbour its translation?"""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 import langcodes
@@ -10,14 +12,13 @@ from numpy.typing import NDArray
 from unicoder.errors import UserError
 from unicoder.trainer.console import progress, say
 from unicoder.trainer.corpus.sources import files_under, pair_up
-from unicoder.trainer.data.block import Ints
 from unicoder.trainer.data.dataset import Dataset, is_remote
 from unicoder.trainer.data.manifest import FILE_NAME
-from unicoder.trainer.embedder import Embedder
+from unicoder.trainer.embedder import Embedder, Ids
 from unicoder.trainer.objectives import OBJECTIVES
 from unicoder.trainer.text import aligned_lines
 
-Pairs = dict[tuple[str, str], list[tuple[Ints, Ints]]]  # by the two languages
+Pairs = dict[tuple[str, str], list[tuple[Ids, Ids]]]  # by the two languages
 _QUERIES_AT_ONCE = 1024
 
 
@@ -33,13 +34,14 @@ def accuracy(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:
 
 
 def evaluate_retrieval(
-    embedder: Embedder, data: str, layer: int | None = None, most_pairs: int | None = None
-) -> dict[str, float]:
-    """Accuracy by language, on Tatoeba-style files or on prepared data's held-out pairs."""
-    prepared = is_remote(data) or Path(data, FILE_NAME).is_file()
-    pairs = (
-        _held_out_pairs(Dataset(data), embedder) if prepared else _file_pairs(Path(data), embedder)
-    )
+    embedder: Embedder, data: str, layers: Sequence[int], most_pairs: int | None = None
+) -> list[dict[str, float]]:
+    """Each layer's accuracy by language, on Tatoeba-style files or on held-out pairs."""
+    if prepared := is_remote(data) or Path(data, FILE_NAME).is_file():
+        dataset = Dataset(data)
+        if dataset.tokenizer.vocabulary != embedder.tokenizer.vocabulary:
+            raise UserError(f"{data} was prepared with another tokenizer than the model's")
+    pairs = held_out_pairs(dataset, most_pairs) if prepared else _file_pairs(Path(data), embedder)
     # Results are named for the side that varies. Tatoeba puts that one first.
     shared = set.intersection(*map(set, pairs)) if pairs else set()
     if len(shared) == 2:
@@ -50,28 +52,28 @@ def evaluate_retrieval(
             say(f"skipping {'-'.join(languages)}: the model has no {unknown[0]}")
             continue
         sides = zip(zip(*rows[:most_pairs], strict=True), languages, strict=True)
-        vectors = [embedder.embed_ids(side, language, layer) for side, language in sides]
-        results["-".join(side for side in languages if side not in shared)] = accuracy(*vectors)
+        vectors = [embedder.embed_ids(side, language, layers) for side, language in sides]
+        name = "-".join(side for side in languages if side not in shared)
+        results[name] = list(map(accuracy, *vectors))
     if not results:
         raise UserError(
-            f"{data} has no pairs in the model's languages "
-            f"({', '.join(embedder.model.config.languages)}); "
-            "expected files such as tatoeba.fra-eng.fra and tatoeba.fra-eng.eng, or prepared data"
+            f"{data} has no pairs in the model's languages; expected files such as "
+            "tatoeba.fra-eng.fra and tatoeba.fra-eng.eng, or prepared data"
         )
-    return dict(sorted(results.items()))
+    return [{name: results[name][at] for name in sorted(results)} for at in range(len(layers))]
 
 
 def _file_pairs(folder: Path, embedder: Embedder) -> Pairs:
     pairs: Pairs = defaultdict(list)
+    encode = embedder.tokenizer.encode
     for files in pair_up(files_under(folder), unused=[]):
-        first, second = (_model_tag(tag, embedder.model.config.languages) for tag in files)
-        for row in filter(all, aligned_lines(*files.values())):
-            x, y = (np.array(ids, np.int32) for ids in embedder.tokenizer.encode(row))
-            pairs[first, second].append((x, y))
+        first, second = (model_tag(tag, embedder.model.config.languages) for tag in files)
+        for x, y in filter(all, aligned_lines(*files.values())):
+            pairs[first, second].append((encode([x], first)[0], encode([y], second)[0]))
     return pairs
 
 
-def _model_tag(tag: str, known: tuple[str, ...]) -> str:
+def model_tag(tag: str, known: tuple[str, ...]) -> str:
     """Tatoeba has ISO 639-3 codes: `deu` is de, and `cmn` is zh."""
     if tag in known or not langcodes.tag_is_valid(tag):
         return tag
@@ -79,15 +81,19 @@ def _model_tag(tag: str, known: tuple[str, ...]) -> str:
     return short if short in known else macro
 
 
-def _held_out_pairs(dataset: Dataset, embedder: Embedder) -> Pairs:
-    if dataset.tokenizer.model != embedder.tokenizer.model:
-        raise UserError(f"{dataset.address} was prepared with another tokenizer than the model's")
-    pairs: Pairs = defaultdict(list)
+def held_out_pairs(dataset: Dataset, most: int | None = None) -> Pairs:
+    pairs: Pairs = {}
     for group in OBJECTIVES["tlm"].groups(dataset.manifest, "held_out"):
         first, second = group.languages
-        for shard in group.held_out:
-            for entry in dataset.index(shard):
-                block = dataset.block(shard, entry)
-                rows = range(entry["examples"])
-                pairs[first, second] += [(block.sentence(r, 0), block.sentence(r, 1)) for r in rows]
+        blocks = (
+            (dataset.block(shard, entry), entry["examples"])
+            for shard in group.held_out
+            for entry in dataset.index(shard)
+        )
+        rows = (
+            (block.sentence(row, 0).tolist(), block.sentence(row, 1).tolist())
+            for block, count in blocks
+            for row in range(count)
+        )
+        pairs[first, second] = list(islice(rows, most))
     return pairs

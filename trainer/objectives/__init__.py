@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.manifest import Group, Kind, Manifest
-from unicoder.trainer.objectives import mlm, paraphrase, tlm, word_recovery, xmlm
+from unicoder.trainer.objectives import contrastive, mlm, paraphrase, tlm, word_recovery, xmlm
 from unicoder.trainer.objectives.draw import Draw
+
+CONTRASTIVE = "contrastive"  # the one whose examples come in sets
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Objective:
     build: Callable[[Draw], Example]
     kind: Kind
     needs: str
+    heads: tuple[str, ...] = ("words",)  # of the model
     unit: str = "examples"  # the count in a shard's index that numbers its draws
     repeats: int = 1  # draws of each unit in an epoch
 
@@ -30,12 +33,21 @@ class Objective:
 OBJECTIVES = {
     "mlm": Objective(mlm.build, "mono", "text in mono/"),
     "tlm": Objective(tlm.build, "parallel", "pairs in parallel/"),
-    "wr": Objective(word_recovery.build, "parallel", "pairs in parallel/", repeats=2),
+    "wr": Objective(
+        word_recovery.build, "parallel", "pairs in parallel/", ("words", "recovery"), repeats=2
+    ),
     "pc": Objective(
-        paraphrase.build, "parallel", "pairs of like length in parallel/", "negatives", repeats=2
+        paraphrase.build,
+        "parallel",
+        "pairs of like length in parallel/",
+        ("pairs",),
+        "negatives",
+        repeats=2,
     ),
     "xmlm": Objective(xmlm.build, "documents", "aligned documents in documents/"),
+    CONTRASTIVE: Objective(contrastive.build, "parallel", "pairs in parallel/", ("contrast",)),
 }
+THE_PAPERS = tuple(name for name in OBJECTIVES if name != CONTRASTIVE)
 
 
 def count_examples(kind: Kind, block: Block) -> int:

@@ -67,7 +67,7 @@ class Engine:
                 self.model = build()
             offload = config["zero_optimization"].get("offload_optimizer")
             self._adam = (PLAIN if offload else self.model.kernels).adam(  # apex's needs a GPU
-                self.model.parameters(),
+                [parameter for parameter in self.model.parameters() if parameter.requires_grad],
                 adam.adam_w_mode,
                 betas=adam.betas,
                 eps=adam.eps,
@@ -156,6 +156,13 @@ class Engine:
             totals.append(self._engine(to_device(batch, self.cluster.device), weights)[1])
         return torch.stack(totals).sum(0)
 
+    @torch.no_grad()
+    def encode(self, batch: Batch, layers: Sequence[int]) -> list[Tensor]:
+        """All ranks must give the same batch."""
+        self._engine.eval()
+        self.cluster.watchdog.tick()
+        return self.model.encode_layers(batch, layers)
+
     @property
     def loss_scale(self) -> float:
         return float(self._zero.loss_scale) if self.stage else 1.0
@@ -179,7 +186,12 @@ class Engine:
         """Each parameter's whole fp32 `WEIGHT`, or one of its `MOMENTS`. All ranks take part."""
         for name, parameter in self.model.named_parameters():
             self.cluster.watchdog.tick()
-            if self.stage == 0:
+            if not parameter.requires_grad:  # frozen: it has no fp32 copy, and no moments
+                if state != WEIGHT:
+                    continue
+                with deepspeed.zero.GatheredParameters([parameter]):
+                    part = parameter.to(torch.float32, copy=self.stage == 3)
+            elif self.stage == 0:
                 part = parameter if state == WEIGHT else self._adam.state[parameter][state]
             elif state == WEIGHT:
                 part = deepspeed.utils.safe_get_full_fp32_param(parameter)
@@ -202,7 +214,8 @@ class Engine:
     def _write_whole(self, parameter: nn.Parameter, state: str, value: Tensor) -> None:
         if state == WEIGHT:
             parameter.copy_(value)
-            deepspeed.utils.safe_set_full_fp32_param(parameter, value)  # does nothing at stage 0
+            if parameter.requires_grad and self.stage:
+                deepspeed.utils.safe_set_full_fp32_param(parameter, value)
         elif self.stage == 0:
             self._adam.state[parameter][state].copy_(value)
         else:
@@ -215,7 +228,8 @@ class Engine:
         mine = F.pad(mine, (0, size - len(mine)))
         if state == WEIGHT:
             parameter.ds_tensor.copy_(mine)
-            deepspeed.utils.safe_set_local_fp32_param(parameter, mine)
+            if parameter.requires_grad:
+                deepspeed.utils.safe_set_local_fp32_param(parameter, mine)
         else:
             deepspeed.utils.safe_set_local_optimizer_state(parameter, mine, state)
 

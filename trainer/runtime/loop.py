@@ -14,6 +14,7 @@ from unicoder.trainer.data.loader import Load
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.engine import Engine
 from unicoder.trainer.runtime.monitor import Display, Meter, profiler
+from unicoder.trainer.runtime.pictures import Pictures
 from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.runtime.stopping import Clock, Stop
 
@@ -27,7 +28,7 @@ class Task(Protocol):
     def report(self, totals: Tensor, targets: Tensor) -> dict[str, float]:
         """Losses and accuracies, from the global batch's sums and counts."""
 
-    def evaluate(self, engine: Engine) -> dict[str, float]: ...
+    def evaluate(self, engine: Engine) -> tuple[dict[str, float], Pictures | None]: ...
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,6 @@ class Loop:
         with self._saving_if_it_fails(), self.meter.timing("data"):
             return self.run.engine.cluster.together(lambda: next(self.loads))
 
-    def _evaluate(self) -> dict[str, float]:
-        with self._saving_if_it_fails():
-            return self.task.evaluate(self.run.engine)
-
     @contextmanager
     def _saving_if_it_fails(self) -> Iterator[None]:
         """A bad shard need not cost the steps before it."""
@@ -120,6 +117,13 @@ class Loop:
             **self.meter.read(),
             "memory_gb": hardware.peak_memory(engine.cluster.device) / 1e9,
         }
+
+    def _evaluate(self) -> dict[str, float]:
+        with self._saving_if_it_fails():
+            values, pictures = self.task.evaluate(self.run.engine)
+        if pictures:
+            self.run.show(pictures)
+        return values
 
     def _check_health(self) -> bool:
         """Whether the last step was finite. If not, no checkpoint is let push out a good one."""

@@ -16,6 +16,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
 from unicoder.trainer import files
+from unicoder.trainer.runtime.pictures import Pictures
 
 METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
 _FRAME = struct.Struct("<QI")  # of a record in an event file: its length, and a checksum of that
@@ -80,6 +81,15 @@ class Metrics:
     def text(self, name: str, text: str) -> None:
         """Indented, so that Markdown leaves it as it is."""
         self._write(self._first_step, summary=summary.text(name, textwrap.indent(text, "    ")))
+
+    def show(self, step: int, pictures: Pictures) -> None:
+        self._write(
+            step, summary=summary.image("alignment", pictures.heat_map(), dataformats="HWC")
+        )
+        self._write(
+            step, summary=summary.text("alignment", textwrap.indent(pictures.legend, "    "))
+        )
+        pictures.write_projector(self._events.parent)
 
     def flush(self) -> None:
         files.flush(self._lines)

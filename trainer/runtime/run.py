@@ -22,6 +22,7 @@ from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.engine import WEIGHT, Engine
 from unicoder.trainer.runtime.history import CONFIG, LOCK, STARTS
 from unicoder.trainer.runtime.metrics import METRICS, TENSORBOARD, Metrics
+from unicoder.trainer.runtime.pictures import Pictures
 from unicoder.trainer.tokenizer import Tokenizer
 
 
@@ -96,8 +97,6 @@ class Run:
         if saved:
             checkpoint.load(self.settings.out, saved, self.engine)
             self.step, self.tokens = saved.step, saved.tokens
-        else:
-            self.engine.write(WEIGHT, self.engine.model.initial_weights(self.settings.seed))
         self._saved_step = self.step
         self.engine.cluster.by_leader(lambda: self._open_logs(texts))
 
@@ -117,6 +116,9 @@ class Run:
 
     def log(self, values: Mapping[str, float]) -> None:
         self.engine.cluster.by_leader(lambda: self._metrics.log(self.step, values))
+
+    def show(self, pictures: Pictures) -> None:
+        self.engine.cluster.by_leader(lambda: self._metrics.show(self.step, pictures))
 
     def save(self) -> None:
         if self.step == self._saved_step:

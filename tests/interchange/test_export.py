@@ -1,0 +1,116 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoTokenizer
+
+import unicoder
+from tests.models import small_model
+from unicoder.model.convert import to_transformers
+from unicoder.trainer import export
+from unicoder.trainer.model_folder import save_model
+
+SENTENCES = ["The old fox ran home.", "Le chat dort, n'est-ce pas ?"]
+# Run where our package cannot be imported. For each pair of folders, writes their vectors.
+STRANGER = f"""
+import sys
+sys.modules["unicoder"] = None
+import numpy, torch
+from sentence_transformers import SentenceTransformer
+from transformers import AutoModel, AutoModelForMaskedLM, AutoTokenizer
+
+for folder in sys.argv[1:]:
+    words = folder + "/transformers"
+    _, problems = AutoModelForMaskedLM.from_pretrained(words, output_loading_info=True)
+    assert not any(problems.values()), problems
+    tokenizer, model = AutoTokenizer.from_pretrained(words), AutoModel.from_pretrained(words)
+    with torch.no_grad():
+        inputs = [tokenizer(sentence, return_tensors="pt") for sentence in {SENTENCES}]
+        last = [model(**one).last_hidden_state[0].mean(0).numpy() for one in inputs]
+    pooled = SentenceTransformer(folder + "/sentence-transformers").encode({SENTENCES})
+    numpy.save(folder + "/vectors.npy", [last, pooled])
+"""
+
+
+@pytest.fixture(scope="module")
+def ours(dataset, tmp_path_factory):
+    """A model of each architecture, with our tokenizer and language embeddings."""
+    folder = tmp_path_factory.mktemp("ours")
+    for architecture in ("xlm", "xlm-r", "megatron"):
+        model = small_model(architecture, vocabulary=len(dataset.tokenizer))
+        save_model(folder / architecture, model.config, dataset.tokenizer, model.state_dict())
+    return folder
+
+
+def test_exports_give_our_vectors_in_a_process_without_our_package(ours, foreign, cli, tmp_path):
+    sources = [
+        *((folder, "bb") for folder in ours.iterdir()),
+        *((f, "en") for f in foreign.values()),
+    ]
+    folders = [tmp_path / str(number) for number in range(len(sources))]
+    for (source, lang), folder in zip(sources, folders, strict=True):
+        for kind in ("transformers", "sentence-transformers"):
+            code, _, said = cli(
+                "export", source, "--out", folder / kind, "--format", kind, "--lang", lang
+            )
+            assert code == 0, said
+            assert f"library_name: {kind}" in (folder / kind / "README.md").read_text()
+    subprocess.run([sys.executable, "-c", STRANGER, *folders], cwd=tmp_path, check=True)
+    for (source, lang), folder in zip(sources, folders, strict=True):
+        model = unicoder.load(source)
+        expected = [
+            model.embed(SENTENCES, lang, layer) for layer in (model.model.config.layers, None)
+        ]
+        np.testing.assert_allclose(np.load(folder / "vectors.npy"), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", ["xlm", "xlm-r"])
+def test_import_then_export_returns_the_same_weights(foreign, cli, tmp_path, architecture):
+    assert cli("export", foreign[architecture], "--out", tmp_path / "out")[0] == 0
+    before, after = (
+        load_file(f / "model.safetensors") for f in (foreign[architecture], tmp_path / "out")
+    )
+    torch.testing.assert_close(after, before, atol=0, rtol=0)
+    assert (
+        unicoder.load(tmp_path / "out").model.config
+        == unicoder.load(foreign[architecture]).model.config
+    )
+
+
+def test_our_tokenizer_gives_the_same_ids_in_transformers(ours, corpus, dataset, cli, tmp_path):
+    cli("export", ours / "xlm", "--out", tmp_path / "out")
+    lines = [
+        line for path in corpus.glob("*/*.[a-z][a-z]") for line in path.read_text().splitlines()
+    ]
+    lines += ["می\u200cخواهم 🙂 ﬁn ２", ""]
+    theirs = AutoTokenizer.from_pretrained(tmp_path / "out")(lines, add_special_tokens=False)[
+        "input_ids"
+    ]
+    assert len(lines) > 1000
+    assert theirs == dataset.tokenizer.encode(lines)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "kind"),
+    [("megatron", "transformers"), ("xlm-r", "transformers"), ("xlm", "sentence-transformers")],
+)
+def test_language_embeddings_are_never_dropped_silently(ours, cli, tmp_path, architecture, kind):
+    code, _, error = cli("export", ours / architecture, "--out", tmp_path / "out", "--format", kind)
+    assert (code, "Fold one in with --lang (aa, bb, cc)" in error) == (2, True)
+
+
+def test_an_export_that_differs_is_not_kept(ours, cli, tmp_path, monkeypatch):
+    def forgetful(config, weights):
+        return {k: v for k, v in to_transformers(config, weights).items() if "lin1.bias" not in k}
+
+    monkeypatch.setattr(export, "to_transformers", forgetful)
+    code, _, error = cli("export", ours / "xlm", "--out", tmp_path / "out")
+    assert (code, "differs from it" in error, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_export_replaces_only_an_earlier_export(ours, cli, tmp_path):
+    assert [cli("export", ours / "xlm", "--out", tmp_path / "out")[0] for _ in range(2)] == [0, 0]
+    assert "did not write" in cli("export", ours / "xlm", "--out", ours)[2]

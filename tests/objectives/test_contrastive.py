@@ -1,0 +1,83 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from benchmarks.job import metrics
+from tests.models import masked, random_segment, small_model
+from tests.training import assert_same_training, refused, train
+from unicoder.model.unicoder import Training
+from unicoder.trainer.data.example import Example
+from unicoder.trainer.data.packing import pack
+from unicoder.trainer.data.plan import Examples, Plan
+
+MIXED = {
+    "objectives": "mlm,pc,contrastive",
+    "shares": "contrastive=3",
+    "contrastive_pairs": 3,
+    "dropout": 0,
+}
+
+
+def pairs(*seeds):
+    return [Example((random_segment(3 + x, 0, x), random_segment(4, 1, y))) for x, y in seeds]
+
+
+@pytest.mark.parametrize("margin", [0, 0.3])
+def test_the_loss_is_each_sentences_choice_within_its_set(margin):
+    model = small_model(plan=Training(margin=margin))
+    sets = [pairs((1, 1), (2, 2), (3, 3)), pairs((4, 4), (5, 5), (6, 6))]
+    expected = 0
+    for members in sets:
+        vectors = [
+            [model.encode(pack([Example((side,))]), 1).mean(0) for side in e.segments]
+            for e in members
+        ]
+        x, y = (torch.stack(side) for side in zip(*vectors, strict=True))
+        scores = 20 * (F.cosine_similarity(x[:, None], y, dim=2) - margin * torch.eye(3))
+        expected += sum(
+            F.cross_entropy(s, torch.arange(3), reduction="sum") for s in (scores, scores.T)
+        )
+    assert_close(
+        model(pack([masked(9, 0)], [0], sets), torch.ones(3))[0], expected, atol=1e-4, rtol=1e-5
+    )
+
+
+def test_another_translation_of_the_same_sentence_is_not_a_rival():
+    rivals = pack([], [], [pairs((1, 1), (1, 2), (3, 3))]).contrast.rivals
+    assert rivals.int().tolist() == [[[0, 0, 1], [0, 0, 1], [1, 1, 0]]]
+
+
+def test_a_step_has_whole_sets_each_of_one_language_pair(dataset):
+    examples = Examples(dataset, ["mlm", "contrastive"], dataset.manifest.languages, seed=1)
+    steps = [Plan(examples, 50, set_size=8).work(step) for step in range(1, 6)]
+    assert {(len(work.picks), len(work.sets)) for work in steps} == {(26, 3)}
+    sets = [members for work in steps for members in work.sets]
+    assert [len({pick.group for pick in members}) for members in sets] == [1] * 15
+    assert len({pick for members in sets for pick in members}) == 15 * 8
+
+
+@pytest.fixture(scope="module")
+def one_rank(data, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("contrastive") / "run", data, **MIXED).out
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"ranks": 3, "stage": 3, "micro_batch_size": 2},
+        {"ranks": 2, "stage": 2, "tensor_parallel": 2},
+    ],
+    ids=str,
+)
+def test_the_ranks_do_not_change_the_training(data, one_rank, tmp_path, layout):
+    assert_same_training(train(tmp_path / "run", data, **MIXED, **layout).out, one_rank)
+
+
+def test_it_is_off_by_default(one_rank, reference):
+    assert "eval/loss/contrastive" in metrics(one_rank)[-1]
+    assert "loss/contrastive" not in metrics(reference)[-1]
+
+
+def test_a_batch_that_cannot_hold_the_sets_is_refused(data, tmp_path):
+    assert "must be a multiple of 32" in refused(tmp_path / "run", data, objectives="contrastive")

@@ -1,0 +1,118 @@
+"""Word alignment: mutual nearest neighbours among two sentences' tokens, against gold links."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unicoder.errors import UserError
+from unicoder.trainer.console import progress, say
+from unicoder.trainer.corpus.sources import files_under
+from unicoder.trainer.embedder import Embedder
+from unicoder.trainer.evaluation.retrieval import model_tag
+from unicoder.trainer.text import raw_lines
+
+Links = set[tuple[int, int]]
+LAYOUT = (
+    "a sentence, a tab, its translation, a tab, and links such as 0-0 1-2, or 1?2 if only possible"
+)
+_NAME = re.compile(
+    r"(?:.*\.)?([a-z]{2,3})-([a-z]{2,3})(?:\.\w+)?\.(?:tsv|txt)(?:\.\w+)?", re.IGNORECASE
+)
+_LINK = re.compile(r"(\d{1,9})([-?pP])(\d{1,9})")
+
+
+@dataclass(frozen=True)
+class Gold:
+    words: tuple[list[str], list[str]]
+    sure: Links
+    possible: Links  # the sure ones too
+
+
+def read_gold(path: Path) -> Iterator[Gold]:
+    """Lines above the first pair that hold no link are taken for a title or a header."""
+    begun = False
+    for number, line in enumerate(raw_lines(path), 1):
+        first, second, links, *more = (cell.split() for cell in [*line.split("\t"), "", ""])
+        matches = [match for link in links if (match := _LINK.fullmatch(link))]
+        if not line.strip() or (not begun and not matches):
+            continue
+        begun, place = True, f"{path}, line {number}"
+        if not (first and second) or any(more) or len(matches) < len(links):
+            raise UserError(f"{place}: expected {LAYOUT}")
+        kinds = {(int(match[1]), int(match[3])): match[2] for match in matches}
+        if any(i >= len(first) or j >= len(second) for i, j in kinds):
+            raise UserError(f"{place}: a link is past its sentence's end; words count from 0")
+        yield Gold((first, second), {link for link in kinds if kinds[link] == "-"}, set(kinds))
+    if not begun:
+        raise UserError(f"{path} has no links; expected on each line {LAYOUT}")
+
+
+def cosines(x: NDArray[np.float32], y: NDArray[np.float32]) -> NDArray[np.float32]:
+    x, y = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in (x, y))
+    products: NDArray[np.float32] = x @ y.T
+    return products
+
+
+def mutual_neighbours(scores: NDArray[np.float32]) -> Links:
+    if not scores.size:
+        return set()
+    back = scores.argmax(0)
+    return {(i, int(j)) for i, j in enumerate(scores.argmax(1)) if back[j] == i}
+
+
+def error_rate(found: Sequence[Links], gold: Sequence[Gold]) -> float:
+    """Och and Ney's, in percent: 1 − (|A ∩ S| + |A ∩ P|) / (|A| + |S|), summed over the corpus."""
+    pairs = list(zip(found, gold, strict=True))
+    right = sum(len(links & pair.sure) + len(links & pair.possible) for links, pair in pairs)
+    return 100 * (1 - right / max(1, sum(len(links) + len(pair.sure) for links, pair in pairs)))
+
+
+def align(
+    embedder: Embedder, gold: Sequence[Gold], languages: Sequence[str], layer: int
+) -> list[Links]:
+    """Two words are linked if any of their tokens are."""
+    states, owners = [], []
+    for side, language in enumerate(languages):
+        encoded = [embedder.tokenizer.encode(pair.words[side], language) for pair in gold]
+        states.append(
+            embedder.token_states([list(chain(*words)) for words in encoded], language, layer)
+        )
+        owners.append([[word for word, ids in enumerate(words) for _ in ids] for words in encoded])
+    return [
+        {(x_words[i], y_words[j]) for i, j in mutual_neighbours(cosines(x, y))}
+        for x, y, x_words, y_words in zip(*states, *owners, strict=True)
+    ]
+
+
+def evaluate_alignment(
+    embedder: Embedder, data: str, layers: Sequence[int], most_pairs: int | None = None
+) -> list[dict[str, float]]:
+    """Each layer's error rate by language. Where a pair has several splits, on its test split."""
+    files = defaultdict(list)
+    for path in [Path(data)] if Path(data).is_file() else files_under(Path(data)):
+        if match := _NAME.fullmatch(path.name):
+            known = embedder.model.config.languages
+            files[tuple(model_tag(tag.lower(), known) for tag in match.groups())].append(path)
+    one_source = len({source for source, _ in files}) == 1
+    results: list[dict[str, float]] = [{} for _ in layers]
+    for languages, paths in progress(sorted(files.items()), len(files), "alignment"):
+        if unknown := [language for language in languages if not embedder.knows(language)]:
+            say(f"skipping {'-'.join(languages)}: the model has no {unknown[0]}")
+            continue
+        paths = [path for path in paths if ".test." in path.name.lower()] or paths
+        say(f"scoring {', '.join(path.name for path in paths)}")
+        gold = list(islice(chain.from_iterable(map(read_gold, paths)), most_pairs))
+        for layer, result in zip(layers, results, strict=True):
+            name = languages[1] if one_source else "-".join(languages)
+            result[name] = error_rate(align(embedder, gold, languages, layer), gold)
+    if not results[0]:
+        raise UserError(
+            f"{data} has no links in the model's languages; expected a file such as gold.en-fr.tsv"
+        )
+    return results

@@ -1,0 +1,161 @@
+"""`unicoder export`: a model for stock `transformers` or `sentence-transformers`, checked."""
+
+import json
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unicoder.errors import UserError
+from unicoder.model.config import ModelConfig
+from unicoder.model.convert import LANGUAGES, to_transformers
+from unicoder.model.convert.configs import config_for_transformers
+from unicoder.trainer.embedder import Embedder
+from unicoder.trainer.files import whole
+from unicoder.trainer.foreign import quietly, require
+from unicoder.trainer.languages import canonical
+from unicoder.trainer.model_card import MARK, model_card
+from unicoder.trainer.tokenizer import Tokenizer
+
+PROBES = ["The cat, they say, slept for 14 hours.", "Ça va très bien", "Кошка спит."]
+TOLERANCE = 1e-3  # of the largest output
+
+
+def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
+    """Returns the largest difference from our own outputs, as a share of the largest of those."""
+    require("sentence_transformers" if sentences else "transformers", "export")
+    card = out / "README.md"
+    if (
+        out.exists()
+        and any(out.iterdir())
+        and not (card.is_file() and MARK.encode() in card.read_bytes())
+    ):
+        raise UserError(f"{out} holds files that `export` did not write; choose another --out")
+    ours = Embedder.open(name, "cpu")
+    config, weights = ours.model.config, dict(ours.model.state_dict())
+    if lang := _language_to_fold(config, lang, sentences):
+        positions = "embeddings.positions.weight"
+        weights[positions] = weights[positions] + weights[LANGUAGES][config.languages.index(lang)]
+        config = replace(config, language_embeddings=False, languages=(lang,))
+
+    with quietly(), whole(out) as draft:
+        (_write_sentence_model if sentences else _write_model)(
+            draft, config, weights, ours.tokenizer
+        )
+        (draft / card.name).write_text(model_card(config, lang, sentences), encoding="utf-8")
+        probed = lang or (config.languages[-1] if config.language_embeddings else None)
+        pairs = (_sentence_outputs if sentences else _model_outputs)(draft, ours, probed)
+        difference = float(
+            torch.stack([(a - b).abs().max() / a.abs().max() for a, b in pairs]).max()
+        )
+        if not difference <= TOLERANCE:
+            raise UserError(
+                f"the export of {name} differs from it by {difference:.0e}, so it is not kept"
+            )
+    return difference
+
+
+def _language_to_fold(config: ModelConfig, lang: str | None, sentences: bool) -> str | None:
+    known = ", ".join(config.languages)
+    if not config.language_embeddings:
+        return None
+    if lang and canonical(lang) not in config.languages:
+        raise UserError(f"--lang {lang}: this model's languages are {known}")
+    if lang or len(config.languages) == 1:
+        return canonical(lang or config.languages[0])
+    if sentences or config.architecture != "xlm":
+        target = "sentence-transformers" if sentences else f"transformers' {config.architecture}"
+        raise UserError(
+            f"this model has language embeddings, and {target} cannot take a language id. Fold "
+            f"one in with --lang ({known}), or train with --no-language-embeddings"
+        )
+    return None
+
+
+def _write_model(
+    folder: Path, config: ModelConfig, weights: dict[str, Tensor], tokenizer: Tokenizer
+) -> None:
+    from transformers import AutoConfig, AutoModelForMaskedLM
+
+    specials = tokenizer.specials
+    ids = {"bos": specials.start, "eos": specials.end, "pad": specials.pad,
+           "unk": specials.unknown, "mask": specials.mask}  # fmt: skip
+    model = AutoModelForMaskedLM.from_config(
+        AutoConfig.for_model(**config_for_transformers(config, ids))
+    )
+    model.load_state_dict(to_transformers(config, weights), strict=False)  # the rest are tied
+    model.save_pretrained(folder)
+    theirs = tokenizer.for_transformers()
+    theirs.model_max_length = config.positions
+    theirs.save_pretrained(folder)
+    _name_tokenizer_portably(folder)
+
+
+def _name_tokenizer_portably(folder: Path) -> None:
+    """Version 5 calls the class TokenizersBackend, which version 4 does not know."""
+    path = folder / "tokenizer_config.json"
+    settings = json.loads(path.read_bytes())
+    if settings["tokenizer_class"] == "TokenizersBackend":
+        path.write_text(
+            json.dumps(settings | {"tokenizer_class": "PreTrainedTokenizerFast"}, indent=1)
+        )
+
+
+def _write_sentence_model(
+    folder: Path, config: ModelConfig, weights: dict[str, Tensor], tokenizer: Tokenizer
+) -> None:
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    # A pre-LayerNorm model normalises its last output, so the one that we want must not be last.
+    layer = config.sentence_layer
+    inner = config.switches.pre_norm and layer < config.layers
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        _write_model(Path(scratch), replace(config, layers=layer + inner), weights, tokenizer)
+        stack = [modules.Transformer(scratch, config_kwargs={"output_hidden_states": inner})]
+        if inner:
+            first = torch.nn.Parameter(torch.tensor([1.0, 0.0]))
+            stack.append(modules.WeightedLayerPooling(config.hidden, layer + 1, layer, first))
+        model = SentenceTransformer(
+            modules=[*stack, modules.Pooling(config.hidden, "mean")], device="cpu"
+        )
+        model.save(str(folder), create_model_card=False)
+    _name_tokenizer_portably(folder)
+
+
+@torch.no_grad()
+def _model_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
+    """Our logits and theirs, each from the text through its own tokenizer."""
+    from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+    tokenizer, model = (
+        AutoTokenizer.from_pretrained(folder),
+        AutoModelForMaskedLM.from_pretrained(folder),
+    )
+    pairs, own = [], ours.model
+    for probe in PROBES:
+        ids = tokenizer(probe, return_tensors="pt")["input_ids"]
+        (our_ids,) = ours.tokenizer.encode([probe])
+        if ids[0, 1:-1].tolist() != our_ids:
+            raise UserError(f"the exported tokenizer cuts {probe!r} differently, so it is not kept")
+        row = (getattr(model.config, "lang2id", None) or {}).get(lang)
+        theirs = model(ids, **({} if row is None else {"langs": torch.full_like(ids, row)})).logits
+        states = torch.from_numpy(ours.token_states([our_ids], lang, own.config.layers)[0])
+        states = own.transform(states) if own.transform else states
+        pairs.append(
+            (F.linear(states, own.embeddings.tokens.weight, own.output_bias), theirs[0, 1:-1])
+        )
+    return pairs
+
+
+def _sentence_outputs(
+    folder: Path, ours: Embedder, lang: str | None
+) -> list[tuple[Tensor, Tensor]]:
+    from sentence_transformers import SentenceTransformer
+
+    theirs = SentenceTransformer(str(folder), device="cpu").encode(PROBES, convert_to_tensor=True)
+    vectors = ours.embed_ids(ours.tokenizer.encode(PROBES), lang, [ours.layer(None)])[0]
+    return [(torch.from_numpy(vectors), theirs)]

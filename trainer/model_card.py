@@ -1,0 +1,42 @@
+"""The README.md of an exported model."""
+
+import yaml
+
+from unicoder.model.config import ModelConfig
+
+MARK = "Exported by unicoder-trainer"
+SENTENCES = """\
+from sentence_transformers import SentenceTransformer
+
+vectors = SentenceTransformer("PATH").encode(["A sentence.", "Une phrase."])"""
+WORDS = """\
+from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained("PATH")
+model = AutoModelForMaskedLM.from_pretrained("PATH")
+inputs = tokenizer("A sentence.", return_tensors="pt")
+{languages}logits = model(**inputs).logits"""
+LANGUAGES = """\
+# Always give `langs`: without it, transformers silently leaves the language embeddings out.
+inputs["langs"] = 0 * inputs["input_ids"] + model.config.lang2id["{language}"]
+"""
+
+
+def model_card(config: ModelConfig, folded: str | None, sentences: bool) -> str:
+    header = {
+        "library_name": "sentence-transformers" if sentences else "transformers",
+        "pipeline_tag": "sentence-similarity" if sentences else "fill-mask",
+        "language": list(config.languages),
+        "tags": ["unicoder"],
+    }
+    facts = [f"{MARK}: a multilingual encoder, `{config.architecture}`, of width {config.hidden}."]
+    if sentences:
+        facts.append(f"A sentence's vector is the mean output of block {config.sentence_layer}.")
+    if folded:
+        facts.append(
+            f"The embedding of `{folded}` is folded in, so it is for text in that language only."
+        )
+    languages = LANGUAGES.format(language=config.languages[0]) if config.language_embeddings else ""
+    code = SENTENCES if sentences else WORDS.format(languages=languages)
+    front = f"---\n{yaml.safe_dump(header)}---"
+    return "\n\n".join([front, "# Unicoder", " ".join(facts), f"```python\n{code}\n```\n"])

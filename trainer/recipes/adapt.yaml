@@ -1,0 +1,13 @@
+# Aligns the sentence vectors of a trained XLM-R, in minutes on a CPU.
+format: 1
+objectives: contrastive
+layers: 8
+sentence_layer: 8
+freeze_embeddings: true
+batch_size: 32
+contrastive_margin: 0.2
+dropout: 0
+lr: 1e-4
+warmup: 20
+steps: 250
+eval_every: 0

@@ -1,0 +1,75 @@
+"""How a run is laid out on this job's hardware. Any of it may change when the run resumes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from unicoder.model.config import ModelConfig
+from unicoder.model.ops import Kernels
+from unicoder.model.ops.backends import select_kernels
+from unicoder.trainer.config import Precision, Settings
+from unicoder.trainer.data.loader import Slicing
+from unicoder.trainer.runtime import hardware
+from unicoder.trainer.runtime.cluster import Cluster
+from unicoder.trainer.runtime.deepspeed_file import AdamSettings, DeepSpeedFile, Section
+
+
+@dataclass(frozen=True)
+class Layout:
+    precision: Precision
+    slicing: Slicing
+    kernels: Kernels
+    deepspeed: Section
+    adam: AdamSettings
+    record: dict[str, Any]  # what RUN/config.yaml says of it, beside the settings
+    description: list[str]  # for the run's first lines
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"precision": self.precision, "micro_batch_size": self.slicing.micro_batch_size}
+
+
+def choose_layout(
+    settings: Settings, file: DeepSpeedFile, model: ModelConfig, cluster: Cluster
+) -> Layout:
+    """Nodes may differ, and the ranks must not: they take what suits them all."""
+    device = cluster.device
+    native = cluster.gather(hardware.native_precisions(device))
+    common = [precision for precision in native[0] if all(precision in each for each in native)]
+    precision, note = hardware.choose_precision(settings.precision, file.precision, common, device)
+    fitting = cluster.gather(hardware.choose_micro_batch(model, precision, device))
+    slicing = Slicing(
+        cluster.data_rank, cluster.data_ranks, settings.micro_batch_size or min(fitting)
+    )
+    accumulation = slicing.micro_batches(settings.batch_size)
+    deepspeed, notes = file.for_engine(precision, slicing.micro_batch_size, accumulation)
+    stage, dtype = deepspeed["zero_optimization"]["stage"], hardware.DTYPES[precision]
+    kernels = cluster.together(lambda: select_kernels(settings.kernels, device, dtype))
+    if device.type == "cpu":
+        cluster.together(lambda: _check_fit(model, stage, cluster))
+
+    adam, scheduler = file.owned.optimizer.params, file.owned.scheduler
+    record = {
+        "kernels": kernels.name,
+        "ranks": cluster.size,
+        "zero_optimization": deepspeed["zero_optimization"],
+        "gradient_clipping": deepspeed["gradient_clipping"],
+        "adam": adam.model_dump(mode="json", exclude={"lr", "torch_adam"}),
+        "scheduler": scheduler.model_dump() if scheduler else "inverse square root",
+    }
+    description = [
+        f"running: {cluster.size} × {hardware.device_name(device)}, {precision}, "
+        f"ZeRO {stage}, tensor parallel {cluster.tensor.size}; "
+        f"batch {settings.batch_size} in {accumulation} micro-batch(es) a rank",
+        f"kernels: {kernels.name}: {kernels.summary}",
+        *filter(None, [note, *notes]),
+    ]
+    return Layout(precision, slicing, kernels, deepspeed, adam, record, description)
+
+
+def _check_fit(model: ModelConfig, stage: int, cluster: Cluster) -> None:
+    """Against the least that a parameter takes: 12 bytes of optimiser state and 4 of the rest."""
+    parameters = (model.block_parameters + model.vocab_size * model.hidden) / cluster.tensor.size
+    shared = {0: 0, 1: 12, 2: 14, 3: 16}[stage]
+    hardware.check_host_memory(
+        cluster.local_size * parameters * (16 - shared + shared / cluster.data_ranks)
+    )

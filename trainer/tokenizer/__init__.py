@@ -1,0 +1,28 @@
+"""Text to token ids and back: by our own SentencePiece model, by XLM-R's, or by XLM's."""
+
+from pathlib import Path
+
+from unicoder.errors import UserError
+from unicoder.trainer.tokenizer.base import Specials, Tokenizer
+from unicoder.trainer.tokenizer.moses import Moses
+from unicoder.trainer.tokenizer.pieces import Pieces
+from unicoder.trainer.tokenizer.unigram import Unigram
+
+__all__ = ["KINDS", "Specials", "Tokenizer", "open_tokenizer", "parse_tokenizer"]
+KINDS = {kind.file_name: kind for kind in (Pieces, Unigram, Moses)}  # each is stored as one file
+
+
+def parse_tokenizer(file_name: str, content: bytes, where: object) -> Tokenizer:
+    try:
+        return KINDS[file_name](content)
+    except ImportError as error:
+        raise UserError(f"{where} needs {error.name}: pip install 'unicoder-trainer[hf]'") from None
+    except Exception:  # the libraries raise their own kinds, and one of them plain Exception
+        raise UserError(f"{where} is damaged, or was not made by `unicoder prepare`") from None
+
+
+def open_tokenizer(folder: Path) -> Tokenizer:
+    for name in KINDS:
+        if (folder / name).is_file():
+            return parse_tokenizer(name, (folder / name).read_bytes(), folder / name)
+    raise UserError(f"{folder} has no tokenizer; restore it")

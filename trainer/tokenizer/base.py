@@ -1,0 +1,83 @@
+"""What every tokenizer offers."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any, ClassVar
+
+
+@dataclass(frozen=True)
+class Specials:
+    """The ids that are not text."""
+
+    start: int = 0  # <s>, the paper's [CLS]
+    pad: int = 1
+    end: int = 2  # </s>, the paper's [/S]
+    unknown: int = 3
+    mask: int = 4
+    reserved: tuple[int, ...] = ()
+
+    @cached_property
+    def ids(self) -> frozenset[int]:
+        return frozenset({self.start, self.pad, self.end, self.unknown, self.mask, *self.reserved})
+
+
+class Tokenizer(ABC):
+    file_name: ClassVar[str]
+    pieces: list[str]  # by id
+    specials: Specials
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+
+    def __len__(self) -> int:
+        return len(self.pieces)
+
+    @cached_property
+    def vocabulary(self) -> str:
+        """A fingerprint of what each id means."""
+        return hashlib.sha256("\n".join(self.pieces).encode()).hexdigest()[:16]
+
+    def encode(self, sentences: Sequence[str], lang: str | None = None) -> list[list[int]]:
+        """With no special tokens, whatever the text says: a literal `<mask>` stays text."""
+        forbidden = self.specials.ids - {self.specials.unknown}
+        return [
+            ids if forbidden.isdisjoint(ids) else self._encode([text.replace("<", "< ")], lang)[0]
+            for text, ids in zip(sentences, self._encode(list(sentences), lang), strict=True)
+        ]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Special tokens are spelled out."""
+        parts = (
+            " ".join(self.pieces[token] for token in run) if special else self._decode(list(run))
+            for special, run in groupby(map(int, ids), self.specials.ids.__contains__)
+        )
+        return " ".join(filter(None, parts))
+
+    @abstractmethod
+    def _encode(self, sentences: list[str], lang: str | None) -> list[list[int]]: ...
+
+    @abstractmethod
+    def _decode(self, ids: list[int]) -> str: ...
+
+    @abstractmethod
+    def for_transformers(self) -> Any:
+        """A stock `transformers` tokenizer that gives the same ids."""
+
+    @abstractmethod
+    def edited(self, kept: Sequence[int], added: Sequence[tuple[str, float]]) -> "Tokenizer":
+        """With only the ids `kept`, in order, and then new pieces with their scores."""
+
+    def fast_for_transformers(self, backend: Any) -> Any:
+        from transformers import PreTrainedTokenizerFast
+
+        specials = self.specials
+        roles = {"bos": specials.start, "cls": specials.start, "eos": specials.end,
+                 "sep": specials.end, "pad": specials.pad, "unk": specials.unknown,
+                 "mask": specials.mask}  # fmt: skip
+        names = {f"{role}_token": self.pieces[token] for role, token in roles.items()}
+        inputs = ["input_ids", "attention_mask"]
+        return PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **names)

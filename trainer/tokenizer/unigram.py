@@ -1,0 +1,41 @@
+"""XLM-R's tokenizer, stored as `transformers` runs it."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from unicoder.trainer.tokenizer.base import Specials, Tokenizer
+
+
+class Unigram(Tokenizer):
+    file_name = "tokenizer.json"
+
+    def __init__(self, content: bytes) -> None:
+        import tokenizers
+
+        super().__init__(content)
+        self._backend = tokenizers.Tokenizer.from_buffer(content)
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        ids = self._backend.get_vocab()
+        self.pieces = sorted(ids, key=ids.__getitem__)
+        self.specials = Specials(ids["<s>"], ids["<pad>"], ids["</s>"], ids["<unk>"], ids["<mask>"])
+
+    def _encode(self, sentences: list[str], lang: str | None) -> list[list[int]]:
+        # One by one: the batch call starts threads, which forked workers must not inherit.
+        return [self._backend.encode(text, add_special_tokens=False).ids for text in sentences]
+
+    def _decode(self, ids: list[int]) -> str:
+        return str(self._backend.decode(ids))
+
+    def edited(self, kept: Sequence[int], added: Sequence[tuple[str, float]]) -> Tokenizer:
+        stored = json.loads(self.content)
+        scores = dict(stored["model"]["vocab"])
+        old = [(self.pieces[token], scores.get(self.pieces[token], 0.0)) for token in kept]
+        stored["model"]["vocab"] = [*old, *added]
+        for special in stored["added_tokens"]:
+            special["id"] = kept.index(special["id"])
+        return Unigram(json.dumps(stored, ensure_ascii=False).encode())
+
+    def for_transformers(self) -> Any:
+        return self.fast_for_transformers(self._backend)
