@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -49,6 +50,12 @@ def test_inspect_data(cli, data):
     assert re.search(r"parallel en-fr .* 20\.0%", shown)
     assert all(f"\n{name}\n" in shown for name in ("mlm", "tlm", "wr", "pc", "xmlm"))
     assert "<mask>" in json.loads(cli("inspect", data, "--json")[1])["examples"]["mlm"][0]
+
+
+def test_inspect_on_a_terminal_that_has_only_ascii(data):
+    env = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    shown = subprocess.check_output([sys.executable, "-m", "unicoder", "inspect", data], env=env)
+    assert rb"\u09" in shown  # Hindi
 
 
 def test_inspect_a_run(cli, trained):

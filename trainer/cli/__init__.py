@@ -1,6 +1,7 @@
 """The command line. Each command is a module, imported only when it runs, so help is instant."""
 
 import atexit
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ USER_ERROR = 2
 
 
 def main(argv: Sequence[str] | None = None, default_command: str | None = None) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' text, on a terminal that lacks its script
+        sys.stdout.reconfigure(errors="backslashreplace")
     code = _run(sys.argv[1:] if argv is None else argv, default_command)
     if os.environ.get("WORLD_SIZE", "1") != "1":
         # A gloo thread that still holds a tensor aborts a process whose interpreter is shutting
