@@ -12,7 +12,8 @@ from unicoder.trainer.data.packing import pack, to_device
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 needs_deepspeed = pytest.mark.skipif(not find_spec("deepspeed"), reason="needs DeepSpeed")
 CUDA = torch.device("cuda")
-WIDE = {"hidden": 128, "heads": 2, "batch_size": 20, "micro_batch_size": 8}
+# At a higher rate, training this small is chaotic, and rounding alone parts the curves.
+WIDE = {"lr": 5e-4, "hidden": 128, "heads": 2, "batch_size": 20, "micro_batch_size": 8}
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
@@ -43,10 +44,10 @@ def plain_fp32(data, tmp_path_factory):
     ("stage", "precision", "tolerance"),
     [
         (0, "fp32", 0.002),
-        (0, "bf16", 0.3),
-        (2, "bf16", 0.3),
-        (3, "bf16", 0.3),
-        ("zero3_offload", "bf16", 0.3),
+        (0, "bf16", 0.05),
+        (2, "bf16", 0.05),
+        (3, "bf16", 0.05),
+        ("zero3_offload", "bf16", 0.05),
     ],
 )
 def test_deepspeed_follows_the_plain_fp32_curve(
