@@ -23,7 +23,10 @@ ROWS = {  # objectives, and how many seeds
     "all five, contrastive": (f"{FIVE},contrastive", 1),
 }
 MEASURES = "held-out retrieval", "Tatoeba retrieval", "alignment error"
-TRAINING = "--model tiny --batch-size 192 --eval-every 0 --log-every 100 --loader-workers 0"
+TRAINING = (
+    "--model tiny --batch-size 48 --contrastive-pairs 8 --warmup 40 "
+    "--eval-every 0 --log-every 100 --loader-workers 0"
+)
 
 
 def main() -> None:
@@ -35,7 +38,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=3_000_000, help="for each run")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     arguments = parser.parse_args()
-    data = prepare(arguments.corpus, arguments.out / "data", "--vocab-size", 16_000)
+    data = prepare(arguments.corpus, arguments.out / "data", "--vocab-size", 8_000)
 
     def score(objectives: str, seed: int) -> dict[str, Any]:
         run = arguments.out / f"{objectives}-{seed}"
