@@ -29,6 +29,7 @@ from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.objectives import THE_PAPERS
 from unicoder.trainer.pretraining import Pretraining
 from unicoder.trainer.runtime import hardware
+from unicoder.trainer.runtime.heap import Heap
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 GPU = DEVICE.type == "cuda"
@@ -68,7 +69,7 @@ def _serve(pipe: Connection, peer: Peer | None, settings: Settings, config: Path
     import unicoder.trainer.pretrain  # noqa: F401
 
     if peer and peer.keeps_memory:
-        hardware.keep_freed_memory()
+        Heap()
     idle = 0 if GPU else psutil.Process().memory_info().rss
     steps = peer(settings, DEVICE) if peer else ours(settings, config)
     while count := pipe.recv():
@@ -217,7 +218,7 @@ def main() -> None:
     add("--steps", type=int, default=4 if GPU else 1, help="in a round")
     arguments = parser.parse_args()
 
-    hardware.keep_freed_memory()  # for the bare products in this process
+    Heap()  # for the bare products in this process
     print(f"{arguments.model} on {hardware.device_name(DEVICE)}, {arguments.precision}")
     flags = {name: vars(arguments)[name] for name in ("data", "model", "precision")}
     flags |= {"architecture": "xlm", "steps": 10**6, "hang_timeout": 10**5}

@@ -106,8 +106,6 @@ def _schedule(settings: Settings, file: DeepSpeedFile) -> Callable[[int], float]
 
 
 def _engine(settings: Settings, model: ModelConfig, layout: Layout, cluster: Cluster) -> Engine:
-    if cluster.device.type == "cpu":
-        hardware.keep_freed_memory()
     plan = Training(
         frozenset(head for name in settings.objectives for head in OBJECTIVES[name].heads),
         settings.freeze_embeddings,

@@ -22,6 +22,7 @@ from unicoder.trainer.data.packing import to_device
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.counters import Counters
 from unicoder.trainer.runtime.deepspeed_file import AdamSettings, Scheduler, Section
+from unicoder.trainer.runtime.heap import Heap
 
 # DeepSpeed reads these as it is imported. Left alone, it takes a CUDA build of torch for a GPU.
 os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
@@ -48,6 +49,7 @@ class Engine:
         verbose: bool = False,
     ) -> None:
         self.cluster, self.counters = cluster, Counters()
+        self._heap = Heap() if cluster.device.type == "cpu" else None
         self.stage: int = config["zero_optimization"]["stage"]
         self.grad_norm: Tensor | float = 0.0
         self._clipping = config["gradient_clipping"] or float("inf")
@@ -138,6 +140,8 @@ class Engine:
         if self.stage > 0:
             finite, self.grad_norm = not self._zero.overflow, self._engine.get_global_grad_norm()
         self.counters.count(finite)
+        if self._heap:
+            self._heap.after_step()
         return torch.stack(totals).sum(0)
 
     def _clip_unpartitioned(self) -> bool:

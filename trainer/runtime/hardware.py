@@ -1,7 +1,5 @@
 """What the device can do, and the settings that follow from it."""
 
-import ctypes
-import platform
 import resource
 import time
 from collections.abc import Iterator
@@ -20,7 +18,6 @@ DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 GPU_PEAKS = {"H100 PCIe": 756e12, "H100 NVL": 835e12, "H200 NVL": 835e12, "H100": 989e12,
              "H200": 989e12, "A100": 312e12}  # fmt: skip
 CPU_MICRO_BATCH, LARGEST_MICRO_BATCH = 32, 256
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 MEMORY_ADVICE = (
     "lower --micro-batch-size, add --activation-checkpointing, or spread the model over more "
     "ranks with ds_configs/zero3.json, ds_configs/zero3_offload.json or --tensor-parallel"
@@ -65,14 +62,6 @@ def choose_micro_batch(config: ModelConfig, precision: Precision, device: torch.
     sequence = 256 * 16 * config.layers * config.hidden * DTYPES[precision].itemsize
     fit = max(1, torch.cuda.get_device_properties(device).total_memory // 3 // sequence)
     return min(LARGEST_MICRO_BATCH, 1 << int(fit).bit_length() - 1)
-
-
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, so every step would fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 def matmul_flops(device: torch.device, dtype: torch.dtype, size: int, repeats: int) -> list[float]:

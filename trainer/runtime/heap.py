@@ -1,0 +1,36 @@
+"""Host memory when training on a CPU: kept between steps, and yet bounded."""
+
+import ctypes
+import os
+import platform
+
+import psutil
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+# oneDNN, and torch's layer over it, each keep 1,024 plans for products, one for each shape. Packed
+# batches never repeat a shape, and the plans, strewn over the heap, stop freed blocks from merging.
+# These hold the shapes of one micro-batch. They are read at the first product.
+_PLAN_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "16"}
+SLACK = 1.3
+
+
+class Heap:
+    """glibc hands large blocks back to the kernel, so every step would fault them in again."""
+
+    def __init__(self) -> None:
+        for name, capacity in _PLAN_CACHES.items():
+            os.environ.setdefault(name, capacity)
+        self._libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+        if self._libc:
+            self._libc.mallopt(_M_MMAP_MAX, 0)
+            self._libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        self._needed, self._fresh = 0, True
+
+    def after_step(self) -> None:
+        """Hands back what is free, if the process has outgrown what a step on a fresh heap took."""
+        resident = psutil.Process().memory_info().rss
+        if self._fresh:
+            self._needed = max(self._needed, resident)
+        self._fresh = resident > SLACK * self._needed
+        if self._fresh and self._libc:
+            self._libc.malloc_trim(0)
