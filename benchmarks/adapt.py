@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import unicoder
-from benchmarks.experiment import FIVE, average, kept, markdown, prepare, train
+from benchmarks.experiment import FIVE, average, kept, prepare, train
+from unicoder.trainer.console import markdown
 from unicoder.trainer.corpus.sources import files_under
 from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
 

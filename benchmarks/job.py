@@ -17,6 +17,7 @@ import torch
 PRELOADED = [
     "unicoder.trainer.cli",
     "unicoder.trainer.pretrain",
+    "unicoder.trainer.finetune.experiment",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # imported at start-up, with all of inductor
 ]
 
@@ -43,7 +44,7 @@ def _rank(
 
 
 class Job:
-    """`unicoder pretrain FLAGS --out OUT`. Each rank runs `first` beforehand, to plant faults."""
+    """`unicoder COMMAND FLAGS --out OUT`. Each rank runs `first` beforehand, to plant faults."""
 
     def __init__(
         self,
@@ -52,6 +53,7 @@ class Job:
         ranks: int = 1,
         first: Callable[[], None] | None = None,
         env: Mapping[str, str] | None = None,
+        command: str = "pretrain",
     ) -> None:
         self.out, self._log = out, out.with_name(f"{out.name}.{time.monotonic_ns()}.log")
         self._log.touch()
@@ -59,7 +61,7 @@ class Job:
             "spawn" if torch.cuda.is_available() else "forkserver"
         )
         context.set_forkserver_preload(PRELOADED)
-        words = ["pretrain", *map(str, flags), "--out", str(out)]
+        words = [command, *map(str, flags), "--out", str(out)]
         shared = {"WORLD_SIZE": str(ranks), "LOCAL_WORLD_SIZE": str(ranks), "OMP_NUM_THREADS": "1"}
         shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), **(env or {})}
         self.ranks = []

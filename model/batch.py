@@ -47,4 +47,4 @@ class Batch:
     contrast: Contrast
     recovery: Recovery
     words: Targets  # labels are token ids
-    pairs: Targets  # labels are 1 for a translation, 0 otherwise
+    pairs: Targets  # of whole sequences: 1 for a translation and 0 otherwise, or a class

@@ -35,6 +35,7 @@ class ModelConfig:
     feed_forward: int = 0
     eps: float = 0
     sentence_layer: int = 0  # the block whose mean output is a sentence's vector
+    labels: tuple[str, ...] = ()  # of a fine-tuned model's classifier
 
     def __post_init__(self) -> None:
         if self.architecture not in ARCHITECTURES:

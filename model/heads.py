@@ -33,6 +33,22 @@ class OutputTransform(nn.Module):
         return transformed
 
 
+class Classifier(nn.Module):
+    """A fine-tuned model's head. It has the shape that `transformers` gives its architecture."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.dropout = config.dropout
+        self.dense = None if config.architecture == "xlm" else Linear(config.hidden, config.hidden)
+        self.scores = Linear(config.hidden, len(config.labels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.dense is not None:
+            x = self.dense(F.dropout(x, self.dropout, self.training)).tanh()
+        logits: Tensor = self.scores(F.dropout(x, self.dropout, self.training))
+        return logits.float()
+
+
 class WordRecovery(nn.Module):
     """Rewrites each word of X as a mixture of the words of its translation Y.
 

@@ -13,7 +13,7 @@ from unicoder.model.batch import Batch, Targets
 from unicoder.model.config import ModelConfig
 from unicoder.model.embeddings import Embeddings
 from unicoder.model.encoder import Encoder
-from unicoder.model.heads import Linear, OutputTransform, WordRecovery, contrast_logits
+from unicoder.model.heads import Classifier, Linear, OutputTransform, WordRecovery, contrast_logits
 from unicoder.model.ops import PLAIN, Kernels
 from unicoder.model.ops.output_loss import output_loss
 from unicoder.model.parallel import TensorParallel, new_parameter, split_of
@@ -26,6 +26,7 @@ Result = tuple[Tensor, Tensor, Tensor]
 class Training:
     """How a model is to be trained. None of it is stored with the weights."""
 
+    # Those of pre-training. A model with labels trains its classifier, and is given none of them.
     heads: frozenset[str] = frozenset({"words", "recovery", "pairs", "contrast"})
     freeze_embeddings: bool = False
     recompute: bool = False
@@ -56,6 +57,7 @@ class Unicoder(nn.Module):
         self.transform = OutputTransform(config) if config.switches.output_transform else None
         self.output_bias = new_parameter(config.vocab_size, dim=0, parallel=self.parallel)
         self.pair_classifier = Linear(config.hidden, 2)
+        self.classifier = Classifier(config) if config.labels else None
         self._freeze_what_is_unused()
 
     @property
@@ -104,6 +106,9 @@ class Unicoder(nn.Module):
             results.append(self._predict_words(word_states, words, weights))
         if "pairs" in heads:
             logits = self.pair_classifier(pair_states).float()  # [P, 2]
+            results.append(_classify(logits, pairs.labels, pairs.groups, weights))
+        if self.classifier is not None:
+            logits = self.classifier(pair_states)  # [P, labels]
             results.append(_classify(logits, pairs.labels, pairs.groups, weights))
         if "contrast" in heads:
             logits = contrast_logits(pooled, batch.packing, batch.contrast, self.plan.margin)

@@ -47,7 +47,7 @@ def recovery(n, m, seed=0):
 
 
 def pair(label, seed=0):
-    return Example((random_segment(5, 0, seed), random_segment(4, 1, seed)), is_translation=label)
+    return Example((random_segment(5, 0, seed), random_segment(4, 1, seed)), label=label)
 
 
 def mixed_examples(seed=0):

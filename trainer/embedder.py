@@ -10,8 +10,10 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.batch import Batch, Packing
+from unicoder.model.config import ModelConfig
 from unicoder.model.heads import sentence_means
 from unicoder.model.unicoder import Unicoder
+from unicoder.trainer.console import say
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.data.packing import pack, to_device
 from unicoder.trainer.languages import canonical
@@ -31,14 +33,16 @@ class Embedder:
 
     @classmethod
     def open(cls, model: str | PathLike[str], device: str | None = None) -> "Embedder":
-        stored, device = (
-            Stored(fspath(model)),
-            device or ("cuda" if torch.cuda.is_available() else "cpu"),
-        )
-        return cls(stored.model(torch.device(device)), stored.tokenizer)
+        stored = Stored(fspath(model))
+        return cls(stored.model(device), stored.tokenizer)
 
-    def knows(self, lang: str) -> bool:
-        return not self.model.config.language_embeddings or lang in self.model.config.languages
+    def skips(self, languages: Sequence[str]) -> bool:
+        """Whether the model lacks one of them, which it then says."""
+        config = self.model.config
+        unknown = [lang for lang in languages if lang not in config.languages]
+        if lacking := config.language_embeddings and bool(unknown):
+            say(f"skipping {'-'.join(languages)}: the model has no {unknown[0]}")
+        return lacking
 
     def embed(
         self, sentences: Sequence[str], lang: str | None = None, layer: int | None = None
@@ -65,36 +69,27 @@ class Embedder:
         return vectors
 
     def token_states(
-        self, sentences: Sequence[Ids], lang: str | None, layer: int
+        self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]
     ) -> list[NDArray[np.float32]]:
-        """[tokens, hidden] for each sentence, without the special tokens."""
+        """[layers, tokens, hidden] for each sentence, without the special tokens."""
         found: dict[int, NDArray[np.float32]] = {}
-        for rows, packing, (states,) in self._batches(sentences, lang, [layer]):
-            parts = states.float().cpu().split(packing.lengths)
-            found |= {row: part[1:-1].numpy() for row, part in zip(rows, parts, strict=True)}
+        for rows, packing, states in self._batches(sentences, lang, layers):
+            parts = torch.stack(states).float().cpu().split(packing.lengths, dim=1)
+            found |= {row: part[:, 1:-1].numpy() for row, part in zip(rows, parts, strict=True)}
         return [found[row] for row in range(len(sentences))]
 
     @torch.no_grad()
     def _batches(
         self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]
     ) -> Iterator[tuple[NDArray[np.intp], Packing, list[Tensor]]]:
-        specials, language = self.tokenizer.specials, self._language(lang)
+        specials, language = self.tokenizer.specials, language_row(self.model.config, lang)
         texts = (np.array(ids[: self.model.config.positions - 2], np.int32) for ids in sentences)
         examples = [
             Example((segment(language, specials.start, text, specials.end),)) for text in texts
         ]
-        for rows in _by_length([example.length for example in examples]):
+        for rows in by_length([example.length for example in examples]):
             batch = to_device(pack([examples[row] for row in rows]), self.model.output_bias.device)
             yield rows, batch.packing, self._run(batch, layers)
-
-    def _language(self, lang: str | None) -> int:
-        languages = self.model.config.languages
-        if not self.model.config.language_embeddings:
-            return 0
-        if lang is None or canonical(lang) not in languages:
-            problem = "needs the text's language (--lang)" if lang is None else f"has no {lang}"
-            raise UserError(f"this model {problem}; its languages are {', '.join(languages)}")
-        return languages.index(canonical(lang))
 
     def layer(self, layer: int | None) -> int:
         """`layer`, checked; or else the default."""
@@ -104,7 +99,16 @@ class Embedder:
         return self.model.config.sentence_layer if layer is None else layer
 
 
-def _by_length(lengths: Sequence[int]) -> Iterator[NDArray[np.intp]]:
+def language_row(config: ModelConfig, lang: str | None) -> int:
+    if not config.language_embeddings:
+        return 0
+    if lang is None or canonical(lang) not in config.languages:
+        problem = "needs the text's language (--lang)" if lang is None else f"has no {lang}"
+        raise UserError(f"this model {problem}; its languages are {', '.join(config.languages)}")
+    return config.languages.index(canonical(lang))
+
+
+def by_length(lengths: Sequence[int]) -> Iterator[NDArray[np.intp]]:
     """By length, as sequences of one length attend together."""
     order = np.argsort(lengths, kind="stable")
     batch_of = np.cumsum(np.array(lengths)[order]) // BATCH_TOKENS

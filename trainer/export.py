@@ -13,6 +13,7 @@ from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.convert import LANGUAGES, to_transformers
 from unicoder.model.convert.configs import config_for_transformers
+from unicoder.trainer.classifier import Classifier
 from unicoder.trainer.embedder import Embedder
 from unicoder.trainer.files import whole
 from unicoder.trainer.foreign import quietly, require
@@ -36,6 +37,8 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
         raise UserError(f"{out} holds files that `export` did not write; choose another --out")
     ours = Embedder.open(name, "cpu")
     config, weights = ours.model.config, dict(ours.model.state_dict())
+    if sentences:
+        config = replace(config, labels=())
     if lang := _language_to_fold(config, lang, sentences):
         positions = "embeddings.positions.weight"
         weights[positions] = weights[positions] + weights[LANGUAGES][config.languages.index(lang)]
@@ -47,7 +50,8 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
         )
         (draft / card.name).write_text(model_card(config, lang, sentences), encoding="utf-8")
         probed = lang or (config.languages[-1] if config.language_embeddings else None)
-        pairs = (_sentence_outputs if sentences else _model_outputs)(draft, ours, probed)
+        outputs = _label_outputs if config.labels else _model_outputs
+        pairs = (_sentence_outputs if sentences else outputs)(draft, ours, probed)
         difference = float(
             torch.stack([(a - b).abs().max() / a.abs().max() for a, b in pairs]).max()
         )
@@ -66,8 +70,9 @@ def _language_to_fold(config: ModelConfig, lang: str | None, sentences: bool) ->
         raise UserError(f"--lang {lang}: this model's languages are {known}")
     if lang or len(config.languages) == 1:
         return canonical(lang or config.languages[0])
-    if sentences or config.architecture != "xlm":
+    if sentences or config.labels or config.architecture != "xlm":
         target = "sentence-transformers" if sentences else f"transformers' {config.architecture}"
+        target = "a classifier's pipeline" if config.labels else target
         raise UserError(
             f"this model has language embeddings, and {target} cannot take a language id. Fold "
             f"one in with --lang ({known}), or train with --no-language-embeddings"
@@ -78,14 +83,14 @@ def _language_to_fold(config: ModelConfig, lang: str | None, sentences: bool) ->
 def _write_model(
     folder: Path, config: ModelConfig, weights: dict[str, Tensor], tokenizer: Tokenizer
 ) -> None:
-    from transformers import AutoConfig, AutoModelForMaskedLM
+    from transformers import AutoConfig, AutoModelForMaskedLM, AutoModelForSequenceClassification
 
     specials = tokenizer.specials
     ids = {"bos": specials.start, "eos": specials.end, "pad": specials.pad,
            "unk": specials.unknown, "mask": specials.mask}  # fmt: skip
-    model = AutoModelForMaskedLM.from_config(
-        AutoConfig.for_model(**config_for_transformers(config, ids))
-    )
+    model = (
+        AutoModelForSequenceClassification if config.labels else AutoModelForMaskedLM
+    ).from_config(AutoConfig.for_model(**config_for_transformers(config, ids)))
     model.load_state_dict(to_transformers(config, weights), strict=False)  # the rest are tied
     model.save_pretrained(folder)
     theirs = tokenizer.for_transformers()
@@ -143,11 +148,25 @@ def _model_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple
             raise UserError(f"the exported tokenizer cuts {probe!r} differently, so it is not kept")
         row = (getattr(model.config, "lang2id", None) or {}).get(lang)
         theirs = model(ids, **({} if row is None else {"langs": torch.full_like(ids, row)})).logits
-        states = torch.from_numpy(ours.token_states([our_ids], lang, own.config.layers)[0])
+        states = torch.from_numpy(ours.token_states([our_ids], lang, [own.config.layers])[0][0])
         states = own.transform(states) if own.transform else states
         pairs.append(
             (F.linear(states, own.embeddings.tokens.weight, own.output_bias), theirs[0, 1:-1])
         )
+    return pairs
+
+
+def _label_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
+    """Our probabilities and those of their pipeline, for a single text and for a pair."""
+    from transformers import pipeline
+
+    theirs = pipeline("text-classification", str(folder), device="cpu", top_k=None)
+    classifier, pairs = Classifier(ours.model, ours.tokenizer), []
+    for texts in (PROBES[:1], PROBES[1:]):
+        (scores,) = theirs([dict(zip(("text", "text_pair"), texts, strict=False))])
+        found = {score["label"]: score["score"] for score in scores}
+        own = torch.from_numpy(classifier.probabilities([texts], lang)[0])
+        pairs.append((own, torch.tensor([found[label] for label in classifier.labels])))
     return pairs
 
 

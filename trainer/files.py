@@ -71,6 +71,14 @@ def whole(path: Path) -> Iterator[Path]:
         remove(draft)
 
 
+def check_output(out: Path | None, source: Path) -> None:
+    """Refuses to write over the input, which must be a file that can be read twice."""
+    if out and (out.is_dir() or out.resolve() == source.resolve()):
+        raise UserError(f"--out {out} is a folder, or the input; name a new file")
+    if source.exists() and not source.is_file():
+        raise UserError(f"{source} must be an ordinary file, as it is read twice")
+
+
 def explain(error: OSError) -> str:
     cause = error.strerror or str(error)
     return f"{cause} ({error.filename})" if error.filename else cause

@@ -16,6 +16,11 @@ tokenizer = AutoTokenizer.from_pretrained("PATH")
 model = AutoModelForMaskedLM.from_pretrained("PATH")
 inputs = tokenizer("A sentence.", return_tensors="pt")
 {languages}logits = model(**inputs).logits"""
+LABELS = """\
+from transformers import pipeline
+
+classify = pipeline("text-classification", "PATH", truncation=True)
+classify([{"text": "A sentence.", "text_pair": "Another, if it was trained on pairs."}])"""
 LANGUAGES = """\
 # Always give `langs`: without it, transformers silently leaves the language embeddings out.
 inputs["langs"] = 0 * inputs["input_ids"] + model.config.lang2id["{language}"]
@@ -23,9 +28,10 @@ inputs["langs"] = 0 * inputs["input_ids"] + model.config.lang2id["{language}"]
 
 
 def model_card(config: ModelConfig, folded: str | None, sentences: bool) -> str:
+    kind = "text-classification" if config.labels else "fill-mask"
     header = {
         "library_name": "sentence-transformers" if sentences else "transformers",
-        "pipeline_tag": "sentence-similarity" if sentences else "fill-mask",
+        "pipeline_tag": "sentence-similarity" if sentences else kind,
         "language": list(config.languages),
         "tags": ["unicoder"],
     }
@@ -37,6 +43,8 @@ def model_card(config: ModelConfig, folded: str | None, sentences: bool) -> str:
             f"The embedding of `{folded}` is folded in, so it is for text in that language only."
         )
     languages = LANGUAGES.format(language=config.languages[0]) if config.language_embeddings else ""
-    code = SENTENCES if sentences else WORDS.format(languages=languages)
+    code = (
+        SENTENCES if sentences else LABELS if config.labels else WORDS.format(languages=languages)
+    )
     front = f"---\n{yaml.safe_dump(header)}---"
     return "\n\n".join([front, "# Unicoder", " ".join(facts), f"```python\n{code}\n```\n"])

@@ -1,5 +1,6 @@
 """A stored model: config.json, the tokenizer, and whole fp32 weights by name."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -27,17 +28,29 @@ def save_model(
     tokenizer: Tokenizer,
     weights: Mapping[str, Tensor],
     step: int = 0,
+    notes: Mapping[str, bytes] | None = None,
 ) -> None:
     with whole(folder) as draft:
         draft.mkdir()
         (draft / STEP).write_text(f"{step}\n")
-        for name, content in description(config, tokenizer).items():
+        for name, content in {**description(config, tokenizer), **(notes or {})}.items():
             (draft / name).write_bytes(content)
         try:
             safetensors.torch.save_file(dict(weights), draft / "model.safetensors")
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from None
         (draft / "model.safetensors").chmod((draft / CONFIG).stat().st_mode)  # it is made private
+
+
+def fingerprint_of(folder: Path) -> str:
+    """From a thousand places in each file of weights, of which any training changes some."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.glob("model*.safetensors")):
+        with path.open("rb") as file:
+            for place in range(1000):
+                file.seek(path.stat().st_size * place // 1000)
+                digest.update(file.read(64))
+    return digest.hexdigest()[:16]
 
 
 def find_model(path: Path) -> Path:

@@ -29,13 +29,8 @@ from unicoder.trainer.runtime.run import Run, claim, compare
 from unicoder.trainer.runtime.schedule import inverse_square_root
 from unicoder.trainer.runtime.stopping import Clock, Signals, Stop
 from unicoder.trainer.starting import first_weights, new_config, resumed_config
+from unicoder.trainer.stored import Stored
 from unicoder.trainer.workers import ahead
-
-STOPPED_BY = {
-    Stop.TIME_LIMIT: "near the time limit",
-    Stop.SIGNAL: "by a signal",
-    Stop.CTRL_C: "by Ctrl-C",
-}
 
 
 def pretrain(settings: Settings, file: DeepSpeedFile, signals: Signals) -> Stop:
@@ -47,8 +42,7 @@ def pretrain(settings: Settings, file: DeepSpeedFile, signals: Signals) -> Stop:
         stop = loop.train()
         if stop:
             cluster.say(
-                f"stopped {STOPPED_BY[stop]}, and saved step {loop.run.step}; "
-                "the same command resumes"
+                f"stopped {stop.cause}, and saved step {loop.run.step}; the same command resumes"
             )
         else:
             loop.run.export()
@@ -65,12 +59,13 @@ def set_up(
     together = cluster.together
     dataset = together(lambda: Dataset(settings.data, Cache(settings.cache_dir, settings.cache_gb)))
     objectives = together(lambda: _choose_objectives(settings, dataset.manifest, cluster.say))
-    saved = claim(settings, cluster, stack)
+    saved, source = claim(settings, cluster, stack), None
     if saved:
         folder = checkpoint.folder_of(settings.out, saved.step)
         model = together(lambda: resumed_config(settings, dataset, read_config(folder)))
     else:
-        model = together(lambda: new_config(settings, dataset))
+        source = together(lambda: Stored(settings.init_from) if settings.init_from else None)
+        model = together(lambda: new_config(settings, dataset, source))
     layout = choose_layout(settings, file, model, cluster)
     settings = settings.model_copy(update={"objectives": objectives, **layout.settings})
     record = settings.model_dump(mode="json") | layout.record
@@ -89,7 +84,8 @@ def set_up(
     for line in [*_description(settings, engine.model), *layout.description, *changes]:
         cluster.say(line)
     if not saved:
-        engine.write(WEIGHT, together(lambda: first_weights(settings, engine.model, dataset)))
+        start = partial(first_weights, engine.model, settings.seed, source, dataset.tokenizer)
+        engine.write(WEIGHT, together(start))
 
     run = Run(settings, record, fingerprints, model, dataset.tokenizer, engine)
     run.begin(saved, {f"examples/{name}": "\n\n".join(texts) for name, texts in examples.items()})

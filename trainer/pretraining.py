@@ -11,10 +11,10 @@ from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Load, Slicing, load
 from unicoder.trainer.data.plan import Examples, Plan
 from unicoder.trainer.embedder import Embedder
-from unicoder.trainer.evaluation.retrieval import held_out_pairs
+from unicoder.trainer.evaluation.retrieval import Pairs, held_out_pairs
 from unicoder.trainer.evaluation.watching import watch
 from unicoder.trainer.runtime.engine import Engine
-from unicoder.trainer.runtime.pictures import Pictures
+from unicoder.trainer.runtime.run import Run
 
 WATCHED_PAIRS = 100  # of each pair of languages, for retrieval
 HELD_OUT_SEED = 0  # the same masks for every run, so that runs can be compared
@@ -33,6 +33,7 @@ class Pretraining:
             settings.eval_examples, settings.contrastive_pairs
         )
         self._dataset, self._watched = dataset, min(WATCHED_PAIRS, settings.eval_examples)
+        self._steps, self._eval_every = settings.steps, settings.eval_every
         alternate = settings.schedule == "alternate"
         self._plan = Plan(
             self._examples,
@@ -65,12 +66,22 @@ class Pretraining:
                 values |= {f"loss/{name}": loss / count, f"accuracy/{name}": hits / count}
         return values
 
-    def evaluate(self, engine: Engine) -> tuple[dict[str, float], Pictures | None]:
-        pairs = engine.cluster.together(lambda: held_out_pairs(self._dataset, self._watched))
+    def evaluates(self, step: int) -> bool:
+        return bool(self._eval_every) and (step in (1, self._steps) or not step % self._eval_every)
+
+    def evaluate(self, run: Run) -> dict[str, float]:
+        engine = run.engine
+        pairs = engine.cluster.together(lambda: self._watched_pairs)
         retrieval, pictures = watch(
             Embedder(engine.model, self._dataset.tokenizer, engine.encode), pairs
         )
-        return self._held_out_losses(engine) | retrieval, pictures
+        if pictures:
+            run.show(pictures)
+        return self._held_out_losses(engine) | retrieval
+
+    @cached_property
+    def _watched_pairs(self) -> Pairs:
+        return held_out_pairs(self._dataset, self._watched)
 
     def _held_out_losses(self, engine: Engine) -> dict[str, float]:
         if not any(self._held_out_work):

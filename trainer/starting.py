@@ -21,6 +21,8 @@ from unicoder.trainer.presets import CONTINUING
 from unicoder.trainer.stored import Stored
 from unicoder.trainer.tokenizer import Tokenizer
 
+CLASSIFIER = "classifier."  # always starts afresh
+
 
 def defaults_from(init_from: str, run: Path) -> dict[str, Any]:
     """In place of a preset's. A run that has saved no longer needs its source."""
@@ -34,7 +36,7 @@ def defaults_from(init_from: str, run: Path) -> dict[str, Any]:
     return {name: getattr(config, name) for name in shape} | CONTINUING
 
 
-def new_config(settings: Settings, dataset: Dataset) -> ModelConfig:
+def new_config(settings: Settings, dataset: Dataset, source: Stored | None) -> ModelConfig:
     manifest = dataset.manifest
     shape = settings.architecture, settings.layers, settings.hidden, settings.heads
     config = ModelConfig(
@@ -45,9 +47,8 @@ def new_config(settings: Settings, dataset: Dataset) -> ModelConfig:
         dropout=settings.dropout,
         sentence_layer=settings.sentence_layer or 0,
     )
-    if not settings.init_from:
+    if not source:
         return config
-    source = Stored(settings.init_from)
     _check_fit(settings, source, dataset)
     old = source.config
     return replace(
@@ -96,11 +97,12 @@ def _check_fit(settings: Settings, source: Stored, dataset: Dataset) -> None:
 
 
 def first_weights(
-    settings: Settings, model: Unicoder, dataset: Dataset
+    model: Unicoder, seed: int, source: Stored | None, tokenizer: Tokenizer
 ) -> Iterable[tuple[str, Tensor]]:
-    if not settings.init_from:
-        return model.initial_weights(settings.seed)
-    return _inherited(Stored(settings.init_from), model.config, dataset.tokenizer).items()
+    if not source:
+        return model.initial_weights(seed)
+    head = model.initial_weights(seed, only=(CLASSIFIER,))
+    return [*_inherited(source, model.config, tokenizer).items(), *head]
 
 
 def _inherited(source: Stored, config: ModelConfig, tokenizer: Tokenizer) -> dict[str, Tensor]:
@@ -109,6 +111,7 @@ def _inherited(source: Stored, config: ModelConfig, tokenizer: Tokenizer) -> dic
         name: tensor
         for name, tensor in source.weights().items()
         if not name.startswith("encoder.blocks.") or int(name.split(".")[2]) < config.layers
+        if not name.startswith(CLASSIFIER)
     }
     if config.language_embeddings:
         # A new language starts as the average one; or, where there were none, as no change.

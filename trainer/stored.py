@@ -12,7 +12,14 @@ from unicoder.model.convert.configs import config_from_transformers
 from unicoder.model.ops.backends import select_kernels
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer import foreign
-from unicoder.trainer.model_folder import CONFIG, find_model, read_config, read_tensors
+from unicoder.trainer.data.manifest import FILE_NAME
+from unicoder.trainer.model_folder import (
+    CONFIG,
+    find_model,
+    fingerprint_of,
+    read_config,
+    read_tensors,
+)
 from unicoder.trainer.tokenizer import Tokenizer, open_tokenizer
 
 OUR_HEADS = ("word_recovery.", "pair_classifier.")
@@ -28,6 +35,14 @@ class Stored:
         self.config = (
             config_from_transformers(theirs, name) if theirs else read_config(self._folder)
         )
+
+    @property
+    def version(self) -> str:
+        """Changes if the name comes to mean a later state of the model."""
+        folder = self._folder.resolve()
+        if self._foreign:
+            return f"{folder.parent.name}/{folder.name}"  # on the hub, its commit
+        return fingerprint_of(folder)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -51,7 +66,9 @@ class Stored:
             raise UserError(f"the weights of {self.name} do not fit its {CONFIG}: {name}")
         return weights
 
-    def model(self, device: torch.device) -> Unicoder:
+    def model(self, device_name: str | None = None) -> Unicoder:
+        """By default on a GPU, if there is one."""
+        device = torch.device(device_name or ("cuda" if torch.cuda.is_available() else "cpu"))
         with torch.device("meta"):
             model = Unicoder(self.config, select_kernels("auto", device, torch.float32))
         model.load_state_dict(self.weights(), assign=True)
@@ -68,8 +85,4 @@ def _misfits(found: dict[str, Tensor], expected: dict[str, Tensor]) -> Iterator[
 
 def tokenizer_of(name: str) -> Tokenizer:
     """That of a MODEL, or of prepared data."""
-    return (
-        open_tokenizer(Path(name))
-        if Path(name, "manifest.json").is_file()
-        else Stored(name).tokenizer
-    )
+    return open_tokenizer(Path(name)) if Path(name, FILE_NAME).is_file() else Stored(name).tokenizer

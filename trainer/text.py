@@ -6,46 +6,106 @@ import gzip
 import io
 import lzma
 import re
+import sys
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import yaml
 
 from unicoder.errors import UserError
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 MAX_LINE = 1 << 20  # characters
 MAX_SETTINGS_FILE = 1 << 20  # characters
-COMPRESSED_SUFFIXES = (".gz", ".xz", ".bz2")
+COMPRESSED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"\xfd7zXZ\x00": lzma.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\x28\xb5\x2f\xfd": zstd.open,
 }
+_DAMAGE = OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile
 _BOMS = {  # UTF-32's starts like UTF-16's, so it comes first
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_UNDECODABLE = re.compile("[\0\udc80-\udcff]")  # as `surrogateescape` leaves bad bytes
+UNDECODABLE = re.compile("[\0\udc80-\udcff]")  # as `surrogateescape` leaves bad bytes
+
+
+@dataclass(frozen=True)
+class Zipped:
+    """A file inside a zip, which is read without unpacking."""
+
+    archive: Path
+    member: str
+
+    def __str__(self) -> str:
+        return f"{self.archive}/{self.member}"
+
+    @property
+    def name(self) -> str:
+        return self.member.rpartition("/")[2]
+
+    def open(self, mode: str) -> IO[bytes]:
+        with zipfile.ZipFile(self.archive) as archive:  # the member keeps it open
+            return archive.open(self.member)
+
+
+File = Path | Zipped
+
+
+def plain_name(path: File) -> str:
+    """Less the suffix of its compression."""
+    stem, _, suffix = path.name.rpartition(".")
+    return stem if f".{suffix.lower()}" in COMPRESSED_SUFFIXES else path.name
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[io.TextIOWrapper]:
-    with ExitStack() as stack:
-        stream: Any = stack.enter_context(path.open("rb"))
-        for magic, decompress in _DECOMPRESSORS.items():
-            if re.match(magic, stream.peek(16)):
-                stream = io.BufferedReader(stack.enter_context(decompress(stream)))
-                break
+def open_bytes(path: File, place: Callable[[], str] = str) -> Iterator[io.BufferedReader]:
+    """Decompressed, whatever its name. `place` says, for an error, how far reading has come."""
+    try:
+        with ExitStack() as stack:
+            stream: Any = stack.enter_context(path.open("rb"))
+            for magic, decompress in _DECOMPRESSORS.items():
+                if re.match(magic, stream.peek(16)):
+                    stream = io.BufferedReader(stack.enter_context(decompress(stream)))
+                    break
+            yield stream
+    except UnicodeError:
+        raise UserError(f"{path}{place()}: broken UTF-16; save it as UTF-8") from None
+    except _DAMAGE as error:
+        if cause := getattr(error, "strerror", None):
+            raise UserError(f"cannot read {path}: {cause}") from None
+        raise UserError(
+            f"{path}{place()}: the archive is truncated or damaged ({error}); fetch it again"
+        ) from None
+
+
+@contextmanager
+def open_text(path: File, place: Callable[[], str] = str) -> Iterator[io.TextIOWrapper]:
+    with open_bytes(path, place) as stream:
         encoding = _encoding(stream.peek(4096)[:4096])
         errors = "surrogateescape" if encoding == "utf-8" else "strict"
         # Only LF ends a line. U+2028, U+0085 or a lone CR on one side would misalign the pairs.
         yield io.TextIOWrapper(stream, encoding, errors, newline="\n")
+
+
+def opening(path: File) -> str:
+    """Its first few thousand characters, by which to tell its format."""
+    with open_text(path) as file:
+        return file.read(4096).lstrip("\ufeff").lstrip()
 
 
 def _encoding(head: bytes) -> str:
@@ -60,41 +120,31 @@ def _encoding(head: bytes) -> str:
     return "utf-8"
 
 
-def raw_lines(path: Path) -> Iterator[str]:
+def raw_lines(path: File) -> Iterator[str]:
     """Each line as written, less its ending and any byte-order mark."""
     number = 0
-    try:
-        with _open(path) as file:
-            while line := file.readline(MAX_LINE + 2):
-                number += 1
-                text = line.rstrip("\r\n").removeprefix("\ufeff")
-                if number == 1 and not line.endswith("\n") and "\r" in text:
-                    raise UserError(f"{path} ends its lines with CR alone; save it with LF or CRLF")
-                if len(line) > MAX_LINE + 1:
-                    raise UserError(
-                        f"{path}, line {number}: longer than {MAX_LINE:,} characters; "
-                        "put one sentence or paragraph on a line"
-                    )
-                if _UNDECODABLE.search(text):
-                    raise UserError(f"{path}, line {number}: not UTF-8 text; save it as UTF-8")
-                yield text
-    except UnicodeError:
-        raise UserError(f"{path}, after line {number}: broken UTF-16; save it as UTF-8") from None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        if cause := getattr(error, "strerror", None):
-            raise UserError(f"cannot read {path}: {cause}") from None
-        raise UserError(
-            f"{path}, after line {number}: the archive is truncated or damaged ({error}); "
-            "fetch it again"
-        ) from None
+    with open_text(path, lambda: f", after line {number}") as file:
+        while line := file.readline(MAX_LINE + 2):
+            number += 1
+            text = line.rstrip("\r\n").removeprefix("\ufeff")
+            if len(line) > MAX_LINE + 1:
+                raise UserError(
+                    f"{path}, line {number}: longer than {MAX_LINE:,} characters; "
+                    "put one sentence or paragraph on a line"
+                )
+            if UNDECODABLE.search(text):
+                raise UserError(f"{path}, line {number}: not UTF-8 text; save it as UTF-8")
+            if number == 1 and not line.endswith("\n") and "\r" in text:
+                raise UserError(f"{path} ends its lines with CR alone; save it with LF or CRLF")
+            yield text
 
 
-def lines(path: Path) -> Iterator[str]:
+def lines(path: File) -> Iterator[str]:
     """Each line, with every run of white space made one space."""
     return (" ".join(line.split()) for line in raw_lines(path))
 
 
-def aligned_lines(first: Path, second: Path) -> Iterator[tuple[str, str]]:
+def aligned_lines(first: File, second: File) -> Iterator[tuple[str, str]]:
     """Line n of both files. Only blank lines at the very end may differ in number."""
     counts, last_text = [0, 0], [0, 0]
     for number, (a, b) in enumerate(zip_longest(lines(first), lines(second)), 1):

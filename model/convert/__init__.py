@@ -1,4 +1,4 @@
-"""Weights to and from `transformers`' masked language models. Only this knows their names."""
+"""Weights to and from `transformers`' models. Only this knows their names."""
 
 from collections.abc import Iterator, Mapping
 
@@ -12,6 +12,11 @@ Weights = dict[str, Tensor]
 LANGUAGES = "embeddings.languages.weight"
 QKV = "attention.qkv"
 _ROOTS = {"xlm": "transformer", "xlm-r": "roberta", "megatron": "bert"}
+_CLASSIFIERS = {
+    "xlm": {"scores": "sequence_summary.summary"},
+    "xlm-r": {"dense": "classifier.dense", "scores": "classifier.out_proj"},
+    "megatron": {"dense": "bert.pooler.dense", "scores": "classifier"},
+}
 
 
 def _modules(config: ModelConfig, layer: int) -> list[str]:
@@ -60,6 +65,9 @@ def _names(config: ModelConfig) -> Iterator[tuple[str, ...]]:
         yield from ((f"transform.dense.{p}", f"{head}.{transform}.{p}") for p in ("weight", "bias"))
         yield from norm("transform.norm", f"{head}.{transform_norm}")
         yield "output_bias", f"{head}.bias"
+
+    for ours, theirs in _CLASSIFIERS[config.architecture].items() if config.labels else ():
+        yield from ((f"classifier.{ours}.{p}", f"{theirs}.{p}") for p in ("weight", "bias"))
 
     for layer in range(config.layers):
         block = f"encoder.blocks.{layer}"

@@ -59,8 +59,11 @@ def _xlm_r(theirs: Mapping[str, Any]) -> ModelConfig:
 
 def config_for_transformers(config: ModelConfig, ids: Mapping[str, int]) -> dict[str, Any]:
     """`ids` are those of the bos, eos, pad, unk and mask tokens."""
-    shared = {"vocab_size": config.vocab_size, "layer_norm_eps": config.eps}
+    shared: dict[str, Any] = {"vocab_size": config.vocab_size, "layer_norm_eps": config.eps}
     shared |= {f"{role}_token_id": ids[role] for role in ("bos", "eos", "pad")}
+    if config.labels:
+        shared["id2label"] = dict(enumerate(config.labels))
+        shared["label2id"] = {label: number for number, label in enumerate(config.labels)}
     if config.architecture != "xlm":
         return shared | {
             "model_type": "xlm-roberta" if config.switches.roberta_input else "megatron-bert",

@@ -49,7 +49,7 @@ def test_ids_states_and_logits_are_those_of_transformers(foreign, architecture):
         inputs, **languages, output_hidden_states=True
     )
     for layer, expected in enumerate(theirs.hidden_states):
-        states = torch.tensor(ours.token_states([ids], "en", layer)[0])
+        states = torch.tensor(ours.token_states([ids], "en", [layer])[0][0])
         assert_close(states, expected[0, 1:-1], atol=1e-4, rtol=0)
     model = ours.model
     logits = F.linear(

@@ -84,9 +84,9 @@ def paraphrases(dataset):
 def test_pc_labels_are_true_and_half_are_negative(paraphrases):
     translation = dict(zip(EN, RU, strict=True))
     assert len(paraphrases) > 2 * 0.95 * len(EN)
-    assert np.mean([example.is_translation for _, example in paraphrases]) == 0.5
+    assert np.mean([example.label for _, example in paraphrases]) == 0.5
     for sides, example in paraphrases:
-        assert example.is_translation == (translation[sides["en"]] == sides["ru"])
+        assert example.label == (translation[sides["en"]] == sides["ru"])
 
 
 def test_pc_layout(paraphrases):
@@ -100,9 +100,7 @@ def test_pc_layout(paraphrases):
 
 
 def test_neither_recurrence_nor_length_nor_order_gives_a_pc_label_away(paraphrases):
-    by_label = [
-        [entry for entry in paraphrases if entry[1].is_translation == label] for label in (0, 1)
-    ]
+    by_label = [[entry for entry in paraphrases if entry[1].label == label] for label in (0, 1)]
     for language in ("en", "ru"):
         negative, positive = (Counter(sides[language] for sides, _ in part) for part in by_label)
         assert negative == positive
@@ -120,7 +118,7 @@ def test_mined_negatives_are_much_harder_for_the_dan_than_random_ones(dataset, p
     # And by a measure that owes nothing to the DAN: words shared with the true translation.
     translation = dict(zip(EN, RU, strict=True))
     true, mined = zip(
-        *((translation[s["en"]], s["ru"]) for s, e in paraphrases if not e.is_translation),
+        *((translation[s["en"]], s["ru"]) for s, e in paraphrases if not e.label),
         strict=True,
     )
 
@@ -137,7 +135,7 @@ def test_a_copy_or_another_listed_translation_is_never_a_negative(tmp_path):
     listed = {*zip(en, ru, strict=True), *zip(en, ru[1:] + ru[:1], strict=True)}
     sides = [[pair[side] for pair in sorted(listed)] * 2 for side in (0, 1)]
     dataset = prepared(tmp_path, {"parallel/a.en-ru.en": sides[0], "parallel/a.en-ru.ru": sides[1]})
-    negatives = [dict(texts(dataset, e)) for e in epoch(dataset, "pc") if not e.is_translation]
+    negatives = [dict(texts(dataset, e)) for e in epoch(dataset, "pc") if not e.label]
     assert len(negatives) > 100
     assert not listed & {(sides["en"], sides["ru"]) for sides in negatives}
 

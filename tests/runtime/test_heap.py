@@ -2,8 +2,13 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
+
+import psutil
+
+from tests.training import train
 
 START = """
 import json, psutil, torch
@@ -41,3 +46,14 @@ look(), heap.after_step(), look()
 """)
     assert kept - before > 30e6
     assert swollen - returned > 300e6
+
+
+def allow_another_gigabyte():
+    limit = psutil.Process().memory_info().vms + (1 << 30)
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+
+
+def test_a_small_run_under_zero_1_asks_for_little_memory(data, tmp_path):
+    env = {"MALLOC_ARENA_MAX": "1"}  # or each thread reserves a heap of its own
+    job = train(tmp_path / "run", data, stage=1, first=allow_another_gigabyte, env=env)
+    assert "finished at step 20" in job.log

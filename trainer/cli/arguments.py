@@ -8,7 +8,8 @@ from pathlib import Path
 
 from unicoder import __version__
 from unicoder.errors import UserError, suggest
-from unicoder.trainer.config import Settings, flag
+from unicoder.trainer.config import RunSettings, Settings, flag
+from unicoder.trainer.finetune.settings import COLUMNS, TASKS, FinetuneSettings
 
 COMMANDS = {
     "demo": "the whole way through, offline, on a bundled sample",
@@ -17,6 +18,9 @@ COMMANDS = {
     "prepare": "turn a corpus into a tokenizer and shards",
     "inspect": "counts, sampling shares and examples of prepared data; or the state of a run",
     "pretrain": "pre-train a model, or resume",
+    "finetune": "train a classifier on labels in one language, and test it in others",
+    "translate": "translate labelled examples, lines or documents, with a translation model",
+    "predict": "label each line or record of a file, with a fine-tuned model",
     "evaluate": "score a model",
     "embed": "write a vector for each line of a file",
     "export": "write a model for transformers or sentence-transformers",
@@ -28,10 +32,13 @@ LAYER = "the block whose output is pooled; 0 is the embeddings (default: the mod
 def parse(argv: Sequence[str], default_command: str | None) -> Namespace:
     # The deepspeed launcher puts --local_rank first; the environment says the same.
     words = [word for word in argv if not word.startswith(("--local_rank=", "--local-rank="))]
+    # As launchers' habits have it, DeepSpeed's JSON may come before the command.
+    if words[2:] and words[0].replace("_", "-") == "--deepspeed-config" and words[2] in COMMANDS:
+        words.insert(0, words.pop(2))
     if default_command and (not words or words[0].startswith("-")):
         words.insert(0, default_command)
     parser = ArgumentParser(
-        "unicoder", description="Pre-train and use Unicoder, a multilingual encoder."
+        "unicoder", description="Pre-train, fine-tune and use Unicoder, a multilingual encoder."
     )
     parser.add_argument("--version", action="version", version=__version__)
     chooser = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -40,7 +47,8 @@ def parse(argv: Sequence[str], default_command: str | None) -> Namespace:
         for name, text in COMMANDS.items()
     }
     _add_flags(commands)
-    _add_settings(commands["pretrain"])
+    _add_settings(commands["pretrain"], Settings)
+    _add_settings(commands["finetune"], FinetuneSettings)
     if not words:
         parser.print_help()
         sys.exit(2)
@@ -59,6 +67,10 @@ def _count(text: str) -> int:
     if not text.replace("_", "").isdecimal() or not 0 < int(text) < 2**31:
         raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text}")
     return int(text)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _layer(text: str) -> int | str:
@@ -108,6 +120,27 @@ def _add_flags(commands: dict[str, ArgumentParser]) -> None:
         help="show the shares that this --alpha gives",
     )
 
+    commands["finetune"].add_argument("task", type=str.lower, choices=TASKS)
+
+    add = commands["translate"].add_argument
+    add("file", type=Path, metavar="INPUT", help="labelled examples, or a text on each line")
+    add("--translator", required=True, metavar="NAME_OR_DIR", help="Marian, NLLB, M2M-100 or T5")
+    add("--source", required=True, metavar="L")
+    add("--target", required=True, metavar="L")
+    add("--out", type=Path, required=True, metavar="OUTPUT", help=".tsv, .csv, .jsonl or .txt")
+    add("--documents", action="store_true", help="write OUTPUT.<a>-<b>.<a> and .<b>, for `xmlm`")
+    add("--columns", type=_names, default=[], metavar="A,B", help=COLUMNS)
+    add("--max-rows", type=_count, metavar="N", help="a sample of the examples, or the first lines")
+    add("--beams", type=_count, default=1, metavar="N", help="default: %(default)s")
+    add("--batch-size", type=_count, default=32, metavar="N", help="default: %(default)s")
+
+    add = commands["predict"].add_argument
+    add("file", type=Path, metavar="FILE", help="a table; or on each line a text, or two and a tab")
+    add("--model", required=True, help="a fine-tuning run, or its model folder")
+    add("--lang", metavar="L", help="the file's language")
+    add("--columns", type=_names, default=[], metavar="A,B", help="the text column, or two")
+    add("--out", type=Path, metavar="FILE", help="default: stdout")
+
     add = commands["evaluate"].add_argument
     add("benchmark", choices=["retrieval", "alignment"])
     add("--model", required=True, help=MODEL)
@@ -138,11 +171,11 @@ def _add_flags(commands: dict[str, ArgumentParser]) -> None:
     add("--format", choices=["transformers", "sentence-transformers"], default="transformers")
     add("--lang", metavar="L", help="fold this language's embedding in")
 
-    for name in ("doctor", "prepare", "inspect", "evaluate"):
+    for name in ("doctor", "prepare", "inspect", "finetune", "predict", "evaluate"):
         commands[name].add_argument("--json", action="store_true", help="print only JSON on stdout")
 
 
-def _add_settings(parser: ArgumentParser) -> None:
+def _add_settings(parser: ArgumentParser, kind: type[RunSettings]) -> None:
     """A flag that is not given stays out of the namespace, so that the files can have their say."""
     add = parser.add_argument
     add(
@@ -156,17 +189,18 @@ def _add_settings(parser: ArgumentParser) -> None:
         "--recipe",
         type=Path,
         metavar="FILE",
-        help="YAML that gives any of the settings below; or a shipped one: adapt",
+        help="YAML that gives any of the settings below"
+        + "; or a shipped one: adapt" * (kind is Settings),
     )
     add("--deepspeed", action="store_true", help=SUPPRESS)  # habit from other DeepSpeed scripts
-    titles = dict.fromkeys(field.title for field in Settings.model_fields.values())
+    titles = dict.fromkeys(field.title for _, field in kind.by_section())
     sections = {title: parser.add_argument_group(title) for title in titles}
-    for name, field in Settings.model_fields.items():
+    for name, field in kind.by_section():
         text, add = field.description or "", sections[field.title].add_argument
         if field.is_required():
-            text += " (default: the preset's)"
+            text += " (default: the preset's)" if kind is Settings else " (required)"
         elif field.default not in (None, [], {}) and field.default is not False:
-            text += f" (default: {field.default})"
+            text += f" (default: {str(field.default).strip('[]')})"
         if field.annotation is bool:
             add(flag(name), action=argparse.BooleanOptionalAction, default=SUPPRESS, help=text)
         else:

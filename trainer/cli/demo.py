@@ -5,16 +5,17 @@ from argparse import Namespace
 from pathlib import Path
 
 import unicoder
-from unicoder.trainer.cli import pretrain
+from unicoder.trainer.cli import finetune, pretrain
 from unicoder.trainer.cli.arguments import parse
 from unicoder.trainer.console import say, table
 from unicoder.trainer.corpus.prepare import Sizes, prepare
 from unicoder.trainer.data.manifest import FILE_NAME
 from unicoder.trainer.objectives import THE_PAPERS
 from unicoder.trainer.runtime.metrics import METRICS, TENSORBOARD, read_lines
-from unicoder.trainer.sample import write_sample_corpus
+from unicoder.trainer.sample import write_sample_corpus, write_sample_labels
 
 TRAINING = "--model tiny --steps 200 --batch-size 20 --warmup 30 --eval-every 50"
+FINE_TUNING = "--setting test,multilingual --lr 1e-3 --epochs 5 --batch-size 16 --log-every 100"
 
 
 def run(arguments: Namespace) -> int:
@@ -35,6 +36,13 @@ def run(arguments: Namespace) -> int:
         for name in THE_PAPERS
     ]
     print("\n" + table(["held-out loss", "before", "after"], rows))
+
+    labelled = arguments.out / "labelled"
+    write_sample_labels(labelled)
+    files = ["--model", str(out), "--data", str(labelled), "--out", str(arguments.out / "tuned")]
+    say("\nfine-tuning, on a toy task: does a sentence name a relative or a child?")
+    if code := finetune.run(parse(["finetune", "classify", *files, *FINE_TUNING.split()], None)):
+        return code
     beside_python = Path(sys.executable).with_name("tensorboard")
     program = "tensorboard" if shutil.which("tensorboard") else str(beside_python)
     print(f"\nSee the curves: {shlex.join([program, '--logdir', str(out / TENSORBOARD)])}")

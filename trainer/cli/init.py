@@ -44,7 +44,7 @@ def commented_recipe() -> str:
         f"format: {FORMAT}",
     ]
     section = None
-    for name, field in Settings.model_fields.items():
+    for name, field in Settings.by_section():
         if name not in DEEPSPEED_OWNS:
             lines += [f"\n# {field.title}"] * (field.title != section)
             section = field.title

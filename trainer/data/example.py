@@ -24,7 +24,7 @@ class Example:
     segments: tuple[Segment, ...]
     target_places: Ints = field(default_factory=lambda: _NONE)  # counted over all the segments
     target_tokens: Ints = field(default_factory=lambda: _NONE)
-    is_translation: bool | None = None  # a label for the first token's state
+    label: int | None = None  # for the first token's state: 1 for a translation, or a class
     recover_from: Segment | None = None  # word recovery's Y
 
     @property

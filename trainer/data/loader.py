@@ -45,21 +45,25 @@ class Load:
 def load(examples: Examples, work: Work, micro_batches: int) -> Load:
     shape = len(examples.objectives), len(examples.language_ids)
     contrast_group = work.sets[0][0].objective * shape[1] if work.sets else 0
-    batches, targets = [], torch.zeros(shape[0] * shape[1], dtype=torch.int64)
-    lengths: list[int] = []
+    batches = []
     for number, part in enumerate(np.array_split(np.arange(len(work.picks)), micro_batches)):
         picks = [work.picks[i] for i in part]
         made = [(examples[pick], pick.objective * shape[1]) for pick in picks]
         made.sort(key=lambda entry: -entry[0].length)  # equal lengths attend together
         sets = [[examples[pick] for pick in pairs] for pairs in work.sets[number::micro_batches]]
-        if not made and not sets:
-            batches.append(pack([_FILLER]))
-            continue
-        batch = pack([e for e, _ in made], [group for _, group in made], sets, contrast_group)
+        if made or sets:
+            batches.append(pack([e for e, _ in made], [g for _, g in made], sets, contrast_group))
+    return counted(batches, micro_batches, shape)
+
+
+def counted(batches: list[Batch], micro_batches: int, shape: tuple[int, int]) -> Load:
+    """`batches`, filled up to `micro_batches`, with their targets and their cost."""
+    targets = torch.zeros(shape[0] * shape[1], dtype=torch.int64)
+    for batch in batches:
         groups = [batch.words.groups, batch.pairs.groups, batch.contrast.groups.flatten()]
         targets += torch.cat(groups).bincount(minlength=len(targets))
-        lengths += batch.packing.lengths
-        batches.append(batch)
+    lengths = [length for batch in batches for length in batch.packing.lengths]
     words = sum(len(batch.words.rows) for batch in batches)
     cost = torch.tensor([sum(lengths), sum(length**2 for length in lengths), words])
-    return Load(batches, targets.view(shape), cost)
+    fillers = [pack([_FILLER]) for _ in range(micro_batches - len(batches))]
+    return Load(batches + fillers, targets.view(shape), cost)

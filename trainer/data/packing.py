@@ -43,7 +43,7 @@ def pack(
 
     targets = [len(example.target_places) for example in examples]
     rows = np.concatenate([e.target_places for e in examples]) + bounds[:-1].repeat(targets)
-    pairs = np.flatnonzero([example.is_translation is not None for example in examples])
+    pairs = np.flatnonzero([example.label is not None for example in examples])
 
     first_x, first_y = len(segments) - 2 * len(contexts), len(segments) - len(contexts)
     queries, query_mask = _padded(starts[first_x:first_y], sizes[first_x:first_y])
@@ -64,7 +64,7 @@ def pack(
         ),
         pairs=Targets(
             _ids(bounds[pairs]),
-            _ids([bool(examples[pair].is_translation) for pair in pairs]),
+            _ids([examples[pair].label or 0 for pair in pairs]),
             _ids(groups[pairs] + languages[bounds[pairs + 1] - 1]),  # the second sentence's
         ),
     )

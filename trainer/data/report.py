@@ -50,11 +50,9 @@ def _decode(example: Example, dataset: Dataset) -> str:
     text = " ".join(map(show, example.segments))
     if example.recover_from:
         return f"from:    {show(example.recover_from)}\npredict: {text}"
-    if example.is_translation is None and not len(example.target_tokens):
+    if example.label is None and not len(example.target_tokens):
         return f"match:   {text}"
-    if example.is_translation is not None:
-        return (
-            f"input:   {text}\npredict: {'same' if example.is_translation else 'different'} meaning"
-        )
+    if example.label is not None:
+        return f"input:   {text}\npredict: {'same' if example.label else 'different'} meaning"
     answers = " | ".join(decode([token]) for token in example.target_tokens)
     return f"input:   {text}\npredict: {answers}"

@@ -14,7 +14,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.console import progress, say
 from unicoder.trainer.corpus.sources import files_under
 from unicoder.trainer.embedder import Embedder
-from unicoder.trainer.evaluation.retrieval import model_tag
+from unicoder.trainer.evaluation.retrieval import model_tag, unit_rows
 from unicoder.trainer.text import raw_lines
 
 Links = set[tuple[int, int]]
@@ -24,6 +24,7 @@ LAYOUT = (
 _NAME = re.compile(
     r"(?:.*\.)?([a-z]{2,3})-([a-z]{2,3})(?:\.\w+)?\.(?:tsv|txt)(?:\.\w+)?", re.IGNORECASE
 )
+_PAIRS_AT_ONCE = 256
 _LINK = re.compile(r"(\d{1,9})([-?pP])(\d{1,9})")
 
 
@@ -54,8 +55,7 @@ def read_gold(path: Path) -> Iterator[Gold]:
 
 
 def cosines(x: NDArray[np.float32], y: NDArray[np.float32]) -> NDArray[np.float32]:
-    x, y = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in (x, y))
-    products: NDArray[np.float32] = x @ y.T
+    products: NDArray[np.float32] = unit_rows(x) @ unit_rows(y).mT
     return products
 
 
@@ -74,18 +74,18 @@ def error_rate(found: Sequence[Links], gold: Sequence[Gold]) -> float:
 
 
 def align(
-    embedder: Embedder, gold: Sequence[Gold], languages: Sequence[str], layer: int
-) -> list[Links]:
-    """Two words are linked if any of their tokens are."""
+    embedder: Embedder, gold: Sequence[Gold], languages: Sequence[str], layers: Sequence[int]
+) -> list[list[Links]]:
+    """For each pair, each layer's links. Two words are linked if any of their tokens are."""
     states, owners = [], []
     for side, language in enumerate(languages):
         encoded = [embedder.tokenizer.encode(pair.words[side], language) for pair in gold]
         states.append(
-            embedder.token_states([list(chain(*words)) for words in encoded], language, layer)
+            embedder.token_states([list(chain(*words)) for words in encoded], language, layers)
         )
         owners.append([[word for word, ids in enumerate(words) for _ in ids] for words in encoded])
     return [
-        {(x_words[i], y_words[j]) for i, j in mutual_neighbours(cosines(x, y))}
+        [{(x_words[i], y_words[j]) for i, j in mutual_neighbours(layer)} for layer in cosines(x, y)]
         for x, y, x_words, y_words in zip(*states, *owners, strict=True)
     ]
 
@@ -102,15 +102,15 @@ def evaluate_alignment(
     one_source = len({source for source, _ in files}) == 1
     results: list[dict[str, float]] = [{} for _ in layers]
     for languages, paths in progress(sorted(files.items()), len(files), "alignment"):
-        if unknown := [language for language in languages if not embedder.knows(language)]:
-            say(f"skipping {'-'.join(languages)}: the model has no {unknown[0]}")
+        if embedder.skips(languages):
             continue
         paths = [path for path in paths if ".test." in path.name.lower()] or paths
         say(f"scoring {', '.join(path.name for path in paths)}")
         gold = list(islice(chain.from_iterable(map(read_gold, paths)), most_pairs))
-        for layer, result in zip(layers, results, strict=True):
-            name = languages[1] if one_source else "-".join(languages)
-            result[name] = error_rate(align(embedder, gold, languages, layer), gold)
+        parts = (gold[at : at + _PAIRS_AT_ONCE] for at in range(0, len(gold), _PAIRS_AT_ONCE))
+        found = chain.from_iterable(align(embedder, part, languages, layers) for part in parts)
+        for links, result in zip(zip(*found, strict=True), results, strict=True):
+            result[languages[1] if one_source else "-".join(languages)] = error_rate(links, gold)
     if not results[0]:
         raise UserError(
             f"{data} has no links in the model's languages; expected a file such as gold.en-fr.tsv"

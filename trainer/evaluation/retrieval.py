@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unicoder.errors import UserError
-from unicoder.trainer.console import progress, say
+from unicoder.trainer.console import progress
 from unicoder.trainer.corpus.sources import files_under, pair_up
 from unicoder.trainer.data.dataset import Dataset, is_remote
 from unicoder.trainer.data.manifest import FILE_NAME
@@ -22,9 +22,14 @@ Pairs = dict[tuple[str, str], list[tuple[Ids, Ids]]]  # by the two languages
 _QUERIES_AT_ONCE = 1024
 
 
+def unit_rows(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    scaled: NDArray[np.float32] = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return scaled
+
+
 def accuracy(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:
     """At 1, by cosine, in percent: the mean of both directions. Row i translates row i."""
-    first, second = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in (first, second))
+    first, second = unit_rows(first), unit_rows(second)
     hits = 0
     for queries, candidates in ((first, second), (second, first)):
         for start in range(0, len(queries), _QUERIES_AT_ONCE):
@@ -48,8 +53,7 @@ def evaluate_retrieval(
         shared = set() if prepared else {next(iter(pairs))[1]}
     results = {}
     for languages, rows in progress(sorted(pairs.items()), len(pairs), "retrieval"):
-        if unknown := [language for language in languages if not embedder.knows(language)]:
-            say(f"skipping {'-'.join(languages)}: the model has no {unknown[0]}")
+        if embedder.skips(languages):
             continue
         sides = zip(zip(*rows[:most_pairs], strict=True), languages, strict=True)
         vectors = [embedder.embed_ids(side, language, layers) for side, language in sides]

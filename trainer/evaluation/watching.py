@@ -27,7 +27,7 @@ def watch(embedder: Embedder, pairs: Pairs) -> tuple[dict[str, float], Pictures 
     languages, rows = next(iter(pairs.items()))
     shown = min(rows, key=lambda row: sum(abs(len(ids) - LEGIBLE) for ids in row))
     sides = list(zip(shown, languages, strict=True))
-    states = [embedder.token_states([ids], language, layer)[0] for ids, language in sides]
+    states = [embedder.token_states([ids], language, [layer])[0][0] for ids, language in sides]
     legend = "\n".join(
         f"{axis} ({language}): {' '.join(tokenizer.pieces[token] for token in ids)}"
         for axis, (ids, language) in zip(("rows", "columns"), sides, strict=True)

@@ -94,6 +94,10 @@ class Engine:
             self._zero.check_grad_overflow = True
             self._zero.check_overflow = lambda partition_gradients: None
 
+    def close(self) -> None:
+        """Lets go of the hooks and buffers that would outlive it, before another is built."""
+        self._engine.destroy()
+
     def _construction(self, config: Section, grid: Any) -> AbstractContextManager[Any]:
         if self.stage < 3:
             return self.cluster.device

@@ -6,11 +6,15 @@ from typing import Any
 from unicoder.model.config import ModelConfig
 from unicoder.model.ops import Kernels
 from unicoder.model.ops.backends import select_kernels
-from unicoder.trainer.config import Precision, Settings
+from unicoder.trainer.config import Precision, RunSettings
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.deepspeed_file import AdamSettings, DeepSpeedFile, Section
+
+# DeepSpeed allocates its bucket anew in every step. At its default of 2 GB, the smallest block left
+# in the last one's place makes a heap that keeps its memory grow by as much again.
+CPU_BUCKET = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Layout:
 
 
 def choose_layout(
-    settings: Settings, file: DeepSpeedFile, model: ModelConfig, cluster: Cluster
+    settings: RunSettings, file: DeepSpeedFile, model: ModelConfig, cluster: Cluster
 ) -> Layout:
     """Nodes may differ, and the ranks must not: they take what suits them all."""
     device = cluster.device
@@ -45,6 +49,7 @@ def choose_layout(
     stage, dtype = deepspeed["zero_optimization"]["stage"], hardware.DTYPES[precision]
     kernels = cluster.together(lambda: select_kernels(settings.kernels, device, dtype))
     if device.type == "cpu":
+        deepspeed["zero_optimization"].setdefault("reduce_bucket_size", CPU_BUCKET)
         cluster.together(lambda: _check_fit(model, stage, cluster))
 
     adam, scheduler = file.owned.optimizer.params, file.owned.scheduler

@@ -12,9 +12,7 @@ from torch import Tensor
 from unicoder.errors import UserError
 from unicoder.trainer.data.loader import Load
 from unicoder.trainer.runtime import hardware
-from unicoder.trainer.runtime.engine import Engine
 from unicoder.trainer.runtime.monitor import Display, Meter, profiler
-from unicoder.trainer.runtime.pictures import Pictures
 from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.runtime.stopping import Clock, Stop
 
@@ -28,7 +26,9 @@ class Task(Protocol):
     def report(self, totals: Tensor, targets: Tensor) -> dict[str, float]:
         """Losses and accuracies, from the global batch's sums and counts."""
 
-    def evaluate(self, engine: Engine) -> tuple[dict[str, float], Pictures | None]: ...
+    def evaluates(self, step: int) -> bool: ...
+
+    def evaluate(self, run: Run) -> dict[str, float]: ...
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Loop:
     rate: Callable[[int], float]
     clock: Clock
     meter: Meter
+    save_at_end: bool = True  # so that the run can be extended
 
     def train(self) -> Stop:
         run, settings, cluster = self.run, self.run.settings, self.run.engine.cluster
@@ -53,9 +54,8 @@ class Loop:
                 display.advance()
                 after_step()
 
-                edge = step in (1, settings.steps)
-                evaluate = settings.eval_every and (edge or step % settings.eval_every == 0)
-                if edge or evaluate or step % settings.log_every == 0:
+                evaluate = self.task.evaluates(step)
+                if evaluate or step in (1, settings.steps) or step % settings.log_every == 0:
                     values = self._measure(totals, targets)
                     values |= self._evaluate() if evaluate else {}
                     run.log(values)
@@ -70,7 +70,7 @@ class Loop:
         settings, agree = self.run.settings, self.run.engine.cluster.highest
         stop, overdue = agree(self.clock.reason_to_stop(), self.clock.save_is_due())
         due = overdue or (settings.save_every and step % settings.save_every == 0)
-        if stop or step == settings.steps or (due and healthy):
+        if stop or (self.save_at_end and step == settings.steps) or (due and healthy):
             self.run.save()
             self.clock.saved()
             (stop,) = agree(max(stop, self.clock.reason_to_stop()))  # a signal during the save
@@ -120,10 +120,7 @@ class Loop:
 
     def _evaluate(self) -> dict[str, float]:
         with self._saving_if_it_fails():
-            values, pictures = self.task.evaluate(self.run.engine)
-        if pictures:
-            self.run.show(pictures)
-        return values
+            return self.task.evaluate(self.run)
 
     def _check_health(self) -> bool:
         """Whether the last step was finite. If not, no checkpoint is let push out a good one."""

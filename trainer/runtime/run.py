@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import yaml
@@ -12,7 +13,7 @@ import yaml
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.trainer import config, model_folder
-from unicoder.trainer.config import Settings
+from unicoder.trainer.config import RunSettings
 from unicoder.trainer.console import duration
 from unicoder.trainer.files import whole
 from unicoder.trainer.lock import exclusive
@@ -26,7 +27,7 @@ from unicoder.trainer.runtime.pictures import Pictures
 from unicoder.trainer.tokenizer import Tokenizer
 
 
-def claim(settings: Settings, cluster: Cluster, stack: ExitStack) -> Checkpoint | None:
+def claim(settings: RunSettings, cluster: Cluster, stack: ExitStack) -> Checkpoint | None:
     """Become the folder's one writer until `stack` closes, and find where to resume."""
     out = settings.out
 
@@ -84,7 +85,7 @@ def compare(
 class Run:
     """Every rank calls every method, and rank 0 writes."""
 
-    settings: Settings
+    settings: RunSettings
     record: dict[str, Any]  # the settings, and what the launch and DeepSpeed's JSON add to them
     data: dict[str, str]
     model: ModelConfig
@@ -131,13 +132,12 @@ class Run:
         cluster.by_leader(launch.report_progress)
         self._saved_step = self.step
 
-    def export(self) -> None:
-        cluster, folder = self.engine.cluster, self.settings.out / "model"
+    def export(self, name: str = "model", notes: Mapping[str, bytes] | None = None) -> None:
+        cluster, folder = self.engine.cluster, self.settings.out / name
         weights = {
             name: tensor.to("cpu", copy=True)
             for name, tensor in self.engine.read(WEIGHT)
             if cluster.is_leader
         }
-        cluster.by_leader(
-            lambda: model_folder.save_model(folder, self.model, self.tokenizer, weights, self.step)
-        )
+        save = partial(model_folder.save_model, folder, self.model, self.tokenizer, weights)
+        cluster.by_leader(lambda: save(self.step, notes))

@@ -8,3 +8,8 @@ def inverse_square_root(step: int, lr: float, warmup: int) -> float:
     if step < warmup:
         return FIRST_RATE + (lr - FIRST_RATE) * step / warmup
     return float(lr * (max(warmup, 1) / step) ** 0.5)
+
+
+def linear(step: int, lr: float, warmup: int, steps: int) -> float:
+    """A straight line up to `lr` at step `warmup`, and another down to 0 just after the last."""
+    return lr * min(step / max(warmup, 1), (steps + 1 - step) / max(steps + 1 - warmup, 1))

@@ -22,6 +22,10 @@ class Stop(IntEnum):
     def exit_code(self) -> int:
         return {Stop.NO: 0, Stop.CTRL_C: INTERRUPTED}.get(self, RESUMABLE)
 
+    @property
+    def cause(self) -> str:
+        return ("", "near the time limit", "by a signal", "by Ctrl-C")[self]
+
 
 class Signals:
     """Turns signals into a request, which the loop honours between steps."""

@@ -1,0 +1,165 @@
+"""Fine-tuning beside transformers' Trainer: the same XLM-R, pairs, batches and recipe.
+
+`speed` times whole optimiser steps, in turns. `accuracy` trains the Trainer to the end, chooses its
+epoch on the same dev data, and tests it on the same examples as `unicoder finetune` would.
+Every other flag is one of `unicoder finetune xnli`'s.
+"""
+
+import argparse
+import json
+import multiprocessing
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import torch
+
+from unicoder.trainer.cli.arguments import parse
+from unicoder.trainer.cli.finetune import configure
+from unicoder.trainer.console import say, table
+from unicoder.trainer.finetune.experiment import Job, jobs_of, protocol_of
+from unicoder.trainer.finetune.items import Item
+from unicoder.trainer.finetune.protocol import Protocol
+from unicoder.trainer.finetune.settings import FinetuneSettings
+from unicoder.trainer.finetune.training import Trainer
+from unicoder.trainer.runtime import hardware
+from unicoder.trainer.runtime.cluster import join
+from unicoder.trainer.runtime.deepspeed_file import AdamSettings, DeepSpeedFile
+from unicoder.trainer.runtime.stopping import Clock, Signals
+from unicoder.trainer.stored import Stored
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+PEERS = {"Trainer": "random", "Trainer, grouped by length": "group_by_length"}
+
+
+def planned(settings: FinetuneSettings) -> tuple[Protocol, Job]:
+    protocol = protocol_of("xnli", settings, Stored(settings.model).config, say)
+    return protocol, jobs_of(protocol)[0]
+
+
+def ours(settings: FinetuneSettings, after_step: Callable[[], None]) -> None:
+    protocol, job = planned(settings)
+    with ExitStack() as stack:
+        cluster = stack.enter_context(join(1, settings.hang_timeout))
+        shared = protocol.data.labels, DeepSpeedFile(), cluster, Clock(Signals(), None, 10**6)
+        loop = Trainer(Stored(settings.model), *shared).set_up(settings, job.train, job.dev, stack)
+        for step, load in enumerate(loop.loads, 1):
+            loop.step(step, load)
+            after_step()
+
+
+def theirs(
+    settings: FinetuneSettings, after_step: Callable[[], None], sampling: str = "random"
+) -> dict[str, float]:
+    import transformers
+
+    protocol, job = planned(settings)
+    labels, adam = protocol.data.labels, AdamSettings.model_construct()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(settings.model)
+
+    def encoded(*sets: list[Item], length: int = tokenizer.model_max_length) -> list[Any]:
+        return [
+            {
+                **tokenizer(*item[:2], truncation=True, max_length=length),
+                "label": labels.index(item.label),
+            }
+            for items in sets
+            for item in items
+        ]
+
+    class Turns(transformers.TrainerCallback):
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            after_step()
+
+    transformers.set_seed(settings.seed)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        settings.model, num_labels=len(labels)
+    )
+    model.get_input_embeddings().requires_grad_(not settings.freeze_embeddings)
+    recipe = transformers.TrainingArguments(
+        str(settings.out), per_device_train_batch_size=settings.batch_size,
+        num_train_epochs=settings.epochs, learning_rate=settings.lr,
+        warmup_steps=0.1 if settings.warmup is None else settings.warmup,
+        optim="adamw_torch_fused", adam_beta2=adam.betas[1], max_grad_norm=5, seed=settings.seed,
+        bf16=(settings.precision or hardware.native_precisions(DEVICE)[0]) == "bf16",
+        use_cpu=DEVICE.type == "cpu", train_sampling_strategy=sampling, eval_strategy="epoch",
+        save_strategy="best", save_only_model=True, load_best_model_at_end=True,
+        metric_for_best_model="accuracy", report_to=[], disable_tqdm=True,
+    )  # fmt: skip
+    trainer = transformers.Trainer(
+        model, recipe, processing_class=tokenizer, callbacks=[Turns()],
+        train_dataset=encoded(*job.train.values(), length=settings.max_length),
+        eval_dataset=encoded(*job.dev.values()),
+        compute_metrics=lambda p: {"accuracy": 100 * fmean(p.predictions.argmax(1) == p.label_ids)},
+    )  # fmt: skip
+    trainer.train()
+    found = {
+        trial.column: trainer.predict(encoded(protocol.test(trial.tested_on))).metrics[
+            "test_accuracy"
+        ]
+        for trial in job.trials
+    }
+    return found | {"average": fmean(found[language] for language in protocol.averaged)}
+
+
+def _serve(pipe: Connection, peer: str | None, settings: FinetuneSettings, steps: int) -> None:
+    done, started = 0, time.perf_counter()
+
+    def after_step() -> None:
+        nonlocal done, started
+        if (done := done + 1) % steps == 0:
+            if DEVICE.type == "cuda":
+                torch.cuda.synchronize()
+            pipe.send(steps * settings.batch_size / (time.perf_counter() - started))
+            pipe.recv()
+            started = time.perf_counter()
+
+    theirs(settings, after_step, PEERS[peer]) if peer else ours(settings, after_step)
+
+
+def speed(settings: FinetuneSettings, rounds: int, steps: int) -> str:
+    context, pipes = multiprocessing.get_context("spawn"), {}
+    speeds: dict[str | None, list[float]] = {name: [] for name in [None, *PEERS]}
+    with ExitStack() as stack:
+        for name in speeds:
+            out = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            pipes[name], far = context.Pipe()
+            own = settings.model_copy(update={"out": out, "hang_timeout": 10**5})
+            process = context.Process(target=_serve, args=(far, name, own, steps))
+            process.start()
+            stack.callback(process.kill)
+            far.close()
+            pipes[name].recv()  # a round to warm up
+        for _ in range(rounds):
+            for name, pipe in pipes.items():
+                pipe.send(True)
+                speeds[name].append(pipe.recv())
+                say(f"{name or 'unicoder'}: {speeds[name][-1]:.1f} pairs/s")
+    us = median(speeds[None])
+    rows = [
+        [name, f"{us:.1f}", f"{median(speeds[name]):.1f}", f"{us / median(speeds[name]):.2f}"]
+        for name in PEERS
+    ]
+    return table(["pairs/s against", "ours", "theirs", "ratio"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("measure", choices=["speed", "accuracy"])
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each side")
+    parser.add_argument("--round-steps", type=int, default=50 if DEVICE.type == "cuda" else 5)
+    arguments, flags = parser.parse_known_args()
+    settings, _ = configure(parse(["finetune", "xnli", *flags], None))
+    if arguments.measure == "speed":
+        print(speed(settings, arguments.rounds, arguments.round_steps))
+    else:
+        print(json.dumps(theirs(settings, lambda: None)))
+
+
+if __name__ == "__main__":
+    main()

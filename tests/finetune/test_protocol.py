@@ -1,0 +1,182 @@
+"""Each setting, judged by the examples that its batches really hold."""
+
+import shlex
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+
+from tests.corpora import write
+from tests.labelled import nli_rows, squad, tsv, write_xnli
+from unicoder import UserError
+from unicoder.model.config import ModelConfig
+from unicoder.trainer.cli.arguments import parse
+from unicoder.trainer.data.loader import Slicing
+from unicoder.trainer.finetune.experiment import jobs_of, protocol_of
+from unicoder.trainer.finetune.settings import FinetuneSettings
+from unicoder.trainer.finetune.task import Finetuning, steps_a_pass
+
+MODEL = ModelConfig(
+    1001,
+    ("en", "fr", "ru", "zh"),
+    "xlm",
+    1,
+    8,
+    1,
+    labels=("entailment", "neutral", "contradiction"),
+)
+
+
+def plan(folder, task="xnli", languages=False, **flags):
+    config = SimpleNamespace(languages=MODEL.languages[:3], language_embeddings=languages)
+    settings = FinetuneSettings(model="m", data=folder, batch_size=7, **flags)
+    return protocol_of(task, settings, config, print)
+
+
+def origins(items):
+    return Counter(" ".join(item.first.split()[:2]) for item in items)
+
+
+@pytest.fixture
+def xnli(tmp_path):
+    return write_xnli(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"),
+    [
+        ("test", {"fr": (["en"], "test fr"), "ru": (["en"], "test ru")}),
+        ("translate-train", {"fr": (["fr"], "test fr"), "ru": (["ru"], "test ru")}),
+        ("translate-test", {"fr": (["en"], "test-into-en fr"), "ru": (["en"], "test-into-en ru")}),
+        ("multilingual", {name: (["en", "fr", "ru"], f"test {name}") for name in ("fr", "ru")}),
+    ],
+)
+def test_each_setting_trains_and_tests_on_what_the_paper_says(xnli, dataset, setting, expected):
+    protocol, seen = plan(xnli, setting=setting, target="fr,ru"), []
+    for job in jobs_of(protocol):
+        drawn = Counter()
+        for rank in range(2):
+            task = Finetuning(
+                job.settings, job.train, job.dev, MODEL, dataset.tokenizer, Slicing(rank, 2, 3)
+            )
+            for step in range(1, steps_a_pass(job.train, 7) + 1):
+                for batch in task.load(step).batches:
+                    sequences = batch.tokens.split(batch.packing.lengths)
+                    for ids, row, label in zip(
+                        sequences, batch.pairs.rows, batch.pairs.labels, strict=False
+                    ):
+                        language = MODEL.languages[batch.languages[row]]
+                        drawn[language, dataset.tokenizer.decode(ids), MODEL.labels[label]] += 1
+        for trial in job.trials:
+            trained_on, tested_on = expected[trial.column]
+            assert drawn == {
+                (language, f"<s> {first} </s> </s> {second} </s>", label): 1
+                for language in trained_on
+                for first, second, label in nli_rows(f"train {language}", 90)
+            }
+            assert [origins(items) for items in job.dev.values()] == [
+                {f"dev {language}": 12} for language in trained_on
+            ]
+            assert [item[:3] for item in protocol.test(trial.tested_on)] == nli_rows(tested_on, 12)
+            assert trial.tested_on.language == (
+                "en" if setting == "translate-test" else trial.column
+            )
+            seen.append(trial.column)
+    assert seen == ["fr", "ru"]
+
+
+def test_settings_that_share_a_model_train_it_once(xnli):
+    protocol = plan(xnli, setting="all", target="fr,ru", language_counts="1,2,3", seeds=2)
+    jobs = jobs_of(protocol)
+    assert ["+".join(job.train) for job in jobs] == ["en", "fr", "ru", "en+fr+ru", "en+fr"] * 2
+    assert {t.row for t in jobs[0].trials} == {"test", "translate-test", "multilingual-1"}
+    assert len({job.settings.out for job in jobs}) == 10
+
+
+def test_without_dev_data_a_premise_and_its_translations_stay_on_one_side(tmp_path):
+    folder = write_xnli(tmp_path, dev=False)
+    # A translator need not give one premise the same words twice.
+    rows = [
+        (f"{a} {number}", b, label) for number, (a, b, label) in enumerate(nli_rows("train ru", 90))
+    ]
+    write(folder, {"multinli/multinli.train.ru.tsv": tsv("premise hypo label", rows)})
+    (job,) = jobs_of(plan(folder, setting="multilingual"))
+    train, dev = (
+        {item.first.split()[3] for items in sets.values() for item in items}
+        for sets in (job.train, job.dev)
+    )
+    assert (len(train), len(dev), train & dev) == (27, 3, set())
+    assert [len(items) for items in job.dev.values()] == [9, 9, 9]
+
+
+def test_limits_take_the_same_examples_in_every_language(xnli):
+    protocol = plan(xnli, setting="multilingual,translate-test", max_train=10, max_eval=5)
+    job = jobs_of(protocol)[-1]
+    tests = [protocol.test(trial.tested_on) for trial in protocol.trials]
+    for sets, size in ((job.train.values(), 10), (job.dev.values(), 5), (tests, 5)):
+        (rows,) = {tuple(item.row for item in items) for items in sets}
+        assert len(rows) == size
+
+
+def test_the_source_is_scored_too_and_only_xnli_averages_it(xnli):
+    assert plan(xnli).averaged == plan(xnli, "classify").columns == ["en", "fr", "ru", "zh"]
+    assert plan(xnli, "classify").averaged == ["fr", "ru", "zh"]
+    assert plan(xnli, languages=True).columns == ["en", "fr", "ru"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"source": "en,FR", "target": "fr"}, "fr is both a source and a target"),
+        ({"source": "zh"}, "training data only in en, fr, ru"),
+        ({"target": "de"}, "no test data in de"),
+        ({"target": "zh", "languages": True}, "none for zh"),
+        ({"language_counts": "4"}, "choose 1 to 3"),
+    ],
+)
+def test_what_cannot_be_run_is_refused(xnli, flags, message):
+    with pytest.raises(UserError, match=message):
+        jobs_of(plan(xnli, **flags))
+
+
+def test_missing_translations_come_with_commands_whose_output_is_then_found(xnli):
+    (xnli / "xnli/xnli.test.en.tsv").unlink()
+    with pytest.raises(UserError) as refusal:
+        jobs_of(plan(xnli, setting="all", target="zh"))
+    commands = [
+        parse(shlex.split(line)[1:], None) for line in str(refusal.value).splitlines()[1:-1]
+    ]
+    assert [(c.file.name, c.source, c.target) for c in commands] == [
+        ("multinli.train.en.tsv", "en", "zh"),
+        ("xnli.test.tsv", "zh", "en"),
+    ]
+    for command, count in zip(commands, (90, 12), strict=True):
+        write(xnli, {command.out.name: tsv("premise hypo label", nli_rows("made now", count))})
+    protocol = plan(xnli, setting="all", target="zh")
+    assert origins(protocol.test(protocol.trials[1].tested_on)) == {"made now": 12}
+
+
+def test_a_translated_test_must_be_whole(xnli):
+    (xnli / "xnli/xnli.test.en.tsv").unlink()
+    write(xnli, {"test.zh-to-en.tsv": tsv("premise hypo label", nli_rows("made now", 9))})
+    protocol = plan(xnli, setting="translate-test", target="zh")
+    with pytest.raises(UserError, match="lacks 3 of the 12"):
+        protocol.test(protocol.trials[0].tested_on)
+
+
+def test_one_file_is_divided_three_ways(tmp_path):
+    write(tmp_path, {"mine.csv": ["text,label", *(f"text {n},{n // 50}" for n in range(100))]})
+    protocol = plan(tmp_path / "mine.csv", "classify")
+    (job,) = jobs_of(protocol)
+    parts = job.train["und"], job.dev["und"], protocol.test(job.trials[0].tested_on)
+    assert list(map(len, parts)) == [80, 10, 10]
+    assert len({item.first for part in parts for item in part}) == 100
+    assert all({item.label for item in part} == {"0", "1"} for part in parts)
+
+
+def test_questions_that_are_tested_on_do_not_choose_the_epoch(tmp_path):
+    passages = {f"Ann is here {n} times. Bob is out.": ["Ann"] for n in range(4)}
+    tested = dict(list(passages.items())[:1])
+    files = {"train-v1.1.json": squad(passages, "t"), "dev-v1.1.json": squad(passages)}
+    (job,) = jobs_of(plan(write(tmp_path, files | {"xquad.fr.json": squad(tested)}), "xqa"))
+    assert sorted(item.id for item in job.dev["en"]) == [f"q{n}-0:{k}" for n in "123" for k in "01"]

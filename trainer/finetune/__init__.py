@@ -1,0 +1,1 @@
+"""Fine-tuning for cross-lingual transfer: labelled files in, a classifier and its table out."""

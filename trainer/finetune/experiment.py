@@ -1,0 +1,175 @@
+"""`unicoder finetune`: every model that the settings need, trained once, and then tested."""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain, product
+from pathlib import Path
+
+from unicoder.model.config import ModelConfig
+from unicoder.trainer.classifier import Classifier
+from unicoder.trainer.console import muted_stdout
+from unicoder.trainer.files import whole
+from unicoder.trainer.finetune.folder import Key, read_folder
+from unicoder.trainer.finetune.items import Item
+from unicoder.trainer.finetune.protocol import Protocol, Sets, Trial
+from unicoder.trainer.finetune.report import Report, Score, Trained
+from unicoder.trainer.finetune.settings import FinetuneSettings, TaskName
+from unicoder.trainer.finetune.task import Choice
+from unicoder.trainer.finetune.training import Trainer
+from unicoder.trainer.languages import canonical
+from unicoder.trainer.lock import exclusive
+from unicoder.trainer.runtime import hardware
+from unicoder.trainer.runtime.cluster import Cluster, join
+from unicoder.trainer.runtime.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.runtime.metrics import read_lines
+from unicoder.trainer.runtime.stopping import Clock, Signals, Stop
+from unicoder.trainer.stored import Stored
+
+UNDETERMINED = "und"  # BCP 47's tag for text whose language is not given
+
+
+@dataclass(frozen=True)
+class Job:
+    """One model, and the cells of the table that it fills."""
+
+    settings: FinetuneSettings  # with its own seed and folder
+    train: Sets
+    dev: Sets
+    trials: list[Trial]
+
+
+def finetune(
+    task: TaskName, settings: FinetuneSettings, file: DeepSpeedFile, signals: Signals
+) -> tuple[Stop, Report | None]:
+    """The report is rank 0's alone, and only once everything is finished."""
+    with ExitStack() as stack:
+        stack.enter_context(hardware.explaining_memory())
+        if not settings.verbose:
+            stack.enter_context(muted_stdout())
+        cluster = stack.enter_context(join(settings.tensor_parallel, settings.hang_timeout))
+        source = cluster.together(lambda: Stored(settings.model))
+        protocol = cluster.together(lambda: protocol_of(task, settings, source.config, cluster.say))
+        jobs = cluster.together(lambda: jobs_of(protocol))
+        tests = cluster.together(
+            lambda: {trial.tested_on: protocol.test(trial.tested_on) for trial in protocol.trials}
+        )
+        cluster.together(lambda: source.tokenizer)
+        clock = Clock(signals, settings.time_limit, settings.save_minutes)
+        trainer = Trainer(source, protocol.data.labels, file, cluster, clock)
+        cluster.by_leader(lambda: [trainer.check(j.settings, j.train, j.dev) for j in jobs])
+        lock = exclusive(settings.out / ".finetune.lock", settings.out)
+        cluster.by_leader(lambda: stack.enter_context(lock))
+
+        trained: list[Trained] = []
+        for number, job in enumerate(jobs, 1):
+            cluster.say(
+                f"model {number} of {len(jobs)}, in {job.settings.out}: training on "
+                f"{_sizes(job.train)}; choosing by {_sizes(job.dev)}"
+            )
+            stop = trainer.train(job.settings, job.train, job.dev)
+            if stop := stop or _test(job, tests, trainer, trained):
+                cluster.say(f"stopped {stop.cause}, and saved; the same command resumes")
+                return stop, None
+        rows = list(dict.fromkeys(trial.row for trial in protocol.trials))
+        report = Report(task, settings.model, rows, protocol.columns, protocol.averaged, trained)
+        cluster.by_leader(lambda: report.write(settings.out))
+        return Stop.NO, report if cluster.is_leader else None
+
+
+def protocol_of(
+    task: TaskName, settings: FinetuneSettings, config: ModelConfig, say: Callable[[str], None]
+) -> Protocol:
+    named = [canonical(tag) for tag in (*settings.source, *settings.target, *settings.train_langs)]
+    default = named[0] if settings.source else UNDETERMINED if task == "classify" else "en"
+    known = [*named, *config.languages]
+    data = read_folder(settings.data, task, default, known, settings.columns, say)
+
+    def knows(language: str) -> bool:
+        return not config.language_embeddings or language in config.languages
+
+    return Protocol(task, data, settings, knows, say)
+
+
+def jobs_of(protocol: Protocol) -> list[Job]:
+    """The first has the run's own folder, and the others have folders inside it."""
+    settings, jobs = protocol.settings, list[Job]()
+    splits = {
+        languages: protocol.train_and_dev(languages)
+        for languages in dict.fromkeys(trial.trained_on for trial in protocol.trials)
+    }
+    for seed, languages in product(range(settings.seed, settings.seed + settings.seeds), splits):
+        name = "+".join(languages) if len(languages) <= 3 else f"{len(languages)}-languages"
+        out = settings.out / "others" / f"{name}.seed-{seed}" if jobs else settings.out
+        trials = [trial for trial in protocol.trials if trial.trained_on == languages]
+        jobs.append(
+            Job(settings.model_copy(update={"seed": seed, "out": out}), *splits[languages], trials)
+        )
+    return jobs
+
+
+def _sizes(sets: Sets) -> str:
+    return ", ".join(f"{len(items):,} in {language}" for language, items in sets.items())
+
+
+def _test(job: Job, tests: dict[Key, list[Item]], trainer: Trainer, trained: list[Trained]) -> Stop:
+    """Adds the job's scores to `trained`. What an earlier attempt predicted is not done again."""
+    cluster, out, scores = trainer.cluster, job.settings.out, []
+    classifier = cache(lambda: Classifier.open(out / "model", str(cluster.device)))
+    for trial in job.trials:
+        key, items = trial.tested_on, tests[trial.tested_on]
+        name = "-to-".join(filter(None, [key.translated_from, key.language]))
+        path = out / "predictions" / f"{name}.jsonl"
+        predicted = cluster.by_leader(partial(_kept_predictions, path, items))
+        if predicted is None:
+            if stop := Stop(*cluster.highest(trainer.clock.reason_to_stop())):
+                return stop
+            cluster.say(f"testing on {len(items):,} in {name}")
+            predicted = _predict(cluster.together(classifier), key.language, items, path, cluster)
+        gold = [item.label for item in items]
+        hits = sum(a == b for a, b in zip(predicted, gold, strict=True))
+        counts = dict(Counter(predicted)), dict(Counter(gold))
+        scores.append(Score(trial.row, trial.column, 100 * hits / len(items), *counts, str(path)))
+    choice = cluster.by_leader(lambda: Choice.read(out / "model"))
+    train, dev = (
+        {language: len(items) for language, items in s.items()} for s in (job.train, job.dev)
+    )
+    trained.append(Trained(str(out / "model"), job.settings.seed, train, dev, choice, scores))
+    return Stop.NO
+
+
+def _described(item: Item) -> dict[str, str]:
+    return {"id": item.id, "text": item.first, "text_pair": item.second, "label": item.label}
+
+
+def _kept_predictions(path: Path, items: list[Item]) -> list[str] | None:
+    lines = [line for line, _ in read_lines(path)]
+    pairs = zip(map(_described, items), lines, strict=False)
+    same = len(lines) == len(items) and all(item.items() <= line.items() for item, line in pairs)
+    return [line["predicted"] for line in lines] if same else None
+
+
+def _predict(
+    classifier: Classifier, language: str, items: list[Item], path: Path, cluster: Cluster
+) -> list[str]:
+    mine = items[
+        len(items) * cluster.rank // cluster.size : len(items) * (cluster.rank + 1) // cluster.size
+    ]
+    found = cluster.together(lambda: classifier.predict([item[:2] for item in mine], language))
+    found = list(chain.from_iterable(cluster.gather(found)))
+
+    def write() -> None:
+        with whole(path) as draft, draft.open("w", encoding="utf-8") as file:
+            for item, (label, probability) in zip(items, found, strict=True):
+                line = {
+                    **_described(item),
+                    "predicted": label,
+                    "probability": round(probability, 4),
+                }
+                file.write(json.dumps(line, ensure_ascii=False) + "\n")
+
+    cluster.by_leader(write)
+    return [label for label, _ in found]

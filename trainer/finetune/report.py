@@ -1,0 +1,127 @@
+"""The table of accuracies: on the terminal, as JSON, as Markdown and as a bar chart."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, stdev
+
+from unicoder.trainer.console import markdown, table
+from unicoder.trainer.files import dump_record, whole
+from unicoder.trainer.finetune.task import Choice
+
+FORMAT, AVERAGE, FLAG = 1, "average", "†"
+COLLAPSED = 0.97  # the share of predictions in one class, if under 0.9 of the labels are
+
+
+@dataclass(frozen=True)
+class Score:
+    row: str
+    column: str
+    accuracy: float
+    predicted: dict[str, int]  # how often each label was
+    gold: dict[str, int]
+    predictions: str  # their file
+
+    @property
+    def collapsed(self) -> bool:
+        commonest, total = (
+            max(self.predicted, key=self.predicted.__getitem__),
+            sum(self.gold.values()),
+        )
+        return (
+            self.predicted[commonest] >= COLLAPSED * total
+            and self.gold.get(commonest, 0) < 0.9 * total
+        )
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: str
+    seed: int
+    train: dict[str, int]  # examples, by language
+    dev: dict[str, int]
+    choice: Choice
+    scores: list[Score]
+
+
+@dataclass(frozen=True)
+class Report:
+    task: str
+    started_from: str
+    rows: list[str]
+    columns: list[str]
+    averaged: list[str]
+    trained: list[Trained]
+
+    def _scores(self, row: str, column: str) -> Iterator[tuple[int, Score]]:
+        wanted = self.averaged if column == AVERAGE else [column]
+        for model in self.trained:
+            yield from (
+                (model.seed, s) for s in model.scores if s.row == row and s.column in wanted
+            )
+
+    def by_seed(self, row: str, column: str) -> list[float]:
+        scores = list(self._scores(row, column))
+        seeds = sorted({seed for seed, _ in scores})
+        return [fmean(score.accuracy for own, score in scores if own == seed) for seed in seeds]
+
+    def results(self) -> dict[str, dict[str, float]]:
+        columns = [*self.columns, AVERAGE]
+        return {
+            row: {c: round(fmean(self.by_seed(row, c)), 2) for c in columns} for row in self.rows
+        }
+
+    def _cell(self, row: str, column: str) -> str:
+        values = self.by_seed(row, column)
+        spread = f" ± {stdev(values):.1f}" if len(values) > 1 else ""
+        flagged = any(score.collapsed for _, score in self._scores(row, column))
+        return f"{fmean(values):.1f}{spread}{FLAG * flagged}"
+
+    def warnings(self) -> list[str]:
+        return [
+            f"{FLAG} {model.model} (seed {model.seed}) collapsed: it gives nearly everything one "
+            f"label in {', '.join(collapsed)}. Try more data or --epochs, or another --lr"
+            for model in self.trained
+            if (collapsed := list(dict.fromkeys(s.column for s in model.scores if s.collapsed)))
+        ]
+
+    def _notes(self) -> list[str]:
+        left_out = [column for column in self.columns if column not in self.averaged]
+        return [f"The average leaves out {', '.join(left_out)}."] * bool(left_out) + self.warnings()
+
+    def __str__(self) -> str:
+        """A line for each language, as fifteen columns would not fit a terminal."""
+        lines = [[c, *(self._cell(row, c) for row in self.rows)] for c in [*self.columns, AVERAGE]]
+        return "\n".join([table(["accuracy, %", *self.rows], lines), *self._notes()])
+
+    def write(self, out: Path) -> None:
+        columns = [*self.columns, AVERAGE]
+        lines = [[row, *(self._cell(row, column) for column in columns)] for row in self.rows]
+        contents = {
+            "report.json": dump_record(self, FORMAT),
+            "results.md": "\n\n".join([markdown([self.task, *columns], lines), *self._notes()]),
+            "results.json": json.dumps(self.results(), indent=1),
+        }
+        with whole(out / "results.png") as draft:
+            self._chart(draft)
+        for name, content in contents.items():
+            with whole(out / name) as draft:
+                draft.write_text(content.rstrip() + "\n", encoding="utf-8")
+
+    def _chart(self, path: Path) -> None:
+        from matplotlib.figure import Figure
+
+        columns, width = [*self.columns, AVERAGE], 0.8 / len(self.rows)
+        figure = Figure((min(40, 4 + 0.6 * len(columns)), 4), layout="constrained")
+        axes = figure.subplots()
+        for number, row in enumerate(self.rows):
+            values = [self.by_seed(row, column) for column in columns]
+            places = [place - 0.4 + (number + 0.5) * width for place in range(len(columns))]
+            spreads = list(map(stdev, values)) if len(values[0]) > 1 else None
+            bars = axes.bar(places, list(map(fmean, values)), width, yerr=spreads, label=row)
+            axes.bar_label(bars, [FLAG * (FLAG in self._cell(row, column)) for column in columns])
+        axes.set_xticks(range(len(columns)), columns)
+        axes.set(ylabel="accuracy, %", ylim=(0, 100), title=self.task)
+        figure.legend(loc="outside lower center", ncols=min(4, len(self.rows)), frameon=False)
+        figure.savefig(path, format="png", dpi=100)

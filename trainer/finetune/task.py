@@ -1,0 +1,125 @@
+"""Fine-tuning as a task for the loop: its batches, and the choice of the best epoch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unicoder.model.config import ModelConfig
+from unicoder.trainer.classifier import to_example
+from unicoder.trainer.data.loader import Load, Slicing, counted
+from unicoder.trainer.data.packing import pack
+from unicoder.trainer.files import dump_record, parse_record
+from unicoder.trainer.finetune.items import Item
+from unicoder.trainer.finetune.protocol import Sets
+from unicoder.trainer.finetune.settings import FinetuneSettings
+from unicoder.trainer.runtime.run import Run
+from unicoder.trainer.tokenizer import Tokenizer
+
+BEST, CHOICE, FORMAT = "best", "choice.json", 1
+Drawn = tuple[str, Item]  # with its language
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Stored with the model that it chose."""
+
+    epoch: int
+    step: int
+    dev_accuracy: float
+
+    @classmethod
+    def read(cls, folder: Path) -> "Choice":
+        return parse_record((folder / CHOICE).read_bytes(), cls, FORMAT, folder / CHOICE)
+
+
+def steps_a_pass(train: Sets, batch_size: int) -> int:
+    return -(-sum(map(len, train.values())) // batch_size)
+
+
+@lru_cache(1)
+def _order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, epoch + 1]).permutation(count)
+
+
+@dataclass
+class Finetuning:
+    settings: FinetuneSettings  # of one training, with its steps
+    train: Sets
+    dev: Sets
+    model: ModelConfig
+    tokenizer: Tokenizer
+    slicing: Slicing
+
+    def __post_init__(self) -> None:
+        self._pool = _pooled(self.train)
+
+    def drawn(self, step: int) -> list[Drawn]:
+        """A step's global batch. The languages are mixed, and a pass ends on a smaller batch."""
+        size = self.settings.batch_size
+        epoch, place = divmod(step - 1, steps_a_pass(self.train, size))
+        order = _order(len(self._pool), self.settings.seed, epoch)
+        return [self._pool[number] for number in order[place * size : (place + 1) * size]]
+
+    def load(self, step: int) -> Load:
+        """This rank's slice of a step. Runs in a worker process."""
+        micro_batches = self.slicing.micro_batches(self.settings.batch_size)
+        length = min(self.settings.max_length, self.model.positions)
+        return self._load(self.drawn(step), micro_batches, length)
+
+    def _load(self, drawn: Sequence[Drawn], micro_batches: int, length: int) -> Load:
+        labels = {label: number for number, label in enumerate(self.model.labels)}
+        examples = [
+            to_example(
+                self.tokenizer, item[:2], language, self.model.languages.index(language), length,
+                labels[item.label],
+            )
+            for language, item in (drawn[slot] for slot in self.slicing.slots(len(drawn)))
+        ]  # fmt: skip
+        examples.sort(key=lambda example: -example.length)  # equal lengths attend together
+        parts = (examples[number::micro_batches] for number in range(micro_batches))
+        batches = [pack(part) for part in parts if part]
+        return counted(batches, micro_batches, (1, len(self.model.languages)))
+
+    def weights(self, targets: Tensor) -> Tensor:
+        return torch.ones(targets.numel()) / targets.sum()
+
+    def report(self, totals: Tensor, targets: Tensor) -> dict[str, float]:
+        loss, hits = (totals.sum(0) / targets.sum()).tolist()
+        return {"loss": loss, "accuracy": hits}
+
+    def _epochs_done(self, step: int) -> int:
+        return step * self.settings.epochs // self.settings.steps
+
+    def evaluates(self, step: int) -> bool:
+        return self._epochs_done(step) > self._epochs_done(step - 1)
+
+    def evaluate(self, run: Run) -> dict[str, float]:
+        """Scores dev data, and keeps the model if no earlier epoch was as good."""
+        cluster, dev, best = run.engine.cluster, self._dev_load, self.settings.out / BEST
+        totals = cluster.sum(run.engine.evaluate(dev.batches, dev.targets.numel()))
+        targets = cluster.sum(dev.targets.clone())
+        values = {f"eval/{name}": value for name, value in self.report(totals, targets).items()}
+        for language in self.dev:
+            row = self.model.languages.index(language)
+            values[f"eval/accuracy/{language}"] = float(totals[row, 1] / targets[0, row])
+        choice = Choice(self._epochs_done(run.step), run.step, 100 * values["eval/accuracy"])
+        cluster.say(f"epoch {choice.epoch}: dev accuracy {choice.dev_accuracy:.1f}%")
+        so_far = cluster.by_leader(lambda: Choice.read(best).dev_accuracy if best.exists() else -1)
+        if choice.dev_accuracy > so_far:
+            run.export(BEST, {CHOICE: dump_record(choice, FORMAT).encode()})
+        return values
+
+    @cached_property
+    def _dev_load(self) -> Load:
+        drawn = _pooled(self.dev)
+        return self._load(drawn, self.slicing.micro_batches(len(drawn)), self.model.positions)
+
+
+def _pooled(sets: Sets) -> list[Drawn]:
+    return [(language, item) for language, items in sets.items() for item in items]

@@ -1,0 +1,159 @@
+"""Training one classifier, in a run's folder of its own: from the start, or from where it was."""
+
+import gc
+import json
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from unicoder.errors import UserError
+from unicoder.model.unicoder import Training, Unicoder
+from unicoder.trainer import files
+from unicoder.trainer.config import flag
+from unicoder.trainer.finetune.items import fingerprint
+from unicoder.trainer.finetune.protocol import Sets
+from unicoder.trainer.finetune.settings import FinetuneSettings
+from unicoder.trainer.finetune.task import BEST, Finetuning, steps_a_pass
+from unicoder.trainer.model_folder import CONFIG, read_config
+from unicoder.trainer.runtime import checkpoint, hardware
+from unicoder.trainer.runtime.cluster import Cluster
+from unicoder.trainer.runtime.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.runtime.engine import WEIGHT, Engine, deepspeed_schedule
+from unicoder.trainer.runtime.layout import choose_layout
+from unicoder.trainer.runtime.loop import Loop
+from unicoder.trainer.runtime.monitor import Meter
+from unicoder.trainer.runtime.run import Run, claim
+from unicoder.trainer.runtime.schedule import linear
+from unicoder.trainer.runtime.stopping import Clock, Stop
+from unicoder.trainer.starting import first_weights
+from unicoder.trainer.stored import Stored
+from unicoder.trainer.workers import ahead
+
+TERMS, FORMAT = "training.json", 1
+_FIXED = "epochs", "steps", "batch_size", "seed", "max_length", "freeze_embeddings"
+_WHILE_UNFINISHED = "lr", "warmup", "dropout"  # may change, to save a run that diverged
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What decides the model that a folder holds, so that no other is taken for it."""
+
+    terms: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """What all the trainings of one command share."""
+
+    source: Stored
+    labels: tuple[str, ...]
+    file: DeepSpeedFile
+    cluster: Cluster
+    clock: Clock
+
+    def train(self, settings: FinetuneSettings, train: Sets, dev: Sets) -> Stop:
+        """Unless it stops early, the best epoch is then in `settings.out`/model."""
+        cluster, out = self.cluster, settings.out
+        settings = _with_steps(settings, train)
+        if not cluster.by_leader(lambda: self.check(settings, train, dev)):
+            with ExitStack() as stack:
+                if stop := self.set_up(settings, train, dev, stack).train():
+                    return stop
+            gc.collect()  # the engine is full of cycles, and the next needs its memory
+            cluster.by_leader(lambda: files.publish(out / BEST, out / "model"))
+        cluster.by_leader(lambda: files.remove(out / "checkpoints"))
+        return Stop.NO
+
+    def check(self, settings: FinetuneSettings, train: Sets, dev: Sets) -> bool:
+        """Whether it is finished already. A folder that holds another run is refused."""
+        out = settings.out
+        finished = (out / "model" / CONFIG).exists()
+        if not (finished or checkpoint.saved_steps(out)):
+            return False
+        if not (out / TERMS).exists():
+            raise UserError(f"{out} holds a model that was not fine-tuned; choose another --out")
+        before = files.parse_record((out / TERMS).read_bytes(), Terms, FORMAT, out / TERMS).terms
+        free = [] if finished else list(map(flag, _WHILE_UNFINISHED))
+        for name, value in self._terms(_with_steps(settings, train), train, dev).items():
+            if before.get(name, value) != value and name not in free:
+                change = " → ".join(
+                    json.dumps(v, ensure_ascii=False) for v in (before[name], value)
+                )
+                raise UserError(
+                    f"{out} holds a run with another {name} ({change}); restore that, "
+                    "or choose another --out"
+                )
+        return finished
+
+    def _terms(self, settings: FinetuneSettings, train: Sets, dev: Sets) -> dict[str, Any]:
+        def described(sets: Sets) -> dict[str, str]:
+            return {lang: f"{len(items)}, {fingerprint(items)}" for lang, items in sets.items()}
+
+        return {
+            "--model": self.source.version,
+            "training set": described(train),
+            "dev set": described(dev),
+            "list of labels": list(self.labels),
+            **{flag(name): getattr(settings, name) for name in (*_FIXED, *_WHILE_UNFINISHED)},
+        }
+
+    def set_up(self, settings: FinetuneSettings, train: Sets, dev: Sets, stack: ExitStack) -> Loop:
+        cluster, out, source = self.cluster, settings.out, self.source
+        settings = _with_steps(settings, train)
+        saved = claim(settings, cluster, stack)
+        languages = tuple(dict.fromkeys([*source.config.languages, *train]))
+        model = replace(source.config, languages=languages, labels=self.labels)
+        if saved:
+            model = cluster.together(lambda: read_config(checkpoint.folder_of(out, saved.step)))
+        model = replace(model, dropout=settings.dropout)
+        layout = choose_layout(settings, self.file, model, cluster)
+        settings, warmup = settings.model_copy(update=layout.settings), settings.warmup or 0
+        rate = partial(linear, lr=settings.lr, warmup=warmup, steps=settings.steps)
+        if scheduler := self.file.owned.scheduler:
+            own = partial(deepspeed_schedule, scheduler, settings.lr, warmup, settings.steps)
+            rate = partial(cluster.together(own))
+        task = Finetuning(settings, train, dev, model, source.tokenizer, layout.slicing)
+        steps = range(saved.step + 1 if saved else 1, settings.steps + 1)
+        loads = stack.enter_context(ahead(task.load, steps, settings.loader_workers))
+
+        plan = Training(frozenset(), settings.freeze_embeddings, settings.activation_checkpointing)
+        build = partial(Unicoder, model, layout.kernels, cluster.tensor, plan)
+        engine = cluster.together(
+            lambda: Engine(build, layout.deepspeed, layout.adam, cluster, settings.verbose)
+        )
+        stack.callback(engine.close)
+        for line in layout.description + [f"resuming from step {steps[0] - 1}"] * bool(
+            saved and steps
+        ):
+            cluster.say(line)
+        if not saved:
+            start = partial(first_weights, engine.model, settings.seed, source, source.tokenizer)
+            engine.write(WEIGHT, cluster.together(start))
+        terms = Terms(self._terms(settings, train, dev))
+        cluster.by_leader(lambda: _begin(out, terms, afresh=not saved))
+        run = Run(
+            settings,
+            settings.model_dump(mode="json") | layout.record,
+            {},
+            model,
+            source.tokenizer,
+            engine,
+        )
+        run.begin(saved, {})
+        meter = Meter(cluster.size * hardware.peak_flops(cluster.device, layout.precision))
+        return Loop(run, task, loads, rate, self.clock, meter, save_at_end=False)
+
+
+def _with_steps(settings: FinetuneSettings, train: Sets) -> FinetuneSettings:
+    steps = settings.steps or settings.epochs * steps_a_pass(train, settings.batch_size)
+    warmup = steps // 10 if settings.warmup is None else settings.warmup
+    return settings.model_copy(update={"steps": steps, "warmup": warmup})
+
+
+def _begin(out: Path, terms: Terms, afresh: bool) -> None:
+    if afresh:  # a first attempt may have come as far as an epoch's end
+        files.remove(out / BEST)
+    with files.whole(out / TERMS) as draft:
+        draft.write_text(files.dump_record(terms, FORMAT), encoding="utf-8")

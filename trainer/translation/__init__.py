@@ -1,0 +1,1 @@
+"""Pseudo-translations, by a translation model of `transformers`."""
