@@ -25,7 +25,7 @@ setup(
         "deepspeed>=0.20.3,<0.21",
         "filelock>=3.13",
         "huggingface_hub>=1.0",
-        "langcodes>=3.4",
+        "langcodes[data]>=3.4",
         "matplotlib>=3.9",
         "numpy>=2.0",
         "psutil>=5.9",

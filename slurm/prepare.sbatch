@@ -1,7 +1,7 @@
 #!/bin/bash
-# Turn a corpus into shards, on one node's cores.
+# Turn a corpus into shards, on one node's cores or on a job array's. A rerun carries on.
 #
-#     sbatch slurm/prepare.sbatch CORPUS [--out DATA --vocab-size N …]
+#     sbatch [--array=1-8] slurm/prepare.sbatch CORPUS [--out DATA --vocab-size N …]
 #
 # Submit it from the folder that holds slurm/. Modules and the like go in slurm/site.sh.
 

@@ -33,7 +33,8 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def data(corpus, tmp_path_factory):
     """The bundled sample, in blocks and shards small enough that there are several of each."""
-    from unicoder.trainer.corpus.prepare import Sizes, prepare
+    from unicoder.trainer.corpus.prepare import prepare
+    from unicoder.trainer.corpus.stages import Sizes
 
     folder = tmp_path_factory.mktemp("data") / "shards"
     prepare(corpus, folder, Sizes(vocabulary=1001, block_tokens=1500, shard_bytes=12_000))

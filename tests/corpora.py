@@ -1,8 +1,14 @@
 """Small corpora whose every sentence can be recognised."""
 
-import numpy as np
+import io
+import zipfile
 
-from unicoder.trainer.corpus.prepare import Sizes, prepare
+import numpy as np
+import pyarrow.parquet
+
+from unicoder.trainer.corpus.cleaning import Cleaning
+from unicoder.trainer.corpus.prepare import prepare
+from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.plan import Examples, Pick
 
@@ -28,8 +34,9 @@ def write(folder, files):
     return folder
 
 
-def prepared(folder, files, vocabulary=900, held_out=0, **sizes):
-    prepare(write(folder / "corpus", files), folder / "data", Sizes(vocabulary, held_out, **sizes))
+def prepared(folder, files, vocabulary=900, held_out=0, keep=(), **sizes):
+    sizes = Sizes(vocabulary, held_out, **sizes)
+    prepare(write(folder / "corpus", files), folder / "data", sizes, cleaning=Cleaning(keep))
     return Dataset(str(folder / "data"))
 
 
@@ -52,3 +59,24 @@ def texts(dataset, example):
         (dataset.manifest.languages[segment.language], dataset.tokenizer.decode(tokens[tokens > 4]))
         for segment, tokens in zip(example.segments, restored(example), strict=True)
     ]
+
+
+def contents(folder):
+    """Less the record of the sources' sizes and times."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != "sources.json")
+    return {path.relative_to(folder): path.read_bytes() for path in paths}
+
+
+def parquet(rows):
+    content = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), content)
+    return content.getvalue()
+
+
+def zipped(files):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, lines in files.items():
+            member = zipfile.ZipInfo(name)
+            archive.writestr(member, lines if isinstance(lines, bytes) else "\n".join(lines), 8)
+    return content.getvalue()

@@ -67,6 +67,8 @@ def assert_same_training(run, reference, tolerance=1e-4):
             for key in keys
             if "accuracy" not in key and "retrieval" not in key and key != "loss_scale"
         ]
-        assert {k: line[k] for k in keys} == pytest.approx(
-            {k: expected[k] for k in keys}, abs=tolerance
-        )
+        # A norm of 200 has no more digits in fp32 than a norm of 2.
+        assert {k: line[k] for k in keys} == {
+            k: pytest.approx(expected[k], abs=tolerance, rel=tolerance * (k == "grad_norm"))
+            for k in keys
+        }

@@ -71,6 +71,14 @@ def whole(path: Path) -> Iterator[Path]:
         remove(draft)
 
 
+def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Follows links, which `rglob` does not, but not in a circle; and leaves out hidden files."""
+    above = *above, folder.resolve()
+    for path in sorted(folder.iterdir()):
+        if not path.name.startswith(".") and path.resolve() not in above:
+            yield from files_under(path, above) if path.is_dir() else [path]
+
+
 def check_output(out: Path | None, source: Path) -> None:
     """Refuses to write over the input, which must be a file that can be read twice."""
     if out and (out.is_dir() or out.resolve() == source.resolve()):

@@ -1,6 +1,10 @@
 """Language tags."""
 
 import re
+from collections.abc import Collection
+from contextlib import suppress
+
+import langcodes
 
 from unicoder.errors import UserError
 
@@ -17,3 +21,36 @@ def canonical(tag: str) -> str:
         raise UserError(f"{tag!r} is not a language tag; use one such as gu, pt-BR or zh_Hant")
     first, *rest = re.split("([-_])", tag.lower())
     return first + "".join({2: part.upper(), 4: part.title()}.get(len(part), part) for part in rest)
+
+
+def is_language(text: str, known: Collection[str] = (), letters: int = 2) -> bool:
+    """For part of a file's name, which may be any word: a registered code, or one of `known`."""
+    if not is_tag(text):
+        return False
+    usual = re.fullmatch(
+        rf"[a-z]{{2,{letters}}}([-_]([A-Z]{{2}}|[A-Z][a-z]{{3}}))?", canonical(text)
+    )
+    return canonical(text) in known or bool(usual and langcodes.tag_is_valid(text))
+
+
+def pair_in(text: str) -> tuple[str, str] | None:
+    """The two languages of `en-fr`, `en_fr` or `ar-pt-BR`. But `pt-BR` is one."""
+    if re.fullmatch("[a-z]{2,3}[-_][A-Z]{2}", text):
+        return None
+    for mark in re.finditer("[-_]", text[:40]):
+        first, second = text[: mark.start()], text[mark.end() :]
+        if all(is_language(side, letters=2 + (mark[0] == "-")) for side in (first, second)):
+            return canonical(first), canonical(second)
+    return None
+
+
+def named_language(name: str) -> str | None:
+    """Of a column: a code, or the language's name in English or in itself."""
+    if is_language(name):
+        return canonical(name)
+    with suppress(LookupError):
+        if name.isalpha() and len(name) < 20:
+            found = langcodes.find(name)
+            if name.casefold() in (found.display_name().casefold(), found.autonym().casefold()):
+                return str(found) if len(str(found)) == 2 else None
+    return None

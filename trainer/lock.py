@@ -1,4 +1,4 @@
-"""One writer to a folder."""
+"""Locks between processes, on one node or several."""
 
 import errno
 import fcntl
@@ -36,3 +36,19 @@ def exclusive(lock: Path, folder: Path) -> Iterator[None]:
         file.write(f"process {os.getpid()} on {socket.gethostname()}{job}")
         file.flush()
         yield
+
+
+@contextmanager
+def holding(lock: Path, wait: bool, shared: bool = False) -> Iterator[bool]:
+    """Whether `lock` is held. On a file system that has no locks, it always is."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("a+") as file:
+        try:
+            fcntl.lockf(
+                file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB * (not wait)
+            )
+        except OSError as error:
+            held = error.errno not in (errno.EAGAIN, errno.EACCES)
+        else:
+            held = True
+        yield held

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import os
 import re
 import sys
 import zipfile
@@ -14,16 +15,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import yaml
 
 from unicoder.errors import UserError
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 MAX_LINE = 1 << 20  # characters
 MAX_SETTINGS_FILE = 1 << 20  # characters
@@ -35,6 +36,7 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\x28\xb5\x2f\xfd": zstd.open,
 }
 _DAMAGE = OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile
+_ZIP_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA
 _BOMS = {  # UTF-32's starts like UTF-16's, so it comes first
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -58,9 +60,8 @@ class Zipped:
     def name(self) -> str:
         return self.member.rpartition("/")[2]
 
-    def open(self, mode: str) -> IO[bytes]:
-        with zipfile.ZipFile(self.archive) as archive:  # the member keeps it open
-            return archive.open(self.member)
+    def stat(self) -> os.stat_result:
+        return self.archive.stat()
 
 
 File = Path | Zipped
@@ -72,17 +73,37 @@ def plain_name(path: File) -> str:
     return stem if f".{suffix.lower()}" in COMPRESSED_SUFFIXES else path.name
 
 
+def _decompressed(path: File, stack: ExitStack) -> io.BufferedReader:
+    if isinstance(path, Zipped):
+        archive = stack.enter_context(zipfile.ZipFile(_decompressed(path.archive, stack)))
+        member: Any = stack.enter_context(archive.open(path.member))
+        stream = io.BufferedReader(member)
+    else:
+        stream = stack.enter_context(path.open("rb"))
+    for magic, decompress in _DECOMPRESSORS.items():
+        if re.match(magic, stream.peek(16)):
+            return io.BufferedReader(stack.enter_context(decompress(stream)))
+    return stream
+
+
+def unzipped(path: Path) -> list[File]:
+    """A zip's files, less hidden ones; or any other file itself."""
+    with open_bytes(path) as stream:
+        if stream.read(4) != b"PK\3\4":
+            return [path]
+        members = zipfile.ZipFile(stream).infolist()
+    if any(member.flag_bits & 1 or member.compress_type not in _ZIP_METHODS for member in members):
+        raise UserError(f"{path} has a password, or an unusual compression; unpack it first")
+    names = sorted(member.filename for member in members if not member.is_dir())
+    return [Zipped(path, name) for name in names if not re.search(r"(^|/)(\.|__MACOSX)", name)]
+
+
 @contextmanager
 def open_bytes(path: File, place: Callable[[], str] = str) -> Iterator[io.BufferedReader]:
     """Decompressed, whatever its name. `place` says, for an error, how far reading has come."""
     try:
         with ExitStack() as stack:
-            stream: Any = stack.enter_context(path.open("rb"))
-            for magic, decompress in _DECOMPRESSORS.items():
-                if re.match(magic, stream.peek(16)):
-                    stream = io.BufferedReader(stack.enter_context(decompress(stream)))
-                    break
-            yield stream
+            yield _decompressed(path, stack)
     except UnicodeError:
         raise UserError(f"{path}{place()}: broken UTF-16; save it as UTF-8") from None
     except _DAMAGE as error:
@@ -104,7 +125,7 @@ def open_text(path: File, place: Callable[[], str] = str) -> Iterator[io.TextIOW
 
 def opening(path: File) -> str:
     """Its first few thousand characters, by which to tell its format."""
-    with open_text(path) as file:
+    with open_text(path, lambda: ", at its start") as file:
         return file.read(4096).lstrip("\ufeff").lstrip()
 
 

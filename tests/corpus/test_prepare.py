@@ -8,17 +8,14 @@ import webdataset
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.corpora import epoch, prepared, sentences, texts, write
-from unicoder.trainer.corpus.survey import Sample
-from unicoder.trainer.corpus.vocabulary import balance
+from tests.corpora import contents, epoch, prepared, sentences, texts, write
+from unicoder.trainer.corpus import vocabulary
+from unicoder.trainer.corpus.learning import Part, sample
+from unicoder.trainer.corpus.spool import Chunk
 from unicoder.trainer.data.dataset import Dataset
 
 EN, RU = sentences("en", 100), sentences("ru", 100)
 PAIRS = {"parallel/news.en-ru.en": EN, "parallel/news.en-ru.ru": RU}
-
-
-def contents(folder):
-    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 @pytest.fixture
@@ -141,15 +138,17 @@ def test_a_missing_side_is_an_error(prepare):
     assert (code, "news.en-ru.en must be one of exactly two files" in error) == (2, True)
 
 
-def test_the_tokenizer_sees_as_much_of_every_language():
-    lines = balance([["a"] * 1000, ["b"] * 30, ["c"] * 2])
-    assert [lines.count(letter) for letter in "abc"] == [30, 30, 30]
+def test_the_tokenizer_weighs_languages_equally_and_keeps_their_commonest_words(monkeypatch):
+    monkeypatch.setattr(vocabulary, "FEWEST_CHARACTERS", 4)
+    words = vocabulary.common_words([["a b"] * 999 + ["a rare"], ["c"] * 2], 2, 0)
+    assert (set(words), words["a"]) == ({"a", "b", "c"}, words["c"])
 
 
 @given(st.lists(st.integers(0, 200)), st.integers(1, 10), st.integers(0, 50))
-def test_a_sample_is_the_lowest_keys_however_it_is_gathered(keys, size, cut):
-    whole, other = Sample(size), Sample(size)
-    for number, key in enumerate(keys):
-        (whole if number < cut else other).add(key, key)
-    whole.merge(other)
-    assert whole.items() == sorted(set(keys))[:size]
+def test_a_sample_is_the_lowest_keys_however_they_are_divided(tmp_path_factory, keys, size, cut):
+    folder, parts = tmp_path_factory.mktemp("chunks"), []
+    for name, some in (("a", keys[:cut]), ("b", keys[cut:])):
+        chunk = Chunk(folder / name)
+        chunk.write([[((str(key),), (key,))] for key in some], 1)
+        parts.append((Part(("en",), chunk, np.ones(len(some), bool).copy), slice(1)))
+    assert sample(parts, size) == [(str(key),) for key in sorted(set(keys))[:size]]

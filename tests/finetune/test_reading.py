@@ -1,13 +1,11 @@
 import csv
-import io
 import json
 
-import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.corpora import write
+from tests.corpora import parquet, write
 from tests.labelled import NLI, nli_rows, squad, tsv
 from unicoder import UserError
 from unicoder.trainer.finetune.folder import Key, read_folder
@@ -25,12 +23,6 @@ def read(tmp_path, capsys):
         return {key: [item[:3] for item in items] for key, items in data.sets.items()}
 
     return run
-
-
-def parquet(rows):
-    content = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), content)
-    return content.getvalue()
 
 
 def test_xnli_has_stray_quotes_an_odd_label_and_rows_without_one(read, capsys):

@@ -85,7 +85,7 @@ def test_an_interrupted_run_leaves_no_output_and_carries_on(translate, tmp_path)
 def test_documents_come_out_as_prepare_reads_them(translate, tmp_path):
     write(tmp_path, {"in.txt": ["It rains. We stay in.", "", "Hello."]})
     translate("in.txt", "corpus/documents/mine", "--documents")
-    assert [(text.kind, text.languages) for text in find_sources(tmp_path / "corpus")[0]] == [
+    assert [(text.kind, text.languages) for text in find_sources(tmp_path / "corpus").sources] == [
         ("documents", ("de", "en"))
     ]
     sides = [

@@ -14,7 +14,8 @@ from tests.corpora import write
 from tests.foreign import XLM_LANGUAGES
 from tests.training import refused, train
 from unicoder.errors import UserError
-from unicoder.trainer.corpus.prepare import Sizes, prepare
+from unicoder.trainer.corpus.prepare import prepare
+from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.stored import Stored
 

@@ -6,7 +6,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from benchmarks.job import metrics
 from tests.training import curve, refused, train, write_config
-from unicoder.trainer.corpus.prepare import Sizes, prepare
+from unicoder.trainer.corpus.prepare import prepare
+from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.objectives import THE_PAPERS
 
 

@@ -6,7 +6,8 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 from benchmarks.fault_drill import drill
 from benchmarks.job import metrics, weights
 from tests.training import assert_same_training, curve, refused, train, write_config
-from unicoder.trainer.corpus.prepare import Sizes, prepare
+from unicoder.trainer.corpus.prepare import prepare
+from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.model_folder import find_model
 from unicoder.trainer.runtime.checkpoint import folder_of, saved_steps
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "demo": "the whole way through, offline, on a bundled sample",
     "init": "make a folder to train from: ds_configs/, slurm/, trainer/main.py and a recipe",
     "doctor": "devices, kernels in use, what is missing and how to get it",
+    "download": "fetch public corpora and benchmarks",
     "prepare": "turn a corpus into a tokenizer and shards",
     "inspect": "counts, sampling shares and examples of prepared data; or the state of a run",
     "pretrain": "pre-train a model, or resume",
@@ -85,8 +86,32 @@ def _add_flags(commands: dict[str, ArgumentParser]) -> None:
 
     commands["init"].add_argument("folder", type=Path, metavar="DIR")
 
+    add = commands["download"].add_argument
+    add(
+        "source",
+        metavar="SOURCE",
+        help="paper, wikipedia, xnli, xquad, tatoeba, or an OPUS corpus as NAME or NAME@VERSION",
+    )
+    add(
+        "--langs",
+        type=_names,
+        default=[],
+        metavar="L,L",
+        help="OPUS pairs the first with each other (default: the paper's 15)",
+    )
+    add(
+        "--out",
+        type=Path,
+        default=Path("data/corpus"),
+        metavar="CORPUS",
+        help="default: %(default)s",
+    )
+    add("--dry-run", action="store_true", help="only show the files and their sizes")
+    add("--yes", action="store_true", help="on a terminal, start without asking")
+    add("--mirror", metavar="URL", help="fetch https://HOST/PATH from URL/HOST/PATH")
+
     add = commands["prepare"].add_argument
-    add("corpus", type=Path, metavar="CORPUS", help="a folder, or a YAML list of files")
+    add("corpus", type=Path, metavar="CORPUS", help="a folder, one file, or a YAML list of files")
     add(
         "--out", type=Path, default=Path("data/shards"), metavar="DATA", help="default: %(default)s"
     )
@@ -98,6 +123,30 @@ def _add_flags(commands: dict[str, ArgumentParser]) -> None:
         metavar="N",
         help="lines of each language or pair (default: 200)",
     )
+    add(
+        "--exclude",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="evaluation sets, or folders of them, whose sentences are removed",
+    )
+    add(
+        "--keep",
+        type=_names,
+        default=[],
+        metavar="RULE,RULE",
+        help="turn cleaning off: empty, duplicates, identical, ratio, paragraphs",
+    )
+    add(
+        "--max-ratio",
+        type=float,
+        default=3,
+        metavar="X",
+        help="of a pair's lengths, over its source's usual ratio (default: 3)",
+    )
+    add("--fresh", action="store_true", help="reuse nothing in --out, and learn a new tokenizer")
     add("--workers", type=_count, metavar="N", help="processes (default: one a core)")
     add = commands["prepare"].add_mutually_exclusive_group().add_argument
     add("--vocab-size", type=_count, default=95_000, metavar="N", help="default: %(default)s")

@@ -1,14 +1,16 @@
 import shlex
 import shutil
+import subprocess
 import sys
 from argparse import Namespace
 from pathlib import Path
 
 import unicoder
-from unicoder.trainer.cli import finetune, pretrain
+from unicoder.trainer.cli import pretrain
 from unicoder.trainer.cli.arguments import parse
 from unicoder.trainer.console import say, table
-from unicoder.trainer.corpus.prepare import Sizes, prepare
+from unicoder.trainer.corpus.prepare import prepare
+from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.data.manifest import FILE_NAME
 from unicoder.trainer.objectives import THE_PAPERS
 from unicoder.trainer.runtime.metrics import METRICS, TENSORBOARD, read_lines
@@ -36,14 +38,15 @@ def run(arguments: Namespace) -> int:
         for name in THE_PAPERS
     ]
     print("\n" + table(["held-out loss", "before", "after"], rows))
-
-    labelled = arguments.out / "labelled"
-    write_sample_labels(labelled)
-    files = ["--model", str(out), "--data", str(labelled), "--out", str(arguments.out / "tuned")]
-    say("\nfine-tuning, on a toy task: does a sentence name a relative or a child?")
-    if code := finetune.run(parse(["finetune", "classify", *files, *FINE_TUNING.split()], None)):
-        return code
     beside_python = Path(sys.executable).with_name("tensorboard")
     program = "tensorboard" if shutil.which("tensorboard") else str(beside_python)
-    print(f"\nSee the curves: {shlex.join([program, '--logdir', str(out / TENSORBOARD)])}")
-    return 0
+    print(
+        f"\nSee the curves: {shlex.join([program, '--logdir', str(out / TENSORBOARD)])}", flush=True
+    )
+
+    say("\nfine-tuning, on a toy task: does a sentence name a relative or a child?")
+    write_sample_labels(labelled := arguments.out / "labelled")
+    files = ["--model", str(out), "--data", str(labelled), "--out", str(arguments.out / "tuned")]
+    # DeepSpeed remembers its first process group, so a second command needs a process of its own.
+    command = [sys.executable, "-m", "unicoder", "finetune", "classify", *files]
+    return subprocess.run([*command, *FINE_TUNING.split()], check=False).returncode

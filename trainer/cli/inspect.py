@@ -37,22 +37,23 @@ def describe_counts(report: dict[str, Any]) -> str:
         objective = next(n for n, o in OBJECTIVES.items() if o.kind == group["kind"])
         share = report["shares"].get(objective, {}).get(name, 0)
         figures = (f"{group[key]:,}" for key in ("sentences", "tokens", "held_out_sentences"))
-        unknown = 100 * group["unknown_tokens"] / max(1, group["tokens"])
-        rows.append([f"{group['kind']} {name}", *figures, f"{unknown:.2f}%", f"{share:.1f}%"])
+        rows.append([f"{group['kind']} {name}", *figures, f"{share:.1f}%"])
         dropped.update(group["dropped"])
+    languages = [
+        [
+            name,
+            f"{row['sentences']:,}",
+            f"{row['tokens']:,}",
+            f"{row['tokens_a_word']:.2f}",
+            f"{row['unknown_percent']:.2f}%",
+        ]
+        for name, row in report["by_language"].items()
+    ]
     lines = [
         f"{len(report['languages'])} language(s), vocabulary {report['vocab_size']:,}\n",
-        table(
-            [
-                "text",
-                "lines",
-                "tokens",
-                "held out",
-                "unknown",
-                f"drawn (alpha {report['alpha']:g})",
-            ],
-            rows,
-        ),
+        table(["language", "sentences", "tokens", "tokens a word", "unknown"], languages),
+        "",
+        table(["text", "lines", "tokens", "held out", f"drawn (alpha {report['alpha']:g})"], rows),
         "",
         *(f"not trained on: {count:,} line(s), {reason}" for reason, count in dropped.items()),
     ]

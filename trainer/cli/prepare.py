@@ -2,10 +2,13 @@ import json
 import re
 from argparse import Namespace
 
-from unicoder.errors import UserError
+from unicoder.errors import UserError, suggest
 from unicoder.trainer.cli.inspect import describe_counts
 from unicoder.trainer.console import say
-from unicoder.trainer.corpus.prepare import Sizes, prepare
+from unicoder.trainer.corpus.cleaning import RULES, Cleaning
+from unicoder.trainer.corpus.exclusion import excluded_hashes
+from unicoder.trainer.corpus.prepare import prepare
+from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.data.report import counts
 from unicoder.trainer.languages import canonical
 from unicoder.trainer.stored import tokenizer_of
@@ -18,6 +21,10 @@ def run(arguments: Namespace) -> None:
         raise UserError(
             "--extend-vocab and --trim-vocab change a vocabulary; name it with --tokenizer"
         )
+    for rule in set(arguments.keep) - set(RULES):
+        raise UserError(f"--keep {rule}: no such rule; {suggest(rule, RULES)}")
+    if not arguments.max_ratio > 1:
+        raise UserError(f"--max-ratio {arguments.max_ratio}: must be over 1")
     manifest = prepare(
         arguments.corpus,
         arguments.out,
@@ -25,6 +32,8 @@ def run(arguments: Namespace) -> None:
         tokenizer_of(arguments.tokenizer) if arguments.tokenizer else None,
         [canonical(tag) for tag in re.findall(r"[^,;\s]+", arguments.langs)],
         arguments.workers or usable_cores(),
+        Cleaning(tuple(arguments.keep), arguments.max_ratio, excluded_hashes(arguments.exclude)),
+        arguments.fresh,
     )
     report = counts(manifest, alpha=0)
     print(json.dumps(report) if arguments.json else describe_counts(report))

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from unicoder.model.dan import DAN
 from unicoder.trainer.console import progress
+from unicoder.trainer.data.block import Ints
 
 Sentences = Sequence[Sequence[int]]
 Keys = NDArray[np.uint64]
@@ -31,6 +32,35 @@ _KEEP_OWN, _FORBIDDEN = -1e3, -1e9  # scores beside cosines: a last resort, and 
 def pair_keys(first: Keys, second: Keys) -> Keys:
     """One hash for a pair of sentence hashes."""
     return first * np.uint64(0x9E3779B97F4A7C15) + second
+
+
+@dataclass(frozen=True)
+class Listed:
+    """The true pairs of those first sentences that have several translations. Both are sorted."""
+
+    firsts: Keys
+    pairs: Keys
+
+    @classmethod
+    def among(cls, hashes: Keys) -> "Listed":
+        """`hashes` [pairs, 2] are the sentences'."""
+        keys, places = np.unique(pair_keys(*hashes.T), return_index=True)
+        firsts, counts = np.unique(hashes[places, 0], return_counts=True)
+        return cls(firsts[counts > 1], keys[is_in(hashes[places, 0], firsts[counts > 1])])
+
+    def matches(self, hashes: Keys) -> NDArray[np.bool]:
+        """[pairs, pairs]: whether the corpus lists a first sentence and a second as a pair."""
+        found: NDArray[np.bool] = (hashes[:, 1:] == hashes[:, 1]) | (hashes[:, :1] == hashes[:, 0])
+        several = is_in(hashes[:, 0], self.firsts)
+        found[several] |= is_in(pair_keys(hashes[several, :1], hashes[:, 1]), self.pairs)
+        return found
+
+
+def is_in(keys: Keys, ordered: Keys) -> NDArray[np.bool]:
+    if not len(ordered):
+        return np.zeros(keys.shape, bool)
+    found: NDArray[np.bool] = ordered[ordered.searchsorted(keys).clip(max=len(ordered) - 1)] == keys
+    return found
 
 
 def _vectors(dan: DAN, sentences: Sentences) -> Tensor:
@@ -68,21 +98,18 @@ class Mined:
 
 
 @torch.no_grad()
-def mine(dan: DAN, first: Sentences, second: Sentences, hashes: Keys, listed: Keys) -> Mined:
-    """`hashes` [pairs, 2] are the sentences'; `listed`, sorted, the keys of all true pairs.
+def mine(dan: DAN, tokens: Ints, sizes: NDArray[np.int64], hashes: Keys, listed: Listed) -> Mined:
+    """`tokens` are sentences of those `sizes`, a pair's two together; `hashes` is [pairs, 2].
 
     A pair with no admissible partner gets no negative, and is then not used as a positive either.
     """
-    x, y = _vectors(dan, first).numpy(), _vectors(dan, second).numpy()
-    lengths = np.array([len(sentence) for sentence in second])
+    vectors = dan(torch.from_numpy(tokens).long(), torch.from_numpy(sizes.cumsum() - sizes))
+    x, y, lengths = vectors[::2], vectors[1::2], sizes[1::2].astype(np.float32)
     negatives, totals = [], np.zeros(3)
     for rows in np.array_split(lengths.argsort(kind="stable"), -(-len(lengths) // CANDIDATES)):
-        cosines, length = np.einsum("id,jd->ij", x[rows], y[rows]), lengths[rows]
+        cosines, length = (x[rows] @ y[rows].T).numpy(), lengths[rows]
         gap = abs(length[:, None] - length) / np.maximum(length[:, None], length)
-        # A copy of the translation, or another listed one, makes a pair that the corpus lists.
-        keys = pair_keys(hashes[rows, :1], hashes[rows, 1])
-        is_listed = listed[listed.searchsorted(keys).clip(max=len(listed) - 1)] == keys
-        admissible = (gap <= LENGTH_TOLERANCE) & ~is_listed
+        admissible = (gap <= LENGTH_TOLERANCE) & ~listed.matches(hashes[rows])
         scores = np.where(admissible, cosines, _FORBIDDEN)
         np.fill_diagonal(scores, _KEEP_OWN)
         own, other = linear_sum_assignment(scores, maximize=True)

@@ -1,50 +1,66 @@
-"""Writing blocks into WebDataset tars, each with an index beside it."""
+"""Writing one chunk as a WebDataset tar, with an index beside it."""
 
 import tarfile
 import zlib
-from collections.abc import Iterable, Iterator
-from itertools import chain, count
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import webdataset
+from numpy.typing import NDArray
 
-from unicoder.trainer.data.block import INDEX, Block
+from unicoder.trainer.corpus.encoding import BlockMaker
+from unicoder.trainer.data.block import INDEX
 from unicoder.trainer.data.manifest import File, Kind, Shard
-from unicoder.trainer.files import sha256
+from unicoder.trainer.files import dump_record, parse_record, sha256
 from unicoder.trainer.objectives import count_examples
 
-SHARD_BYTES = 32 << 20
+SHARD_BYTES = 32 << 20  # of text, which makes about as many of tokens
+FORMAT, _RECORD, _COUNTS = 1, "written.json", "counts.npy"
+
+
+@dataclass(frozen=True)
+class Written:
+    shard: Shard
+    rows: int
+    sides: list[list[int]]  # as in Tally
+    scores: list[float]  # the DAN's, summed
+
+    @classmethod
+    def read(cls, folder: Path) -> "Written":
+        return parse_record((folder / _RECORD).read_bytes(), cls, FORMAT, folder / _RECORD)
+
+
+def token_counts_in(folder: Path) -> NDArray[np.int64]:
+    """[2, n]: the tokens that occur, and how often."""
+    counts: NDArray[np.int64] = np.load(folder / _COUNTS)
+    return counts
 
 
 def describe(root: Path, name: str) -> File:
     return File(name, (root / name).stat().st_size, sha256(root / name))
 
 
-def write_shards(
-    blocks: Iterable[Block], kind: Kind, root: Path, prefix: str, shard_bytes: int = SHARD_BYTES
-) -> Iterator[Shard]:
-    (root / prefix).parent.mkdir(parents=True, exist_ok=True)
-    remaining = iter(blocks)
-    for number, first in zip(count(), remaining):
-        stem = f"{prefix}-{number:05}"
-        entries: list[tuple[int, ...]] = []
-        # A fixed time, so that the same text gives the same bytes.
-        with (root / f"{stem}.tar").open("wb") as file, webdataset.TarWriter(file, mtime=0) as tar:
-            for block in chain([first], remaining):
-                content = block.to_bytes()
-                tar.write({"__key__": f"{number:05}-{len(entries):05}", "npz": content})
-                end = tar.tarstream.offset
-                offset = end - -(-len(content) // tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE
-                counts = count_examples(kind, block), len(block.negatives)
-                entries.append((offset, len(content), zlib.crc32(content), *counts))
-                if end >= shard_bytes:
-                    break
-        index = np.array(entries, INDEX)
-        np.save(root / f"{stem}.index.npy", index)
-        yield Shard(
-            describe(root, f"{stem}.tar"),
-            describe(root, f"{stem}.index.npy"),
-            examples=int(index["examples"].sum()),
-            negatives=int(index["negatives"].sum()),
-        )
+def write_shard(maker: BlockMaker, kind: Kind, folder: Path) -> None:
+    entries: list[tuple[int, ...]] = []
+    # A fixed time, so that the same text gives the same bytes.
+    with (folder / "shard.tar").open("wb") as file, webdataset.TarWriter(file, mtime=0) as tar:
+        for block in maker.blocks():
+            content = block.to_bytes()
+            checksum = zlib.crc32(content)
+            tar.write({"__key__": f"{len(entries):05}-{checksum:08x}", "npz": content})
+            padded = -(-len(content) // tarfile.BLOCKSIZE) * tarfile.BLOCKSIZE
+            counts = count_examples(kind, block), len(block.negatives)
+            entries.append((tar.tarstream.offset - padded, len(content), checksum, *counts))
+    index = np.array(entries, INDEX)
+    np.save(folder / "shard.index.npy", index)
+    occurring = np.flatnonzero(maker.token_counts)
+    np.save(folder / _COUNTS, np.stack([occurring, maker.token_counts[occurring]]))
+    shard = Shard(
+        describe(folder, "shard.tar"),
+        describe(folder, "shard.index.npy"),
+        examples=int(index["examples"].sum()),
+        negatives=int(index["negatives"].sum()),
+    )
+    written = Written(shard, maker.rows, maker.sides.tolist(), maker.scores.tolist())
+    (folder / _RECORD).write_text(dump_record(written, FORMAT))

@@ -2,7 +2,8 @@
 
 import io
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable
 from itertools import chain, cycle, islice
 from statistics import median_high
 
@@ -12,6 +13,9 @@ from unicoder.errors import UserError
 from unicoder.trainer.tokenizer import Tokenizer
 from unicoder.trainer.tokenizer.pieces import Pieces
 
+WORD_CHARACTERS = 100  # of distinct words, for each piece to be learnt. They bound the memory.
+FEWEST_CHARACTERS, WEIGHT = 2_000_000, 10_000_000
+
 
 def balance(samples: Collection[list[str]]) -> list[str]:
     """As many lines of every language as the median one has: the smaller ones are repeated."""
@@ -19,12 +23,28 @@ def balance(samples: Collection[list[str]]) -> list[str]:
     return list(chain.from_iterable(islice(cycle(lines), quota) for lines in samples))
 
 
-def train_tokenizer(lines: list[str], vocab_size: int) -> Tokenizer:
-    """BPE with `vocab_size` pieces, or as many as `lines` can fill."""
+def common_words(samples: Iterable[list[str]], languages: int, vocab_size: int) -> Counter[str]:
+    """Each language's commonest, counted as if it had as many lines as any other.
+
+    BPE never merges across a space, so words and their counts are all that it needs.
+    """
+    words = Counter[str]()
+    for lines in samples:
+        room = max(FEWEST_CHARACTERS, WORD_CHARACTERS * vocab_size) // languages
+        for word, count in Counter(chain.from_iterable(map(str.split, lines))).most_common():
+            if (room := room - len(word)) < 0:
+                break
+            words[word] += count * WEIGHT // len(lines)
+    return words
+
+
+def train_tokenizer(words: Counter[str], vocab_size: int) -> Tokenizer:
+    """BPE with `vocab_size` pieces, or as many as `words` can fill."""
     model, specials = io.BytesIO(), Pieces.specials
     try:
         sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(lines),
+            sentence_iterator=(f"{word}\t{count}" for word, count in words.items()),
+            input_format="tsv",
             model_writer=model,
             model_type="bpe",
             vocab_size=vocab_size,

@@ -40,6 +40,15 @@ class DanScores:
 
 
 @dataclass(frozen=True)
+class Tally:
+    """Of one language's side of a group."""
+
+    words: int  # between spaces
+    tokens: int  # less the ends of sentences
+    unknown: int
+
+
+@dataclass(frozen=True)
 class Group:
     """The text of one kind in one language, or one pair of languages."""
 
@@ -53,6 +62,7 @@ class Group:
     dan: DanScores | None
     train: tuple[Shard, ...]
     held_out: tuple[Shard, ...]
+    sides: tuple[Tally, ...] = ()
 
     @property
     def name(self) -> str:

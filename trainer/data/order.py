@@ -10,7 +10,8 @@ from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.manifest import Shard
 
 CYCLE = 1 << 16  # shares are met to one part in this many
-OPEN_SHARDS = 8  # blocks are shuffled among this many shards, which a remote cache must hold
+# Blocks are shuffled among shards of about this size in all, which a remote cache must hold.
+OPEN_BYTES, OPEN_SHARDS = 1 << 28, (8, 64)  # the fewest and the most
 OPEN_BLOCKS = 8  # examples are shuffled among this many blocks, which memory must hold
 
 
@@ -48,7 +49,8 @@ class Stream:
         self._dataset, self._shards, self._seed = dataset, shards, seed
         self._unit, self._repeats = unit, repeats
         self._counts = repeats * np.array([getattr(shard, unit) for shard in shards], np.int64)
-        self._start = 0
+        fitting = OPEN_BYTES * len(shards) // max(1, sum(shard.tar.size for shard in shards))
+        self._width, self._start = int(np.clip(fitting, *OPEN_SHARDS)), 0
         self._order = np.zeros(0, np.int64)
 
     def __len__(self) -> int:
@@ -67,7 +69,7 @@ class Stream:
     def _open_window(self, place: int) -> None:
         epoch, offset = divmod(place, len(self))
         seed = [*self._seed, epoch]
-        shards, offset, seed = _window(self._counts, OPEN_SHARDS, offset, seed)
+        shards, offset, seed = _window(self._counts, self._width, offset, seed)
         entries = [
             (self._shards[shard], entry)
             for shard in shards

@@ -1,7 +1,8 @@
 """A prepared corpus as people read it: counts, sampling shares and decoded examples."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from unicoder.trainer.data.dataset import Dataset
@@ -20,12 +21,30 @@ def counts(manifest: Manifest, alpha: float) -> dict[str, Any]:
     return {
         "languages": manifest.languages,
         "vocab_size": manifest.vocab_size,
+        "by_language": _by_language(manifest),
         "groups": [
-            asdict(group) | {"train": len(group.train), "held_out": len(group.held_out)}
+            asdict(replace(group, train=(), held_out=()))
+            | {"train": len(group.train), "held_out": len(group.held_out)}
             for group in manifest.groups
         ],
         "alpha": alpha,
         "shares": shares,
+    }
+
+
+def _by_language(manifest: Manifest) -> dict[str, dict[str, float]]:
+    sums: dict[str, Counter[str]] = defaultdict(Counter)
+    for group in manifest.groups:
+        for language, side in zip(group.languages, group.sides, strict=False):
+            sums[language].update(asdict(side), sentences=group.sentences)
+    return {
+        language: {
+            "sentences": total["sentences"],
+            "tokens": total["tokens"],
+            "tokens_a_word": total["tokens"] / max(1, total["words"]),
+            "unknown_percent": 100 * total["unknown"] / max(1, total["tokens"]),
+        }
+        for language, total in sorted(sums.items())
     }
 
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from unicoder.errors import UserError
 from unicoder.trainer.console import progress, say
-from unicoder.trainer.corpus.sources import files_under
 from unicoder.trainer.embedder import Embedder
 from unicoder.trainer.evaluation.retrieval import model_tag, unit_rows
+from unicoder.trainer.files import files_under
 from unicoder.trainer.text import raw_lines
 
 Links = set[tuple[int, int]]

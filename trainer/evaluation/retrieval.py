@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from unicoder.errors import UserError
 from unicoder.trainer.console import progress
-from unicoder.trainer.corpus.sources import files_under, pair_up
+from unicoder.trainer.corpus.sources import pair_up
 from unicoder.trainer.data.dataset import Dataset, is_remote
 from unicoder.trainer.data.manifest import FILE_NAME
 from unicoder.trainer.embedder import Embedder, Ids
+from unicoder.trainer.files import files_under
 from unicoder.trainer.objectives import OBJECTIVES
 from unicoder.trainer.text import aligned_lines
 

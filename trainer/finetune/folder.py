@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import langcodes
-
 from unicoder.errors import UserError
-from unicoder.trainer.corpus.sources import files_under
+from unicoder.trainer.files import files_under
 from unicoder.trainer.finetune.items import Item
 from unicoder.trainer.finetune.labelled import NLI, read_items
 from unicoder.trainer.finetune.settings import TaskName
 from unicoder.trainer.finetune.squad import is_squad
-from unicoder.trainer.languages import canonical, is_tag
+from unicoder.trainer.languages import canonical, is_language
 from unicoder.trainer.text import plain_name
 
 SPLITS = {"train": "train", "training": "train", "dev": "dev", "valid": "dev", "val": "dev",
@@ -118,16 +116,9 @@ def _named(parts: list[str], known: Collection[str]) -> tuple[str | None, str | 
         for piece in part.split("."):
             piece = re.sub(rf"^({_SPLIT})[-_]|[-_]({_SPLIT})$", "", piece, flags=re.IGNORECASE)
             tags = re.split("-to-", piece, maxsplit=1, flags=re.IGNORECASE)
-            if all(_is_language(tag, known) for tag in tags):
+            if all(is_language(tag, known) for tag in tags):
                 language, origin = canonical(tags[-1]), canonical(tags[0]) if tags[1:] else None
     return split, language, origin
-
-
-def _is_language(tag: str, known: Collection[str]) -> bool:
-    if not is_tag(tag):
-        return False
-    usual = re.fullmatch(r"[a-z]{2}([-_]([A-Z]{2}|[A-Z][a-z]{3}))?", canonical(tag))
-    return canonical(tag) in known or bool(usual and langcodes.tag_is_valid(tag))
 
 
 def _key(split: str, language: str | None, origin: str | None) -> Key:

@@ -23,7 +23,7 @@ def is_squad(path: File) -> bool:
     return re.match(r'\{.*"data"\s*:\s*\[\s*\{', opening(path), re.DOTALL) is not None
 
 
-def squad_records(path: File, lang: str, skipped: Counter[str]) -> Iterator[tuple[int, Record]]:
+def read_json(path: File) -> Record:
     with open_text(path) as file:
         text = file.read(MAX_FILE + 1).lstrip("\ufeff")
     if len(text) > MAX_FILE:
@@ -31,9 +31,13 @@ def squad_records(path: File, lang: str, skipped: Counter[str]) -> Iterator[tupl
     if bad := UNDECODABLE.search(text):
         line = text.count("\n", 0, bad.start()) + 1
         raise UserError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8")
+    return parse_json(text, str(path), LAYOUT)
+
+
+def squad_records(path: File, lang: str, skipped: Counter[str]) -> Iterator[tuple[int, Record]]:
     number, groups = 0, dict[str, str]()
     try:
-        for article in parse_json(text, str(path), LAYOUT)["data"]:
+        for article in read_json(path)["data"]:
             for passage in article["paragraphs"]:
                 number += 1
                 context = re.sub("[\ud800-\udfff]", "\ufffd", passage["context"])

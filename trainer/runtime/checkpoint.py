@@ -82,7 +82,7 @@ def newest_sound(run: Path) -> Checkpoint | None:
 
 def _verified(folder: Path) -> Checkpoint:
     checkpoint = read_record(folder)
-    if checkpoint.sha256.get(RECORD) != _seal(checkpoint):
+    if checkpoint != sealed(checkpoint):
         raise UserError(f"{folder / RECORD} is altered")
     for name, digest in checkpoint.sha256.items():
         if name != RECORD and files.sha256(folder / name) != digest:
@@ -90,12 +90,11 @@ def _verified(folder: Path) -> Checkpoint:
     return checkpoint
 
 
-def _seal(checkpoint: Checkpoint) -> str:
-    """The checksum of the record itself."""
+def sealed(checkpoint: Checkpoint) -> Checkpoint:
+    """With the checksum of the record itself among the others."""
     others = {name: digest for name, digest in checkpoint.sha256.items() if name != RECORD}
-    return hashlib.sha256(
-        files.dump_record(replace(checkpoint, sha256=others), FORMAT).encode()
-    ).hexdigest()
+    text = files.dump_record(replace(checkpoint, sha256=others), FORMAT)
+    return replace(checkpoint, sha256=others | {RECORD: hashlib.sha256(text.encode()).hexdigest()})
 
 
 def load(run: Path, checkpoint: Checkpoint, engine: Engine) -> None:
@@ -138,8 +137,8 @@ def save(
     def finish() -> None:
         for name, content in beside.items():
             write(name, content)
-        digests[RECORD] = _seal(replace(checkpoint, sha256=digests))
-        write(RECORD, files.dump_record(replace(checkpoint, sha256=digests), FORMAT).encode())
+        record = sealed(replace(checkpoint, sha256=digests))
+        write(RECORD, files.dump_record(record, FORMAT).encode())
         files.publish(draft, folder)
         for step in saved_steps(run)[:-keep]:
             old = folder_of(run, step)

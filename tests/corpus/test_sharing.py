@@ -1,0 +1,140 @@
+"""Preparing in several processes, in several attempts, and in several instalments."""
+
+import multiprocessing
+import os
+import signal
+import tracemalloc
+from functools import partial
+
+import numpy as np
+import pytest
+
+from tests.corpora import contents, epoch, sentences, texts, write
+from unicoder.trainer.corpus import learning, spool, stages
+from unicoder.trainer.corpus.prepare import prepare
+from unicoder.trainer.corpus.stages import Sizes
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.workers import ahead
+
+EN, RU = sentences("en", 300), sentences("ru", 300)
+SIZES = Sizes(vocabulary=600, held_out=5, block_tokens=300, shard_bytes=4000)
+
+
+def pairs(name, rows, kind="parallel"):
+    return {f"{kind}/{name}.en-ru.en": EN[rows], f"{kind}/{name}.en-ru.ru": RU[rows]}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setattr("unicoder.trainer.corpus.negatives.FEWEST_STEPS", 1)
+    write(tmp_path / "corpus", pairs("b", slice(200)) | {"mono/en/a": EN})
+    return lambda out="data", **options: prepare(
+        tmp_path / "corpus", tmp_path / out, SIZES, **options
+    )
+
+
+@pytest.fixture
+def calls(tmp_path, monkeypatch):
+    """Counts the pieces of work that any process begins."""
+
+    def logged(name, work, *arguments, **options):
+        with (tmp_path / "calls").open("a") as file:
+            file.write(f"{name}\n")
+        if count(name) == count.fatal.get(name):
+            os.kill(os.getpid(), signal.SIGKILL)
+        work(*arguments, **options)
+
+    def count(name):
+        return (tmp_path / "calls").read_text().split().count(name)
+
+    count.fatal = {}
+    for module, name in ((spool, "spool"), (stages, "write_shard")):
+        monkeypatch.setattr(module, name, partial(logged, name, getattr(module, name)))
+    return count
+
+
+def test_three_commands_at_once_share_the_work_and_change_no_byte(run, calls, tmp_path):
+    context = multiprocessing.get_context("fork")
+    tasks = [context.Process(target=partial(run, workers=workers)) for workers in (1, 2, 3)]
+    for action in ("start", "join"):
+        for task in tasks:
+            getattr(task, action)()
+    assert [task.exitcode for task in tasks] == [0, 0, 0]
+    assert (calls("spool"), calls("write_shard")) == (2, len(list(tmp_path.glob("data/*/*/*.tar"))))
+    assert not (tmp_path / ".data.work").exists()
+    run("alone")
+    assert contents(tmp_path / "data") == contents(tmp_path / "alone")
+
+
+def test_a_killed_run_carries_on_where_it_stopped(run, calls, tmp_path):
+    calls.fatal["write_shard"] = 4
+    with pytest.raises(ChildProcessError):
+        run()
+    assert not (tmp_path / "data").exists()
+    run()
+    assert (calls("spool"), calls("write_shard")) == (
+        2,
+        len(list(tmp_path.glob("data/*/*/*.tar"))) + 1,
+    )
+    run("undisturbed")
+    assert contents(tmp_path / "data") == contents(tmp_path / "undisturbed")
+
+
+def english(dataset, objective, split="train"):
+    examples = epoch(dataset, objective, split=split)
+    return [text for e in examples for language, text in texts(dataset, e) if language == "en"]
+
+
+def test_added_sources_leave_the_others_alone_and_yield_to_them(run, calls, tmp_path):
+    run()
+    before = {path: path.stat().st_ino for path in tmp_path.glob("data/*/*/*.tar")}
+    held_out = english(Dataset(str(tmp_path / "data")), "tlm", "held_out")
+    write(tmp_path / "corpus", pairs("a", slice(300)) | pairs("a", slice(300), "documents"))
+    manifest = run()
+    assert calls("spool") == 4
+    assert {path: path.stat().st_ino for path in before} == before
+    dataset = Dataset(str(tmp_path / "data"))
+    assert english(dataset, "tlm", "held_out") == held_out
+    assert sorted(english(dataset, "tlm") + held_out) == sorted(EN)
+    assert set(held_out).isdisjoint(english(dataset, "xmlm"))
+    blocks = (
+        dataset.block(s, entry)
+        for g in manifest.groups
+        for s in g.train
+        for entry in dataset.index(s)
+    )
+    tokens = np.concatenate([block.tokens for block in blocks])
+    assert np.array_equal(
+        np.bincount(tokens, minlength=manifest.vocab_size), dataset.token_counts()
+    )
+    assert (run(), calls("spool")) == (manifest, 4)
+
+
+def test_a_changed_source_or_a_lost_shard_redoes_its_languages_alone(run, calls, tmp_path):
+    run()
+    write(tmp_path / "corpus", pairs("b", slice(100)))
+    assert ([g.sentences for g in run().groups][1], calls("spool")) == (95, 3)
+    (tmp_path / "data/train/mono/en-00000.tar").unlink()
+    run()
+    assert (calls("spool"), (tmp_path / "data/train/mono/en-00000.tar").exists()) == (4, True)
+    run(fresh=True)
+    assert calls("spool") == 6
+
+
+def test_memory_does_not_follow_the_text_even_for_the_tokenizer(tmp_path, monkeypatch):
+    monkeypatch.setattr(learning, "TOKENIZER_LINES", 100)
+    monkeypatch.setattr("unicoder.trainer.corpus.workshop.ahead", in_this_process)
+    peaks = []
+    for count in (200, 2000):
+        corpus = write(
+            tmp_path / str(count), {"mono/en/a": sentences("en", count, words=(200, 201))}
+        )
+        tracemalloc.start()
+        prepare(corpus, tmp_path / f"data{count}", Sizes(400, 5, 3000, 50_000))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 0.2 * 1800 * 800
+
+
+def in_this_process(function, items, workers):
+    return ahead(function, items, 0)

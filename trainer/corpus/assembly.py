@@ -1,0 +1,120 @@
+"""The last stage: shards, new and kept, are linked into DATA, and the manifest is written."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unicoder.errors import UserError
+from unicoder.trainer.corpus.shards import Written, token_counts_in
+from unicoder.trainer.data.manifest import DanScores, Group, Kind, Manifest, Shard, Tally
+from unicoder.trainer.files import dump_record, parse_record
+
+SOURCES, FORMAT, _RECORD = "sources", 1, "sources.json"
+Family = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Origins:
+    """What DATA was made from, so that it can be added to. Training does not read it."""
+
+    options: str
+    stamps: dict[str, list[str]]  # of the sources, by family
+
+    @classmethod
+    def read(cls, data: Path) -> "Origins | None":
+        path = data / SOURCES / _RECORD
+        return parse_record(path.read_bytes(), cls, FORMAT, path) if path.exists() else None
+
+    def write(self, data: Path) -> None:
+        (data / SOURCES / _RECORD).write_text(dump_record(self, FORMAT), encoding="utf-8")
+
+
+def name_of(family: Family) -> str:
+    return ".".join(family)
+
+
+def seen_in(data: Path, family: Family) -> Path:
+    return data / SOURCES / f"{name_of(family)}.seen.npz"
+
+
+def counts_in(data: Path, family: Family) -> Path:
+    return data / SOURCES / f"{name_of(family)}.counts.npy"
+
+
+def link(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:  # a file system without hard links
+        shutil.copy2(source, target)
+
+
+def is_whole(data: Path, manifest: Manifest, family: Family) -> bool:
+    groups = (group for group in manifest.groups if group.languages == family)
+    shards = (shard for group in groups for shard in (*group.train, *group.held_out))
+    files = [(data / file.name, file.size) for shard in shards for file in (shard.tar, shard.index)]
+    recorded = seen_in(data, family).exists() and counts_in(data, family).exists()
+    return recorded and all(path.exists() and path.stat().st_size == size for path, size in files)
+
+
+def carry_over(group: Group, data: Path, root: Path) -> None:
+    for shard in (*group.train, *group.held_out):
+        for file in (shard.tar, shard.index):
+            link(data / file.name, root / file.name)
+
+
+def empty_group(kind: Kind, family: Family) -> Group:
+    return Group(kind, family, 0, 0, 0, 0, {}, None, (), (), (Tally(0, 0, 0),) * len(family))
+
+
+def with_shards(
+    group: Group, train: Sequence[Path], held_out: Path, dropped: Counter[str], root: Path
+) -> Group:
+    """`group`, and the shards written in those folders, which are linked into `root`."""
+
+    def placed(split: str, folders: Sequence[Path]) -> tuple[tuple[Shard, ...], list[Written]]:
+        shards, written = list(getattr(group, split)), list(map(Written.read, folders))
+        for folder, new in zip(folders, written, strict=True):
+            stem = f"{split}/{group.kind}/{name_of(group.languages)}-{len(shards):05}"
+            if new.rows:
+                tar = replace(new.shard.tar, name=f"{stem}.tar")
+                index = replace(new.shard.index, name=f"{stem}.index.npy")
+                link(folder / new.shard.tar.name, root / tar.name)
+                link(folder / new.shard.index.name, root / index.name)
+                shards.append(replace(new.shard, tar=tar, index=index))
+        return tuple(shards), written
+
+    (shards, written), (tests, (tested,)) = placed("train", train), placed("held_out", [held_out])
+    sides = np.array(list(map(astuple, group.sides))) + np.sum([new.sides for new in written], 0)
+    scores = np.sum([new.scores for new in written], 0)
+    if group.dan:
+        scores += np.array(astuple(group.dan)) * sum(shard.negatives for shard in group.train)
+    negatives = sum(shard.negatives for shard in shards)
+    sentences = group.sentences + sum(new.rows for new in written)
+    return replace(
+        group,
+        sentences=sentences,
+        tokens=int(sides[:, 1].sum()) + sentences * len(sides),
+        unknown_tokens=int(sides[:, 2].sum()),
+        held_out_sentences=group.held_out_sentences + tested.rows,
+        dropped=dict(sorted((dropped + Counter(group.dropped)).items())),
+        dan=DanScores(*(scores / negatives).round(4).tolist()) if negatives else None,
+        train=shards,
+        held_out=tests,
+        sides=tuple(Tally(*side) for side in sides.tolist()),
+    )
+
+
+def summed_counts(earlier: Path | None, folders: Sequence[Path], size: int) -> NDArray[np.int64]:
+    counts: NDArray[np.int64] = np.load(earlier) if earlier else np.zeros(size, np.int64)
+    if len(counts) != size:
+        raise UserError(f"{earlier} is damaged; prepare again with --fresh")
+    for tokens, often in map(token_counts_in, folders):
+        counts[tokens] += often
+    return counts

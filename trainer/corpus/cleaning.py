@@ -1,0 +1,73 @@
+"""A source's rows, cleaned, as passages: the runs of lines that stay together."""
+
+import hashlib
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from statistics import median
+
+from unicoder.trainer.corpus.readers import Row, Source
+from unicoder.trainer.data.manifest import Kind
+from unicoder.trainer.sentences import sentences
+
+Passage = list[tuple[Row, tuple[int, ...]]]  # each row with its sentences' hashes
+# Longer documents are cut, which bounds both memory and what one held-out passage takes.
+MOST_ROWS: dict[Kind, int] = {"mono": 16, "parallel": 1, "documents": 128}
+RULES = "empty", "duplicates", "identical", "ratio", "paragraphs"
+_TYPICAL_FROM, _SMOOTHING = 1000, 10  # pairs; characters added to each side
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    keep: tuple[str, ...] = ()  # the rules that are off
+    max_ratio: float = 3
+    excluded: frozenset[int] = frozenset()  # hashes
+
+
+def text_hash(text: str) -> int:
+    """64 bits, the same for texts that differ only in letter case, spaces or Unicode form."""
+    folded = unicodedata.normalize("NFKC", text).casefold().replace(" ", "").encode()
+    return int.from_bytes(hashlib.blake2b(folded, digest_size=8).digest())
+
+
+def passages(
+    source: Source, rows: Iterable[Row], cleaning: Cleaning, dropped: Counter[str]
+) -> Iterator[Passage]:
+    if source.kind == "parallel":
+        rows = _sound_pairs(iter(rows), cleaning, dropped)
+    elif source.kind == "mono" and "paragraphs" not in cleaning.keep:
+        rows = ((text,) for (line,) in rows for text in sentences(line, *source.languages) or [""])
+    passage: Passage = []
+    for row in rows:
+        hashes = tuple(map(text_hash, row))
+        if not any(row):
+            pass
+        elif not all(row) and "empty" not in cleaning.keep:
+            dropped["one side empty"] += 1
+        elif not cleaning.excluded.isdisjoint(hashes):
+            dropped["in an excluded set"] += 1
+        else:
+            passage.append((row, hashes))
+        if passage and (len(passage) == MOST_ROWS[source.kind] or not any(row)):
+            yield passage
+            passage = []
+    if passage:
+        yield passage
+
+
+def _sound_pairs(rows: Iterator[Row], cleaning: Cleaning, dropped: Counter[str]) -> Iterator[Row]:
+    """Lengths are judged against the source's own usual ratio: English has thrice Chinese's."""
+    head = list(islice(rows, _TYPICAL_FROM))
+    scale = median([len(x) / len(y) for x, y in head if x and y] or [1]) ** 0.5
+    for row in chain(head, rows):
+        x, y = len(row[0]) / scale + _SMOOTHING, len(row[1]) * scale + _SMOOTHING
+        if not any(row):
+            dropped["both sides empty"] += 1
+        elif "identical" not in cleaning.keep and row[0].casefold() == row[1].casefold():
+            dropped["both sides the same"] += 1
+        elif "ratio" not in cleaning.keep and all(row) and max(x / y, y / x) > cleaning.max_ratio:
+            dropped["one side far longer"] += 1
+        else:
+            yield row

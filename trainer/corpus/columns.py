@@ -1,0 +1,98 @@
+"""Where the text is in a corpus of records: a table, JSON lines or parquet."""
+
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from pathlib import PurePath
+
+from unicoder.errors import UserError
+from unicoder.trainer.languages import canonical, is_language, is_tag, named_language, pair_in
+from unicoder.trainer.tables import Record, cell_text, column_name, records
+from unicoder.trainer.text import File
+
+TEXTS = "text", "content", "sentence"
+SIDES = (
+    ("source", "target"), ("src", "tgt"), ("src", "trg"), ("source_text", "target_text"),
+    ("sourcestring", "targetstring"), ("source_sentence", "target_sentence"),
+)  # fmt: skip
+SIDE_LANGUAGES = (
+    ("sourcelang", "targetlang"),
+    ("source_lang", "target_lang"),
+    ("src_lang", "tgt_lang"),
+)
+_NUMBERINGS = "id", "no"  # and not Indonesian or Norwegian, beside two other languages
+
+
+def pair_named(file: File) -> tuple[str, str] | None:
+    """By the file's name, or else by its folder's."""
+    *_, folder, name = "", *PurePath(str(file)).parts
+    return next(
+        filter(None, map(pair_in, [*name.split(".")[::-1], *folder.split(".")[::-1]])), None
+    )
+
+
+@lru_cache(1024)
+def as_named(tag: str, pair: tuple[str, str] | None) -> str:
+    """In a file named for en and fr, `EN-US` is en."""
+    tag = canonical(tag) if is_tag(tag) else tag
+    short = tag.replace("_", "-").partition("-")[0]
+    return short if pair and tag not in pair and short in pair else tag
+
+
+def text_records(file: File) -> Iterator[tuple[int, list[str], bool]]:
+    """Each one's line; its paragraphs, less a repeated title; and whether it is WikiExtractor's."""
+    for number, record in records(file, lambda names: not set(names).isdisjoint(TEXTS)):
+        text = next((record[name] or "" for name in TEXTS if name in record), None)
+        if not isinstance(text, str):
+            raise UserError(f"{file}, line {number}: expected a `text` that is a string")
+        paragraphs = list(filter(None, map(cell_text, text.split("\n"))))
+        titled = paragraphs[:1] == [cell_text(record.get("title"))]
+        yield number, paragraphs[titled:], "revid" in record
+
+
+def pair_records(file: File) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each one's line, and its texts by language."""
+    pair = pair_named(file)
+    columns = cache(lambda names: _language_columns(names, pair))
+
+    def is_header(names: list[str]) -> bool:
+        return bool(columns(tuple(names)) or any(set(sides) <= set(names) for sides in SIDES))
+
+    for number, record in records(file, is_header, [column_name(tag) for tag in pair or ()]):
+        if isinstance(texts := record.get("translation"), dict):
+            texts = {as_named(tag, pair): text for tag, text in texts.items()}
+        else:
+            by_name = {tag: record[name] for name, tag in columns(tuple(record)).items()}
+            texts = by_name or _by_side(record, pair)
+        if any(isinstance(text, list | dict) for text in texts.values()):
+            raise UserError(f"{file}, line {number}: a translation must be a string")
+        yield number, {tag: cell_text(text) for tag, text in texts.items()}
+
+
+def _language_columns(names: tuple[str, ...], pair: tuple[str, str] | None) -> dict[str, str]:
+    """The language of each column that is named for one, if two or more are."""
+    own = {column_name(tag): tag for tag in pair or ()}
+    if own and own.keys() <= set(names):
+        return own
+    found = {
+        name: as_named(tag, pair)
+        for name in names
+        if (tag := named_language(name.replace("_", "-")))
+    }
+    found = {name: tag for name, tag in found.items() if not pair or tag in pair}
+    if len(found.keys() - _NUMBERINGS) >= 2:
+        found = {name: tag for name, tag in found.items() if name not in _NUMBERINGS}
+    return found if len(set(found.values())) >= 2 else {}
+
+
+def _by_side(record: Record, pair: tuple[str, str] | None) -> Record:
+    sides = next((sides for sides in SIDES if set(sides) <= record.keys()), ())
+    named = next((names for names in SIDE_LANGUAGES if set(names) <= record.keys()), ())
+    tags = [as_named(cell_text(record[name]), pair) for name in named] or pair or ()
+    return {tag: record[side] for tag, side in zip(tags, sides, strict=False)}
+
+
+def language_named(file: File) -> str | None:
+    """By a part of its name, as `cc100.sw.txt`, or by its folder."""
+    *_, folder, name = "", *PurePath(str(file)).parts
+    parts = [*name.split(".")[::-1], folder]
+    return next((canonical(part) for part in parts if is_language(part)), None)

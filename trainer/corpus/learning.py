@@ -1,0 +1,102 @@
+"""The third stage: the tokenizer and the DAN, each learnt from a bounded sample of the chunks."""
+
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unicoder.model.dan import DAN
+from unicoder.trainer.console import say
+from unicoder.trainer.corpus.editing import extended, trimmed
+from unicoder.trainer.corpus.negatives import Keys, is_in, train_dan
+from unicoder.trainer.corpus.readers import Row
+from unicoder.trainer.corpus.spool import Chunk
+from unicoder.trainer.corpus.vocabulary import balance, common_words, train_tokenizer
+from unicoder.trainer.tokenizer import Tokenizer
+
+# Shared equally among the languages, and among the language pairs.
+TOKENIZER_LINES, DAN_PAIRS = 1_000_000, 200_000
+LONGEST = 1000  # characters of a line that a sample keeps
+
+
+@dataclass(frozen=True)
+class Part:
+    """A chunk of one group, and which of its rows go into shards."""
+
+    languages: tuple[str, ...]
+    chunk: Chunk
+    kept: Callable[[], NDArray[np.bool]]
+
+
+def sample(parts: Sequence[tuple[Part, slice]], size: int) -> list[Row]:
+    """Of those sides, the distinct rows of lowest hash: uniform, and the same in any order."""
+
+    def keys_of(part: Part, sides: slice) -> Keys:
+        keys: Keys = part.chunk.hashes()[:, sides].sum(1)
+        return keys
+
+    lowest = np.zeros(0, np.uint64)
+    for part, sides in parts:
+        keys = keys_of(part, sides)[part.kept()]
+        lowest = np.union1d(lowest, keys[keys < lowest[-1]] if len(lowest) == size else keys)[:size]
+    rows: dict[int, Row] = {}
+    for part, sides in parts:
+        keys = keys_of(part, sides)
+        wanted = part.kept() & is_in(keys, lowest)
+        for key, row in zip(keys[wanted].tolist(), part.chunk.rows(wanted), strict=True):
+            rows.setdefault(key, tuple(text[:LONGEST] for text in row[sides]))
+    return [rows[key] for key in lowest.tolist()]
+
+
+def _lines(parts: Sequence[Part], languages: Sequence[str]) -> Iterator[list[str]]:
+    for language in languages:
+        sides = [
+            (part, slice(side, side + 1))
+            for part in parts
+            for side, own in enumerate(part.languages)
+            if own == language
+        ]
+        if rows := sample(sides, TOKENIZER_LINES // len(languages)):
+            yield [line for (line,) in rows]
+
+
+def _languages(parts: Sequence[Part]) -> list[str]:
+    return sorted({language for part in parts for language in part.languages})
+
+
+def new_tokenizer(parts: Sequence[Part], size: int) -> Tokenizer:
+    languages = _languages(parts)
+    say(f"training the tokenizer, equally on {len(languages)} language(s)")
+    tokenizer = train_tokenizer(common_words(_lines(parts, languages), len(languages), size), size)
+    if len(tokenizer) < size:
+        say(
+            f"this corpus cannot fill a vocabulary of {size}; "
+            f"using the most it can, --vocab-size {len(tokenizer)}"
+        )
+    return tokenizer
+
+
+def fitted(tokenizer: Tokenizer, parts: Sequence[Part], new_pieces: int, trim: bool) -> Tokenizer:
+    samples = list(_lines(parts, _languages(parts))) if new_pieces or trim else []
+    if new_pieces:
+        tokenizer = extended(tokenizer, [*balance(samples), *chain(*samples)], new_pieces)
+        say(f"extended the vocabulary to {len(tokenizer):,} pieces")
+    if trim:
+        tokenizer = trimmed(tokenizer, list(chain(*samples)))
+        say(f"trimmed the vocabulary to {len(tokenizer):,} pieces")
+    return tokenizer
+
+
+def new_dan(parts: Sequence[Part], tokenizer: Tokenizer) -> DAN | None:
+    """`parts` are of sentence pairs."""
+    pairs, corpora = sorted({part.languages for part in parts}), []
+    for languages in pairs:
+        own = [(part, slice(2)) for part in parts if part.languages == languages]
+        if rows := sample(own, max(1, DAN_PAIRS // len(pairs))):
+            sides = map(tokenizer.encode, zip(*rows, strict=True), languages)
+            first, second = ([array("i", ids) for ids in side] for side in sides)
+            corpora.append((first, second))
+    return train_dan(corpora, len(tokenizer)) if corpora else None

@@ -1,0 +1,230 @@
+"""The stages of `prepare`. Each is pieces of work in a `Workshop`, named by all that decides them.
+
+read each source → select rows, by family → learn a tokenizer and a DAN → write shards → assemble
+"""
+
+import hashlib
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+
+from unicoder.errors import UserError
+from unicoder.model.dan import DAN
+from unicoder.trainer.console import say
+from unicoder.trainer.corpus import assembly, learning, spool
+from unicoder.trainer.corpus.assembly import SOURCES, Family, Origins, name_of
+from unicoder.trainer.corpus.cleaning import Cleaning
+from unicoder.trainer.corpus.encoding import BLOCK_TOKENS, BlockMaker
+from unicoder.trainer.corpus.learning import Part
+from unicoder.trainer.corpus.readers import Source
+from unicoder.trainer.corpus.selection import SEEN, Selection, select
+from unicoder.trainer.corpus.shards import SHARD_BYTES, describe, write_shard
+from unicoder.trainer.corpus.workshop import Workshop
+from unicoder.trainer.data.manifest import FILE_NAME, Group, Kind, Manifest
+from unicoder.trainer.files import whole
+from unicoder.trainer.lock import holding
+from unicoder.trainer.tokenizer import Tokenizer, open_tokenizer
+
+COUNTS, DAN_FILE = "token_counts.npy", "dan.safetensors"
+GroupKey = tuple[Kind, Family]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    vocabulary: int = 95_000
+    held_out: int = 200  # rows of each group
+    block_tokens: int = BLOCK_TOKENS
+    shard_bytes: int = SHARD_BYTES
+    new_pieces: int = 0  # to add to a given tokenizer
+    trim: bool = False  # whether it loses the pieces that the corpus does not use
+
+
+def digest(*terms: object) -> str:
+    return hashlib.sha256(repr(terms).encode()).hexdigest()[:20]
+
+
+@dataclass
+class Stages:
+    """For the `sources` that are not `done`: the shards of those are in the `earlier` data."""
+
+    shop: Workshop
+    out: Path
+    sizes: Sizes
+    cleaning: Cleaning
+    given: Tokenizer | None
+    origins: Origins
+    earlier: Manifest | None
+    done: set[str]
+    sources: dict[str, Source]  # by stamp
+
+    def __post_init__(self) -> None:
+        self.kept = {self.sources[stamp].languages for stamp in self.done}  # families
+        self.name = digest(self.origins, sorted(self.done))
+        self.folder = self.shop.folder / self.name
+
+    def run(self) -> Manifest:
+        chunks, dropped = self._read()
+        parts = self._select(chunks)
+        self.shop.finish({self.folder / "learnt": partial(self._learn, parts)}, "learning")
+        tokenizer = open_tokenizer(self.folder / "learnt")
+        written = self._write(parts, tokenizer)
+        with holding(self.shop.folder / "out.lock", wait=True):
+            if (
+                not (assembled := self.folder / "assembled").exists()
+                or Origins.read(self.out) != self.origins
+            ):
+                with whole(self.out) as root:
+                    (root / SOURCES).mkdir(parents=True)
+                    self._assemble(written, dropped, tokenizer, root)
+                assembled.touch()
+            return Manifest.parse((self.out / FILE_NAME).read_bytes(), FILE_NAME)
+
+    def _read(self) -> tuple[dict[GroupKey, list[spool.Chunk]], dict[GroupKey, Counter[str]]]:
+        new = {
+            self.shop.folder / "read" / digest(stamp, self.origins.options): source
+            for stamp, source in self.sources.items()
+            if stamp not in self.done
+        }
+        if self.earlier:
+            say(
+                f"keeping the tokenizer, and the shards of {len(self.done)} source(s); "
+                "--fresh redoes all"
+            )
+        if self.earlier and not self.given:
+            added = {tag for s in new.values() for tag in s.languages} - set(self.earlier.languages)
+            for language in sorted(added):
+                say(f"warning: that tokenizer has never seen {language}")
+        largest = sorted(new, key=lambda place: -sum(f.stat().st_size for f in new[place].files))
+        read = partial(spool.spool, cleaning=self.cleaning, chunk_bytes=self.sizes.shard_bytes)
+        self.shop.finish({place: partial(read, new[place]) for place in largest}, "reading")
+        chunks: dict[GroupKey, list[spool.Chunk]] = defaultdict(list)
+        dropped: dict[GroupKey, Counter[str]] = defaultdict(Counter)
+        for place, source in new.items():
+            spooled, key = spool.Spooled.read(place), (source.kind, source.languages)
+            for warning in spooled.warnings:
+                say(f"warning: {warning}")
+            dropped[key].update(spooled.dropped)
+            if spooled.chunks:
+                chunks[key] += spool.chunks_in(place)
+            else:
+                causes = "".join(f"; {n:,} line(s), {why}" for why, n in spooled.dropped.items())
+                say(f"not used, as it holds no text{causes}: {source}")
+        if not chunks and not self.earlier:
+            raise UserError("every file of the corpus is empty, or has nothing that cleaning keeps")
+        return dict(sorted(chunks.items())), dropped
+
+    def _selection(self, family: Family) -> Selection:
+        return Selection(self.folder / "selected" / name_of(family))
+
+    def _select(self, chunks: dict[GroupKey, list[spool.Chunk]]) -> dict[GroupKey, list[Part]]:
+        pieces = {
+            self._selection(family).folder: partial(
+                select,
+                {kind: chunks[kind, own] for kind, own in chunks if own == family},
+                assembly.seen_in(self.out, family) if family in self.kept else None,
+                self.sizes.held_out,
+                "duplicates" not in self.cleaning.keep,
+            )
+            for _, family in chunks
+        }
+        self.shop.finish(pieces, "selecting")
+        return {
+            (kind, family): [
+                Part(family, chunk, partial(self._selection(family).kept, kind, number))
+                for number, chunk in enumerate(own)
+            ]
+            for (kind, family), own in chunks.items()
+        }
+
+    def _learn(self, parts: dict[GroupKey, list[Part]], folder: Path) -> None:
+        everything = [part for own in parts.values() for part in own]
+        if self.earlier:
+            tokenizer = open_tokenizer(self.out)
+        elif self.given:
+            tokenizer = learning.fitted(
+                self.given, everything, self.sizes.new_pieces, self.sizes.trim
+            )
+        else:
+            tokenizer = learning.new_tokenizer(everything, self.sizes.vocabulary)
+        (folder / tokenizer.file_name).write_bytes(tokenizer.content)
+        pairs = [part for (kind, _), own in parts.items() if kind == "parallel" for part in own]
+        if dan := learning.new_dan(pairs, tokenizer):
+            (folder / DAN_FILE).write_bytes(safetensors.torch.save(dan.state_dict()))
+
+    def _write(
+        self, parts: dict[GroupKey, list[Part]], tokenizer: Tokenizer
+    ) -> dict[GroupKey, list[Path]]:
+        """Each group's folders, of a shard each. The last is its held-out part's."""
+
+        @cache
+        def dan() -> DAN | None:
+            if not (path := self.folder / "learnt" / DAN_FILE).exists():
+                return None
+            (model := DAN(len(tokenizer))).load_state_dict(safetensors.torch.load_file(path))
+            return model
+
+        def write(kind: Kind, part: Part, folder: Path) -> None:
+            model = dan() if kind == "parallel" else None
+            mining = (model, self._selection(part.languages).listed()) if model else None
+            write_shard(BlockMaker(tokenizer, part, mining, self.sizes.block_tokens), kind, folder)
+
+        pieces, written = {}, defaultdict(list)
+        for (kind, family), own in parts.items():
+            held_out = self._selection(family).held_out(kind)
+            every = np.ones(len(held_out.opens()), np.bool).copy
+            for number, part in enumerate([*own, Part(family, held_out, every)]):
+                place = self.folder / "written" / f"{kind}.{name_of(family)}.{number}"
+                pieces[place] = partial(write, kind, part)
+                written[kind, family].append(place)
+        self.shop.finish(pieces, "writing shards")
+        return written
+
+    def _assemble(
+        self,
+        written: dict[GroupKey, list[Path]],
+        dropped: dict[GroupKey, Counter[str]],
+        tokenizer: Tokenizer,
+        root: Path,
+    ) -> None:
+        before = self.earlier.groups if self.earlier else ()
+        groups: dict[GroupKey, Group] = {
+            (g.kind, g.languages): g for g in before if g.languages in self.kept
+        }
+        for group in groups.values():
+            assembly.carry_over(group, self.out, root)
+        for (kind, family), (*train, held_out) in written.items():
+            group = groups.get((kind, family)) or assembly.empty_group(kind, family)
+            lost = dropped[kind, family] + self._selection(family).dropped(kind)
+            groups[kind, family] = assembly.with_shards(group, train, held_out, lost, root)
+        token_counts = np.zeros(len(tokenizer), np.int64)
+        for family in sorted({family for _, family in groups}):
+            new = [
+                place
+                for (_, own), places in written.items()
+                if own == family
+                for place in places[:-1]
+            ]
+            old = assembly.counts_in(self.out, family) if family in self.kept else None
+            token_counts += (counts := assembly.summed_counts(old, new, len(tokenizer)))
+            np.save(assembly.counts_in(root, family), counts)
+            seen = (
+                self._selection(family).folder / SEEN if new else assembly.seen_in(self.out, family)
+            )
+            assembly.link(seen, assembly.seen_in(root, family))
+        (root / tokenizer.file_name).write_bytes(tokenizer.content)
+        np.save(root / COUNTS, token_counts)
+        self.origins.write(root)
+        edited = self.given and self.given.vocabulary != tokenizer.vocabulary
+        manifest = Manifest(
+            languages=tuple(sorted({language for _, family in groups for language in family})),
+            vocab_size=len(tokenizer),
+            tokenizer=describe(root, tokenizer.file_name),
+            token_counts=describe(root, COUNTS),
+            groups=tuple(groups[key] for key in sorted(groups)),
+            edited_from=self.given.vocabulary if self.given and edited else None,
+        )
+        (root / FILE_NAME).write_text(manifest.dump(), encoding="utf-8")

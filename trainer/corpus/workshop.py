@@ -1,0 +1,56 @@
+"""A folder in which any number of processes, on any nodes, share out pieces of work.
+
+A piece's result is a folder that appears whole. Whoever holds its lock makes it, and the kernel
+frees the lock of a process that dies. So there is nothing else to assign, or to resume from.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from unicoder.trainer.console import progress, say
+from unicoder.trainer.files import remove, whole
+from unicoder.trainer.lock import holding
+from unicoder.trainer.workers import ahead
+
+Pieces = Mapping[Path, Callable[[Path], None]]  # each fills the empty folder that it is given
+
+
+@dataclass(frozen=True)
+class Workshop:
+    folder: Path
+    workers: int
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        """The last to leave clears up, unless it leaves by an error."""
+        lock = self.folder.with_suffix(".lock")
+        with holding(lock, wait=True, shared=True):
+            yield
+        with holding(lock, wait=False) as last:
+            if last:
+                remove(self.folder)
+
+    def finish(self, pieces: Pieces, what: str) -> None:
+        """Returns when all are made, by whichever process."""
+        left = [place for place in pieces if not place.exists()]
+        if len(left) < len(pieces):
+            say(f"{what}: {len(pieces) - len(left):,} of {len(pieces):,} are done already")
+        for wait in (False, True):
+            left = [place for place in left if not place.exists()]
+            workers = min(self.workers, len(left))
+            offers = [(place, wait) for place in left for _ in range(workers)]  # to each worker
+            with ahead(lambda offer: _make(*offer, pieces[offer[0]]), offers, workers) as made:
+                for _ in progress(zip(*[made] * workers, strict=True), len(left), what):
+                    pass
+
+
+def _make(place: Path, wait: bool, fill: Callable[[Path], None]) -> None:
+    if place.exists():
+        return
+    with holding(place.with_name(f"{place.name}.lock"), wait) as mine:
+        if mine and not place.exists():
+            with whole(place) as draft:
+                draft.mkdir()
+                fill(draft)

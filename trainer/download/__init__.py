@@ -1,0 +1,1 @@
+"""Fetching public corpora and benchmarks."""

@@ -1,0 +1,131 @@
+"""Where each source is published, and where its files go in a corpus."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import quote, urlencode
+
+import langcodes
+
+from unicoder.errors import UserError
+from unicoder.trainer.console import say
+from unicoder.trainer.download.web import NotFoundError, Web
+
+PAPER_LANGUAGES = "en ar bg de el es fr hi ru sw th tr ur vi zh"
+# As XLM chose them. Unicoder's paper names no source of Urdu, so that one is XLM's.
+PAPER_PAIRS = {"MultiUN": "ar es fr ru zh", "IITB": "hi", "EUbookshop": "bg de el",
+               "OpenSubtitles@v2018": "th tr vi", "GlobalVoices": "sw", "Tanzil": "ur"}  # fmt: skip
+OPUS = "https://opus.nlpl.eu/opusapi/"
+OPUS_NAMES = {name.partition("@")[0].lower(): name for name in PAPER_PAIRS} | {
+    "opensubtitles2018": "OpenSubtitles@v2018",
+    "iitbombay": "IITB",
+}
+HUB, WIKIPEDIA, DUMP = "https://huggingface.co", "datasets/wikimedia/wikipedia", "20231101"
+XNLI = "https://dl.fbaipublicfiles.com/XNLI"
+XQUAD = "https://raw.githubusercontent.com/google-deepmind/xquad/master"
+TATOEBA = "https://raw.githubusercontent.com/facebookresearch/LASER/main/data/tatoeba/v1"
+TATOEBA_CODES = {"zh": "cmn", "sw": "swh", "fa": "pes", "ms": "zsm", "lv": "lvs", "no": "nob"}
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    place: str  # in the corpus
+    size: int  # for the user to see; OPUS's is rounded
+    sha256: str | None = None
+    unpack: bool = False  # `place` is then a folder
+
+
+Downloads = Iterator[Download]
+
+
+def downloads(source: str, languages: Sequence[str], web: Web) -> list[Download]:
+    """A language that the source lacks is reported, and left out."""
+    name = source.lower()
+    try:
+        found = list(
+            _NAMED[name](languages, web) if name in _NAMED else _opus(source, languages, web)
+        )
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(f"the list of {source}'s files is not as expected ({error!r})") from None
+    if not found:
+        raise UserError(
+            f"{source} has nothing in {', '.join(languages)}; SOURCE is {', '.join(_NAMED)}, or an "
+            "OPUS corpus spelt as on opus.nlpl.eu, with two languages or more"
+        )
+    return found
+
+
+def _each(
+    files: Callable[[str, Web], Downloads], name: str, languages: Sequence[str], web: Web
+) -> Downloads:
+    for language in languages:
+        try:
+            yield from list(files(language, web))
+        except NotFoundError:
+            say(f"skipping {language}: {name} does not have it")
+
+
+def _wikipedia(language: str, web: Web) -> Downloads:
+    for file in web.json(f"{HUB}/api/{WIKIPEDIA}/tree/main/{DUMP}.{language.lower()}"):
+        if re.fullmatch(r"[\w.-]+\.parquet", name := file["path"].rpartition("/")[2]):
+            url = f"{HUB}/{WIKIPEDIA}/resolve/main/{quote(file['path'])}"
+            place = f"mono/{language}/wikipedia-{DUMP}-{name}"
+            yield Download(url, place, int(file["size"]), file.get("lfs", {}).get("oid"))
+
+
+def _opus(source: str, languages: Sequence[str], web: Web) -> Downloads:
+    source = source.removeprefix("opus:")
+    corpus, _, version = OPUS_NAMES.get(source.lower(), source).partition("@")
+    if not re.fullmatch(r"\w[\w.-]*", corpus):
+        raise UserError(f"{source!r} is not the name of a corpus")
+    corpus = OPUS_NAMES.get(corpus.lower(), corpus).partition("@")[0]
+    for other in languages[1:]:
+        first, second = sorted([languages[0], other])
+        query = {"corpus": corpus, "source": first, "target": second, "preprocessing": "moses"}
+        reply = web.json(f"{OPUS}?{urlencode(query | {'version': version or 'latest'})}")
+        # It also lists each side's monolingual files.
+        files = [f for f in reply["corpora"] if f["url"].endswith(f"/{first}-{second}.txt.zip")]
+        if not files:
+            say(f"skipping {first}-{second}: OPUS has no such pair in {corpus}")
+        for file in files[-1:]:
+            place = f"parallel/{corpus}.{first}-{second}.zip"
+            yield Download(file["url"], place, 1024 * int(file["size"] or 0))
+
+
+def _xnli(_: Sequence[str], web: Web) -> Downloads:
+    for name in ("XNLI-1.0", "XNLI-MT-1.0"):
+        url = f"{XNLI}/{name}.zip"
+        yield Download(url, f"evaluation/xnli/{name}", web.size(url), unpack=True)
+
+
+def _xquad(language: str, web: Web) -> Downloads:
+    name = f"xquad.{language}.json"
+    yield Download(f"{XQUAD}/{name}", f"evaluation/xquad/{name}", web.size(f"{XQUAD}/{name}"))
+
+
+def _tatoeba(language: str, web: Web) -> Downloads:
+    code = TATOEBA_CODES.get(language, language)
+    if len(code) == 2 and langcodes.tag_is_valid(code):
+        code = langcodes.Language.get(code, normalize=False).to_alpha3()
+    for side in (code, "eng") if code != "eng" else ():
+        url = f"{TATOEBA}/tatoeba.{code}-eng.{side}"
+        yield Download(url, f"evaluation/tatoeba/{url.rpartition('/')[2]}", web.size(url))
+
+
+def _paper(languages: Sequence[str], web: Web) -> Downloads:
+    yield from _NAMED["wikipedia"](languages, web)
+    for corpus, its in PAPER_PAIRS.items():
+        yield from _opus(corpus, ["en", *(tag for tag in its.split() if tag in languages)], web)
+    for name in ("xnli", "xquad", "tatoeba"):
+        yield from _NAMED[name](languages, web)
+
+
+_NAMED: dict[str, Callable[[Sequence[str], Web], Downloads]] = {
+    "paper": _paper,
+    "wikipedia": partial(_each, _wikipedia, "Wikipedia"),
+    "xnli": _xnli,
+    "xquad": partial(_each, _xquad, "XQuAD"),
+    "tatoeba": partial(_each, _tatoeba, "Tatoeba"),
+}

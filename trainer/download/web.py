@@ -1,0 +1,120 @@
+"""HTTP: asking for sizes and lists, and fetching a file in as many attempts as it takes."""
+
+import json
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.client import HTTPException, HTTPResponse
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+from urllib.request import Request, urlopen
+
+from unicoder import __version__
+from unicoder.errors import TransientError, UserError
+from unicoder.trainer.console import progress
+
+Result = TypeVar("Result")
+WAITS, TIMEOUT = (1, 2, 5, 15, 30), 60  # seconds
+MAX_REPLY, _BLOCK = 1 << 24, 1 << 20  # bytes
+
+
+class NotFoundError(UserError):
+    pass
+
+
+@dataclass(frozen=True)
+class Web:
+    mirror: str | None = None
+
+    @contextmanager
+    def _open(self, url: str, method: str = "GET", **headers: str) -> Iterator[HTTPResponse]:
+        for address in filter(None, (url, self.mirror)):
+            if urlsplit(address).scheme not in ("http", "https"):
+                raise UserError(f"{address} is not an http or https address")
+        url = f"{self.mirror.rstrip('/')}/{url.partition('://')[2]}" if self.mirror else url
+        headers["User-Agent"] = f"unicoder-trainer/{__version__}"
+        with urlopen(Request(url, headers=headers, method=method), timeout=TIMEOUT) as reply:
+            yield reply
+
+    def json(self, url: str) -> Any:
+        def read() -> bytes:
+            with self._open(url) as reply:
+                return reply.read(MAX_REPLY)
+
+        try:
+            return json.loads(_patiently(url, read))
+        except (ValueError, RecursionError):
+            raise UserError(f"{url} did not answer in JSON; try again later") from None
+
+    def size(self, url: str) -> int:
+        """0 if the server does not say."""
+
+        def ask() -> int:
+            with self._open(url, "HEAD") as reply:
+                return _length(reply)
+
+        return _patiently(url, ask)
+
+    def fetch(self, url: str, partial: Path) -> None:
+        """Carries on from what `partial` holds, unless the file has changed since."""
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch()
+        _patiently(url, lambda: self._attempt(url, partial), lambda: partial.stat().st_size)
+        _version_of(partial).unlink(missing_ok=True)
+
+    def _attempt(self, url: str, partial: Path) -> None:
+        version = _version_of(partial)
+        # One byte again, so that a file that is already whole is no special case.
+        start = max(0, partial.stat().st_size - 1) if version.exists() else 0
+        resume = {"Range": f"bytes={start}-", "If-Range": version.read_text()} if start else {}
+        with self._open(url, "GET", **resume) as reply, partial.open("r+b") as file:
+            start *= reply.status == 206
+            if start and not reply.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
+                version.unlink()
+                raise HTTPException("it sent another part than was asked for")
+            file.truncate(file.seek(start))
+            tag = reply.headers.get("ETag", "W/")
+            if validator := reply.headers.get("Last-Modified") if tag.startswith("W/") else tag:
+                version.write_text(validator)
+            else:
+                version.unlink(missing_ok=True)
+            length = _length(reply)
+            if length > (free := shutil.disk_usage(partial).free):
+                raise UserError(f"{url} needs {length:,} bytes, and {free:,} are free; make room")
+            blocks = iter(lambda: reply.read(_BLOCK), b"")
+            file.writelines(progress(blocks, -(-length // _BLOCK), "MB"))
+            if length and file.tell() != start + length:
+                raise HTTPException("the connection closed early")
+
+
+def _version_of(partial: Path) -> Path:
+    return partial.with_name(f"{partial.name}.version")
+
+
+def _length(reply: HTTPResponse) -> int:
+    length = reply.headers.get("Content-Length", "")
+    return int(length) if length.isdecimal() else 0
+
+
+def _patiently(url: str, work: Callable[[], Result], done: Callable[[], int] = int) -> Result:
+    """An attempt that gets further than any before it does not count as a failure."""
+    failures, furthest = 0, done()
+    while True:
+        try:
+            return work()
+        except HTTPError as error:
+            cause = f"{error.code} {error.reason}"
+            if error.code < 500 and error.code not in (408, 429):
+                kind = NotFoundError if error.code == 404 else UserError
+                raise kind(f"{url} answered {cause}; check the name and the languages") from None
+        except (OSError, HTTPException) as error:
+            cause = str(getattr(error, "reason", error))
+        failures, furthest = failures * (done() <= furthest), max(furthest, done())
+        if failures == len(WAITS):
+            raise TransientError(f"cannot fetch {url}: {cause}. The same command carries on")
+        time.sleep(WAITS[failures])
+        failures += 1
