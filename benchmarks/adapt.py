@@ -13,7 +13,7 @@ from unicoder.trainer.files import files_under
 
 LAYER = 8
 # The output layer needs all twelve blocks; their sequences are long, so a batch has fewer.
-MASKED = ["--freeze-embeddings", "--lr", 5e-5, "--warmup", 20, "--batch-size", 20, "--objectives"]
+MASKED = ["--freeze-embeddings", "--lr", 5e-5, "--warmup", 10, "--batch-size", 10, "--objectives"]
 RUNS: dict[str, list[object]] = {
     "adapt": ["--recipe", "adapt"],
     "mlm,tlm": [*MASKED, "mlm,tlm"],

@@ -37,7 +37,7 @@ def data(corpus, tmp_path_factory):
     from unicoder.trainer.corpus.stages import Sizes
 
     folder = tmp_path_factory.mktemp("data") / "shards"
-    prepare(corpus, folder, Sizes(vocabulary=1001, block_tokens=1500, shard_bytes=12_000))
+    prepare(corpus, folder, Sizes(vocabulary=1001, block_tokens=1500, shard_bytes=5000))
     return folder
 
 

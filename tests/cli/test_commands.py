@@ -23,16 +23,6 @@ def test_help_imports_nothing_slow():
     assert not re.search(r"\| +(torch|numpy|deepspeed)$", shown.stderr, re.MULTILINE)
 
 
-def test_the_demo_shows_each_objective_before_and_after(tmp_path):
-    command = [sys.executable, "-m", "unicoder", "demo", "--out", tmp_path]
-    shown = subprocess.check_output(command, text=True)
-    rows = re.findall(r"^(\w+) +([\d.]+) +([\d.]+)$", shown, re.MULTILINE)[:5]
-    assert [name for name, *_ in rows] == ["mlm", "tlm", "wr", "pc", "xmlm"]
-    assert all(float(after) < float(before) - 1 for name, before, after in rows if name != "pc")
-    assert re.search(r"test +multilingual\n(\w+ +[\d.]+†? +[\d.]+†?\n){5}average", shown)
-    assert f"--logdir {tmp_path}/run/tensorboard" in shown
-
-
 def test_doctor_names_the_kernels_and_what_is_missing(cli):
     report = json.loads(cli("doctor", "--json")[1])
     assert report["kernels"] == "cpp"

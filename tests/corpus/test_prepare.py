@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+import sentencepiece
 import webdataset
 from hypothesis import given
 from hypothesis import strategies as st
@@ -93,6 +94,12 @@ def test_joiners_and_unseen_scripts_survive_and_a_typed_special_stays_text(tmp_p
     encoded = tokenizer.encode(lines)
     assert [tokenizer.decode(ids) for ids in encoded] == lines
     assert min(map(min, encoded)) > 4
+
+
+@given(st.lists(st.text("the catкот漢 \t\xa0\u0301\u200d´▁ﬁ")))
+def test_words_looked_up_give_sentencepieces_own_ids(dataset, lines):
+    theirs = sentencepiece.SentencePieceProcessor(model_proto=dataset.tokenizer.content)
+    assert dataset.tokenizer.encode(lines) == theirs.encode(lines)
 
 
 def test_a_vocabulary_that_the_corpus_cannot_fill_gives_the_size_that_works(prepare):

@@ -12,7 +12,7 @@ from tests.corpora import prepared, sentences, texts
 from unicoder.errors import UserError
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing, load
-from unicoder.trainer.data.order import Mixture, Stream
+from unicoder.trainer.data.order import OPEN_SHARDS, Mixture, Stream
 from unicoder.trainer.data.plan import Examples, Plan, Work, language_mixture
 from unicoder.trainer.data.report import counts
 from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS
@@ -49,8 +49,8 @@ def test_any_number_of_ranks_shares_a_batch_exactly(batch, ranks, micro):
 @pytest.fixture(scope="module")
 def many_shards(tmp_path_factory):
     files = {f"parallel/a.en-ru.{lang}": sentences(lang, 400) for lang in ("en", "ru")}
-    dataset = prepared(tmp_path_factory.mktemp("many"), files, block_tokens=100, shard_bytes=15_000)
-    assert len(dataset.manifest.groups[0].train) > 8
+    dataset = prepared(tmp_path_factory.mktemp("many"), files, block_tokens=40, shard_bytes=350)
+    assert len(dataset.manifest.groups[0].train) > max(OPEN_SHARDS)
     return dataset
 
 
@@ -66,7 +66,7 @@ def test_an_epoch_anywhere_in_a_stream_has_each_example_once(many_shards, seed, 
 def test_three_uneven_shards_two_ranks_two_workers_each(tmp_path):
     en, ru = sentences("en", 220), sentences("ru", 220)
     files = {"parallel/a.en-ru.en": en, "parallel/a.en-ru.ru": ru}
-    dataset = prepared(tmp_path, files, block_tokens=300, shard_bytes=14_000)
+    dataset = prepared(tmp_path, files, block_tokens=300, shard_bytes=7000)
     sizes = [shard.examples for shard in dataset.manifest.groups[0].train]
     assert len(sizes) == 3
     assert len(set(sizes)) > 1

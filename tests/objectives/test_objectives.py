@@ -134,7 +134,8 @@ def test_a_copy_or_another_listed_translation_is_never_a_negative(tmp_path):
     en, ru = (sentences(language, 40, words=(5, 6)) for language in ("en", "ru"))
     listed = {*zip(en, ru, strict=True), *zip(en, ru[1:] + ru[:1], strict=True)}
     sides = [[pair[side] for pair in sorted(listed)] * 2 for side in (0, 1)]
-    dataset = prepared(tmp_path, {"parallel/a.en-ru.en": sides[0], "parallel/a.en-ru.ru": sides[1]})
+    files = {"parallel/a.en-ru.en": sides[0], "parallel/a.en-ru.ru": sides[1]}
+    dataset = prepared(tmp_path, files, keep=("duplicates",))
     negatives = [dict(texts(dataset, e)) for e in epoch(dataset, "pc") if not e.label]
     assert len(negatives) > 100
     assert not listed & {(sides["en"], sides["ru"]) for sides in negatives}

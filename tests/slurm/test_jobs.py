@@ -13,6 +13,8 @@ import psutil
 import pytest
 
 from benchmarks.job import metrics, weights
+from tests.corpora import contents
+from tests.labelled import write_animals
 from tests.slurm.cluster import PATH, running, wait_for
 from tests.training import ROOT, curve, flags, train
 
@@ -146,6 +148,28 @@ def test_with_no_data_the_bare_script_says_how_to_prepare_it(slurm, home, corpus
     )
     assert slurm.ended(job)["JobState"] == "COMPLETED", log_of(home, job)
     assert json.loads((home / "data/shards/manifest.json").read_text())["vocab_size"] == 900
+
+
+def test_a_job_array_prepares_what_one_process_would(slurm, home, corpus, cli):
+    flags = corpus, "--vocab-size", 900, "--workers", 1
+    array = "--array=1-2", "--cpus-per-task=1", "--mem=1G"
+    slurm("sbatch", "--wait", *array, "slurm/prepare.sbatch", *flags, cwd=home)
+    logs = [path.read_text() for path in home.glob("slurm-*_?.out")]
+    assert [sum(text in log for log in logs) for text in ("wrote", "training the tok")] == [2, 1]
+    cli("prepare", *flags, "--out", home / "alone")
+    assert contents(home / "data/shards") == contents(home / "alone")
+
+
+def test_fine_tuning_is_requeued_and_ends_with_its_table(slurm, home, trained):
+    flags = "classify", "--model", trained.out, "--data", write_animals(home / "animals")
+    more = "--epochs", 40, "--loader-workers", 0
+    job = slurm("sbatch", "--parsable", "slurm/finetune.sbatch", *flags, *more, cwd=home)
+    wait_for(lambda: metrics(home / "runs/finetune"))
+    slurm("scancel", "--signal=USR1", job)
+    state = slurm.ended(job)
+    assert (state["JobState"], state["Restarts"]) == ("COMPLETED", "1"), log_of(home, job)
+    assert "batch 32" in log_of(home, job)
+    assert "fr" in json.loads((home / "runs/finetune/results.json").read_text())["test"]
 
 
 def test_two_jobs_share_a_node_with_a_task_for_each_gpu(slurm, home, data):

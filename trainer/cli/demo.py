@@ -17,7 +17,7 @@ from unicoder.trainer.runtime.metrics import METRICS, TENSORBOARD, read_lines
 from unicoder.trainer.sample import write_sample_corpus, write_sample_labels
 
 TRAINING = "--model tiny --steps 200 --batch-size 20 --warmup 30 --eval-every 50"
-FINE_TUNING = "--setting test,multilingual --lr 1e-3 --epochs 5 --batch-size 16 --log-every 100"
+FINE_TUNING = "--setting test,multilingual --lr 2e-4 --epochs 6 --batch-size 16 --log-every 1000"
 
 
 def run(arguments: Namespace) -> int:

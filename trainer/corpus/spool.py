@@ -15,7 +15,7 @@ from unicoder.trainer.corpus.cleaning import Cleaning, Passage, passages
 from unicoder.trainer.corpus.negatives import Keys
 from unicoder.trainer.corpus.readers import Row, Source
 from unicoder.trainer.files import dump_record, parse_record
-from unicoder.trainer.text import zstd
+from unicoder.trainer.text import open_bytes, zstd
 
 FORMAT, _RECORD = 1, "spooled.json"
 
@@ -38,7 +38,7 @@ class Chunk:
 
     def rows(self, wanted: NDArray[np.bool]) -> Iterator[Row]:
         if wanted.any():
-            with zstd.open(f"{self.stem}.zst") as file:
+            with open_bytes(Path(f"{self.stem}.zst")) as file:
                 for line, is_wanted in zip(file, wanted.tolist(), strict=True):
                     if is_wanted:
                         yield tuple(line[:-1].decode().split("\t"))

@@ -1,12 +1,15 @@
 """Our own tokenizer: SentencePiece BPE, with byte fallback."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from unicoder.trainer.tokenizer.base import Specials, Tokenizer
+
+CACHED_WORDS, LONGEST_CACHED = 150_000, 20
 
 
 class Pieces(Tokenizer):
@@ -17,11 +20,20 @@ class Pieces(Tokenizer):
         super().__init__(content)
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=content)
         self.pieces = self._processor.id_to_piece(list(range(self._processor.get_piece_size())))
+        self._words: dict[str, tuple[int, ...]] = {}
         if self.pieces[self.specials.mask] != "<mask>":
             raise ValueError("another project's model")
 
     def _encode(self, sentences: list[str], lang: str | None) -> list[list[int]]:
-        ids: list[list[int]] = self._processor.encode(sentences, num_threads=1)
+        """No piece spans a space, and most words have been seen before: looking up is faster."""
+        split = [sentence.split(" ") for sentence in sentences]
+        known = self._words = self._words if len(self._words) < CACHED_WORDS else {}
+        new = list(set(chain.from_iterable(split)).difference(known))
+        known.update(zip(new, map(tuple, self._processor.encode(new, num_threads=1)), strict=True))
+        ids = [list(chain.from_iterable(map(known.__getitem__, words))) for words in split]
+        for word in new:
+            if len(word) > LONGEST_CACHED:  # a whole sentence, in a script without spaces
+                del known[word]
         return ids
 
     def _decode(self, ids: list[int]) -> str:

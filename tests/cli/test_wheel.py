@@ -1,0 +1,65 @@
+"""The wheel, installed outside the checkout. Its environment borrows our libraries, and no more."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from benchmarks.job import free_port
+from tests.training import ROOT, flags
+
+pytestmark = pytest.mark.xdist_group("wheel")
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Runs a command of that environment."""
+    folder = tmp_path_factory.mktemp("wheel")
+    tracked = ["setup.py", "pyproject.toml", "README.md", "LICENSE", "unicoder", "model", "trainer",
+               "ds_configs", "slurm"]  # fmt: skip
+    (source := folder / "source").mkdir()
+    subprocess.run(["cp", "-a", *tracked, source], cwd=ROOT, check=True)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", folder, source], check=True
+    )
+    shutil.rmtree(source)
+    venv.create(folder / "env")
+    install = "--python", folder / "env/bin/python", "install", "--no-deps", *folder.glob("*.whl")
+    subprocess.run([*pip, *install], check=True)
+    # A path in a .pth file has its own .pth files ignored, and with them the editable install.
+    (site,) = folder.glob("env/lib/*/site-packages")
+    (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    env = {**os.environ, "PYTHONPATH": "", "OMP_NUM_THREADS": "1"}
+
+    def run(program, *words, cwd=folder):
+        command = [folder / "env/bin" / program, *map(str, words)]
+        return subprocess.check_output(command, cwd=cwd, env=env, text=True)
+
+    assert str(site) in run("python", "-c", "import unicoder; print(unicoder.__file__)")
+    return run
+
+
+def test_the_demo_shows_each_objective_and_ends_with_a_table(installed, tmp_path):
+    shown = installed("unicoder", "demo", "--out", tmp_path)
+    rows = re.findall(r"^(\w+) +([\d.]+) +([\d.]+)$", shown, re.MULTILINE)[:5]
+    assert [name for name, *_ in rows] == ["mlm", "tlm", "wr", "pc", "xmlm"]
+    assert all(float(after) < float(before) - 0.5 for name, before, after in rows if name != "pc")
+    assert f"--logdir {tmp_path}/run/tensorboard" in shown
+    assert re.search(r"test +multilingual\n(\w+ +[\d.]+†? +[\d.]+†?\n){5}average", shown)
+
+
+def test_deepspeed_trains_from_the_folder_that_init_makes(installed, data, tmp_path):
+    installed("unicoder", "init", tmp_path)
+    launcher = Path(sys.executable).with_name("deepspeed"), "--master_port", free_port()
+    words = flags(data, stage=Path("ds_configs/zero1.json"), steps=2)
+    installed("python", *launcher, "--num_gpus", 1, "trainer/main.py", *words, cwd=tmp_path)
+    assert (tmp_path / "runs/pretrain/model/model.safetensors").exists()
+    assert len(list(tmp_path.glob("slurm/*.sbatch"))) == 3
+    assert "/env/bin/python" in (tmp_path / "slurm/site.sh").read_text()
