@@ -55,7 +55,10 @@ PAIR_FILES = {
         ";",
         *(f'{b};"{a.replace(chr(34), 2 * chr(34))}"' for a, b in PAIRS),
     ],
-    "c.csv": ["sourceLang,targetLang,sourceString,targetString", *(f"en,fr,{row}" for row in CSV)],
+    "c.csv": [
+        "Source Lang,targetLang,source_string,targetString",
+        *(f"en,fr,{row}" for row in CSV),
+    ],
     "a.jsonl": [json.dumps({"translation": {"fr": b, "en": a}}) for a, b in PAIRS],
     "en-fr/train.jsonl": [json.dumps({"src": a, "tgt": b}) for a, b in PAIRS],
 }
@@ -130,6 +133,7 @@ BAD = {
     r"a.gz, line 2: longer than": {"mono/en/a.gz": gzip.compress(b"a\n" + b"a" * 20 * MAX_LINE)},
     r"line 1: a text longer than": {"mono/en/a": [json.dumps({"text": "a" * 2 * MAX_LINE})]},
     r"line 2: expected a `text`": {"mono/en/a": ['{"text": "a"}', '{"body": "b"}']},
+    r"line 3: the columns named for": {"a.en-fr.csv": ["a,b,c,d", *["en,fr,No,Non"] * 2]},
     r"line 4: 3 cells": {"a.en-fr.tsv": [*PAIR_FILES["a.en-fr.tsv"], "a\tb\tc"]},
     r"ids, line 2: it must have a line": {
         "a.en-fr.en": EN,

@@ -10,7 +10,8 @@ import unicoder
 from benchmarks.job import metrics
 from tests.corpora import write
 from unicoder.errors import UserError
-from unicoder.trainer.evaluation.alignment import Gold, error_rate, mutual_neighbours, read_gold
+from unicoder.trainer.evaluation.alignment import error_rate, mutual_neighbours
+from unicoder.trainer.evaluation.gold import Gold, read_gold
 
 links = st.sets(st.tuples(st.integers(0, 2), st.integers(0, 3)))
 

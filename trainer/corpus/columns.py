@@ -10,15 +10,14 @@ from unicoder.trainer.tables import Record, cell_text, column_name, records
 from unicoder.trainer.text import File
 
 TEXTS = "text", "content", "sentence"
+# These are without the spaces and underscores that a header may have.
 SIDES = (
-    ("source", "target"), ("src", "tgt"), ("src", "trg"), ("source_text", "target_text"),
-    ("sourcestring", "targetstring"), ("source_sentence", "target_sentence"),
+    ("source", "target"), ("src", "tgt"), ("src", "trg"), ("sourcetext", "targettext"),
+    ("sourcestring", "targetstring"), ("sourcesentence", "targetsentence"),
 )  # fmt: skip
 SIDE_LANGUAGES = (
-    ("sourcelang", "targetlang"),
-    ("source_lang", "target_lang"),
-    ("src_lang", "tgt_lang"),
-)
+    ("sourcelang", "targetlang"), ("sourcelanguage", "targetlanguage"), ("srclang", "tgtlang"),
+)  # fmt: skip
 _NUMBERINGS = "id", "no"  # and not Indonesian or Norwegian, beside two other languages
 
 
@@ -55,7 +54,7 @@ def pair_records(file: File) -> Iterator[tuple[int, dict[str, str]]]:
     columns = cache(lambda names: _language_columns(names, pair))
 
     def is_header(names: list[str]) -> bool:
-        return bool(columns(tuple(names)) or any(set(sides) <= set(names) for sides in SIDES))
+        return bool(columns(tuple(names)) or _by_side(dict.fromkeys(names, ""), ("", "")))
 
     for number, record in records(file, is_header, [column_name(tag) for tag in pair or ()]):
         if isinstance(texts := record.get("translation"), dict):
@@ -63,6 +62,13 @@ def pair_records(file: File) -> Iterator[tuple[int, dict[str, str]]]:
         else:
             by_name = {tag: record[name] for name, tag in columns(tuple(record)).items()}
             texts = by_name or _by_side(record, pair)
+            if by_name and all(
+                column_name(str(record[name])) == name for name in columns(tuple(record))
+            ):
+                raise UserError(
+                    f"{file}, line {number}: the columns named for languages hold those names; "
+                    "call the columns of text `source` and `target`"
+                )
         if any(isinstance(text, list | dict) for text in texts.values()):
             raise UserError(f"{file}, line {number}: a translation must be a string")
         yield number, {tag: cell_text(text) for tag, text in texts.items()}
@@ -85,6 +91,7 @@ def _language_columns(names: tuple[str, ...], pair: tuple[str, str] | None) -> d
 
 
 def _by_side(record: Record, pair: tuple[str, str] | None) -> Record:
+    record = {name.replace("_", ""): value for name, value in record.items()}
     sides = next((sides for sides in SIDES if set(sides) <= record.keys()), ())
     named = next((names for names in SIDE_LANGUAGES if set(names) <= record.keys()), ())
     tags = [as_named(cell_text(record[name]), pair) for name in named] or pair or ()

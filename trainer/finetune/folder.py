@@ -1,9 +1,11 @@
 """A folder of labelled files: which is for training, dev or test, and in what language."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -87,6 +89,7 @@ def read_folder(
         example = {"xnli": "multinli.train.en.tsv", "xqa": "train.en.json"}.get(task, "train.csv")
         raise UserError(f"{data} has no training data; expected a file such as {example}")
     labels = NLI if task == "xnli" else _unify_labels(sets, files)
+    say(f"{len(labels):,} labels: {', '.join(labels[:20])}" + ", …" * (len(labels) > 20))
     return Labelled(folder, dict(sets), dict(files), labels)
 
 
@@ -140,10 +143,15 @@ def _numbered_on(items: list[Item], rows: int) -> Iterable[Item]:
         yield item._replace(id=name, row=item.row + rows, group=group) if rows else item
 
 
+@cache
+def _folded(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+
+
 def _unify_labels(sets: dict[Key, list[Item]], files: dict[Key, list[Path]]) -> tuple[str, ...]:
-    """Those that differ only in letter case are one, spelt as it most often is in training."""
+    """Those that differ in letter case or a full stop are one, spelt as it most often is."""
     counts = Counter(item.label for key in sets if key.split == "train" for item in sets[key])
-    spelling = {label.casefold(): label for label, _ in reversed(counts.most_common())}
+    spelling = {_folded(label): label for label, _ in reversed(counts.most_common())}
     if not 2 <= len(spelling) <= MAX_LABELS:
         raise UserError(
             f"the training data has {len(spelling):,} label(s), such as {min(counts)[:40]!r}, and "
@@ -151,7 +159,7 @@ def _unify_labels(sets: dict[Key, list[Item]], files: dict[Key, list[Path]]) -> 
         )
     for key, items in sets.items():
         for place, item in enumerate(items):
-            if (label := spelling.get(item.label.casefold())) is None:
+            if (label := spelling.get(_folded(item.label))) is None:
                 raise UserError(
                     f"{files[key][0]}, example {item.row}: no training example has the label "
                     f"{item.label[:40]!r}; correct it, or add some"

@@ -84,7 +84,7 @@ def read_records(
     with _naming_columns(chosen, labelled):
         for line, record in found:
             if not (columns := find(tuple(record))):
-                raise NoHeaderError(f"{path}, line {line}: {', '.join(record)} do not include")
+                raise NoHeaderError(f"{path}, line {line}: it has {', '.join(record)}, and not")
             for each in _one_language_each(record, columns):
                 if any(
                     isinstance(each[name], list | dict)
