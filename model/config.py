@@ -36,6 +36,7 @@ class ModelConfig:
     eps: float = 0
     sentence_layer: int = 0  # the block whose mean output is a sentence's vector
     labels: tuple[str, ...] = ()  # of a fine-tuned model's classifier
+    paired: bool = False  # whether that was trained on pairs of texts
 
     def __post_init__(self) -> None:
         if self.architecture not in ARCHITECTURES:

@@ -45,12 +45,16 @@ def pair_in(text: str) -> tuple[str, str] | None:
 
 
 def named_language(name: str) -> str | None:
-    """Of a column: a code, or the language's name in English or in itself."""
+    """From a code, as `sw` or `swa`; or from the language's name, in English or in itself."""
     if is_language(name):
         return canonical(name)
+    if not name.isalpha() or len(name) > 20:
+        return None
+    if len(name) == 3 and langcodes.tag_is_valid(name):  # as most words of three letters are
+        short = langcodes.standardize_tag(name, macro=True)
+        return short if len(short) == 2 else None
     with suppress(LookupError):
-        if name.isalpha() and len(name) < 20:
-            found = langcodes.find(name)
-            if name.casefold() in (found.display_name().casefold(), found.autonym().casefold()):
-                return str(found) if len(str(found)) == 2 else None
+        found = langcodes.find(name)
+        if name.casefold() in (found.display_name().casefold(), found.autonym().casefold()):
+            return str(found)
     return None

@@ -9,13 +9,23 @@ from itertools import chain, islice
 from typing import Any
 
 from unicoder.errors import UserError
-from unicoder.trainer.text import MAX_LINE, File, open_bytes, open_text, opening, raw_lines
+from unicoder.trainer.text import (
+    MAX_LINE,
+    File,
+    is_parquet,
+    open_bytes,
+    open_text,
+    opening,
+    plain_name,
+    raw_lines,
+)
 
 Record = dict[str, Any]  # by `column_name`
 Rows = Iterator[tuple[int, list[str]]]  # each with the number of its first line
 SEPARATORS = "\t", ",", ";", "|"
 HEADER_WITHIN = 20  # lines
 MAX_RECORD = 1 << 24  # characters in a line of JSON, which may hold a whole document
+MAX_JSON = 1 << 29  # characters in a file that is read whole; SQuAD has 42 million
 _CELL_LINES = 200  # that a quoted cell of a TSV may span
 _FORMULA = re.compile(r"(?![-+]?[\d.]+$)'*[=+@-]")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -38,13 +48,23 @@ def _unguarded(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
-def is_parquet(path: File) -> bool:
-    with open_bytes(path) as stream:
-        return stream.read(4) == b"PAR1"
-
-
 def is_json_lines(path: File) -> bool:
     return re.match(r'\{\s*"', opening(path)) is not None
+
+
+def is_json_array(path: File) -> bool:
+    return re.match(r'\[\s*\{\s*"', opening(path)) is not None
+
+
+def read_json(path: File) -> Any:
+    with open_text(path) as file:
+        text = file.read(MAX_JSON + 1).lstrip("\ufeff")
+    if len(text) > MAX_JSON:
+        raise UserError(f"{path} has over {MAX_JSON:,} characters; divide it")
+    if bad := _NOT_TEXT.search(text):
+        line = text.count("\n", 0, bad.start()) + 1
+        raise UserError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8")
+    return _parse_json(text, str(path))
 
 
 def records(
@@ -63,7 +83,13 @@ def _parquet(path: File) -> Iterator[tuple[int, Record]]:
     with open_bytes(path) as stream:
         try:
             file = pyarrow.parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-            for batch in file.iter_batches(256, use_threads=False):
+            # Times are never text, and some have no Python form.
+            names = [
+                field.name
+                for field in file.schema_arrow
+                if not re.search("time|date|duration", str(field.type))
+            ]
+            for batch in file.iter_batches(256, columns=names, use_threads=False):
                 for row in batch.to_pylist():
                     number += 1
                     yield number, {column_name(name): value for name, value in row.items()}
@@ -85,19 +111,17 @@ def _json_lines(path: File) -> Iterator[tuple[int, Record]]:
             if _NOT_TEXT.search(line):
                 raise UserError(f"{place}: not UTF-8 text; save it as UTF-8")
             if line := line.lstrip("\ufeff").strip():
-                record = parse_json(line, place, "one JSON object on each line")
+                if not isinstance(record := _parse_json(line, place), dict):
+                    raise UserError(f"{place}: expected one JSON object on each line")
                 yield number, {column_name(name): value for name, value in record.items()}
 
 
-def parse_json(text: str, place: str, expected: str) -> Record:
+def _parse_json(text: str, place: str) -> Any:
     try:
-        content = json.loads(text, strict=False)
+        return json.loads(text, strict=False)
     except (ValueError, RecursionError) as error:
         cause = "nested too deeply" if isinstance(error, RecursionError) else error
-        raise UserError(f"{place}: not valid JSON ({cause}); expected {expected}") from None
-    if not isinstance(content, dict):
-        raise UserError(f"{place}: expected {expected}")
-    return content
+        raise UserError(f"{place}: not valid JSON ({cause}); mend it, or fetch it again") from None
 
 
 def cell_text(value: object) -> str:
@@ -109,6 +133,7 @@ def cell_text(value: object) -> str:
 def _delimited(
     path: File, is_header: Callable[[list[str]], bool], unheaded: Sequence[str]
 ) -> Iterator[tuple[int, Record]]:
+    csv.field_size_limit(MAX_LINE)
     lines = raw_lines(path)
     head = list(islice(lines, HEADER_WITHIN))
     if not "".join(head).strip():
@@ -119,12 +144,12 @@ def _delimited(
     body = chain(head[start:], lines)
     rows = _tab_rows(body, len(names)) if separator == "\t" else _rows(path, body, separator, start)
     for number, cells in rows:
-        if any(cell.strip() for cell in cells[len(names) :]):
+        if _used(cells) > len(names):
             raise UserError(
                 f"{path}, line {start + number}: {len(cells)} cells, in a table of {len(names)} "
                 f"columns; put double quotes around a cell that holds {separator!r}"
             )
-        if any(cell.strip() for cell in cells):
+        if _used(cells):
             padded = chain(map(_unguarded, cells), [""] * len(names))
             yield start + number, dict(zip(names, padded, strict=False))
 
@@ -133,24 +158,35 @@ def _layout(
     path: File, head: list[str], is_header: Callable[[list[str]], bool], unheaded: Sequence[str]
 ) -> tuple[int, str, list[str]]:
     """How many lines come before the first record; the separator; and the columns' names."""
-    split = {separator: [_cells(line, separator) for line in head] for separator in SEPARATORS}
+    is_csv = plain_name(path).lower().endswith(".csv")
+    order = sorted(SEPARATORS, key=lambda separator: is_csv and separator == "\t")
+    split = {separator: [_cells(line, separator) for line in head] for separator in order}
     for number in range(len(head)):
         for separator, rows in split.items():
             if is_header(names := [column_name(cell) for cell in rows[number]]):
                 return number + 1, separator, names
-    for separator, rows in split.items():
-        filled = [number for number, cells in enumerate(rows) if any(map(str.strip, cells))]
-        fitting = [number for number in filled if len(rows[number]) == len(unheaded)]
-        if len(fitting) > len(filled) / 2:
-            return fitting[0], separator, list(unheaded)
+    for separator in order if is_csv else "\t":  # in any other file, a comma is just a comma
+        widths = [len(row) if any(map(str.strip, row)) else 0 for row in split[separator]]
+        used = [_used(row) for row in split[separator]]
+        fitting = [used[at] <= len(unheaded) <= width for at, width in enumerate(widths) if width]
+        if sum(fitting) > len(fitting) / 2:  # a title is narrower
+            start = next(
+                at for at, count in enumerate(used) if count >= min(len(unheaded), max(used))
+            )
+            return start, separator, list(unheaded)
     first = next(line for line in head if line.strip())
     raise NoHeaderError(f"{path} starts with {first[:80]!r}, and has no header that names")
 
 
+def _used(cells: list[str]) -> int:
+    """How many there are, less empty ones at the end."""
+    return max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
 def _cells(line: str, separator: str) -> list[str]:
     if separator == "\t":
-        return _strictly([line]) or line.split("\t")
-    csv.field_size_limit(MAX_LINE)
+        cells = line.split("\t")
+        return quoted[0] if (quoted := _quoted_row([line], len(cells))) else cells
     return next(csv.reader([line.replace("\r", " ")], delimiter=separator), [])
 
 
@@ -176,28 +212,24 @@ def _tab_rows(lines: Iterator[str], width: int) -> Rows:
     """
     ahead, number = deque[str](), 1
     while (line := ahead.popleft() if ahead else next(lines, None)) is not None:
-        cells, taken = line.split("\t"), 0
+        cells, length = line.split("\t"), 1
         if any(cell.startswith('"') for cell in cells):
-            joined = [line]
-            while not (quoted := _strictly(joined)) and len(joined) < _CELL_LINES:
-                ahead.extend(islice(lines, len(joined) - len(ahead)))
-                if quoted is None or len(ahead) < len(joined):
-                    break
-                joined.append(ahead[len(joined) - 1])
-                if all(each.count("\t") + 1 >= width for each in joined[:2]):
-                    break
-            if quoted and len(quoted) == width:
-                cells, taken = quoted, len(joined) - 1
+            ahead.extend(islice(lines, _CELL_LINES - len(ahead)))
+            cells, length = _quoted_row([line, *ahead], width) or (cells, 1)
         yield number, cells
-        number += 1 + taken
-        for _ in range(taken):
+        number += length
+        for _ in range(length - 1):
             ahead.popleft()
 
 
-def _strictly(lines: list[str]) -> list[str] | None:
-    """The cells of one quoted row: none if it is still open, and None if it is malformed."""
-    csv.field_size_limit(MAX_LINE)
+def _quoted_row(lines: list[str], width: int) -> tuple[list[str], int] | None:
+    """The well-formed row that `lines` start with, if there is one; and how many it takes."""
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter="\t", strict=True)
     try:
-        return next(csv.reader((f"{line}\n" for line in lines), delimiter="\t", strict=True))
-    except csv.Error as error:
-        return [] if "end of data" in str(error) else None
+        cells = next(reader)
+    except csv.Error:
+        return None
+    whole_rows = sum(line.count("\t") + 1 >= width for line in lines[: reader.line_num])
+    return (
+        (cells, reader.line_num) if len(cells) == width and (whole_rows < 2 or width == 1) else None
+    )

@@ -123,8 +123,15 @@ def open_text(path: File, place: Callable[[], str] = str) -> Iterator[io.TextIOW
         yield io.TextIOWrapper(stream, encoding, errors, newline="\n")
 
 
+def is_parquet(path: File) -> bool:
+    with open_bytes(path) as stream:
+        return stream.read(4) == b"PAR1"
+
+
 def opening(path: File) -> str:
-    """Its first few thousand characters, by which to tell its format."""
+    """Its first few thousand characters, by which to tell its format. Parquet has none."""
+    if is_parquet(path):
+        return ""
     with open_text(path, lambda: ", at its start") as file:
         return file.read(4096).lstrip("\ufeff").lstrip()
 

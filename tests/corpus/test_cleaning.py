@@ -61,7 +61,7 @@ def test_paragraphs_are_split_unless_kept_and_the_report_counts_by_language(prep
 
 
 def test_test_sentences_are_removed_and_counted(prepare, tmp_path):
-    tests = {"a.txt": [EN[1].upper()], "b.tsv": [f"ru\t{RU[2]}\tneutral"],
+    tests = {"a.txt": [f'<seg id="1">{EN[1].upper()}</seg>'], "b.tsv": [f"ru\t{RU[2]}\tneutral"],
              "c.csv": [f'1,"{EN[3]}"'],
              "d.json": squad({"A cat. In a test.": ["A"]}), "e.train.txt": [EN[4]]}  # fmt: skip
     files = {"a.en-ru.en": EN, "a.en-ru.ru": RU, "mono/en/a": ["Before. In a test. After."]}
@@ -70,6 +70,18 @@ def test_test_sentences_are_removed_and_counted(prepare, tmp_path):
     dataset = Dataset(str(tmp_path / "data"))
     examples = epoch(dataset, "tlm") + epoch(dataset, "tlm", split="held_out")
     assert set(EN) - {text for e in examples for _, text in texts(dataset, e)} == set(EN[1:4])
+
+
+def test_a_pair_goes_if_any_of_its_sentences_is_tested_on(prepare, tmp_path):
+    tests = write(tmp_path, {"a.json": ['[{"text": "Heading\\nThe cat sat on the mat."}]']})
+    files = {"a.en-ru.en": [*EN, "It rained. The cat sat on the mat."], "a.en-ru.ru": [*RU, RU[0]]}
+    (group,) = prepare(files, "--exclude", tests / "a.json")["groups"]
+    assert group["dropped"]["in an excluded set"] == 1
+
+
+def test_a_long_document_gives_no_more_than_its_share_to_be_held_out(prepare):
+    (group,) = prepare({"documents/a.en-ru.en": EN * 3, "documents/a.en-ru.ru": RU * 3})["groups"]
+    assert group["held_out_sentences"] == 15
 
 
 def slips(first, second):

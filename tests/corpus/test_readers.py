@@ -59,6 +59,8 @@ PAIR_FILES = {
         "Source Lang,targetLang,source_string,targetString",
         *(f"en,fr,{row}" for row in CSV),
     ],
+    "d.en-fr.dev-set.tsv": ["fra_text\tEnglish text", *(f"{b}\t{a}" for a, b in PAIRS)],
+    "e.en-fr.tsv": [f"{a}\t{b}\t" for a, b in PAIRS],
     "a.jsonl": [json.dumps({"translation": {"fr": b, "en": a}}) for a, b in PAIRS],
     "en-fr/train.jsonl": [json.dumps({"src": a, "tgt": b}) for a, b in PAIRS],
 }
@@ -111,11 +113,38 @@ def test_opus_ids_make_documents_of_the_pairs(tmp_path, is_zipped):
         },
         {"mono/en/a.parquet": parquet([{"title": "T", "text": " ".join(ARTICLE)}] * 2)},
         {"mono/en/a.csv": ["id,Text", *[f'1,"{" ".join(ARTICLE)}"'] * 2]},
+        {"AA/wiki_00": WIKI, "AA/wiki_01": WIKI},
+        {"mono/AB/wiki_00": WIKI * 2},
+        {"mono/English/a.csv": ["text", *['"' + "\n".join(ARTICLE) + '"'] * 2]},
+        {"a.en.jsonl": [json.dumps({"id": 1, "ts": 17, "text": " ".join(ARTICLE)})] * 2},
+        {"mono/cc100/en.txt": [*ARTICLE, "", *ARTICLE]},
         {"cc100.en.txt": [" ".join(ARTICLE), "", *ARTICLE]},
     ],
 )
 def test_every_form_of_text_gives_sentences_with_no_title_and_is_not_read_as_xml(tmp_path, files):
     assert read(tmp_path, files) == {("mono", "en"): [[(line,) for line in ARTICLE]] * 2}
+
+
+@pytest.mark.parametrize("name", ["en-fr/train.{}", "a.en-fr.{}.txt", "corpus_en-fr.{}"])
+def test_other_ways_to_name_aligned_files(tmp_path, name):
+    files = {f"parallel/{name.format('en')}": EN, f"parallel/{name.format('fr')}": FR}
+    assert read(tmp_path, files) == {("parallel", "en", "fr"): [[pair] for pair in PAIRS]}
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "expected"),
+    [
+        ("a.csv", ["ID,English,Cebuano", "q1,Yes,Oo"], ["ceb en"]),
+        ("a.csv", ["en,fr,id", "Yes,Oui,Ya"], ["en fr", "en id"]),
+        (
+            "a.jsonl",
+            ['{"de": "Ja", "en": "Yes"}', '{"fr": "Oui", "en": "Yes"}'],
+            ["de en", "en fr"],
+        ),
+    ],
+)
+def test_the_pairs_of_a_file_are_those_that_its_records_hold(tmp_path, name, lines, expected):
+    assert [" ".join(key[1:]) for key in read(tmp_path, {name: lines})] == expected
 
 
 BOMB = '<!DOCTYPE tmx [<!ENTITY a "ha"><!ENTITY b "&a;&a;&a;&a;&a;&a;&a;&a;">]>'
@@ -134,6 +163,7 @@ BAD = {
     r"line 1: a text longer than": {"mono/en/a": [json.dumps({"text": "a" * 2 * MAX_LINE})]},
     r"line 2: expected a `text`": {"mono/en/a": ['{"text": "a"}', '{"body": "b"}']},
     r"line 3: the columns named for": {"a.en-fr.csv": ["a,b,c,d", *["en,fr,No,Non"] * 2]},
+    r"line 1: 3 cells": {"a.en-fr.csv": ["Hello, John,Bonjour", *CSV]},
     r"line 4: 3 cells": {"a.en-fr.tsv": [*PAIR_FILES["a.en-fr.tsv"], "a\tb\tc"]},
     r"ids, line 2: it must have a line": {
         "a.en-fr.en": EN,
@@ -152,6 +182,9 @@ def test_a_bad_file_is_named_with_the_place(tmp_path, message):
 def test_each_file_that_is_not_used_is_listed(tmp_path):
     files = {
         "notes.txt": EN,
+        "clean.pl": ["#!/usr/bin/perl"],
+        "mono/en/a.json": ['[{"text": "a"}]'],
+        "mono/en/a.csv": ["id,body", "1,a"],
         "parallel/a.tsv": ["one\ttwo"],
         "parallel/a.xlsx": b"PK\3\4",
         "old/a.en.txt": EN,

@@ -1,5 +1,6 @@
 """Preparing in several processes, in several attempts, and in several instalments."""
 
+import errno
 import multiprocessing
 import os
 import signal
@@ -9,7 +10,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.corpora import contents, epoch, sentences, texts, write
+from tests.corpora import contents, epoch, sentences, texts, write, zipped
 from unicoder.trainer.corpus import learning, spool, stages
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.stages import Sizes
@@ -119,6 +120,35 @@ def test_a_changed_source_or_a_lost_shard_redoes_its_languages_alone(run, calls,
     assert (calls("spool"), (tmp_path / "data/train/mono/en-00000.tar").exists()) == (4, True)
     run(fresh=True)
     assert calls("spool") == 6
+
+
+def test_the_tokenizer_stays_while_the_corpus_is_the_same_one(run, tmp_path):
+    first = run().tokenizer
+    write(
+        tmp_path / "corpus", pairs("b", slice(50)) | {"mono/en/a": EN[:9], "evaluation/a": EN[:1]}
+    )
+    assert run().tokenizer == first
+    assert (
+        prepare(write(tmp_path / "other", {"mono/ru/z": RU}), tmp_path / "data", SIZES).tokenizer
+        != first
+    )
+
+
+def test_files_of_one_name_in_a_zip_are_all_read(tmp_path):
+    archive = zipped({"2019/01/a.txt": EN[:100], "2020/01/a.txt": EN[100:]})
+    (group,) = prepare(
+        write(tmp_path / "corpus", {"mono/en/a.zip": archive}), tmp_path / "data", SIZES
+    ).groups
+    assert group.sentences + group.held_out_sentences == 300
+
+
+def test_workers_need_no_locks(run, calls, tmp_path, monkeypatch, capsys):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "no locks")
+
+    monkeypatch.setattr("fcntl.lockf", refuse)
+    run(workers=3)
+    assert (calls("spool"), "has no locks" in capsys.readouterr().err) == (2, True)
 
 
 def test_memory_does_not_follow_the_text_even_for_the_tokenizer(tmp_path, monkeypatch):

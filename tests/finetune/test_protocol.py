@@ -1,5 +1,6 @@
 """Each setting, judged by the examples that its batches really hold."""
 
+import json
 import shlex
 from collections import Counter
 from types import SimpleNamespace
@@ -168,7 +169,7 @@ def test_one_file_is_divided_three_ways(tmp_path):
     write(tmp_path, {"mine.csv": ["text,label", *(f"text {n},{n // 50}" for n in range(100))]})
     protocol = plan(tmp_path / "mine.csv", "classify")
     (job,) = jobs_of(protocol)
-    parts = job.train["und"], job.dev["und"], protocol.test(job.trials[0].tested_on)
+    parts = job.train["en"], job.dev["en"], protocol.test(job.trials[0].tested_on)
     assert list(map(len, parts)) == [80, 10, 10]
     assert len({item.first for part in parts for item in part}) == 100
     assert all({item.label for item in part} == {"0", "1"} for part in parts)
@@ -180,3 +181,56 @@ def test_questions_that_are_tested_on_do_not_choose_the_epoch(tmp_path):
     files = {"train-v1.1.json": squad(passages, "t"), "dev-v1.1.json": squad(passages)}
     (job,) = jobs_of(plan(write(tmp_path, files | {"xquad.fr.json": squad(tested)}), "xqa"))
     assert sorted(item.id for item in job.dev["en"]) == [f"q{n}-0:{k}" for n in "123" for k in "01"]
+
+
+def rows(tag, numbers, header="text,label"):
+    return [header, *(f"{tag} {number},{number * number % 7 % 2}" for number in numbers)]
+
+
+def test_a_translation_never_becomes_a_source_by_default(tmp_path):
+    files = {
+        name: rows(name, range(30))
+        for name in ("train.de.csv", "test.fr.csv", "train.de-to-fr.csv")
+    }
+    assert plan(write(tmp_path, files), "classify").sources == ("de",)
+    (tmp_path / "train.de-to-fr.csv").rename(tmp_path / "train.fr.csv")
+    with pytest.raises(UserError, match="--source"):
+        jobs_of(plan(tmp_path, "classify"))
+
+
+def test_a_text_repeated_in_two_files_stays_on_one_side(tmp_path):
+    files = {"train.jan.csv": rows("a", range(200)), "train.feb.csv": rows("a", range(50, 250))}
+    protocol = plan(write(tmp_path, files | {"holdout.csv": rows("b", range(9))}), "classify")
+    (job,) = jobs_of(protocol)
+    parts = job.train["en"], job.dev["en"], protocol.test(job.trials[0].tested_on)
+    assert sum(len({item.first for item in part}) for part in parts) == 250
+
+
+def test_a_repeated_id_does_not_part_a_translation_from_its_original(tmp_path):
+    files = {
+        f"train.{lang}.csv": [
+            "id,text,label",
+            *(f"x{max(1, n)},{lang} {n},{n % 2}" for n in range(99)),
+        ]
+        for lang in ("en", "fr")
+    }
+    (job,) = jobs_of(plan(write(tmp_path, files), "classify", setting="multilingual"))
+    assert [item.row for item in job.train["en"]] == [item.row for item in job.train["fr"]]
+
+
+def test_a_setting_added_later_leaves_the_first_model_where_it_is(xnli):
+    terms = {"--seed": 1, "training set": {"en": "", "fr": "", "ru": ""}}
+    write(xnli, {"run/training.json": [json.dumps({"format": 1, "terms": terms})]})
+    jobs = jobs_of(plan(xnli, setting="test,multilingual", out=xnli / "run"))
+    assert [job.settings.out.name for job in jobs] == ["en.seed-1", "run"]
+
+
+def test_a_targets_dev_data_is_its_test_and_then_chooses_nothing(tmp_path):
+    passages = {f"Ann is here {n} times. Bob is out.": ["Ann"] for n in range(20)}
+    files = {
+        f"{name}.json": squad(passages, name[:3]) for name in ("train.en", "train.de", "dev.de")
+    }
+    protocol = plan(write(tmp_path, files), "xqa", setting="translate-train")
+    (job,) = jobs_of(protocol)
+    assert {item.id[:3] for item in protocol.test(job.trials[0].tested_on)} == {"dev"}
+    assert {item.id[:3] for item in job.dev["de"]} == {"tra"}

@@ -78,6 +78,9 @@ def test_squad_gives_the_answers_sentence_and_another_of_its_passage(read, capsy
         ("test.FR.csv", ("test", "fr")),
         ("pt-BR/Test.csv", ("test", "pt-BR")),
         ("test_de.csv", ("test", "de")),
+        ("reviews_fr_test.csv", ("test", "fr")),
+        ("test.deu.csv", ("test", "de")),
+        ("my_test.csv", ("test", "en")),
         ("my_test_set.csv", ("test", "en")),
         ("reviews.valid.swh.csv", ("dev", "swh")),
         ("test.fr-to-en.csv", ("test", "en", "fr")),
@@ -104,6 +107,15 @@ def test_names_give_the_split_and_the_language(read, name, key):
 )
 def test_files_as_people_save_them(read, content):
     assert read({"train.csv": content}) == {Key("train", "en"): CLEAN}
+
+
+def test_a_rows_language_wins_and_a_names_split_does(read):
+    lines = ["text,label,language,split", "a,x,en,", "b,y,,train", "c,x,fr,train", "d,x,en,test"]
+    found = read({"train.en.csv": lines})
+    assert {key: [row[0] for row in found[key]] for key in found} == {
+        Key("train", "en"): ["a", "b"],
+        Key("train", "fr"): ["c"],
+    }
 
 
 def test_columns_can_be_named_and_labels_may_vary_in_case(read):

@@ -151,6 +151,8 @@ def test_predict_gives_a_line_for_each_row(cli, tuned, animals, tmp_path):
     lines = map(json.loads, cli(*flags, "--lang", "fr")[1].splitlines())
     assert [line["label"] for line in lines] == [None, kept[1]["predicted"]]
     assert "--lang" in cli(*flags)[2]
+    write(tmp_path, {"lines": ["one text"]})
+    assert "line 1: the model was trained on 2" in cli(*flags, "--lang", "fr")[2]
 
 
 @pytest.mark.parametrize("architecture", ["megatron", "xlm", "xlm-r"])

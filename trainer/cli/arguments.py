@@ -9,7 +9,7 @@ from pathlib import Path
 from unicoder import __version__
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.config import RunSettings, Settings, flag
-from unicoder.trainer.finetune.settings import COLUMNS, TASKS, FinetuneSettings
+from unicoder.trainer.finetune.settings import TASKS, FinetuneSettings
 
 COMMANDS = {
     "demo": "the whole way through, offline, on a bundled sample",
@@ -178,7 +178,7 @@ def _add_flags(commands: dict[str, ArgumentParser]) -> None:
     add("--target", required=True, metavar="L")
     add("--out", type=Path, required=True, metavar="OUTPUT", help=".tsv, .csv, .jsonl or .txt")
     add("--documents", action="store_true", help="write OUTPUT.<a>-<b>.<a> and .<b>, for `xmlm`")
-    add("--columns", type=_names, default=[], metavar="A,B", help=COLUMNS)
+    add("--columns", type=_names, default=[], metavar="A,B", help="the text column, or two")
     add("--max-rows", type=_count, metavar="N", help="a sample of the examples, or the first lines")
     add("--beams", type=_count, default=1, metavar="N", help="default: %(default)s")
     add("--batch-size", type=_count, default=32, metavar="N", help="default: %(default)s")

@@ -11,7 +11,9 @@ from unicoder.trainer.lock import exclusive
 
 def run(arguments: Namespace) -> int:
     web, out = Web(arguments.mirror), arguments.out
-    languages = list(dict.fromkeys(map(canonical, arguments.langs or PAPER_LANGUAGES.split())))
+    # A region keeps the user's letter case: OPUS has both zh_cn and zh_CN.
+    tags = arguments.langs or PAPER_LANGUAGES.split()
+    languages = list(dict.fromkeys(canonical(tag)[:2] + tag[2:] for tag in tags))
     found = downloads(arguments.source, languages, web)
     new = [download for download in found if not (out / download.place).exists()]
     rows = [[each.place, _megabytes(each.size) if each in new else "here"] for each in found]

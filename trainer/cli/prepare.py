@@ -21,8 +21,8 @@ def run(arguments: Namespace) -> None:
         raise UserError(
             "--extend-vocab and --trim-vocab change a vocabulary; name it with --tokenizer"
         )
-    for rule in set(arguments.keep) - set(RULES):
-        raise UserError(f"--keep {rule}: no such rule; {suggest(rule, RULES)}")
+    if unknown := [rule for rule in arguments.keep if rule not in RULES]:
+        raise UserError(f"--keep {unknown[0]}: no such rule; {suggest(unknown[0], RULES)}")
     if not arguments.max_ratio > 1:
         raise UserError(f"--max-ratio {arguments.max_ratio}: must be over 1")
     manifest = prepare(

@@ -23,7 +23,8 @@ Family = tuple[str, ...]
 class Origins:
     """What DATA was made from, so that it can be added to. Training does not read it."""
 
-    options: str
+    tokenizer: str  # a digest of the options that decide it
+    options: str  # and of all
     stamps: dict[str, list[str]]  # of the sources, by family
 
     @classmethod
@@ -56,10 +57,10 @@ def link(source: Path, target: Path) -> None:
 
 
 def is_whole(data: Path, manifest: Manifest, family: Family) -> bool:
-    groups = (group for group in manifest.groups if group.languages == family)
+    groups = [group for group in manifest.groups if group.languages == family]
     shards = (shard for group in groups for shard in (*group.train, *group.held_out))
     files = [(data / file.name, file.size) for shard in shards for file in (shard.tar, shard.index)]
-    recorded = seen_in(data, family).exists() and counts_in(data, family).exists()
+    recorded = not groups or (seen_in(data, family).exists() and counts_in(data, family).exists())
     return recorded and all(path.exists() and path.stat().st_size == size for path, size in files)
 
 

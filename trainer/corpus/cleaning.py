@@ -15,6 +15,7 @@ from unicoder.trainer.sentences import sentences
 Passage = list[tuple[Row, tuple[int, ...]]]  # each row with its sentences' hashes
 # Longer documents are cut, which bounds both memory and what one held-out passage takes.
 MOST_ROWS: dict[Kind, int] = {"mono": 16, "parallel": 1, "documents": 128}
+_TELLING = 20  # bytes
 RULES = "empty", "duplicates", "identical", "ratio", "paragraphs"
 _TYPICAL_FROM, _SMOOTHING = 1000, 10  # pairs; characters added to each side
 
@@ -46,7 +47,9 @@ def passages(
             pass
         elif not all(row) and "empty" not in cleaning.keep:
             dropped["one side empty"] += 1
-        elif not cleaning.excluded.isdisjoint(hashes):
+        elif cleaning.excluded and not cleaning.excluded.isdisjoint(
+            chain(hashes, _parts(row, source))
+        ):
             dropped["in an excluded set"] += 1
         else:
             passage.append((row, hashes))
@@ -55,6 +58,13 @@ def passages(
             passage = []
     if passage:
         yield passage
+
+
+def _parts(row: Row, source: Source) -> Iterator[int]:
+    """The hashes of the sentences within a row's lines, less those as short as "Yes."."""
+    for text, language in zip(row, source.languages, strict=True):
+        parts = sentences(text, language)
+        yield from (text_hash(part) for part in parts if len(part.encode()) >= _TELLING)
 
 
 def _sound_pairs(rows: Iterator[Row], cleaning: Cleaning, dropped: Counter[str]) -> Iterator[Row]:

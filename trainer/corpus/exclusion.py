@@ -1,19 +1,30 @@
 """The sentences of evaluation sets, which training must not see."""
 
 import csv
+import html
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from unicoder.errors import UserError
+from unicoder.trainer.console import say
 from unicoder.trainer.corpus import tmx
 from unicoder.trainer.corpus.cleaning import text_hash
 from unicoder.trainer.corpus.columns import language_named
 from unicoder.trainer.files import files_under
-from unicoder.trainer.finetune.squad import is_squad, read_json
+from unicoder.trainer.finetune.squad import is_squad
 from unicoder.trainer.sentences import sentences
-from unicoder.trainer.tables import SEPARATORS, cell_text, is_json_lines, is_parquet, records
-from unicoder.trainer.text import MAX_LINE, File, plain_name, raw_lines, unzipped
+from unicoder.trainer.tables import (
+    SEPARATORS,
+    cell_text,
+    is_json_array,
+    is_json_lines,
+    read_json,
+    records,
+)
+from unicoder.trainer.text import MAX_LINE, File, is_parquet, plain_name, raw_lines, unzipped
+
+_SEGMENT = re.compile(r"<seg\b[^>]*>([^<]*)</seg>")  # as in WMT's test sets
 
 
 def excluded_hashes(paths: Iterable[Path]) -> frozenset[int]:
@@ -22,31 +33,32 @@ def excluded_hashes(paths: Iterable[Path]) -> frozenset[int]:
     for path in paths:
         if not path.exists():
             raise UserError(f"--exclude {path} does not exist")
-        inside = files_under(path) if path.is_dir() else [path]
+        before, inside = len(hashes), files_under(path) if path.is_dir() else [path]
         for file in (file for each in inside for file in unzipped(each)):
             if path.is_dir() and "train" in re.split(r"[\W_]", file.name.lower()):
                 continue
             language = language_named(file) or "en"
-            for text in filter(None, map(cell_text, _texts(file))):
-                hashes.update(map(text_hash, {text, *sentences(text, language)}))
+            lines = (cell_text(line) for text in _texts(file) for line in {text, *text.split("\n")})
+            for line in filter(None, lines):
+                hashes.update(map(text_hash, {line, *sentences(line, language)}))
+        say(f"keeping {len(hashes) - before:,} texts and sentences of {path} out of training")
     return frozenset(hashes)
 
 
 def _texts(file: File) -> Iterator[str]:
-    name = plain_name(file).lower()
     if is_parquet(file) or (is_json_lines(file) and not is_squad(file)):
         yield from (text for _, record in records(file, bool) for text in _strings(record))
-    elif is_squad(file):
+    elif is_squad(file) or is_json_array(file):
         yield from _strings(read_json(file))
-    elif name.endswith(".tmx"):
+    elif tmx.is_tmx(file):
         yield from (text for _, texts in tmx.units(file) for text in texts.values())
     else:
         csv.field_size_limit(MAX_LINE)
+        separators = {".csv": SEPARATORS, ".tsv": "\t"}.get(plain_name(file).lower()[-4:], "")
         for line in raw_lines(file):
-            yield from {line, *line.split("\t")}
-            for separator in SEPARATORS * name.endswith((".csv", ".tsv")):
-                if name.endswith(".csv") or separator == "\t":
-                    yield from next(csv.reader([line.replace("\r", " ")], delimiter=separator), [])
+            yield from {line, *line.split("\t"), *map(html.unescape, _SEGMENT.findall(line))}
+            for separator in separators:
+                yield from next(csv.reader([line.replace("\r", " ")], delimiter=separator), [])
 
 
 def _strings(value: object) -> Iterator[str]:

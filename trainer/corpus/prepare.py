@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import chain
+from os.path import relpath
 from pathlib import Path
 
 import numpy as np
@@ -42,15 +44,15 @@ def prepare(
     if not found.sources:
         raise UserError(f"no text found in {corpus}; expected {LAYOUT}")
     for folder in found.evaluation:
-        say(f"keeping the sentences in {folder} out of training")
         cleaning = replace(cleaning, excluded=cleaning.excluded | excluded_hashes([folder]))
     excluded = np.sort(np.fromiter(cleaning.excluded, np.uint64)).tobytes()
-    terms = sizes, sorted(cleaning.keep), float(cleaning.max_ratio), tokenizer and tokenizer.content
-    sources = {_stamp(source): source for source in found.sources}
+    pieces = digest(sizes.vocabulary, sizes.new_pieces, sizes.trim, tokenizer and tokenizer.content)
+    options = digest(pieces, sizes, sorted(cleaning.keep), float(cleaning.max_ratio), excluded)
+    sources = {_stamp(source, corpus): source for source in found.sources}
     stamps = defaultdict(list)
     for stamp, source in sources.items():
         stamps[name_of(source.languages)].append(stamp)
-    origins = Origins(digest(*terms, excluded), dict(sorted(stamps.items())))
+    origins = Origins(pieces, options, dict(sorted(stamps.items())))
 
     out = out.resolve()
     shop = Workshop(out.with_name(f".{out.name}.work"), workers)
@@ -69,26 +71,32 @@ def _check_replaceable(out: Path) -> None:
         raise UserError(f"{out} holds files that `prepare` did not write; choose another --out")
 
 
-def _stamp(source: Source) -> str:
-    """Changes with its files' sizes and times, and not if the corpus is moved."""
-    files = [(str(f).split("/")[-2:], f.stat().st_size, f.stat().st_mtime_ns) for f in source.files]
-    return digest(source.kind, source.languages, source.form, files)
+def _stamp(source: Source, corpus: Path) -> str:
+    """Which source it is, a dot, and its files' sizes and times. The corpus may be moved."""
+    name = source.kind, source.languages, source.form, relpath(str(source.files[0]), corpus)
+    state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in source.files]
+    return f"{digest(name)}.{digest(state)}"
 
 
 def _reusable(
     out: Path, origins: Origins, sources: dict[str, Source]
 ) -> tuple[Manifest | None, set[str]]:
-    """The earlier manifest, and the sources whose shards stand: all of a family's, or none."""
-    before = Origins.read(out)
-    if not before or before.options != origins.options:
-        return None, set()
-    manifest, done = (
-        Manifest.parse((out / FILE_NAME).read_bytes(), str(out / FILE_NAME)),
-        set[str](),
-    )
+    """The earlier manifest, if its tokenizer stands; and the sources whose shards do.
+
+    Those are all of a family's, or none. Another corpus altogether gets another tokenizer.
+    """
+    before, done = Origins.read(out), set[str]()
+    if not before or before.tokenizer != origins.tokenizer:
+        return None, done
+    names = {stamp.partition(".")[0] for stamp in chain(*before.stamps.values())}
+    if names.isdisjoint(stamp.partition(".")[0] for stamp in sources):
+        return None, done
+    manifest = Manifest.parse((out / FILE_NAME).read_bytes(), str(out / FILE_NAME))
+    if before.options != origins.options:
+        say("the flags or the excluded sets have changed, so every source is read again")
+        return manifest, done
     for stamps in before.stamps.values():
-        if sources.keys() >= set(stamps) and assembly.is_whole(
-            out, manifest, sources[stamps[0]].languages
-        ):
+        unchanged = sources.keys() >= set(stamps)
+        if unchanged and assembly.is_whole(out, manifest, sources[stamps[0]].languages):
             done.update(stamps)
-    return manifest if done else None, done
+    return manifest, done

@@ -11,6 +11,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.corpus.columns import pair_records, text_records
 from unicoder.trainer.corpus.tmx import units
 from unicoder.trainer.data.manifest import Kind
+from unicoder.trainer.languages import is_tag
 from unicoder.trainer.text import MAX_LINE, File, aligned_lines, lines, raw_lines
 
 Row = tuple[str, ...]
@@ -45,8 +46,8 @@ def _wiki(source: Source, _: Counter[str]) -> Rows:
             title = opening and _unescaped(opening[1])
             yield ("",)
         else:
-            text = _unescaped(line)
-            yield from [(text,)] * (text != title)
+            if (text := _unescaped(line)) != title:
+                yield (text,)
             title = None
 
 
@@ -68,18 +69,19 @@ def _aligned(source: Source, _: Counter[str]) -> Rows:
     if not ids:
         yield from aligned_lines(first, second)
         return
-    document = None
-    for number, (row, line) in enumerate(
-        zip_longest(aligned_lines(first, second), raw_lines(*ids)), 1
-    ):
-        if any(row or ()) != bool(line and line.strip()) and not (row and line):
+    current, pairs = None, aligned_lines(first, second)
+    for number, (row, line) in enumerate(zip_longest(pairs, raw_lines(*ids), fillvalue=""), 1):
+        document = str(line).split()[:2]
+        if (any(row) and not document) or (document and not row):
             raise UserError(
                 f"{ids[0]}, line {number}: it must have a line for each of {first}; "
                 "fetch them again, or remove it"
             )
-        if row and line and any(row):
-            yield from [("", "")] * (document != (document := line.split()[:2]))
-            yield row
+        if document != current:
+            current = document
+            yield "", ""
+        if any(row):
+            yield tuple(row)
 
 
 def _translations(source: Source, dropped: Counter[str]) -> Rows:
@@ -88,7 +90,8 @@ def _translations(source: Source, dropped: Counter[str]) -> Rows:
         if texts.keys() >= set(source.languages):
             yield _bounded(tuple(texts[language] for language in source.languages), file, number)
         else:
-            dropped["without both of the file's languages"] += 1
+            found = "-".join(sorted(filter(is_tag, texts))[:3]) or "no language"
+            dropped[f"in {found}, in a file of another pair"] += 1
 
 
 def _bounded(row: Row, file: File, number: int) -> Row:

@@ -82,7 +82,7 @@ def select(
 
 
 def _hold_out(chunks: Sequence[Chunk], hashes: Keys, most: int, trained: Keys) -> list[Passage]:
-    """Those of lowest hash, of about `most` rows in all, no two opening with the same sentence."""
+    """Those of lowest hash, of `most` rows in all, no two opening with the same sentence."""
     budget = min(most, max(1, int(len(hashes) * HELD_OUT_SHARE)))
     opens = [chunk.opens() for chunk in chunks]
     starts = np.flatnonzero(np.concatenate(opens))
@@ -92,9 +92,10 @@ def _hold_out(chunks: Sequence[Chunk], hashes: Keys, most: int, trained: Keys) -
     candidates = np.unique(keys, return_index=True)[1][:-1]  # one at least is left to train on
     wanted, seen, taken = np.zeros(len(hashes), bool), set[int](), 0
     for passage in candidates[fresh[candidates]][: 2 * budget]:
-        start, end = starts[passage], ends[passage]
+        start = starts[passage]
+        end = ends[passage] = min(ends[passage], start + budget - taken)
         opening = set(hashes[start].tolist())
-        if taken < budget and taken + end - start <= len(hashes) / 2 and not opening & seen:
+        if taken < budget and not opening & seen:
             wanted[start:end], seen, taken = True, seen | opening, taken + end - start
     parts = np.split(wanted, np.cumsum([len(part) for part in opens])[:-1])
     rows = (row for chunk, part in zip(chunks, parts, strict=True) for row in chunk.rows(part))

@@ -74,7 +74,7 @@ def chunks_in(folder: Path) -> list[Chunk]:
 def spool(source: Source, folder: Path, cleaning: Cleaning, chunk_bytes: int) -> None:
     dropped, warnings, chunks = Counter[str](), list[str](), 0
     rows = source.rows(dropped)
-    if source.form == "aligned" and len(source.files) == 2:
+    if source.form == "aligned" and len(source.files) == 2:  # with ids, lines cannot slip unseen
         rows = slips.watching(source, rows, warnings)
     remaining = passages(source, rows, cleaning, dropped)
     for chunks, first in zip(count(1), remaining):

@@ -62,9 +62,10 @@ class Stages:
     sources: dict[str, Source]  # by stamp
 
     def __post_init__(self) -> None:
-        self.kept = {self.sources[stamp].languages for stamp in self.done}  # families
-        self.name = digest(self.origins, sorted(self.done))
-        self.folder = self.shop.folder / self.name
+        families = {group.languages for group in self.earlier.groups} if self.earlier else set()
+        self.kept = families & {self.sources[stamp].languages for stamp in self.done}
+        tokenizer = self.earlier and self.earlier.tokenizer
+        self.folder = self.shop.folder / digest(self.origins, sorted(self.done), tokenizer)
 
     def run(self) -> Manifest:
         chunks, dropped = self._read()
@@ -113,7 +114,7 @@ class Stages:
             else:
                 causes = "".join(f"; {n:,} line(s), {why}" for why, n in spooled.dropped.items())
                 say(f"not used, as it holds no text{causes}: {source}")
-        if not chunks and not self.earlier:
+        if not chunks and not self.kept:
             raise UserError("every file of the corpus is empty, or has nothing that cleaning keeps")
         return dict(sorted(chunks.items())), dropped
 

@@ -1,16 +1,21 @@
 """Translation memories in TMX, as a stream."""
 
+import re
 from collections.abc import Iterator
 from typing import NoReturn
 from xml.parsers import expat
 
 from unicoder.errors import UserError
 from unicoder.trainer.corpus.columns import as_named, pair_named
-from unicoder.trainer.text import MAX_LINE, UNDECODABLE, File, open_text
+from unicoder.trainer.text import MAX_LINE, UNDECODABLE, File, open_text, opening
 
 MAX_DEPTH, MAX_UNIT = 100, 8 * MAX_LINE  # elements; characters
 _MARKUP = "bpt", "ept", "it", "ph", "ut"  # these hold the original file's codes, not text
 _CHUNK = 1 << 16
+
+
+def is_tmx(file: File) -> bool:
+    return re.match(r"(<[?!].*?)?<tmx\b", opening(file), re.IGNORECASE | re.DOTALL) is not None
 
 
 class _Reader:

@@ -4,14 +4,16 @@ A piece's result is a folder that appears whole. Whoever holds its lock makes it
 frees the lock of a process that dies. So there is nothing else to assign, or to resume from.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from unicoder.trainer.console import progress, say
 from unicoder.trainer.files import remove, whole
-from unicoder.trainer.lock import holding
+from unicoder.trainer.lock import has_locks, holding
 from unicoder.trainer.workers import ahead
 
 Pieces = Mapping[Path, Callable[[Path], None]]  # each fills the empty folder that it is given
@@ -27,6 +29,10 @@ class Workshop:
         """The last to leave clears up, unless it leaves by an error."""
         lock = self.folder.with_suffix(".lock")
         with holding(lock, wait=True, shared=True):
+            if not has_locks(lock.parent):
+                say(
+                    "warning: this file system has no locks; start only one `prepare` on this --out"
+                )
             yield
         with holding(lock, wait=False) as last:
             if last:
@@ -39,11 +45,14 @@ class Workshop:
             say(f"{what}: {len(pieces) - len(left):,} of {len(pieces):,} are done already")
         for wait in (False, True):
             left = [place for place in left if not place.exists()]
+            if not left:
+                return
             workers = min(self.workers, len(left))
-            offers = [(place, wait) for place in left for _ in range(workers)]  # to each worker
+            # Every worker is offered every piece, so that none idles; without locks, only one is.
+            copies = workers if has_locks(self.folder) else 1
+            offers = [(place, wait) for place in left for _ in range(copies)]
             with ahead(lambda offer: _make(*offer, pieces[offer[0]]), offers, workers) as made:
-                for _ in progress(zip(*[made] * workers, strict=True), len(left), what):
-                    pass
+                deque(progress(islice(made, copies - 1, None, copies), len(left), what), maxlen=0)
 
 
 def _make(place: Path, wait: bool, fill: Callable[[Path], None]) -> None:

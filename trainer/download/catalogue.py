@@ -78,19 +78,20 @@ def _wikipedia(language: str, web: Web) -> Downloads:
 def _opus(source: str, languages: Sequence[str], web: Web) -> Downloads:
     source = source.removeprefix("opus:")
     corpus, _, version = OPUS_NAMES.get(source.lower(), source).partition("@")
-    if not re.fullmatch(r"\w[\w.-]*", corpus):
+    if not re.fullmatch(r"\w[\w.-]*", corpus + version):
         raise UserError(f"{source!r} is not the name of a corpus")
     corpus = OPUS_NAMES.get(corpus.lower(), corpus).partition("@")[0]
     for other in languages[1:]:
         first, second = sorted([languages[0], other])
         query = {"corpus": corpus, "source": first, "target": second, "preprocessing": "moses"}
         reply = web.json(f"{OPUS}?{urlencode(query | {'version': version or 'latest'})}")
+        name = f"/{first}-{second}.txt.zip".lower()
         # It also lists each side's monolingual files.
-        files = [f for f in reply["corpora"] if f["url"].endswith(f"/{first}-{second}.txt.zip")]
+        files = [f for f in reply["corpora"] if f["url"].lower().endswith(name)]
         if not files:
             say(f"skipping {first}-{second}: OPUS has no such pair in {corpus}")
         for file in files[-1:]:
-            place = f"parallel/{corpus}.{first}-{second}.zip"
+            place = f"parallel/{'-'.join(filter(None, [corpus, version]))}.{first}-{second}.zip"
             yield Download(file["url"], place, 1024 * int(file["size"] or 0))
 
 

@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 
 from unicoder.errors import UserError
 from unicoder.trainer.download.catalogue import Download
-from unicoder.trainer.download.web import Web
+from unicoder.trainer.download.web import Web, version_of
 from unicoder.trainer.files import publish, sha256, whole
-from unicoder.trainer.finetune.squad import read_json
+from unicoder.trainer.tables import read_json
 from unicoder.trainer.text import Zipped, open_bytes, opening, unzipped
 
 MAX_EXPANSION = 100  # text shrinks about threefold in a zip
@@ -32,6 +32,7 @@ def store(download: Download, corpus: Path, web: Web) -> None:
         partial.unlink()
     else:
         publish(partial, place)
+    version_of(partial).unlink(missing_ok=True)
 
 
 def _verify(download: Download, path: Path) -> None:

@@ -64,21 +64,21 @@ class Web:
         partial.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
         _patiently(url, lambda: self._attempt(url, partial), lambda: partial.stat().st_size)
-        _version_of(partial).unlink(missing_ok=True)
 
     def _attempt(self, url: str, partial: Path) -> None:
-        version = _version_of(partial)
+        version = version_of(partial)
         # One byte again, so that a file that is already whole is no special case.
         start = max(0, partial.stat().st_size - 1) if version.exists() else 0
         resume = {"Range": f"bytes={start}-", "If-Range": version.read_text()} if start else {}
         with self._open(url, "GET", **resume) as reply, partial.open("r+b") as file:
-            start *= reply.status == 206
+            start = start if reply.status == 206 else 0
             if start and not reply.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
                 version.unlink()
                 raise HTTPException("it sent another part than was asked for")
             file.truncate(file.seek(start))
-            tag = reply.headers.get("ETag", "W/")
-            if validator := reply.headers.get("Last-Modified") if tag.startswith("W/") else tag:
+            tag = reply.headers.get("ETag", "")
+            strong = "" if tag.startswith("W/") else tag  # If-Range takes no weak one
+            if validator := strong or reply.headers.get("Last-Modified"):
                 version.write_text(validator)
             else:
                 version.unlink(missing_ok=True)
@@ -91,7 +91,8 @@ class Web:
                 raise HTTPException("the connection closed early")
 
 
-def _version_of(partial: Path) -> Path:
+def version_of(partial: Path) -> Path:
+    """Where the server's name for this state of the file is kept."""
     return partial.with_name(f"{partial.name}.version")
 
 
@@ -113,7 +114,8 @@ def _patiently(url: str, work: Callable[[], Result], done: Callable[[], int] = i
                 raise kind(f"{url} answered {cause}; check the name and the languages") from None
         except (OSError, HTTPException) as error:
             cause = str(getattr(error, "reason", error))
-        failures, furthest = failures * (done() <= furthest), max(furthest, done())
+        if done() > furthest:
+            failures, furthest = 0, done()
         if failures == len(WAITS):
             raise TransientError(f"cannot fetch {url}: {cause}. The same command carries on")
         time.sleep(WAITS[failures])

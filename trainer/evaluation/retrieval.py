@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from unicoder.errors import UserError
 from unicoder.trainer.console import progress
-from unicoder.trainer.corpus.sources import pair_up
+from unicoder.trainer.corpus.pairing import pair_up
 from unicoder.trainer.data.dataset import Dataset, is_remote
 from unicoder.trainer.data.manifest import FILE_NAME
 from unicoder.trainer.embedder import Embedder, Ids

@@ -19,7 +19,7 @@ from unicoder.trainer.finetune.protocol import Protocol, Sets, Trial
 from unicoder.trainer.finetune.report import Report, Score, Trained
 from unicoder.trainer.finetune.settings import FinetuneSettings, TaskName
 from unicoder.trainer.finetune.task import Choice
-from unicoder.trainer.finetune.training import Trainer
+from unicoder.trainer.finetune.training import PREDICTIONS, Trainer, held_in
 from unicoder.trainer.languages import canonical
 from unicoder.trainer.lock import exclusive
 from unicoder.trainer.runtime import hardware
@@ -28,8 +28,6 @@ from unicoder.trainer.runtime.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.runtime.metrics import read_lines
 from unicoder.trainer.runtime.stopping import Clock, Signals, Stop
 from unicoder.trainer.stored import Stored
-
-UNDETERMINED = "und"  # BCP 47's tag for text whose language is not given
 
 
 @dataclass(frozen=True)
@@ -84,9 +82,8 @@ def protocol_of(
     task: TaskName, settings: FinetuneSettings, config: ModelConfig, say: Callable[[str], None]
 ) -> Protocol:
     named = [canonical(tag) for tag in (*settings.source, *settings.target, *settings.train_langs)]
-    default = named[0] if settings.source else UNDETERMINED if task == "classify" else "en"
-    known = [*named, *config.languages]
-    data = read_folder(settings.data, task, default, known, settings.columns, say)
+    source, known = named[0] if settings.source else "en", [*named, *config.languages]
+    data = read_folder(settings.data, task, source, known, settings.columns, say, settings.out)
 
     def knows(language: str) -> bool:
         return not config.language_embeddings or language in config.languages
@@ -95,15 +92,18 @@ def protocol_of(
 
 
 def jobs_of(protocol: Protocol) -> list[Job]:
-    """The first has the run's own folder, and the others have folders inside it."""
+    """The first ever trained has the run's own folder, and the others folders inside it."""
     settings, jobs = protocol.settings, list[Job]()
     splits = {
         languages: protocol.train_and_dev(languages)
         for languages in dict.fromkeys(trial.trained_on for trial in protocol.trials)
     }
-    for seed, languages in product(range(settings.seed, settings.seed + settings.seeds), splits):
+    wanted = list(product(range(settings.seed, settings.seed + settings.seeds), splits))
+    first = held if (held := held_in(settings.out)) in wanted else wanted[0]
+    for seed, languages in wanted:
         name = "+".join(languages) if len(languages) <= 3 else f"{len(languages)}-languages"
-        out = settings.out / "others" / f"{name}.seed-{seed}" if jobs else settings.out
+        out = settings.out / "others" / f"{name}.seed-{seed}"
+        out = settings.out if (seed, languages) == first else out
         trials = [trial for trial in protocol.trials if trial.trained_on == languages]
         jobs.append(
             Job(settings.model_copy(update={"seed": seed, "out": out}), *splits[languages], trials)
@@ -122,7 +122,7 @@ def _test(job: Job, tests: dict[Key, list[Item]], trainer: Trainer, trained: lis
     for trial in job.trials:
         key, items = trial.tested_on, tests[trial.tested_on]
         name = "-to-".join(filter(None, [key.translated_from, key.language]))
-        path = out / "predictions" / f"{name}.jsonl"
+        path = out / PREDICTIONS / f"{name}.jsonl"
         predicted = cluster.by_leader(partial(_kept_predictions, path, items))
         if predicted is None:
             if stop := Stop(*cluster.highest(trainer.clock.reason_to_stop())):

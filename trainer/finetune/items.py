@@ -1,7 +1,9 @@
 """A labelled example, and samples of a set of them."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 ALIGNED = 0.98  # the share of common rows whose labels agree, if one set translates another
@@ -23,15 +25,22 @@ def shuffled(items: Iterable[Item]) -> list[Item]:
 
 def originals(translated: Sequence[Item], source: Sequence[Item]) -> list[Item | None] | None:
     """What each item translates, by id or else by row; None if the labels show that they do not."""
-    for key in ("id", "row"):
-        known = {getattr(item, key): item for item in source}
-        found = [known.get(getattr(item, key)) for item in translated]
+    # Where both have ids of their own, rows cannot overrule them.
+    for key in ("id",) if _named(source) and _named(translated) else ("id", "row"):
+        known = dict(zip(_keys(source, key), source, strict=True))
+        found = list(map(known.get, _keys(translated, key)))
         agree = [a.label == b.label for a, b in zip(translated, found, strict=True) if b]
-        if agree and len(known) == len(source) and sum(agree) >= ALIGNED * len(agree):
+        if agree and sum(agree) >= ALIGNED * len(agree):
             return found
-        if _named(source) and _named(translated):  # ids of their own, which rows cannot overrule
-            break
     return None
+
+
+def _keys(items: Sequence[Item], field: str) -> Iterator[tuple[object, int]]:
+    """Each with how often it has come, as an id may be repeated."""
+    seen = Counter[object]()
+    for value in map(attrgetter(field), items):
+        seen[value] += 1
+        yield value, seen[value]
 
 
 def _named(items: Sequence[Item]) -> bool:

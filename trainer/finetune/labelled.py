@@ -18,10 +18,9 @@ from unicoder.trainer.tables import (
     cell_text,
     column_name,
     is_json_lines,
-    is_parquet,
     records,
 )
-from unicoder.trainer.text import File, plain_name
+from unicoder.trainer.text import File, is_parquet, opening, plain_name
 
 TEXTS = (
     ("sentence1", "sentence2"), ("premise", "hypothesis"), ("premise", "hypo"),
@@ -54,6 +53,8 @@ def find_columns(names: Collection[str], chosen: Sequence[str], labelled: bool) 
             raise UserError(
                 f"--columns takes one or two text columns{', then the label' * labelled}"
             )
+        if not labelled and (labels := set(chosen) & set(LABELS) - {"target"}):
+            raise UserError(f"--columns names only the texts here; leave out {min(labels)}")
         found = Columns(tuple(chosen[: len(chosen) - labelled]), chosen[-1] if labelled else None)
         return found if set(chosen) <= set(names) else None
     texts = next((texts for texts in TEXTS if set(texts) <= set(names)), None)
@@ -64,7 +65,9 @@ def find_columns(names: Collection[str], chosen: Sequence[str], labelled: bool) 
 def is_table(path: File, chosen: Sequence[str]) -> bool:
     """As opposed to a text on each line."""
     named = plain_name(path).lower().endswith((".csv", ".tsv")) or _is_qam(path)
-    return is_parquet(path) or is_json_lines(path) or named or bool(chosen)
+    first = [column_name(cell) for cell in opening(path).partition("\n")[0].split("\t")]
+    headed = find_columns(first, (), labelled=True)
+    return bool(named or headed or chosen) or is_parquet(path) or is_json_lines(path)
 
 
 def _is_qam(path: File) -> bool:
@@ -119,8 +122,14 @@ def _one_language_each(record: Record, columns: Columns) -> Iterator[Record]:
         }
 
 
-def language_of(record: Record, place: str) -> str | None:
-    tag = next((cell_text(record[name]) for name in LANGUAGES if name in record), "")
+def _cell(record: Record, names: Sequence[str], columns: Columns) -> str:
+    """Of the first of `names` that is there, and is neither a text nor the label."""
+    free = (name for name in names if name not in (*columns.texts, columns.label))
+    return next((cell_text(record[name]) for name in free if name in record), "")
+
+
+def language_of(record: Record, columns: Columns, place: str) -> str | None:
+    tag = _cell(record, LANGUAGES, columns)
     try:
         return canonical(tag) if tag else None
     except UserError as error:
@@ -132,10 +141,10 @@ def read_items(
 ) -> dict[tuple[str | None, str], list[Item]]:
     """By what their `language` and `split` columns say, if there are any."""
     items: dict[tuple[str | None, str], list[Item]] = defaultdict(list)
-    rows, groups = Counter[str | None](), dict[tuple[str | None, str], str]()
+    rows, groups = Counter[str | None](), defaultdict[str | None, dict[str, str]](dict)
     for line, record, columns in read_records(path, lang, chosen, True, skipped):
         place = f"{path}, line {line}"
-        language = language_of(record, place)
+        language = language_of(record, columns, place)
         rows[language] += 1
         row, texts = rows[language], [cell_text(record[name]) for name in columns.texts]
         label = _label(record[columns.label or ""], task, place)
@@ -144,15 +153,17 @@ def read_items(
         if not (label and all(texts)):
             skipped["an empty text" if label else "no label"] += 1
             continue
-        first, second, *_ = *texts, ""
-        shared = second if columns.texts == QAM[:2] else first
-        group = cell_text(record.get("passage_id")) or groups.setdefault(
-            (language, shared), str(row)
-        )
-        name = next((cell_text(record[name]) for name in IDS if name in record), "") or str(row)
-        split = cell_text(record.get("split")).lower()
-        items[language, split].append(Item(first, second, label, name, row, group))
+        split = _cell(record, ["split"], columns).lower()
+        items[language, split].append(to_item(record, columns, label, row, groups[language]))
     return items
+
+
+def to_item(record: Record, columns: Columns, label: str, row: int, groups: dict[str, str]) -> Item:
+    """`groups` are those of the earlier rows, by their premise or passage."""
+    first, second, *_ = *(cell_text(record[name]) for name in columns.texts), ""
+    shared = second if columns.texts == QAM[:2] else first
+    group = _cell(record, ["passage_id"], columns) or groups.setdefault(shared, str(row))
+    return Item(first, second, label, _cell(record, IDS, columns) or str(row), row, group)
 
 
 def _label(value: object, task: TaskName, place: str) -> str:

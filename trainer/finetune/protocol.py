@@ -46,7 +46,14 @@ class Protocol:
     def sources(self) -> tuple[str, ...]:
         trainable = self.data.languages("train")
         sources = tuple(dict.fromkeys(map(canonical, self.settings.source)))
-        sources = sources or (("en",) if "en" in trainable else tuple(trainable))
+        if not sources:
+            original = [tag for tag in trainable if tag not in self.data.translations]
+            sources = ("en",) if "en" in original else tuple(original)
+            if not sources or (sources[1:] and self.data.languages("test")):
+                raise UserError(
+                    f"{self.data.folder} has training data in {', '.join(trainable)}; "
+                    "say which is the original with --source"
+                )
         for language in sources:
             if language not in trainable:
                 raise UserError(
@@ -68,8 +75,9 @@ class Protocol:
                 f"{shared[0]} is both a source and a target, and the two must not intersect; "
                 "leave --target out to score the source as well"
             )
-        if lacking := [language for language in chosen if language not in tested] or not chosen:
-            which = f" in {', '.join(lacking)}" if isinstance(lacking, list) else ""
+        lacking = [language for language in chosen if language not in tested]
+        if lacking or not chosen:
+            which = f" in {', '.join(lacking)}" if lacking else ""
             raise UserError(
                 f"{self.data.folder} has no test data{which}; expected a file such as test.fr.tsv"
             )
@@ -126,6 +134,14 @@ class Protocol:
                 f"{', '.join(languages)} has too few examples to set some aside; add more, "
                 "or give dev and test files"
             )
+        tested = {
+            item[:2]
+            for language in languages
+            if language in self._test_keys
+            for item in self.data.sets[self._test_keys[language]]
+        }
+        if shared := sum(item[:2] in tested for items in train.values() for item in items):
+            self.say(f"warning: {shared:,} training example(s) are in the test data too")
         limited = {language: items[: self.settings.max_train] for language, items in train.items()}
         return limited, {language: items for language, items in dev.items() if items}
 
@@ -139,8 +155,8 @@ class Protocol:
 
     @cached_property
     def _test_keys(self) -> dict[str, Key]:
-        """Sets in SQuAD's format often publish no test split. Dev serves, where nothing trains."""
-        spare = set(self.data.languages("dev")) - set(self.data.languages("train"))
+        """Sets in SQuAD's format often publish no test split. For a target, dev serves."""
+        spare = set(self.data.languages("dev")) - set(self.sources)
         keys = {language: Key("dev", language) for language in spare if self.task == "xqa"}
         keys |= {language: Key("test", language) for language in self.data.languages("test")}
         return dict(sorted(keys.items()))
@@ -167,13 +183,18 @@ class Protocol:
         for language in dict.fromkeys([*self.sources, *self.data.languages("train")]):
             items = self.data.sets[Key("train", language)]
             found = next(filter(None, (originals(items, other) for other in unrelated)), None)
-            own = f"{language} " * bool(sets)
+            own = f"{language} " if sets else ""
             items = [
                 item._replace(group=original.group if original else own + item.group)
                 for item, original in zip(items, found or [None] * len(items), strict=True)
             ]
             if not found:
                 unrelated.append(items)
+            if not found and language in self.data.translations:
+                raise UserError(
+                    f"the ids or labels of {self.data.files[Key('train', language)][0]} do not "
+                    "match its original's; translate it again"
+                )
             if not found and language not in self.sources and self.settings.transfers != ["test"]:
                 self.say(f"note: the training data in {language} does not translate a source's")
             sets[language] = shuffled(items)
@@ -187,10 +208,15 @@ class Protocol:
         for items in self._train.values():
             groups = list(dict.fromkeys(item.group for item in items))
             if covered.isdisjoint(groups):  # not a translation of an earlier one
-                wanted = min(HELD_OUT_SHARE * len(items), self.settings.max_eval or MOST_HELD_OUT)
+                wanted = min(
+                    HELD_OUT_SHARE * len(items),
+                    self.settings.max_eval or MOST_HELD_OUT,
+                    MOST_HELD_OUT,
+                )
                 count = max(1, round(wanted * len(groups) / len(items)))
                 carved["dev"].update(groups[:count])
-                carved["test"].update(groups[count : 2 * count] * self._carves_tests)
+                if self._carves_tests:
+                    carved["test"].update(groups[count : 2 * count])
             covered.update(groups)
         return carved
 
@@ -202,7 +228,8 @@ class Protocol:
         """Less any question that is tested on: XQuAD is a translated part of SQuAD's dev set."""
         tests = (self.data.sets[key] for key in self._test_keys.values() if self.task == "xqa")
         tested = {item.id for items in tests for item in items if ":" in item.id}
-        items = self.data.sets.get(Key("dev", language), [])
+        key = Key("dev", language)
+        items = [] if key in self._test_keys.values() else self.data.sets.get(key, [])
         return shuffled(item for item in items if item.id not in tested)
 
     def _translated_test(self, key: Key) -> list[Item]:
@@ -243,11 +270,16 @@ class Protocol:
             )  # fmt: skip
 
     def _command(self, key: Key) -> str:
+        """One for each file of the original."""
         source = key.translated_from or self.sources[0]
-        given = self._test_keys.get(source, Key("train", source))
-        given = given if key.translated_from else Key("train", source)
-        out = self.data.folder / f"{key.split}.{source}-to-{key.language}.tsv"
-        words = ["unicoder", "translate", self.data.files[given][0], "--translator", "TRANSLATOR"]
-        words += ["--source", source, "--target", key.language, "--out", out]
-        words += ["--columns", ",".join(self.settings.columns)] * bool(self.settings.columns)
-        return shlex.join(map(str, words))
+        original = self._test_keys.get(source) if key.translated_from else None
+        files, commands = self.data.files[original or Key("train", source)], []
+        for number, file in enumerate(files):
+            part = f".{number:05}" if len(files) > 1 else ""
+            out = self.data.folder / f"{key.split}{part}.{source}-to-{key.language}.tsv"
+            words = ["unicoder", "translate", str(file), "--translator", "TRANSLATOR"]
+            words += ["--source", source, "--target", key.language, "--out", str(out)]
+            if self.settings.columns:
+                words += ["--columns", ",".join(self.settings.columns[:-1])]
+            commands.append(shlex.join(words))
+        return "\n  ".join(commands)

@@ -10,7 +10,6 @@ Transfer = Literal["test", "translate-test", "translate-train", "multilingual"]
 TASKS: tuple[TaskName, ...] = get_args(TaskName)
 TRANSFERS: tuple[Transfer, ...] = get_args(Transfer)
 Names = Annotated[list[str], Words]
-COLUMNS = "the names of the text column, or two, and then of the label's (default: found by name)"
 
 
 class FinetuneSettings(RunSettings):
@@ -18,7 +17,11 @@ class FinetuneSettings(RunSettings):
     out: Path = setting(
         "files", "the run's folder; the same command resumes it", Path("runs/finetune")
     )
-    columns: Names = setting("files", COLUMNS, [])
+    columns: Names = setting(
+        "files",
+        "the names of the text column, or two, and then of the label's (default: found by name)",
+        [],
+    )
 
     model: str = setting("model", "one of our models, or XLM or XLM-R by folder or hub name")
 

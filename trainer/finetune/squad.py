@@ -12,26 +12,14 @@ from typing import Any
 
 from unicoder.errors import UserError
 from unicoder.trainer.sentences import spans
-from unicoder.trainer.tables import Record, cell_text, parse_json
-from unicoder.trainer.text import UNDECODABLE, File, open_text, opening
+from unicoder.trainer.tables import Record, cell_text, read_json
+from unicoder.trainer.text import File, opening
 
-MAX_FILE = 1 << 29  # characters; SQuAD's own has 42 million
 LAYOUT = "SQuAD's data, paragraphs, context, qas, question, answers, text and answer_start"
 
 
 def is_squad(path: File) -> bool:
     return re.match(r'\{.*"data"\s*:\s*\[\s*\{', opening(path), re.DOTALL) is not None
-
-
-def read_json(path: File) -> Record:
-    with open_text(path) as file:
-        text = file.read(MAX_FILE + 1).lstrip("\ufeff")
-    if len(text) > MAX_FILE:
-        raise UserError(f"{path} has over {MAX_FILE:,} characters; divide it")
-    if bad := UNDECODABLE.search(text):
-        line = text.count("\n", 0, bad.start()) + 1
-        raise UserError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8")
-    return parse_json(text, str(path), LAYOUT)
 
 
 def squad_records(path: File, lang: str, skipped: Counter[str]) -> Iterator[tuple[int, Record]]:

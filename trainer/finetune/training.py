@@ -31,7 +31,7 @@ from unicoder.trainer.starting import first_weights
 from unicoder.trainer.stored import Stored
 from unicoder.trainer.workers import ahead
 
-TERMS, FORMAT = "training.json", 1
+TERMS, PREDICTIONS, FORMAT = "training.json", "predictions", 1
 _FIXED = "epochs", "steps", "batch_size", "seed", "max_length", "freeze_embeddings"
 _WHILE_UNFINISHED = "lr", "warmup", "dropout"  # may change, to save a run that diverged
 
@@ -41,6 +41,16 @@ class Terms:
     """What decides the model that a folder holds, so that no other is taken for it."""
 
     terms: dict[str, Any]
+
+
+def _read_terms(out: Path) -> dict[str, Any]:
+    return files.parse_record((out / TERMS).read_bytes(), Terms, FORMAT, out / TERMS).terms
+
+
+def held_in(out: Path) -> tuple[int, tuple[str, ...]] | None:
+    """The seed and the languages of the training that has begun there."""
+    terms = _read_terms(out) if (out / TERMS).exists() else None
+    return (terms["--seed"], tuple(terms["training set"])) if terms else None
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,7 @@ class Trainer:
             return False
         if not (out / TERMS).exists():
             raise UserError(f"{out} holds a model that was not fine-tuned; choose another --out")
-        before = files.parse_record((out / TERMS).read_bytes(), Terms, FORMAT, out / TERMS).terms
+        before = _read_terms(out)
         free = [] if finished else list(map(flag, _WHILE_UNFINISHED))
         for name, value in self._terms(_with_steps(settings, train), train, dev).items():
             if before.get(name, value) != value and name not in free:
@@ -96,6 +106,8 @@ class Trainer:
             "training set": described(train),
             "dev set": described(dev),
             "list of labels": list(self.labels),
+            "optimizer": self.file.owned.optimizer.params.model_dump(mode="json", exclude={"lr"}),
+            "scheduler": self.file.owned.scheduler and self.file.owned.scheduler.model_dump(),
             **{flag(name): getattr(settings, name) for name in (*_FIXED, *_WHILE_UNFINISHED)},
         }
 
@@ -104,7 +116,8 @@ class Trainer:
         settings = _with_steps(settings, train)
         saved = claim(settings, cluster, stack)
         languages = tuple(dict.fromkeys([*source.config.languages, *train]))
-        model = replace(source.config, languages=languages, labels=self.labels)
+        paired = any(items[0].second for items in train.values())
+        model = replace(source.config, languages=languages, labels=self.labels, paired=paired)
         if saved:
             model = cluster.together(lambda: read_config(checkpoint.folder_of(out, saved.step)))
         model = replace(model, dropout=settings.dropout)
@@ -155,5 +168,6 @@ def _with_steps(settings: FinetuneSettings, train: Sets) -> FinetuneSettings:
 def _begin(out: Path, terms: Terms, afresh: bool) -> None:
     if afresh:  # a first attempt may have come as far as an epoch's end
         files.remove(out / BEST)
+        files.remove(out / PREDICTIONS)
     with files.whole(out / TERMS) as draft:
         draft.write_text(files.dump_record(terms, FORMAT), encoding="utf-8")

@@ -13,11 +13,11 @@ from typing import IO
 from unicoder.errors import UserError
 from unicoder.trainer.console import progress, say
 from unicoder.trainer.files import whole
-from unicoder.trainer.finetune.items import shuffled
-from unicoder.trainer.finetune.labelled import LANGUAGES, language_of, read_items, read_records
+from unicoder.trainer.finetune.items import Item, shuffled
+from unicoder.trainer.finetune.labelled import IDS, LANGUAGES, language_of, read_records, to_item
 from unicoder.trainer.sentences import sentences
 from unicoder.trainer.tables import Record, as_text, cell_text
-from unicoder.trainer.text import lines
+from unicoder.trainer.text import lines, raw_lines
 from unicoder.trainer.translation.memory import Memory
 
 TEXTS_AT_ONCE = 512
@@ -51,9 +51,14 @@ class Translation:
         ]
 
     def write_lines(self, path: Path, out: Path, most: int | None) -> None:
-        total = sum(1 for _ in islice(lines(path), most))
+        """A tab stays where it is."""
+
+        def rows() -> Iterator[list[str]]:
+            return (line.split("\t") for line in islice(raw_lines(path), most))
+
+        translated = self.texts(map(cell_text, chain.from_iterable(rows())), sum(map(len, rows())))
         with whole(out) as draft, draft.open("w", encoding="utf-8") as file:
-            file.writelines(f"{text}\n" for text in self.texts(islice(lines(path), most), total))
+            file.writelines("\t".join(islice(translated, len(row))) + "\n" for row in rows())
 
     def write_documents(self, path: Path, stem: Path, most: int | None) -> list[Path]:
         """Two files, a sentence a line, as CORPUS/documents holds them."""
@@ -94,22 +99,18 @@ def table_rows(
 
     At `most`, they are the sample that `finetune` takes first.
     """
-    skipped, rows = Counter[str](), list[tuple[Record, Sequence[str]]]()
-    for line, record, found in read_records(path, source, columns, bool(columns), skipped):
-        if language_of(record, f"{path}, line {line}") in (None, source):
-            named = "id" in record or "pairid" in record
-            rows.append((record if named else {**record, "id": len(rows) + 1}, found.texts))
+    skipped, groups, items = Counter[str](), dict[str, str](), list[Item]()
+    rows: list[tuple[Record, Sequence[str]]] = []
+    for line, record, found in read_records(path, source, columns, False, skipped):
+        if language_of(record, found, f"{path}, line {line}") in (None, source):
+            items.append(to_item(record, found, "", len(items) + 1, groups))
+            named = not record.keys().isdisjoint(IDS)
+            rows.append((record if named else {**record, "id": len(items)}, found.texts))
     if not rows:
         raise UserError(f"{path} has no examples in {source}")
     for reason, count in skipped.items():
         say(f"skipped {count:,} in {path}: {reason}")
-    if most and most < len(rows):
-        sets = read_items(path, "classify", source, columns, Counter())
-        items = (
-            item for (lang, _), found in sets.items() if lang in (None, source) for item in found
-        )
-        rows = [rows[row - 1] for row in sorted(item.row for item in shuffled(items)[:most])]
-    return rows
+    return [rows[row - 1] for row in sorted(item.row for item in shuffled(items)[:most])]
 
 
 def _write(records: list[Record], file: IO[str], suffix: str) -> None:
