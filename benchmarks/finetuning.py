@@ -8,10 +8,11 @@ Every other flag is one of `unicoder finetune xnli`'s.
 import argparse
 import json
 import multiprocessing
+import os
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import fmean, median
@@ -58,11 +59,13 @@ def theirs(
 ) -> dict[str, float]:
     import transformers
 
+    for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):  # ours, which it would take for a launcher's
+        os.environ.pop(name, None)
     protocol, job = planned(settings)
     labels, adam = protocol.data.labels, AdamSettings.model_construct()
     tokenizer = transformers.AutoTokenizer.from_pretrained(settings.model)
 
-    def encoded(*sets: list[Item], length: int = tokenizer.model_max_length) -> list[Any]:
+    def encoded(*sets: list[Item], length: int = 512) -> list[Any]:
         return [
             {
                 **tokenizer(*item[:2], truncation=True, max_length=length),
@@ -122,29 +125,39 @@ def _serve(pipe: Connection, peer: str | None, settings: FinetuneSettings, steps
     theirs(settings, after_step, PEERS[peer]) if peer else ours(settings, after_step)
 
 
+@contextmanager
+def contender(
+    peer: str | None, settings: FinetuneSettings, steps: int
+) -> Iterator[Callable[[], float]]:
+    """Each call is a round, and gives its pairs a second."""
+    context = multiprocessing.get_context("spawn")
+    near, far = context.Pipe()
+
+    def turn() -> float:
+        near.send(True)
+        say(f"{peer or 'unicoder'}: {(pairs := near.recv()):.1f} pairs/s")
+        return float(pairs)
+
+    with tempfile.TemporaryDirectory() as out:
+        own = settings.model_copy(update={"out": Path(out), "hang_timeout": 10**5})
+        (process := context.Process(target=_serve, args=(far, peer, own, steps))).start()
+        far.close()
+        try:
+            near.recv()  # a round to warm up
+            yield turn
+        finally:
+            process.kill()
+            process.join()
+
+
 def speed(settings: FinetuneSettings, rounds: int, steps: int) -> str:
-    context, pipes = multiprocessing.get_context("spawn"), {}
-    speeds: dict[str | None, list[float]] = {name: [] for name in [None, *PEERS]}
-    with ExitStack() as stack:
-        for name in speeds:
-            out = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            pipes[name], far = context.Pipe()
-            own = settings.model_copy(update={"out": out, "hang_timeout": 10**5})
-            process = context.Process(target=_serve, args=(far, name, own, steps))
-            process.start()
-            stack.callback(process.kill)
-            far.close()
-            pipes[name].recv()  # a round to warm up
-        for _ in range(rounds):
-            for name, pipe in pipes.items():
-                pipe.send(True)
-                speeds[name].append(pipe.recv())
-                say(f"{name or 'unicoder'}: {speeds[name][-1]:.1f} pairs/s")
-    us = median(speeds[None])
-    rows = [
-        [name, f"{us:.1f}", f"{median(speeds[name]):.1f}", f"{us / median(speeds[name]):.2f}"]
-        for name in PEERS
-    ]
+    rows = []
+    with contender(None, settings, steps) as our_turn:
+        for peer in PEERS:
+            with contender(peer, settings, steps) as their_turn:
+                turns = [(our_turn(), their_turn()) for _ in range(rounds)]
+            us, them = map(median, zip(*turns, strict=True))
+            rows.append([peer, f"{us:.1f}", f"{them:.1f}", f"{us / them:.2f}"])
     return table(["pairs/s against", "ours", "theirs", "ratio"], rows)
 
 
