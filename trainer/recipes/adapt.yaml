@@ -9,5 +9,5 @@ contrastive_margin: 0.2
 dropout: 0
 lr: 1e-4
 warmup: 20
-steps: 250
+steps: 340  # under 500,000 tokens, if a pair has about 45
 eval_every: 0
