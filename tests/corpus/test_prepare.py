@@ -157,5 +157,5 @@ def test_a_sample_is_the_lowest_keys_however_they_are_divided(tmp_path_factory, 
     for name, some in (("a", keys[:cut]), ("b", keys[cut:])):
         chunk = Chunk(folder / name)
         chunk.write([[((str(key),), (key,))] for key in some], 1)
-        parts.append((Part(("en",), chunk, np.ones(len(some), bool).copy), slice(1)))
+        parts.append((Part.whole(("en",), chunk), slice(1)))
     assert sample(parts, size) == [(str(key),) for key in sorted(set(keys))[:size]]

@@ -131,7 +131,7 @@ def test_a_setting_that_cannot_change_is_refused_by_name(data, run, change):
 def test_data_prepared_again_is_refused_naming_what_differs(corpus, dataset, run, tmp_path):
     changed = shutil.copytree(corpus, tmp_path / "corpus")
     (changed / "mono/fr/more.txt").write_text("Une phrase de plus.\n")
-    sizes = Sizes(vocabulary=1001, block_tokens=1500, shard_bytes=12_000)
+    sizes = Sizes(vocabulary=1001, block_tokens=1500, shard_bytes=5000)
     prepare(changed, tmp_path / "text", sizes, dataset.tokenizer)
     assert "differs in: mono fr. Add --new-data" in refused(run, tmp_path / "text")
     assert "changed data: mono fr" in train(run, tmp_path / "text", new_data=True, steps=7).log

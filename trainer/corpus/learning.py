@@ -30,6 +30,10 @@ class Part:
     chunk: Chunk
     kept: Callable[[], NDArray[np.bool]]
 
+    @classmethod
+    def whole(cls, languages: tuple[str, ...], chunk: Chunk) -> "Part":
+        return cls(languages, chunk, lambda: np.ones_like(chunk.opens()))
+
 
 def sample(parts: Sequence[tuple[Part, slice]], size: int) -> list[Row]:
     """Of those sides, the distinct rows of lowest hash: uniform, and the same in any order."""
@@ -52,9 +56,10 @@ def sample(parts: Sequence[tuple[Part, slice]], size: int) -> list[Row]:
 
 
 def _lines(parts: Sequence[Part], languages: Sequence[str]) -> Iterator[list[str]]:
+    """Held-out ones too: a trimmed vocabulary must not lose their pieces."""
     for language in languages:
         sides = [
-            (part, slice(side, side + 1))
+            (Part.whole(part.languages, part.chunk), slice(side, side + 1))
             for part in parts
             for side, own in enumerate(part.languages)
             if own == language

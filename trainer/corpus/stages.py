@@ -175,9 +175,8 @@ class Stages:
 
         pieces, written = {}, defaultdict(list)
         for (kind, family), own in parts.items():
-            held_out = self._selection(family).held_out(kind)
-            every = np.ones(len(held_out.opens()), np.bool).copy
-            for number, part in enumerate([*own, Part(family, held_out, every)]):
+            held_out = Part.whole(family, self._selection(family).held_out(kind))
+            for number, part in enumerate([*own, held_out]):
                 place = self.folder / "written" / f"{kind}.{name_of(family)}.{number}"
                 pieces[place] = partial(write, kind, part)
                 written[kind, family].append(place)
