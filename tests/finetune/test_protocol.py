@@ -234,3 +234,9 @@ def test_a_targets_dev_data_is_its_test_and_then_chooses_nothing(tmp_path):
     (job,) = jobs_of(protocol)
     assert {item.id[:3] for item in protocol.test(job.trials[0].tested_on)} == {"dev"}
     assert {item.id[:3] for item in job.dev["de"]} == {"tra"}
+
+
+def test_translate_test_cannot_use_examples_set_aside_from_training(tmp_path):
+    files = {f"train.{language}.csv": rows(language, range(30)) for language in ("en", "fr")}
+    with pytest.raises(UserError, match="needs files of test data"):
+        jobs_of(plan(write(tmp_path, files), "classify", setting="all"))

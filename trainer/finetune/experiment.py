@@ -15,9 +15,10 @@ from unicoder.trainer.console import muted_stdout
 from unicoder.trainer.files import whole
 from unicoder.trainer.finetune.folder import Key, read_folder
 from unicoder.trainer.finetune.items import Item
-from unicoder.trainer.finetune.protocol import Protocol, Sets, Trial
+from unicoder.trainer.finetune.protocol import Protocol, Trial
 from unicoder.trainer.finetune.report import Report, Score, Trained
 from unicoder.trainer.finetune.settings import FinetuneSettings, TaskName
+from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.task import Choice
 from unicoder.trainer.finetune.training import PREDICTIONS, Trainer, held_in
 from unicoder.trainer.languages import canonical
@@ -95,7 +96,7 @@ def jobs_of(protocol: Protocol) -> list[Job]:
     """The first ever trained has the run's own folder, and the others folders inside it."""
     settings, jobs = protocol.settings, list[Job]()
     splits = {
-        languages: protocol.train_and_dev(languages)
+        languages: protocol.splits.train_and_dev(languages)
         for languages in dict.fromkeys(trial.trained_on for trial in protocol.trials)
     }
     wanted = list(product(range(settings.seed, settings.seed + settings.seeds), splits))

@@ -10,19 +10,17 @@ The best epoch is chosen on dev data in the languages trained on, and on no othe
 """
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from unicoder.errors import UserError
 from unicoder.trainer.finetune.folder import Key, Labelled
-from unicoder.trainer.finetune.items import Item, originals, shuffled
+from unicoder.trainer.finetune.items import Item, originals
 from unicoder.trainer.finetune.settings import FinetuneSettings, TaskName
+from unicoder.trainer.finetune.splits import Splits
 from unicoder.trainer.languages import canonical
-
-Sets = dict[str, list[Item]]  # by language
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 2500
 
 
 class Trial(NamedTuple):
@@ -63,9 +61,18 @@ class Protocol:
         return sources
 
     @cached_property
+    def splits(self) -> Splits:
+        limits = self.settings.max_train, self.settings.max_eval
+        return Splits(self.task, self.data, self.sources, *limits, self.say)
+
+    @cached_property
     def columns(self) -> list[str]:
         """The targets; and, unless they were chosen, the sources' own test data beside them."""
-        tested = self.data.languages("train") if self._carves_tests else list(self._test_keys)
+        tested = (
+            self.data.languages("train")
+            if self.splits.carves_tests
+            else list(self.splits.test_keys)
+        )
         if not (chosen := list(dict.fromkeys(map(canonical, self.settings.target)))):
             for language in (language for language in tested if not self.knows(language)):
                 self.say(f"skipping {language}: the model has no such language")
@@ -117,53 +124,8 @@ class Protocol:
         self._check(trials)
         return trials
 
-    def train_and_dev(self, languages: Sequence[str]) -> tuple[Sets, Sets]:
-        dev = {
-            language: items[: self.settings.max_eval]
-            for language in languages
-            if (items := self._dev(language))
-        }
-        carved = self._carved["test"] | (set() if dev else self._carved["dev"])
-        train = {
-            language: [item for item in self._train[language] if item.group not in carved]
-            for language in languages
-        }
-        dev = dev or {language: self._carved_from(language, "dev") for language in languages}
-        if not all(train.values()) or not any(dev.values()):
-            raise UserError(
-                f"{', '.join(languages)} has too few examples to set some aside; add more, "
-                "or give dev and test files"
-            )
-        tested = {
-            item[:2]
-            for language in languages
-            if language in self._test_keys
-            for item in self.data.sets[self._test_keys[language]]
-        }
-        if shared := sum(item[:2] in tested for items in train.values() for item in items):
-            self.say(f"warning: {shared:,} training example(s) are in the test data too")
-        limited = {language: items[: self.settings.max_train] for language, items in train.items()}
-        return limited, {language: items for language, items in dev.items() if items}
-
     def test(self, key: Key) -> list[Item]:
-        if key.translated_from:
-            return self._translated_test(key)
-        if self._carves_tests:
-            return self._carved_from(key.language, "test")
-        sample = shuffled(self.data.sets[self._test_keys[key.language]])[: self.settings.max_eval]
-        return sorted(sample, key=lambda item: item.row)
-
-    @cached_property
-    def _test_keys(self) -> dict[str, Key]:
-        """Sets in SQuAD's format often publish no test split. For a target, dev serves."""
-        spare = set(self.data.languages("dev")) - set(self.sources)
-        keys = {language: Key("dev", language) for language in spare if self.task == "xqa"}
-        keys |= {language: Key("test", language) for language in self.data.languages("test")}
-        return dict(sorted(keys.items()))
-
-    @property
-    def _carves_tests(self) -> bool:
-        return self.task == "classify" and not self._test_keys
+        return self._translated_test(key) if key.translated_from else self.splits.test(key.language)
 
     @cached_property
     def _all_languages(self) -> tuple[str, ...]:
@@ -175,70 +137,16 @@ class Protocol:
             chosen = present or chosen
         return tuple(dict.fromkeys([*self.sources, *chosen]))
 
-    @cached_property
-    def _train(self) -> Sets:
-        """Shuffled. A translation takes its original's group, and so falls on the same side."""
-        sets: Sets = {}
-        unrelated: list[list[Item]] = []
-        for language in dict.fromkeys([*self.sources, *self.data.languages("train")]):
-            items = self.data.sets[Key("train", language)]
-            found = next(filter(None, (originals(items, other) for other in unrelated)), None)
-            own = f"{language} " if sets else ""
-            items = [
-                item._replace(group=original.group if original else own + item.group)
-                for item, original in zip(items, found or [None] * len(items), strict=True)
-            ]
-            if not found:
-                unrelated.append(items)
-            if not found and language in self.data.translations:
-                raise UserError(
-                    f"the ids or labels of {self.data.files[Key('train', language)][0]} do not "
-                    "match its original's; translate it again"
-                )
-            if not found and language not in self.sources and self.settings.transfers != ["test"]:
-                self.say(f"note: the training data in {language} does not translate a source's")
-            sets[language] = shuffled(items)
-        return sets
-
-    @cached_property
-    def _carved(self) -> dict[str, set[str]]:
-        """The groups that stand in for dev and test files: a tenth of each set, from its start."""
-        carved: dict[str, set[str]] = {"dev": set(), "test": set()}
-        covered: set[str] = set()
-        for items in self._train.values():
-            groups = list(dict.fromkeys(item.group for item in items))
-            if covered.isdisjoint(groups):  # not a translation of an earlier one
-                wanted = min(
-                    HELD_OUT_SHARE * len(items),
-                    self.settings.max_eval or MOST_HELD_OUT,
-                    MOST_HELD_OUT,
-                )
-                count = max(1, round(wanted * len(groups) / len(items)))
-                carved["dev"].update(groups[:count])
-                if self._carves_tests:
-                    carved["test"].update(groups[count : 2 * count])
-            covered.update(groups)
-        return carved
-
-    def _carved_from(self, language: str, split: str) -> list[Item]:
-        items = [item for item in self._train[language] if item.group in self._carved[split]]
-        return items[: self.settings.max_eval]
-
-    def _dev(self, language: str) -> list[Item]:
-        """Less any question that is tested on: XQuAD is a translated part of SQuAD's dev set."""
-        tests = (self.data.sets[key] for key in self._test_keys.values() if self.task == "xqa")
-        tested = {item.id for items in tests for item in items if ":" in item.id}
-        key = Key("dev", language)
-        items = [] if key in self._test_keys.values() else self.data.sets.get(key, [])
-        return shuffled(item for item in items if item.id not in tested)
-
     def _translated_test(self, key: Key) -> list[Item]:
         """The translations of exactly the examples that the other settings are tested on."""
         original = Key("test", key.translated_from or "")
-        translated, whole = self.data.sets[key], self.data.sets[self._test_keys[original.language]]
+        translated, whole = (
+            self.data.sets[key],
+            self.data.sets[self.splits.test_keys[original.language]],
+        )
         pairs = zip(originals(translated, whole) or [], translated, strict=False)
         by_row = {source.row: item for source, item in pairs if source}
-        wanted, file = self.test(original), self.data.files[key][0]
+        wanted, file = self.splits.test(original.language), self.data.files[key][0]
         if lacking := sum(item.row not in by_row for item in wanted):
             raise UserError(
                 f"{file} lacks {lacking:,} of the {len(wanted):,} test examples in "
@@ -257,6 +165,8 @@ class Protocol:
                     f"{self.settings.model} has language embeddings, and none for {language}; "
                     "choose among its languages with --source and --target"
                 )
+        if self.splits.carves_tests and any(trial.tested_on.translated_from for trial in trials):
+            raise UserError("translate-test needs files of test data, such as test.fr.csv")
         needed = [Key("train", language) for language in trained]
         needed += [trial.tested_on for trial in trials if trial.tested_on.translated_from]
         if missing := [key for key in dict.fromkeys(needed) if key not in self.data.sets]:
@@ -266,14 +176,15 @@ class Protocol:
                 f"{self.data.folder} lacks translations that --setting "
                 f"{','.join(self.settings.setting)} needs. Make them with a translation model:\n"
                 + "".join(f"  {self._command(key)}\n" for key in missing)
-                + "or choose another --setting" + f", or --target {ready}" * bool(ready)
-            )  # fmt: skip
+                + "or choose another --setting"
+                + (f", or --target {ready}" if ready else "")
+            )
 
     def _command(self, key: Key) -> str:
         """One for each file of the original."""
         source = key.translated_from or self.sources[0]
-        original = self._test_keys.get(source) if key.translated_from else None
-        files, commands = self.data.files[original or Key("train", source)], []
+        original = self.splits.test_keys[source] if key.translated_from else Key("train", source)
+        files, commands = self.data.files[original], []
         for number, file in enumerate(files):
             part = f".{number:05}" if len(files) > 1 else ""
             out = self.data.folder / f"{key.split}{part}.{source}-to-{key.language}.tsv"

@@ -16,8 +16,8 @@ from unicoder.trainer.data.loader import Load, Slicing, counted
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.files import dump_record, parse_record
 from unicoder.trainer.finetune.items import Item
-from unicoder.trainer.finetune.protocol import Sets
 from unicoder.trainer.finetune.settings import FinetuneSettings
+from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.tokenizer import Tokenizer
 

@@ -13,8 +13,8 @@ from unicoder.model.unicoder import Training, Unicoder
 from unicoder.trainer import files
 from unicoder.trainer.config import flag
 from unicoder.trainer.finetune.items import fingerprint
-from unicoder.trainer.finetune.protocol import Sets
 from unicoder.trainer.finetune.settings import FinetuneSettings
+from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.task import BEST, Finetuning, steps_a_pass
 from unicoder.trainer.model_folder import CONFIG, read_config
 from unicoder.trainer.runtime import checkpoint, hardware

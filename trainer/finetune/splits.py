@@ -1,0 +1,128 @@
+"""Which examples are trained on, which choose the epoch, and which are tested on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from unicoder.errors import UserError
+from unicoder.trainer.finetune.folder import Key, Labelled
+from unicoder.trainer.finetune.items import Item, originals, shuffled
+from unicoder.trainer.finetune.settings import TaskName
+
+Sets = dict[str, list[Item]]  # by language
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 2500
+
+
+@dataclass(frozen=True)
+class Splits:
+    task: TaskName
+    data: Labelled
+    sources: tuple[str, ...]
+    max_train: int | None
+    max_eval: int | None
+    say: Callable[[str], None]
+
+    def train_and_dev(self, languages: Sequence[str]) -> tuple[Sets, Sets]:
+        dev = {
+            language: items[: self.max_eval]
+            for language in languages
+            if (items := self._dev(language))
+        }
+        carved = self._carved["test"] | (set() if dev else self._carved["dev"])
+        train = {
+            language: [item for item in self._train[language] if item.group not in carved]
+            for language in languages
+        }
+        dev = dev or {language: self._carved_from(language, "dev") for language in languages}
+        if not all(train.values()) or not any(dev.values()):
+            raise UserError(
+                f"{', '.join(languages)} has too few examples to set some aside; add more, "
+                "or give dev and test files"
+            )
+        tested = {
+            item[:2]
+            for language in languages
+            if language in self.test_keys
+            for item in self.data.sets[self.test_keys[language]]
+        }
+        if shared := sum(item[:2] in tested for items in train.values() for item in items):
+            self.say(f"warning: {shared:,} training example(s) are in the test data too")
+        limited = {language: items[: self.max_train] for language, items in train.items()}
+        return limited, {language: items for language, items in dev.items() if items}
+
+    def test(self, language: str) -> list[Item]:
+        if self.carves_tests:
+            if not (carved := self._carved_from(language, "test")):
+                raise UserError(f"{language} has too few examples to test on; give a test file")
+            return carved
+        sample = shuffled(self.data.sets[self.test_keys[language]])[: self.max_eval]
+        return sorted(sample, key=lambda item: item.row)
+
+    @cached_property
+    def test_keys(self) -> dict[str, Key]:
+        """Sets in SQuAD's format often publish no test split. For a target, dev serves."""
+        spare = set(self.data.languages("dev")) - set(self.sources)
+        keys = {language: Key("dev", language) for language in spare if self.task == "xqa"}
+        keys |= {language: Key("test", language) for language in self.data.languages("test")}
+        return dict(sorted(keys.items()))
+
+    @property
+    def carves_tests(self) -> bool:
+        return self.task == "classify" and not self.test_keys
+
+    @cached_property
+    def _train(self) -> Sets:
+        """Shuffled. A translation takes its original's group, and so falls on the same side."""
+        sets: Sets = {}
+        unrelated: list[list[Item]] = []
+        for language in dict.fromkeys([*self.sources, *self.data.languages("train")]):
+            items = self.data.sets[Key("train", language)]
+            found = next(filter(None, (originals(items, other) for other in unrelated)), None)
+            own = f"{language} " if sets else ""
+            items = [
+                item._replace(group=original.group if original else own + item.group)
+                for item, original in zip(items, found or [None] * len(items), strict=True)
+            ]
+            if not found:
+                unrelated.append(items)
+            if not found and language in self.data.translations:
+                raise UserError(
+                    f"the ids or labels of {self.data.files[Key('train', language)][0]} do not "
+                    "match its original's; translate it again"
+                )
+            if not found and language not in self.sources:
+                self.say(f"note: the training data in {language} does not translate a source's")
+            sets[language] = shuffled(items)
+        return sets
+
+    @cached_property
+    def _carved(self) -> dict[str, set[str]]:
+        """The groups that stand in for dev and test files: a tenth of each set, from its start."""
+        carved: dict[str, set[str]] = {"dev": set(), "test": set()}
+        covered: set[str] = set()
+        for items in self._train.values():
+            groups = list(dict.fromkeys(item.group for item in items))
+            if covered.isdisjoint(groups):  # not a translation of an earlier one
+                wanted = min(
+                    HELD_OUT_SHARE * len(items),
+                    self.max_eval or MOST_HELD_OUT,
+                    MOST_HELD_OUT,
+                )
+                count = max(1, round(wanted * len(groups) / len(items)))
+                carved["dev"].update(groups[:count])
+                if self.carves_tests:
+                    carved["test"].update(groups[count : 2 * count])
+            covered.update(groups)
+        return carved
+
+    def _carved_from(self, language: str, split: str) -> list[Item]:
+        items = [item for item in self._train[language] if item.group in self._carved[split]]
+        return items[: self.max_eval]
+
+    def _dev(self, language: str) -> list[Item]:
+        """Less any question that is tested on: XQuAD is a translated part of SQuAD's dev set."""
+        tests = (self.data.sets[key] for key in self.test_keys.values() if self.task == "xqa")
+        tested = {item.id for items in tests for item in items if ":" in item.id}
+        key = Key("dev", language)
+        items = [] if key in self.test_keys.values() else self.data.sets.get(key, [])
+        return shuffled(item for item in items if item.id not in tested)
