@@ -42,7 +42,7 @@ def predictions(run, name="fr"):
     return list(map(json.loads, (run / f"predictions/{name}.jsonl").read_text().splitlines()))
 
 
-def test_it_learns_and_reports_what_its_predictions_score(tuned):
+def test_it_learns_and_reports_what_its_predictions_score(tuned, cli):
     results = json.loads((tuned.out / "results.json").read_text())
     hits = [line["predicted"] == line["label"] for line in predictions(tuned.out)]
     assert list(results["test"]) == ["en", "fr", "average"]
@@ -51,6 +51,8 @@ def test_it_learns_and_reports_what_its_predictions_score(tuned):
     assert f"| test | {results['test']['en']:.1f}" in (tuned.out / "results.md").read_text()
     assert (tuned.out / "results.png").read_bytes().startswith(b"\x89PNG")
     assert list((tuned.out / "tensorboard").glob("events.*"))
+    state = json.loads(cli("inspect", tuned.out, "--json")[1])
+    assert (state["finished"], state["loss"]) == (True, {"labels": metrics(tuned.out)[-1]["loss"]})
 
 
 @pytest.mark.parametrize(

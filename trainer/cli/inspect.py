@@ -81,7 +81,7 @@ def describe_run(state: dict[str, Any]) -> str:
         "loss": losses(state["loss"]),
         "held-out loss": losses(state["held_out_loss"]),
         "skipped steps": state["skipped_steps"],
-        "checkpoints": ", ".join(map(str, state["checkpoints"])) or "none yet",
+        "checkpoints": ", ".join(map(str, state["checkpoints"])) or "none",
         "restarts": state["restarts"],
     }
     return "\n".join(f"{name:15}{value}" for name, value in fields.items())

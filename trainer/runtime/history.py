@@ -25,7 +25,9 @@ def summarise(run: Path) -> dict[str, Any]:
     starts = [start for start, _ in read_lines(run / STARTS)]
 
     def losses(line: dict[str, Any], prefix: str) -> dict[str, float | None]:
-        return {key.removeprefix(prefix): line[key] for key in line if key.startswith(prefix)}
+        """By objective; or in fine-tuning, the one that there is."""
+        named = {key.removeprefix(prefix): line[key] for key in line if key.startswith(prefix)}
+        return named or ({"labels": line[prefix.rstrip("/")]} if line else {})
 
     return {
         "step": step,
