@@ -6,7 +6,6 @@ from contextlib import ExitStack, nullcontext
 from functools import partial
 
 from unicoder.errors import UserError, suggest
-from unicoder.model.config import ModelConfig
 from unicoder.model.parallel import split_of
 from unicoder.model.unicoder import Training, Unicoder
 from unicoder.trainer.config import Settings, flag
@@ -21,12 +20,11 @@ from unicoder.trainer.pretraining import Pretraining
 from unicoder.trainer.runtime import checkpoint, hardware
 from unicoder.trainer.runtime.cluster import Cluster, join
 from unicoder.trainer.runtime.deepspeed_file import DeepSpeedFile
-from unicoder.trainer.runtime.engine import WEIGHT, Engine, deepspeed_schedule
-from unicoder.trainer.runtime.layout import Layout, choose_layout
+from unicoder.trainer.runtime.engine import WEIGHT
+from unicoder.trainer.runtime.layout import choose_layout
 from unicoder.trainer.runtime.loop import Loop
-from unicoder.trainer.runtime.monitor import Meter
 from unicoder.trainer.runtime.run import Run, claim, compare
-from unicoder.trainer.runtime.schedule import inverse_square_root
+from unicoder.trainer.runtime.schedule import learning_rate
 from unicoder.trainer.runtime.stopping import Clock, Signals, Stop
 from unicoder.trainer.starting import first_weights, new_config, resumed_config
 from unicoder.trainer.stored import Stored
@@ -66,21 +64,23 @@ def set_up(
     else:
         source = together(lambda: Stored(settings.init_from) if settings.init_from else None)
         model = together(lambda: new_config(settings, dataset, source))
-    layout = choose_layout(settings, file, model, cluster)
+    layout = choose_layout(settings, file, model, cluster, "inverse square root")
     settings = settings.model_copy(update={"objectives": objectives, **layout.settings})
     record = settings.model_dump(mode="json") | layout.record
     fingerprints, changes = dataset.manifest.fingerprints(), []
     if saved:
         changes.append(f"resuming {settings.out} from step {saved.step}")
         changes += together(lambda: compare(saved, record, fingerprints, settings.new_data))
-    rate = together(lambda: _schedule(settings, file))
+    rate = together(
+        lambda: learning_rate(layout.schedule, settings.lr, settings.warmup, settings.steps)
+    )
     task = together(lambda: Pretraining(dataset, settings, model.languages, layout.slicing))
     examples = cluster.by_leader(lambda: decoded_examples(dataset, objectives))
 
     # Before the model exists: a forked worker would keep a copy of every page that then changes.
     steps = range(saved.step + 1 if saved else 1, settings.steps + 1)
     loads = stack.enter_context(ahead(task.load, steps, settings.loader_workers))
-    engine = together(lambda: _engine(settings, model, layout, cluster))
+    engine = layout.engine(model, _plan(settings), settings.verbose)
     for line in [*_description(settings, engine.model), *layout.description, *changes]:
         cluster.say(line)
     if not saved:
@@ -89,27 +89,17 @@ def set_up(
 
     run = Run(settings, record, fingerprints, model, dataset.tokenizer, engine)
     run.begin(saved, {f"examples/{name}": "\n\n".join(texts) for name, texts in examples.items()})
-    meter = Meter(cluster.size * hardware.peak_flops(cluster.device, layout.precision))
-    return Loop(
-        run, task, loads, rate, Clock(signals, settings.time_limit, settings.save_minutes), meter
-    )
+    clock = Clock(signals, settings.time_limit, settings.save_minutes)
+    return Loop(run, task, loads, rate, clock, layout.meter())
 
 
-def _schedule(settings: Settings, file: DeepSpeedFile) -> Callable[[int], float]:
-    if scheduler := file.owned.scheduler:
-        return deepspeed_schedule(scheduler, settings.lr, settings.warmup, settings.steps)
-    return partial(inverse_square_root, lr=settings.lr, warmup=settings.warmup)
-
-
-def _engine(settings: Settings, model: ModelConfig, layout: Layout, cluster: Cluster) -> Engine:
-    plan = Training(
+def _plan(settings: Settings) -> Training:
+    return Training(
         frozenset(head for name in settings.objectives for head in OBJECTIVES[name].heads),
         settings.freeze_embeddings,
         settings.activation_checkpointing,
         settings.contrastive_margin,
     )
-    build = partial(Unicoder, model, layout.kernels, cluster.tensor, plan)
-    return Engine(build, layout.deepspeed, layout.adam, cluster, settings.verbose)
 
 
 def _description(settings: Settings, model: Unicoder) -> list[str]:

@@ -3,8 +3,10 @@ import os
 import signal
 from functools import partial
 
+import numpy as np
 import pytest
 import transformers
+import yaml
 
 from benchmarks.job import Job, metrics, weights
 from tests.corpora import write
@@ -53,6 +55,13 @@ def test_it_learns_and_reports_what_its_predictions_score(tuned, cli):
     assert list((tuned.out / "tensorboard").glob("events.*"))
     state = json.loads(cli("inspect", tuned.out, "--json")[1])
     assert (state["finished"], state["loss"]) == (True, {"labels": metrics(tuned.out)[-1]["loss"]})
+
+
+def test_the_run_records_the_schedule_that_it_followed(tuned):
+    record = yaml.safe_load((tuned.out / "config.yaml").read_text())
+    assert (record["scheduler"], record["steps"], record["warmup"]) == ("linear", 70, 7)
+    rates = [line["lr"] for line in metrics(tuned.out)]
+    assert rates == pytest.approx(np.interp(range(1, 71), [0, 7, 71], [0, 2e-3, 0]))
 
 
 @pytest.mark.parametrize(

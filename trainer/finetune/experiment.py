@@ -19,7 +19,7 @@ from unicoder.trainer.finetune.protocol import Protocol, Trial
 from unicoder.trainer.finetune.report import Report, Score, Trained
 from unicoder.trainer.finetune.settings import FinetuneSettings, TaskName
 from unicoder.trainer.finetune.splits import Sets
-from unicoder.trainer.finetune.task import Choice
+from unicoder.trainer.finetune.task import Choice, steps_a_pass
 from unicoder.trainer.finetune.training import PREDICTIONS, Trainer, held_in
 from unicoder.trainer.languages import canonical
 from unicoder.trainer.lock import exclusive
@@ -35,7 +35,7 @@ from unicoder.trainer.stored import Stored
 class Job:
     """One model, and the cells of the table that it fills."""
 
-    settings: FinetuneSettings  # with its own seed and folder
+    settings: FinetuneSettings  # with its own seed, folder, steps and warm-up
     train: Sets
     dev: Sets
     trials: list[Trial]
@@ -106,9 +106,11 @@ def jobs_of(protocol: Protocol) -> list[Job]:
         out = settings.out / "others" / f"{name}.seed-{seed}"
         out = settings.out if (seed, languages) == first else out
         trials = [trial for trial in protocol.trials if trial.trained_on == languages]
-        jobs.append(
-            Job(settings.model_copy(update={"seed": seed, "out": out}), *splits[languages], trials)
-        )
+        train, dev = splits[languages]
+        steps = settings.steps or settings.epochs * steps_a_pass(train, settings.batch_size)
+        warmup = steps // 10 if settings.warmup is None else settings.warmup
+        own = {"seed": seed, "out": out, "steps": steps, "warmup": warmup}
+        jobs.append(Job(settings.model_copy(update=own), train, dev, trials))
     return jobs
 
 

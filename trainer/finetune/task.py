@@ -103,7 +103,7 @@ class Finetuning:
         """Scores dev data, and keeps the model if no earlier epoch was as good."""
         cluster, dev, best = run.engine.cluster, self._dev_load, self.settings.out / BEST
         totals = cluster.sum(run.engine.evaluate(dev.batches, dev.targets.numel()))
-        targets = cluster.sum(dev.targets.clone())
+        targets = cluster.sum(dev.targets)
         values = {f"eval/{name}": value for name, value in self.report(totals, targets).items()}
         for language in self.dev:
             row = self.model.languages.index(language)

@@ -9,23 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from unicoder.errors import UserError
-from unicoder.model.unicoder import Training, Unicoder
+from unicoder.model.unicoder import Training
 from unicoder.trainer import files
 from unicoder.trainer.config import flag
 from unicoder.trainer.finetune.items import fingerprint
 from unicoder.trainer.finetune.settings import FinetuneSettings
 from unicoder.trainer.finetune.splits import Sets
-from unicoder.trainer.finetune.task import BEST, Finetuning, steps_a_pass
+from unicoder.trainer.finetune.task import BEST, Finetuning
 from unicoder.trainer.model_folder import CONFIG, read_config
-from unicoder.trainer.runtime import checkpoint, hardware
+from unicoder.trainer.runtime import checkpoint
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.deepspeed_file import DeepSpeedFile
-from unicoder.trainer.runtime.engine import WEIGHT, Engine, deepspeed_schedule
+from unicoder.trainer.runtime.engine import WEIGHT
 from unicoder.trainer.runtime.layout import choose_layout
 from unicoder.trainer.runtime.loop import Loop
-from unicoder.trainer.runtime.monitor import Meter
 from unicoder.trainer.runtime.run import Run, claim
-from unicoder.trainer.runtime.schedule import linear
+from unicoder.trainer.runtime.schedule import learning_rate
 from unicoder.trainer.runtime.stopping import Clock, Stop
 from unicoder.trainer.starting import first_weights
 from unicoder.trainer.stored import Stored
@@ -66,7 +65,6 @@ class Trainer:
     def train(self, settings: FinetuneSettings, train: Sets, dev: Sets) -> Stop:
         """Unless it stops early, the best epoch is then in `settings.out`/model."""
         cluster, out = self.cluster, settings.out
-        settings = _with_steps(settings, train)
         if not cluster.by_leader(lambda: self.check(settings, train, dev)):
             with ExitStack() as stack:
                 if stop := self.set_up(settings, train, dev, stack).train():
@@ -86,7 +84,7 @@ class Trainer:
             raise UserError(f"{out} holds a model that was not fine-tuned; choose another --out")
         before = _read_terms(out)
         free = [] if finished else list(map(flag, _WHILE_UNFINISHED))
-        for name, value in self._terms(_with_steps(settings, train), train, dev).items():
+        for name, value in self._terms(settings, train, dev).items():
             if before.get(name, value) != value and name not in free:
                 change = " → ".join(
                     json.dumps(v, ensure_ascii=False) for v in (before[name], value)
@@ -113,7 +111,6 @@ class Trainer:
 
     def set_up(self, settings: FinetuneSettings, train: Sets, dev: Sets, stack: ExitStack) -> Loop:
         cluster, out, source = self.cluster, settings.out, self.source
-        settings = _with_steps(settings, train)
         saved = claim(settings, cluster, stack)
         languages = tuple(dict.fromkeys([*source.config.languages, *train]))
         paired = any(items[0].second for items in train.values())
@@ -121,48 +118,29 @@ class Trainer:
         if saved:
             model = cluster.together(lambda: read_config(checkpoint.folder_of(out, saved.step)))
         model = replace(model, dropout=settings.dropout)
-        layout = choose_layout(settings, self.file, model, cluster)
+        layout = choose_layout(settings, self.file, model, cluster, "linear")
         settings, warmup = settings.model_copy(update=layout.settings), settings.warmup or 0
-        rate = partial(linear, lr=settings.lr, warmup=warmup, steps=settings.steps)
-        if scheduler := self.file.owned.scheduler:
-            own = partial(deepspeed_schedule, scheduler, settings.lr, warmup, settings.steps)
-            rate = partial(cluster.together(own))
+        rate = cluster.together(
+            lambda: learning_rate(layout.schedule, settings.lr, warmup, settings.steps)
+        )
         task = Finetuning(settings, train, dev, model, source.tokenizer, layout.slicing)
         steps = range(saved.step + 1 if saved else 1, settings.steps + 1)
         loads = stack.enter_context(ahead(task.load, steps, settings.loader_workers))
 
         plan = Training(frozenset(), settings.freeze_embeddings, settings.activation_checkpointing)
-        build = partial(Unicoder, model, layout.kernels, cluster.tensor, plan)
-        engine = cluster.together(
-            lambda: Engine(build, layout.deepspeed, layout.adam, cluster, settings.verbose)
-        )
+        engine = layout.engine(model, plan, settings.verbose)
         stack.callback(engine.close)
-        for line in layout.description + [f"resuming from step {steps[0] - 1}"] * bool(
-            saved and steps
-        ):
-            cluster.say(line)
-        if not saved:
+        cluster.say("\n".join(layout.description))
+        if saved:
+            cluster.say(f"resuming from step {saved.step}")
+        else:
             start = partial(first_weights, engine.model, settings.seed, source, source.tokenizer)
             engine.write(WEIGHT, cluster.together(start))
-        terms = Terms(self._terms(settings, train, dev))
-        cluster.by_leader(lambda: _begin(out, terms, afresh=not saved))
-        run = Run(
-            settings,
-            settings.model_dump(mode="json") | layout.record,
-            {},
-            model,
-            source.tokenizer,
-            engine,
-        )
+        cluster.by_leader(lambda: _begin(out, Terms(self._terms(settings, train, dev)), not saved))
+        record = settings.model_dump(mode="json") | layout.record
+        run = Run(settings, record, {}, model, source.tokenizer, engine)
         run.begin(saved, {})
-        meter = Meter(cluster.size * hardware.peak_flops(cluster.device, layout.precision))
-        return Loop(run, task, loads, rate, self.clock, meter, save_at_end=False)
-
-
-def _with_steps(settings: FinetuneSettings, train: Sets) -> FinetuneSettings:
-    steps = settings.steps or settings.epochs * steps_a_pass(train, settings.batch_size)
-    warmup = steps // 10 if settings.warmup is None else settings.warmup
-    return settings.model_copy(update={"steps": steps, "warmup": warmup})
+        return Loop(run, task, loads, rate, self.clock, layout.meter(), save_at_end=False)
 
 
 def _begin(out: Path, terms: Terms, afresh: bool) -> None:

@@ -1,16 +1,21 @@
 """How a run is laid out on this job's hardware. Any of it may change when the run resumes."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from unicoder.model.config import ModelConfig
 from unicoder.model.ops import Kernels
 from unicoder.model.ops.backends import select_kernels
+from unicoder.model.unicoder import Training, Unicoder
 from unicoder.trainer.config import Precision, RunSettings
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.cluster import Cluster
-from unicoder.trainer.runtime.deepspeed_file import AdamSettings, DeepSpeedFile, Section
+from unicoder.trainer.runtime.deepspeed_file import AdamSettings, DeepSpeedFile, Scheduler, Section
+from unicoder.trainer.runtime.engine import Engine
+from unicoder.trainer.runtime.monitor import Meter
+from unicoder.trainer.runtime.schedule import Decay
 
 # DeepSpeed allocates its bucket anew in every step. At its default of 2 GB, the smallest block left
 # in the last one's place makes a heap that keeps its memory grow by as much again.
@@ -19,11 +24,13 @@ CPU_BUCKET = 5_000_000
 
 @dataclass(frozen=True)
 class Layout:
+    cluster: Cluster
     precision: Precision
     slicing: Slicing
     kernels: Kernels
     deepspeed: Section
     adam: AdamSettings
+    schedule: Scheduler | Decay
     record: dict[str, Any]  # what RUN/config.yaml says of it, beside the settings
     description: list[str]  # for the run's first lines
 
@@ -31,9 +38,17 @@ class Layout:
     def settings(self) -> dict[str, Any]:
         return {"precision": self.precision, "micro_batch_size": self.slicing.micro_batch_size}
 
+    def engine(self, model: ModelConfig, plan: Training, verbose: bool) -> Engine:
+        cluster = self.cluster
+        build = partial(Unicoder, model, self.kernels, cluster.tensor, plan)
+        return cluster.together(lambda: Engine(build, self.deepspeed, self.adam, cluster, verbose))
+
+    def meter(self) -> Meter:
+        return Meter(self.cluster.size * hardware.peak_flops(self.cluster.device, self.precision))
+
 
 def choose_layout(
-    settings: RunSettings, file: DeepSpeedFile, model: ModelConfig, cluster: Cluster
+    settings: RunSettings, file: DeepSpeedFile, model: ModelConfig, cluster: Cluster, decay: Decay
 ) -> Layout:
     """Nodes may differ, and the ranks must not: they take what suits them all."""
     device = cluster.device
@@ -59,7 +74,7 @@ def choose_layout(
         "zero_optimization": deepspeed["zero_optimization"],
         "gradient_clipping": deepspeed["gradient_clipping"],
         "adam": adam.model_dump(mode="json", exclude={"lr", "torch_adam"}),
-        "scheduler": scheduler.model_dump() if scheduler else "inverse square root",
+        "scheduler": scheduler.model_dump() if scheduler else decay,
     }
     description = [
         f"running: {cluster.size} × {hardware.device_name(device)}, {precision}, "
@@ -68,7 +83,17 @@ def choose_layout(
         f"kernels: {kernels.name}: {kernels.summary}",
         *filter(None, [note, *notes]),
     ]
-    return Layout(precision, slicing, kernels, deepspeed, adam, record, description)
+    return Layout(
+        cluster,
+        precision,
+        slicing,
+        kernels,
+        deepspeed,
+        adam,
+        scheduler or decay,
+        record,
+        description,
+    )
 
 
 def _check_fit(model: ModelConfig, stage: int, cluster: Cluster) -> None:

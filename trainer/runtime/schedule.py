@@ -1,6 +1,24 @@
 """The learning rate."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from unicoder.trainer.runtime.deepspeed_file import Scheduler
+from unicoder.trainer.runtime.engine import deepspeed_schedule
+
+Decay = Literal["inverse square root", "linear"]
 FIRST_RATE = 1e-7
+
+
+def learning_rate(
+    schedule: Scheduler | Decay, lr: float, warmup: int, steps: int
+) -> Callable[[int], float]:
+    if isinstance(schedule, Scheduler):
+        return deepspeed_schedule(schedule, lr, warmup, steps)
+    if schedule == "linear":
+        return partial(linear, lr=lr, warmup=warmup, steps=steps)
+    return partial(inverse_square_root, lr=lr, warmup=warmup)
 
 
 def inverse_square_root(step: int, lr: float, warmup: int) -> float:
