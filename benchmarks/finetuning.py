@@ -19,6 +19,7 @@ from statistics import fmean, median
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from unicoder.trainer.cli.arguments import parse
 from unicoder.trainer.cli.finetune import configure
@@ -36,6 +37,7 @@ from unicoder.trainer.stored import Stored
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PEERS = {"Trainer": "random", "Trainer, grouped by length": "group_by_length"}
+SIMILAR = 0.72  # a part's shortest pair, as a share of its longest
 
 
 def planned(settings: FinetuneSettings) -> tuple[Protocol, Job]:
@@ -48,14 +50,36 @@ def ours(settings: FinetuneSettings, after_step: Callable[[], None]) -> None:
     with ExitStack() as stack:
         cluster = stack.enter_context(join(1, settings.hang_timeout))
         shared = protocol.data.labels, DeepSpeedFile(), cluster, Clock(Signals(), None, 10**6)
-        loop = Trainer(Stored(settings.model), *shared).set_up(settings, job.train, job.dev, stack)
+        loop = Trainer(Stored(settings.model), *shared).set_up(
+            job.settings, job.train, job.dev, stack
+        )
         for step, load in enumerate(loop.loads, 1):
             loop.step(step, load)
             after_step()
 
 
+def loss_in_parts(model: Any, batch: dict[str, Tensor], **_: Any) -> Tensor:
+    """The padded batch's loss, from parts of similar length. On a CPU it takes half the time."""
+    lengths, order = batch["attention_mask"].sum(1).sort(descending=True)
+    embedded = model.get_input_embeddings()(batch["input_ids"])  # once: its gradient is dense
+    losses, start = [], 0
+    while start < len(order):
+        longest = int(lengths[start])
+        rows = order[start : (start := int((lengths > SIMILAR * longest).sum()))]
+        output = model(
+            inputs_embeds=embedded[rows, :longest],
+            attention_mask=batch["attention_mask"][rows, :longest],
+            labels=batch["labels"][rows],
+        )
+        losses.append(output.loss * len(rows) / len(order))
+    return torch.stack(losses).sum()
+
+
 def theirs(
-    settings: FinetuneSettings, after_step: Callable[[], None], sampling: str = "random"
+    settings: FinetuneSettings,
+    after_step: Callable[[], None],
+    sampling: str = "random",
+    in_parts: bool = False,
 ) -> dict[str, float]:
     import transformers
 
@@ -75,6 +99,14 @@ def theirs(
             for item in items
         ]
 
+    def scored(*sets: list[Item]) -> list[Any]:
+        return sorted(encoded(*sets), key=lambda example: len(example["input_ids"]))
+
+    class Peer(transformers.Trainer):
+        def compute_loss(self, model: Any, *batch: Any, **options: Any) -> Any:
+            whole = not (in_parts and model.training)
+            return (super().compute_loss if whole else loss_in_parts)(model, *batch, **options)
+
     class Turns(transformers.TrainerCallback):
         def on_step_end(self, *_: Any, **__: Any) -> None:
             after_step()
@@ -92,21 +124,21 @@ def theirs(
         bf16=(settings.precision or hardware.native_precisions(DEVICE)[0]) == "bf16",
         use_cpu=DEVICE.type == "cpu", train_sampling_strategy=sampling, eval_strategy="epoch",
         save_strategy="best", save_only_model=True, load_best_model_at_end=True,
-        metric_for_best_model="accuracy", report_to=[], disable_tqdm=True,
+        metric_for_best_model="accuracy", logging_steps=settings.log_every, report_to=[],
+        disable_tqdm=True,
     )  # fmt: skip
-    trainer = transformers.Trainer(
+    trainer = Peer(
         model, recipe, processing_class=tokenizer, callbacks=[Turns()],
         train_dataset=encoded(*job.train.values(), length=settings.max_length),
-        eval_dataset=encoded(*job.dev.values()),
+        eval_dataset=scored(*job.dev.values()),
         compute_metrics=lambda p: {"accuracy": 100 * fmean(p.predictions.argmax(1) == p.label_ids)},
     )  # fmt: skip
     trainer.train()
-    found = {
-        trial.column: trainer.predict(encoded(protocol.test(trial.tested_on))).metrics[
-            "test_accuracy"
-        ]
-        for trial in job.trials
-    }
+    found = {}
+    for trial in job.trials:
+        metrics = trainer.predict(scored(protocol.test(trial.tested_on))).metrics
+        found[trial.column] = metrics["test_accuracy"]
+        say(f"{trial.column}: {found[trial.column]:.1f}")
     return found | {"average": fmean(found[language] for language in protocol.averaged)}
 
 
@@ -171,7 +203,7 @@ def main() -> None:
     if arguments.measure == "speed":
         print(speed(settings, arguments.rounds, arguments.round_steps))
     else:
-        print(json.dumps(theirs(settings, lambda: None)))
+        print(json.dumps(theirs(settings, lambda: None, in_parts=DEVICE.type == "cpu")))
 
 
 if __name__ == "__main__":
