@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any, Literal
 
 from unicoder.errors import TransientError, UserError
 from unicoder.trainer.console import say
@@ -20,18 +21,16 @@ def exclusive(lock: Path, folder: Path) -> Iterator[None]:
     job = f", in job {job_id()}" if job_id() else ""
     lock.parent.mkdir(parents=True, exist_ok=True)
     with lock.open("a+") as file:
-        try:
-            # Unlike flock, lockf is not inherited by forked workers, which may outlive their rank.
-            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno in (errno.EAGAIN, errno.EACCES):
-                file.seek(0)
-                holder = file.read() or "another process"
-                # On a shared file system, the lock of this job's own failed node lasts a while.
-                kind = TransientError if job and holder.endswith(job) else UserError
-                raise kind(
-                    f"{folder} is being written by {holder}; wait for it, or choose another --out"
-                ) from None
+        outcome = _take(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if outcome == "busy":
+            file.seek(0)
+            holder = file.read() or "another process"
+            # On a shared file system, the lock of this job's own failed node lasts a while.
+            kind = TransientError if job and holder.endswith(job) else UserError
+            raise kind(
+                f"{folder} is being written by {holder}; wait for it, or choose another --out"
+            )
+        if outcome == "no locks":
             say(f"warning: this file system has no locks; start only one job on {folder}")
         file.truncate(0)
         file.write(f"process {os.getpid()} on {socket.gethostname()}{job}")
@@ -44,21 +43,19 @@ def holding(lock: Path, wait: bool, shared: bool = False) -> Iterator[bool]:
     """Whether `lock` is held. On a file system that has no locks, it always is."""
     lock.parent.mkdir(parents=True, exist_ok=True)
     with lock.open("a+") as file:
-        try:
-            fcntl.lockf(
-                file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB * (not wait)
-            )
-        except OSError as error:
-            held = error.errno not in (errno.EAGAIN, errno.EACCES)
-        else:
-            held = True
-        yield held
+        mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        yield _take(file, mode if wait else mode | fcntl.LOCK_NB) != "busy"
 
 
 def has_locks(folder: Path) -> bool:
     with tempfile.TemporaryFile(dir=folder) as file:
-        try:
-            fcntl.lockf(file, fcntl.LOCK_EX)
-        except OSError:
-            return False
-    return True
+        return _take(file, fcntl.LOCK_EX) == "taken"
+
+
+def _take(file: IO[Any], mode: int) -> Literal["taken", "busy", "no locks"]:
+    try:
+        # Unlike flock, lockf is not inherited by forked workers, which may outlive their rank.
+        fcntl.lockf(file, mode)
+    except OSError as error:
+        return "busy" if error.errno in (errno.EAGAIN, errno.EACCES) else "no locks"
+    return "taken"

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -24,12 +25,16 @@ class Workshop:
     folder: Path
     workers: int
 
+    @cached_property
+    def _has_locks(self) -> bool:
+        return has_locks(self.folder.parent)
+
     @contextmanager
     def joined(self) -> Iterator[None]:
         """The last to leave clears up, unless it leaves by an error."""
         lock = self.folder.with_suffix(".lock")
         with holding(lock, wait=True, shared=True):
-            if not has_locks(lock.parent):
+            if not self._has_locks:
                 say(
                     "warning: this file system has no locks; start only one `prepare` on this --out"
                 )
@@ -49,7 +54,7 @@ class Workshop:
                 return
             workers = min(self.workers, len(left))
             # Every worker is offered every piece, so that none idles; without locks, only one is.
-            copies = workers if has_locks(self.folder) else 1
+            copies = workers if self._has_locks else 1
             offers = [(place, wait) for place in left for _ in range(copies)]
             with ahead(lambda offer: _make(*offer, pieces[offer[0]]), offers, workers) as made:
                 deque(progress(islice(made, copies - 1, None, copies), len(left), what), maxlen=0)
