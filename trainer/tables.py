@@ -48,12 +48,12 @@ def _unguarded(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
-def is_json_lines(path: File) -> bool:
-    return re.match(r'\{\s*"', opening(path)) is not None
+def is_json_lines(start: str) -> bool:
+    return re.match(r'\{\s*"', start) is not None
 
 
-def is_json_array(path: File) -> bool:
-    return re.match(r'\[\s*\{\s*"', opening(path)) is not None
+def is_json_array(start: str) -> bool:
+    return re.match(r'\[\s*\{\s*"', start) is not None
 
 
 def read_json(path: File) -> Any:
@@ -73,7 +73,9 @@ def records(
     """Each with its line, or its row in parquet. A table with no header has the `unheaded`."""
     if is_parquet(path):
         return _parquet(path)
-    return _json_lines(path) if is_json_lines(path) else _delimited(path, is_header, unheaded)
+    if is_json_lines(opening(path)):
+        return _json_lines(path)
+    return _delimited(path, is_header, unheaded)
 
 
 def _parquet(path: File) -> Iterator[tuple[int, Record]]:

@@ -118,11 +118,17 @@ def test_opus_ids_make_documents_of_the_pairs(tmp_path, is_zipped):
         {"mono/English/a.csv": ["text", *['"' + "\n".join(ARTICLE) + '"'] * 2]},
         {"a.en.jsonl": [json.dumps({"id": 1, "ts": 17, "text": " ".join(ARTICLE)})] * 2},
         {"mono/cc100/en.txt": [*ARTICLE, "", *ARTICLE]},
+        {"mono/en/news-sentences.txt": [f"1\t{ARTICLE[0]}", f"2\t{ARTICLE[1]}", ""] * 2},
         {"cc100.en.txt": [" ".join(ARTICLE), "", *ARTICLE]},
     ],
 )
 def test_every_form_of_text_gives_sentences_with_no_title_and_is_not_read_as_xml(tmp_path, files):
     assert read(tmp_path, files) == {("mono", "en"): [[(line,) for line in ARTICLE]] * 2}
+
+
+def test_a_number_that_opens_only_some_lines_is_text(tmp_path):
+    found = read(tmp_path, {"mono/en/a.txt": ["1984\twas a cold year.", "So was the next."]})
+    assert found == {("mono", "en"): [[("1984 was a cold year.",), ("So was the next.",)]]}
 
 
 @pytest.mark.parametrize("name", ["en-fr/train.{}", "a.en-fr.{}.txt", "corpus_en-fr.{}"])

@@ -22,7 +22,15 @@ from unicoder.trainer.tables import (
     read_json,
     records,
 )
-from unicoder.trainer.text import MAX_LINE, File, is_parquet, plain_name, raw_lines, unzipped
+from unicoder.trainer.text import (
+    MAX_LINE,
+    File,
+    is_parquet,
+    opening,
+    plain_name,
+    raw_lines,
+    unzipped,
+)
 
 _SEGMENT = re.compile(r"<seg\b[^>]*>([^<]*)</seg>")  # as in WMT's test sets
 
@@ -46,11 +54,12 @@ def excluded_hashes(paths: Iterable[Path]) -> frozenset[int]:
 
 
 def _texts(file: File) -> Iterator[str]:
-    if is_parquet(file) or (is_json_lines(file) and not is_squad(file)):
+    start = opening(file)
+    if is_parquet(file) or (is_json_lines(start) and not is_squad(file)):
         yield from (text for _, record in records(file, bool) for text in _strings(record))
-    elif is_squad(file) or is_json_array(file):
+    elif is_squad(file) or is_json_array(start):
         yield from _strings(read_json(file))
-    elif tmx.is_tmx(file):
+    elif tmx.is_tmx(start):
         yield from (text for _, texts in tmx.units(file) for text in texts.values())
     else:
         csv.field_size_limit(MAX_LINE)

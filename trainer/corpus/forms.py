@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from unicoder.trainer.corpus import columns, tmx
-from unicoder.trainer.corpus.readers import Source
+from unicoder.trainer.corpus.readers import LINE_NUMBER, Source
 from unicoder.trainer.data.manifest import Kind
 from unicoder.trainer.languages import is_tag
 from unicoder.trainer.tables import NoHeaderError, is_json_array, is_json_lines, records
@@ -21,13 +21,13 @@ class UnusedError(Exception):
 def sources_in(file: File, kind: Kind | None, language: str | None) -> list[Source]:
     """`kind` and `language` are what its place says, if it does."""
     start = opening(file)
-    is_records = is_parquet(file) or is_json_lines(file)
+    is_records = is_json_lines(start) if start else is_parquet(file)
     is_table = plain_name(file).lower().endswith((".csv", ".tsv"))
     if start.startswith("#!"):
         raise UnusedError("it is a script")
-    if is_json_array(file):
+    if is_json_array(start):
         raise UnusedError("it is one JSON array, and not an object on each line")
-    if tmx.is_tmx(file):
+    if tmx.is_tmx(start):
         return _of_pairs(file, "tmx", kind, _pairs(file, tmx.units(file)))
     may_be_pairs = is_records or is_table or columns.pair_named(file)
     if may_be_pairs and not language and (pairs := _pairs(file, columns.pair_records(file))):
@@ -36,14 +36,26 @@ def sources_in(file: File, kind: Kind | None, language: str | None) -> list[Sour
         raise UnusedError("its name and content give no pair of languages, as in news.en-fr.tsv")
 
     form = "wiki" if re.match(r"<doc\s", start, re.IGNORECASE) else "plain"
+    if _is_numbered(start):
+        form = "numbered"
     if is_records or is_table:
         form = "texts"
         if not _has_text(file):
             raise UnusedError("it has no column named `text`, and no pair of languages")
-    wiki = re.search(r"//([a-z]{2,3})\.wikipedia\.org", start[:300]) if form != "plain" else None
+    wiki = (
+        re.search(r"//([a-z]{2,3})\.wikipedia\.org", start[:300])
+        if form in ("wiki", "texts")
+        else None
+    )
     if not (language := language or (wiki and wiki[1]) or columns.language_named(file)):
         raise UnusedError("neither its name nor its place gives a language, as in mono/en/")
     return [Source("mono", (language,), form, (file,))]
+
+
+def _is_numbered(start: str) -> bool:
+    """As the Leipzig corpora are. The last line may be cut short, and so is not looked at."""
+    whole = [line for line in start.split("\n")[:-1] if line.strip()]
+    return len(whole) > 1 and all(map(LINE_NUMBER.match, whole))
 
 
 def _of_pairs(

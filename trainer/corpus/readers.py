@@ -17,6 +17,7 @@ from unicoder.trainer.text import MAX_LINE, File, aligned_lines, lines, raw_line
 Row = tuple[str, ...]
 Rows = Iterator[Row]
 WIKI_DOCUMENT = re.compile(r'<doc\s[^>]*?\btitle="(.*)"\s*>', re.IGNORECASE)
+LINE_NUMBER = re.compile(r"^[0-9]+\t")
 _WIKI_ESCAPE = re.compile("&(amp|lt|gt|quot);")  # all that WikiExtractor 3 escapes; 2 escapes none
 
 
@@ -36,6 +37,10 @@ class Source:
 
 def _plain(source: Source, _: Counter[str]) -> Rows:
     return zip(lines(source.files[0]))
+
+
+def _numbered(source: Source, _: Counter[str]) -> Rows:
+    return zip(" ".join(LINE_NUMBER.sub("", line).split()) for line in raw_lines(source.files[0]))
 
 
 def _wiki(source: Source, _: Counter[str]) -> Rows:
@@ -105,6 +110,7 @@ def _bounded(row: Row, file: File, number: int) -> Row:
 
 READERS: dict[str, Callable[[Source, Counter[str]], Rows]] = {
     "plain": _plain,
+    "numbered": _numbered,
     "wiki": _wiki,
     "texts": _texts,
     "aligned": _aligned,

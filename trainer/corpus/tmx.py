@@ -7,15 +7,15 @@ from xml.parsers import expat
 
 from unicoder.errors import UserError
 from unicoder.trainer.corpus.columns import as_named, pair_named
-from unicoder.trainer.text import MAX_LINE, UNDECODABLE, File, open_text, opening
+from unicoder.trainer.text import MAX_LINE, UNDECODABLE, File, open_text
 
 MAX_DEPTH, MAX_UNIT = 100, 8 * MAX_LINE  # elements; characters
 _MARKUP = "bpt", "ept", "it", "ph", "ut"  # these hold the original file's codes, not text
 _CHUNK = 1 << 16
 
 
-def is_tmx(file: File) -> bool:
-    return re.match(r"(<[?!].*?)?<tmx\b", opening(file), re.IGNORECASE | re.DOTALL) is not None
+def is_tmx(start: str) -> bool:
+    return re.match(r"(<[?!].*?)?<tmx\b", start, re.IGNORECASE | re.DOTALL) is not None
 
 
 class _Reader:

@@ -65,9 +65,10 @@ def find_columns(names: Collection[str], chosen: Sequence[str], labelled: bool) 
 def is_table(path: File, chosen: Sequence[str]) -> bool:
     """As opposed to a text on each line."""
     named = plain_name(path).lower().endswith((".csv", ".tsv")) or _is_qam(path)
-    first = [column_name(cell) for cell in opening(path).partition("\n")[0].split("\t")]
+    start = opening(path)
+    first = [column_name(cell) for cell in start.partition("\n")[0].split("\t")]
     headed = find_columns(first, (), labelled=True)
-    return bool(named or headed or chosen) or is_parquet(path) or is_json_lines(path)
+    return bool(named or headed or chosen) or is_parquet(path) or is_json_lines(start)
 
 
 def _is_qam(path: File) -> bool:
