@@ -25,7 +25,7 @@ def translate(cli, monkeypatch, tmp_path):
         if len(run.asked) >= run.fails_after:
             raise KeyboardInterrupt
         run.asked += sentences
-        return [sentence.upper() for sentence in sentences]
+        return ["" if sentence == "Hm." else sentence.upper() for sentence in sentences]
 
     def run(name, out, *flags, source="en", target="de"):
         words = "--translator", "any", "--source", source, "--target", target, *flags
@@ -80,6 +80,12 @@ def test_an_interrupted_run_leaves_no_output_and_carries_on(translate, tmp_path)
     assert (tmp_path / "out.txt").read_text().splitlines() == [line.upper() for line in lines]
     assert len(translate.asked) == 49
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.txt", "out.txt"]
+
+
+def test_a_sentence_with_no_translation_stays_and_is_counted(translate, tmp_path):
+    write(tmp_path, {"in.txt": ["Hm.", "Yes."]})
+    assert "1 sentence(s) got no translation" in translate("in.txt", "out.txt")[2]
+    assert (tmp_path / "out.txt").read_text() == "Hm.\nYES.\n"
 
 
 def test_documents_come_out_as_prepare_reads_them(translate, tmp_path):
@@ -150,3 +156,13 @@ def test_each_family_is_told_the_languages_its_own_way(
     assert not forced or tokenizer.convert_ids_to_tokens(int(seen["output"][0, 1])) == forced
     with pytest.raises(UserError, match="tlh"):
         Translator(str(tmp_path), source, "tlh", 1)
+
+
+def test_a_prompt_takes_t5_to_any_pair_and_is_refused_for_the_others(tmp_path):
+    save_translator(tmp_path / "t5", "t5")
+    translator = Translator(str(tmp_path / "t5"), "sw", "en", 1, "to English:")
+    translator._model.generate = lambda **inputs: inputs["input_ids"]
+    assert translator(["a cat"])[0].endswith("to English: a cat")
+    save_translator(tmp_path / "m2m", "m2m")
+    with pytest.raises(UserError, match="--prompt is for T5"):
+        Translator(str(tmp_path / "m2m"), "sw", "en", 1, "to English:")

@@ -180,6 +180,7 @@ def _add_flags(commands: dict[str, ArgumentParser]) -> None:
     add("--documents", action="store_true", help="write OUTPUT.<a>-<b>.<a> and .<b>, for `xmlm`")
     add("--columns", type=_names, default=[], metavar="A,B", help="the text column, or two")
     add("--max-rows", type=_count, metavar="N", help="a sample of the examples, or the first lines")
+    add("--prompt", default="", metavar="TEXT", help="put before each sentence, for Flan-T5")
     add("--beams", type=_count, default=1, metavar="N", help="default: %(default)s")
     add("--batch-size", type=_count, default=32, metavar="N", help="default: %(default)s")
 

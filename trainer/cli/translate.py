@@ -22,7 +22,7 @@ def run(arguments: Namespace) -> None:
     rows = None
     if is_table(path, arguments.columns) and not arguments.documents:
         rows = table_rows(path, source, arguments.columns, most)
-    terms = arguments.translator, source, target, arguments.beams
+    terms = arguments.translator, source, target, arguments.beams, arguments.prompt
     translator, written = Translator(*terms), [out]
     with database_for(out) as database:
         memory = Memory(database, repr(terms), translator, arguments.batch_size)
@@ -33,4 +33,6 @@ def run(arguments: Namespace) -> None:
             written = translation.write_documents(path, out, most)
         else:
             translation.write_lines(path, out, most)
+    if unchanged := translation.unchanged:
+        say(f"warning: {len(unchanged):,} sentence(s) got no translation, and stay as they were")
     say(f"wrote {' and '.join(map(str, written))}")

@@ -5,7 +5,7 @@ import json
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO
@@ -31,6 +31,7 @@ class Translation:
     memory: Memory
     source: str
     target: str
+    unchanged: set[str] = field(default_factory=set)  # for which the model gave nothing
 
     def texts(self, texts: Iterable[str], total: int) -> Iterator[str]:
         """In order, and a sentence at a time: given a paragraph, the models drop some of it."""
@@ -40,7 +41,8 @@ class Translation:
         )
         while some := [self._parts(text) for text in islice(remaining, TEXTS_AT_ONCE)]:
             found = self.memory.translate(list(chain(*some)))
-            # Where a model gives nothing, the original keeps the example and its place.
+            self.unchanged.update(part for part, text in found.items() if not text)
+            # The original keeps the example and its place.
             yield from (joiner.join(found[part] or part for part in parts) for parts in some)
 
     def _parts(self, text: str) -> list[str]:

@@ -15,7 +15,7 @@ T5_NAMES = {"en": "English", "de": "German", "fr": "French", "ro": "Romanian"}
 
 
 class Translator:
-    def __init__(self, name: str, source: str, target: str, beams: int) -> None:
+    def __init__(self, name: str, source: str, target: str, beams: int, prompt: str = "") -> None:
         require("transformers", "translate")
         from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
@@ -32,7 +32,9 @@ class Translator:
         self._model = model.to("cuda" if torch.cuda.is_available() else "cpu").eval()
         self._prefix, self._options = "", {"num_beams": beams, "do_sample": False}
         if model.config.model_type in ("t5", "mt5", "umt5"):
-            self._prefix = self._t5_prefix(source, target)
+            self._prefix = f"{prompt.strip()} " if prompt else self._t5_prefix(source, target)
+        elif prompt:
+            raise UserError(f"--prompt is for T5's family, and {name} is not of it; leave it out")
         elif model.config.model_type == "marian":
             self._prefix = self._marian_prefix(source, target)
         else:  # M2M-100, NLLB and mBART have a token for each language
@@ -60,7 +62,10 @@ class Translator:
         known = [name.removeprefix("translation_") for name in tasks if "translation_" in name]
         if known or not {source, target} <= T5_NAMES.keys():
             pairs = ", ".join(known).replace("_", " ") or f"among {', '.join(T5_NAMES)}"
-            raise UserError(f"{self._name} cannot translate {source} to {target}, only {pairs}")
+            raise UserError(
+                f"{self._name} cannot translate {source} to {target}, only {pairs}. If it follows "
+                "instructions, as Flan-T5 does, give one: --prompt 'Translate German to English:'"
+            )
         return f"translate {T5_NAMES[source]} to {T5_NAMES[target]}: "
 
     def _marian_prefix(self, source: str, target: str) -> str:
