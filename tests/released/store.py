@@ -1,0 +1,75 @@
+"""`python -m tests.released.store` keeps what this release writes, for every later one to open."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+import unicoder
+from benchmarks.job import metrics
+from unicoder.trainer.cli.arguments import COMMANDS
+from unicoder.trainer.sample import write_sample_corpus, write_sample_labels
+
+HERE = Path(__file__).parent
+RECIPE = """format: 1
+model: tiny
+layers: 2
+hidden: 16
+heads: 2
+objectives: mlm,tlm,wr,pc,xmlm,contrastive
+contrastive_pairs: 4
+batch_size: 16
+steps: 4
+lr: 1e-2
+warmup: 2
+dropout: 0
+log_every: 1
+eval_every: 0
+"""
+PREPARE = "prepare corpus --out shards --vocab-size 1001 --langs en,fr --workers 1"
+PRETRAIN = "pretrain --recipe recipe.yaml --data shards --precision fp32 --out"
+FINETUNE = "finetune classify --model run --data labels --target fr --precision fp32 --out tuned"
+TEXTS = ["The cat sat.", "My brother is at home."]
+
+
+def run(command):
+    words = [sys.executable, "-m", "unicoder", *command.split()]
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def flags_in(help_text):
+    return sorted(set(re.findall(r"(?<=[\[ ])--[a-z][\w-]*", help_text.partition("\n\n")[0])))
+
+
+def write():
+    write_sample_corpus(Path("corpus"))
+    write_sample_labels(Path("labels"))
+    Path("recipe.yaml").write_text(RECIPE)
+    for command in (PREPARE, f"{PRETRAIN} run", FINETUNE, f"{PRETRAIN} longer --steps 6"):
+        run(command)
+    expected = {
+        "losses": [line["loss"] for line in metrics(Path("longer"))],
+        "vectors": unicoder.load("run").embed(TEXTS, lang="en").tolist(),
+        "flags": {command: flags_in(run(f"{command} --help")) for command in COMMANDS},
+    }
+    Path("expected.json").write_text(json.dumps(expected))
+    shutil.rmtree("longer")
+
+
+def impersonal(member):
+    """Locks and TensorBoard's files name the machine."""
+    if not re.search(r"/(\.|tensorboard)", member.name):
+        return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+    return None
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        write()
+        with tarfile.open(HERE / f"{unicoder.__version__}.tar.xz", "x:xz") as archive:
+            archive.add(".", filter=impersonal)

@@ -1,0 +1,62 @@
+"""What each release stored still opens, and means the same. Its flags are still taken."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import unicoder
+from benchmarks.job import Job, metrics
+from tests.released.store import FINETUNE, HERE, PREPARE, PRETRAIN, TEXTS, flags_in
+from unicoder.trainer.data.dataset import Dataset
+
+
+@pytest.fixture(params=sorted(HERE.glob("*.tar.xz")), ids=lambda path: path.name)
+def expected(request, tmp_path, monkeypatch):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_this_release_is_kept():
+    assert (HERE / f"{unicoder.__version__}.tar.xz").exists(), "run python -m tests.released.store"
+
+
+def test_a_run_resumes_by_its_recipe_on_its_shards_as_it_would_have(expected, tmp_path):
+    job = Job(tmp_path / "run", f"{PRETRAIN} run --steps 6".split()[1:])
+    assert "from step 4" in job.finish().log
+    losses = [line["loss"] for line in metrics(job.out)]
+    assert losses == pytest.approx(expected["losses"], abs=1e-3)
+
+
+@pytest.mark.parametrize("model", ["run/model", "run/checkpoints/step-000000004"])
+def test_a_model_gives_the_same_vectors(expected, model):
+    vectors = unicoder.load(model).embed(TEXTS, lang="en")
+    np.testing.assert_allclose(vectors, expected["vectors"], atol=1e-4)
+
+
+def test_shards_take_more_text_and_keep_their_tokenizer(expected, cli):
+    before = Dataset("shards").manifest.fingerprints()
+    Path("corpus/mono/en/more.txt").write_text("A line that was not there before.\n")
+    assert cli(*PREPARE.split())[0] == 0
+    after = Dataset("shards").manifest.fingerprints()
+    assert (after != before, after["tokenizer"]) == (True, before["tokenizer"])
+
+
+def test_a_fine_tuned_model_is_not_trained_again_and_predicts_the_same(expected, tmp_path):
+    kept = Path("tuned/predictions/fr.jsonl")
+    before = list(map(json.loads, kept.read_text().splitlines()))
+    kept.unlink()
+    job = Job(tmp_path / "tuned", FINETUNE.split()[1:], command="finetune")
+    assert "running:" not in job.finish().log
+    after = map(json.loads, kept.read_text().splitlines())
+    assert list(after) == [pytest.approx(line, abs=2e-4) for line in before]
+
+
+def test_no_flag_is_gone(expected, cli):
+    assert "--deepspeed_config" in expected["flags"]["pretrain"]
+    for command, flags in expected["flags"].items():
+        assert set(flags) <= set(flags_in(cli(command, "--help")[1]))
