@@ -38,6 +38,7 @@ from unicoder.trainer.stored import Stored
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PEERS = {"Trainer": "random", "Trainer, grouped by length": "group_by_length"}
 SIMILAR = 0.72  # a part's shortest pair, as a share of its longest
+STRIDE = 19  # through runs of 50 batches that go from long to short: any few steps then span them
 
 
 def planned(settings: FinetuneSettings) -> tuple[Protocol, Job]:
@@ -106,6 +107,15 @@ def theirs(
         def compute_loss(self, model: Any, *batch: Any, **options: Any) -> Any:
             whole = not (in_parts and model.training)
             return (super().compute_loss if whole else loss_in_parts)(model, *batch, **options)
+
+        def _get_train_sampler(self, *dataset: Any) -> Any:
+            sampler = super()._get_train_sampler(*dataset)
+            if sampling == "random":
+                return sampler
+            batches = torch.tensor(list(sampler)).split(settings.batch_size)
+            return torch.cat(
+                [batches[n * STRIDE % len(batches)] for n in range(len(batches))]
+            ).tolist()
 
     class Turns(transformers.TrainerCallback):
         def on_step_end(self, *_: Any, **__: Any) -> None:
