@@ -111,6 +111,9 @@ def test_retrieval_on_tatoeba_files_and_on_held_out_pairs(cli, trained, data, tm
     _, shown, said = cli(*evaluate, tmp_path)
     assert json.loads(shown) == {"languages": {"fr": 100, "zh": 0}, "average": 50}
     assert "the model has no de" in said
+    write(tmp_path, {f"other.en-fr.{side}": ["One more line."] for side in ("en", "fr")})
+    write(tmp_path, {"other.en-zh.en": ["One more line."], "other.en-zh.zh": ["One more line."]})
+    assert json.loads(cli(*evaluate, tmp_path)[1])["languages"] == {"fr": 100, "zh": 20}
     assert len(json.loads(cli(*evaluate, data)[1])["languages"]) == 5
 
 

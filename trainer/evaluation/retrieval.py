@@ -69,11 +69,15 @@ def evaluate_retrieval(
 
 
 def _file_pairs(folder: Path, embedder: Embedder) -> Pairs:
+    """Sets of the same two languages are pooled, whichever way round their names have them."""
     pairs: Pairs = defaultdict(list)
     encode = embedder.tokenizer.encode
     for files in pair_up(files_under(folder), unused=[]):
         first, second = (model_tag(tag, embedder.model.config.languages) for tag in files)
-        for x, y in filter(all, aligned_lines(*files.values())):
+        paths = list(files.values())
+        if first == "en" or (second, first) in pairs:
+            first, second, paths = second, first, paths[::-1]
+        for x, y in filter(all, aligned_lines(*paths)):
             pairs[first, second].append((encode([x], first)[0], encode([y], second)[0]))
     return pairs
 
