@@ -1,6 +1,7 @@
 """`unicoder export`: a model for stock `transformers` or `sentence-transformers`, checked."""
 
 import json
+import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -14,27 +15,29 @@ from unicoder.model.config import ModelConfig
 from unicoder.model.convert import LANGUAGES, to_transformers
 from unicoder.model.convert.configs import config_for_transformers
 from unicoder.trainer.classifier import Classifier
+from unicoder.trainer.console import say
 from unicoder.trainer.embedder import Embedder
 from unicoder.trainer.files import whole
 from unicoder.trainer.foreign import quietly, require
 from unicoder.trainer.languages import canonical
 from unicoder.trainer.model_card import MARK, model_card
+from unicoder.trainer.model_folder import writing_tensors
 from unicoder.trainer.tokenizer import Tokenizer
 
 PROBES = ["The cat, they say, slept for 14 hours.", "Ça va très bien", "Кошка спит."]
 TOLERANCE = 1e-3  # of the largest output
+CARD = "README.md"
+_OWN_NAME = re.compile(
+    r"README\.md|model\.safetensors|merges\.txt|\d_\w*Pooling"
+    r"|((generation_|tokenizer_|sentence_bert_)?config|tokenizer|vocab|modules"
+    r"|special_tokens_map|config_sentence_transformers)\.json"
+)
 
 
 def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
     """Returns the largest difference from our own outputs, as a share of the largest of those."""
     require("sentence_transformers" if sentences else "transformers", "export")
-    card = out / "README.md"
-    if (
-        out.exists()
-        and any(out.iterdir())
-        and not (card.is_file() and MARK.encode() in card.read_bytes())
-    ):
-        raise UserError(f"{out} holds files that `export` did not write; choose another --out")
+    _check_replaceable(out)
     ours = Embedder.open(name, "cpu")
     config, weights = ours.model.config, dict(ours.model.state_dict())
     if sentences:
@@ -44,11 +47,13 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
         weights[positions] = weights[positions] + weights[LANGUAGES][config.languages.index(lang)]
         config = replace(config, language_embeddings=False, languages=(lang,))
 
+    caveat = ours.tokenizer.export_caveat
     with quietly(), whole(out) as draft:
-        (_write_sentence_model if sentences else _write_model)(
-            draft, config, weights, ours.tokenizer
-        )
-        (draft / card.name).write_text(model_card(config, lang, sentences), encoding="utf-8")
+        write = _write_sentence_model if sentences else _write_model
+        with writing_tensors(draft):
+            write(draft, config, weights, ours.tokenizer)
+        card = model_card(config, lang, sentences, caveat)
+        (draft / CARD).write_text(card, encoding="utf-8")
         probed = lang or (config.languages[-1] if config.language_embeddings else None)
         outputs = _label_outputs if config.labels else _model_outputs
         pairs = (_sentence_outputs if sentences else outputs)(draft, ours, probed)
@@ -59,7 +64,19 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
             raise UserError(
                 f"the export of {name} differs from it by {difference:.0e}, so it is not kept"
             )
+    if caveat:
+        say(f"warning: {caveat}")
     return difference
+
+
+def _check_replaceable(out: Path) -> None:
+    """The folder is replaced whole, so it must hold an earlier export and nothing else."""
+    exported = (out / CARD).is_file() and MARK.encode() in (out / CARD).read_bytes()
+    for path in sorted(out.iterdir()) if out.exists() else []:
+        if not (exported and _OWN_NAME.fullmatch(path.name)):
+            raise UserError(
+                f"{out} holds {path.name}, which `export` did not write; choose another --out"
+            )
 
 
 def _language_to_fold(config: ModelConfig, lang: str | None, sentences: bool) -> str | None:

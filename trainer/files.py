@@ -111,15 +111,18 @@ class NewerFormatError(UserError):
     """Not damage: the file is sound, and this release is too old for it."""
 
 
+def check_format(found: int, version: int, name: object) -> None:
+    if found > version:
+        raise NewerFormatError(
+            f"{name} has format {found}, and this release reads up to {version}; "
+            "upgrade unicoder-trainer"
+        )
+
+
 def parse_record(text: bytes, kind: type[Record], version: int, name: object) -> Record:
     try:
         fields = json.loads(text)
-        found = fields.pop("format")
-        if found > version:
-            raise NewerFormatError(
-                f"{name} has format {found}, and this release reads up to {version}; "
-                "upgrade unicoder-trainer"
-            )
+        check_format(fields.pop("format"), version, name)
         return TypeAdapter(kind).validate_python(fields)
     except ValidationError as error:
         first = error.errors()[0]

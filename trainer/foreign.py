@@ -16,14 +16,24 @@ from torch import Tensor
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.convert import from_transformers
+from unicoder.trainer.model_folder import tensor_files
 from unicoder.trainer.tokenizer import Tokenizer
 from unicoder.trainer.tokenizer.moses import Moses
 from unicoder.trainer.tokenizer.unigram import Unigram
 
 DESCRIPTION = ["*.json", "merges.txt", "sentencepiece.bpe.model"]
+
+
+def _unpickled_tensors(path: Path) -> dict[str, Tensor]:
+    found = torch.load(path, "cpu", weights_only=True)
+    if not isinstance(found, dict) or not all(map(torch.is_tensor, found.values())):
+        raise pickle.UnpicklingError
+    return {str(name): tensor for name, tensor in found.items()}
+
+
 _READERS: dict[str, Callable[[Path], dict[str, Tensor]]] = {
-    "model*.safetensors": safetensors.torch.load_file,
-    "pytorch_model*.bin": lambda path: torch.load(path, "cpu", weights_only=True),
+    "model.safetensors": safetensors.torch.load_file,
+    "pytorch_model.bin": _unpickled_tensors,
 }
 
 
@@ -93,9 +103,9 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
 
 
 def read_weights(name: str, config: ModelConfig) -> dict[str, Tensor]:
-    for pattern, read in _READERS.items():
+    for file, read in _READERS.items():
         weights: dict[str, Tensor] = {}
-        for path in sorted(fetch(name, [pattern]).glob(pattern)):
+        for path in tensor_files(fetch(name, [file.replace(".", "*.")]), file):
             try:
                 weights |= read(path)
             except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):

@@ -27,7 +27,7 @@ inputs["langs"] = 0 * inputs["input_ids"] + model.config.lang2id["{language}"]
 """
 
 
-def model_card(config: ModelConfig, folded: str | None, sentences: bool) -> str:
+def model_card(config: ModelConfig, folded: str | None, sentences: bool, caveat: str) -> str:
     kind = "text-classification" if config.labels else "fill-mask"
     header = {
         "library_name": "sentence-transformers" if sentences else "transformers",
@@ -42,6 +42,8 @@ def model_card(config: ModelConfig, folded: str | None, sentences: bool) -> str:
         facts.append(
             f"The embedding of `{folded}` is folded in, so it is for text in that language only."
         )
+    if caveat:
+        facts.append(caveat)
     languages = LANGUAGES.format(language=config.languages[0]) if config.language_embeddings else ""
     code = (
         SENTENCES if sentences else LABELS if config.labels else WORDS.format(languages=languages)

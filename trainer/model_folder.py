@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import safetensors
@@ -35,17 +36,33 @@ def save_model(
         (draft / STEP).write_text(f"{step}\n")
         for name, content in {**description(config, tokenizer), **(notes or {})}.items():
             (draft / name).write_bytes(content)
-        try:
+        with writing_tensors(draft):
             safetensors.torch.save_file(dict(weights), draft / "model.safetensors")
-        except safetensors.SafetensorError as error:
-            raise OSError(str(error)) from None
-        (draft / "model.safetensors").chmod((draft / CONFIG).stat().st_mode)  # it is made private
+
+
+@contextmanager
+def writing_tensors(folder: Path) -> Iterator[None]:
+    """safetensors has an error of its own for a full disk, and makes its files private."""
+    try:
+        yield
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from None
+    for path in folder.rglob("*.safetensors"):
+        path.chmod((folder / CONFIG).stat().st_mode)
+
+
+def tensor_files(folder: Path, name: str) -> list[Path]:
+    """That file, or else its numbered parts; and never a copy such as model_old.safetensors."""
+    path = folder / name
+    parts = folder.glob(f"{path.stem}-[0-9][0-9][0-9][0-9]*{path.suffix}")
+    return [path] if path.exists() else sorted(parts)
 
 
 def fingerprint_of(folder: Path) -> str:
     """From a thousand places in each file of weights, of which any training changes some."""
     digest = hashlib.sha256()
-    for path in sorted(folder.glob("model*.safetensors")):
+    names = "model.safetensors", "pytorch_model.bin"
+    for path in (path for name in names for path in tensor_files(folder, name)):
         with path.open("rb") as file:
             for place in range(1000):
                 file.seek(path.stat().st_size * place // 1000)
@@ -69,7 +86,7 @@ def read_config(folder: Path) -> ModelConfig:
 
 
 def read_tensors(folder: Path, prefix: str = "model") -> Iterator[tuple[str, Tensor]]:
-    for path in sorted(folder.glob(f"{prefix}*.safetensors")):
+    for path in tensor_files(folder, f"{prefix}.safetensors"):
         try:
             with safetensors.safe_open(path, "pt") as file:
                 for name in file.keys():  # noqa: SIM118

@@ -131,7 +131,6 @@ def _by_piece(table: Tensor, old: Tokenizer, new: Tokenizer) -> Tensor:
     rows = table[[ids.get(piece, 0) for piece in new.pieces]]
     for token, piece in enumerate(new.pieces):
         if piece not in ids:
-            (parts,) = old.encode([piece.replace("▁", " ")])
-            text = [part for part in parts if old.pieces[part] != "▁"]
+            text = [part for part in old.cut(piece) if old.pieces[part] != "▁"]
             rows[token] = table[text or [old.specials.unknown]].mean(0)
     return rows

@@ -12,6 +12,7 @@ from unicoder.model.convert.configs import config_from_transformers
 from unicoder.model.ops.backends import select_kernels
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer import foreign
+from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.manifest import FILE_NAME
 from unicoder.trainer.model_folder import (
     CONFIG,
@@ -40,8 +41,8 @@ class Stored:
     def version(self) -> str:
         """Changes if the name comes to mean a later state of the model."""
         folder = self._folder.resolve()
-        if self._foreign:
-            return f"{folder.parent.name}/{folder.name}"  # on the hub, its commit
+        if foreign.is_hub_name(self.name):
+            return f"{folder.parent.name}/{folder.name}"  # its commit
         return fingerprint_of(folder)
 
     @cached_property
@@ -85,4 +86,8 @@ def _misfits(found: dict[str, Tensor], expected: dict[str, Tensor]) -> Iterator[
 
 def tokenizer_of(name: str) -> Tokenizer:
     """That of a MODEL, or of prepared data."""
-    return open_tokenizer(Path(name)) if Path(name, FILE_NAME).is_file() else Stored(name).tokenizer
+    if not Path(name, FILE_NAME).is_file():
+        return Stored(name).tokenizer
+    dataset = Dataset(name)
+    dataset.tokenizer.edited_from = dataset.manifest.edited_from
+    return dataset.tokenizer

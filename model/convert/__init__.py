@@ -115,6 +115,9 @@ def from_transformers(config: ModelConfig, weights: Mapping[str, Tensor], source
     for ours, *theirs in names:
         parts = [weights[name].float() for name in theirs]
         if QKV in ours:
+            for name, part in zip(theirs, parts, strict=True):
+                if part.shape != (shape := (config.hidden,) * (1 + name.endswith("weight"))):
+                    raise UserError(f"{source}: {name} is {list(part.shape)}, not {list(shape)}")
             parts = [
                 torch.stack([p.unflatten(0, (config.heads, -1)) for p in parts], 1).flatten(0, 2)
             ]

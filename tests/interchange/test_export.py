@@ -112,5 +112,22 @@ def test_an_export_that_differs_is_not_kept(ours, cli, tmp_path, monkeypatch):
 
 
 def test_export_replaces_only_an_earlier_export(ours, cli, tmp_path):
-    assert [cli("export", ours / "xlm", "--out", tmp_path / "out")[0] for _ in range(2)] == [0, 0]
-    assert "did not write" in cli("export", ours / "xlm", "--out", ours)[2]
+    export, out = ("export", ours / "megatron", "--lang", "aa", "--out"), tmp_path / "out"
+    for kind in ("transformers", "sentence-transformers", "transformers"):
+        assert cli(*export, out, "--format", kind)[0] == 0
+        assert len({path.stat().st_mode for path in out.rglob("*") if path.is_file()}) == 1
+    assert "did not write" in cli(*export, ours)[2]
+    (out / ".git").mkdir()
+    assert ("holds .git" in cli(*export, out)[2], (out / ".git").exists()) == (True, True)
+
+
+def test_an_export_of_xlms_tokenizer_warns_of_its_english_rules(foreign, cli, tmp_path):
+    for _ in range(2):
+        assert "rules of English" in cli("export", foreign["xlm"], "--out", tmp_path / "out")[2]
+    assert "rules of English" in (tmp_path / "out/README.md").read_text()
+
+
+def test_an_exported_vocabulary_is_not_edited(ours, corpus, cli, tmp_path):
+    cli("export", ours / "xlm", "--out", tmp_path / "out")
+    flags = "--out", tmp_path / "data", "--tokenizer", tmp_path / "out", "--langs", "en"
+    assert "give its run" in cli("prepare", corpus, *flags, "--trim-vocab")[2]

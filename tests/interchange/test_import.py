@@ -14,15 +14,19 @@ from tests.corpora import write
 from tests.foreign import XLM_LANGUAGES
 from tests.training import refused, train
 from unicoder.errors import UserError
+from unicoder.trainer.corpus.editing import trimmed
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.stored import Stored
+from unicoder.trainer.tokenizer import parse_tokenizer
+from unicoder.trainer.tokenizer.unigram import Unigram
 
 SENTENCE = "L'été, the cat's owner (Zoë) didn't sleep."
 CONTINUE = dict.fromkeys(["model", "layers", "hidden", "heads"])
 STILL = {"steps": 1, "lr": 1e-12, "warmup": 0, **CONTINUE}  # a step that changes nothing
 TOKENS, LANGUAGES = "embeddings.tokens.weight", "embeddings.languages.weight"
+KEY = "roberta.encoder.layer.0.attention.self.key.weight"
 
 
 def shards(cli, corpus, folder, source, *flags):
@@ -69,9 +73,29 @@ def test_a_typed_special_token_stays_text(foreign, architecture):
     assert set(ids) & tokenizer.specials.ids <= {tokenizer.specials.unknown}
 
 
+def test_a_full_width_special_token_stays_text(foreign):
+    stored = json.loads(Stored(str(foreign["xlm-r"])).tokenizer.content)
+    tokenizer = Unigram(json.dumps(stored | {"normalizer": {"type": "NFKC"}}).encode())
+    (ids,) = tokenizer.encode(["a ＜s＞ b ＜/s＞ ＜pad＞"])
+    assert set(ids) & tokenizer.specials.ids <= {tokenizer.specials.unknown}
+
+
+def test_a_later_format_of_xlms_tokenizer_is_refused(foreign):
+    tokenizer = Stored(str(foreign["xlm"])).tokenizer
+    later = json.dumps(json.loads(tokenizer.content) | {"format": 99}).encode()
+    with pytest.raises(UserError, match="has format 99"):
+        parse_tokenizer(tokenizer.file_name, later, "here")
+
+
+@pytest.mark.parametrize("piece", ["▁thecat", "thecat"])
+def test_a_new_piece_opens_a_word_only_if_it_says_so(foreign, dataset, piece):
+    for tokenizer in (Stored(str(foreign["xlm-r"])).tokenizer, dataset.tokenizer):
+        assert "".join(tokenizer.pieces[part] for part in tokenizer.cut(piece)) == piece
+
+
 def test_xlm_tokenises_by_the_language(foreign):
     tokenizer = Stored(str(foreign["xlm"])).tokenizer
-    assert tokenizer.encode(["l'eau"], "fr") == tokenizer.encode(["l'eau"], "fr-CA")
+    assert tokenizer.encode(["l'eau"], "fr") == tokenizer.encode(["l'eau"], "FR-ca")
     assert tokenizer.encode(["l'eau"], "fr") != tokenizer.encode(["l'eau"], "en")
 
 
@@ -89,8 +113,9 @@ def copy(foreign, tmp_path):
         ),
         (lambda w: w.update(extra=torch.ones(1)), "unexpected weights, 1 in all, such as extra"),
         (lambda w: w.update({"lm_head.bias": torch.ones(1)}), r"output_bias is \[1\], not \[302\]"),
+        (lambda w: w.update({KEY: torch.ones(16, 32)}), r"key.weight is \[16, 32\], not \[32, 32"),
     ],
-    ids=["missing", "unexpected", "misshapen"],
+    ids=["missing", "unexpected", "misshapen", "misshapen before stacking"],
 )
 def test_weights_that_do_not_fit_are_errors(copy, change, message):
     weights = load_file(copy / "model.safetensors")
@@ -99,6 +124,23 @@ def test_weights_that_do_not_fit_are_errors(copy, change, message):
     (copy / "new").replace(copy / "model.safetensors")
     with pytest.raises(UserError, match=message):
         unicoder.load(copy)
+
+
+def test_only_the_models_own_file_gives_its_weights_and_its_version(copy):
+    weights, version = Stored(str(copy)).weights(), Stored(str(copy)).version
+    other = {name: tensor + 1 for name, tensor in load_file(copy / "model.safetensors").items()}
+    save_file(other, copy / "model_old.safetensors")
+    assert_close(Stored(str(copy)).weights(), weights)
+    assert Stored(str(copy)).version == version
+    (copy / "model_old.safetensors").replace(copy / "model.safetensors")
+    assert Stored(str(copy)).version != version
+
+
+def test_trimming_drops_an_added_token_that_is_never_used(foreign):
+    theirs = AutoTokenizer.from_pretrained(foreign["xlm-r"])
+    theirs.add_tokens(["<url>"])
+    old = Unigram(theirs.backend_tokenizer.to_str().encode())
+    assert ("<url>" in old.pieces, "<url>" in trimmed(old, ["the cat"]).pieces) == (True, False)
 
 
 class Intruder:
@@ -114,9 +156,10 @@ def test_an_old_checkpoint_is_read_as_tensors_only(foreign, copy):
     (copy / "model.safetensors").unlink()
     torch.save(weights, copy / "pytorch_model.bin")
     assert_close(Stored(str(copy)).weights(), Stored(str(foreign["xlm-r"])).weights())
-    torch.save({"x": Intruder(copy / "ran")}, copy / "pytorch_model.bin")
-    with pytest.raises(UserError, match="more than tensors"):
-        unicoder.load(copy)
+    for content in ({"x": Intruder(copy / "ran")}, [torch.ones(1)], {"x": 1}):
+        torch.save(content, copy / "pytorch_model.bin")
+        with pytest.raises(UserError, match="more than tensors"):
+            unicoder.load(copy)
     assert not (copy / "ran").exists()
 
 
@@ -183,7 +226,8 @@ def test_extending_a_vocabulary_removes_unknown_tokens_and_keeps_the_old_ids(
     assert Dataset(str(data)).tokenizer.pieces[:302] == old.tokenizer.pieces
 
     shards(cli, corpus, data, source, "--langs", "en", "--extend-vocab", 20)
-    new = Stored(str(train(tmp_path / "run", data, init_from=source, **STILL).out))
+    shards(cli, corpus, tmp_path / "more", data, "--langs", "fr")
+    new = Stored(str(train(tmp_path / "run", tmp_path / "more", init_from=source, **STILL).out))
     old_rows, rows = old.weights()[TOKENS], new.weights()[TOKENS]
     assert_close(rows[:302], old_rows)
     word = next(

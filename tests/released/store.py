@@ -12,8 +12,10 @@ from pathlib import Path
 
 import unicoder
 from benchmarks.job import metrics
+from tests.foreign import save_xlm, save_xlm_r
 from unicoder.trainer.cli.arguments import COMMANDS
 from unicoder.trainer.sample import write_sample_corpus, write_sample_labels
+from unicoder.trainer.stored import tokenizer_of
 
 HERE = Path(__file__).parent
 RECIPE = """format: 1
@@ -56,7 +58,14 @@ def write():
         "losses": [line["loss"] for line in metrics(Path("longer"))],
         "vectors": unicoder.load("run").embed(TEXTS, lang="en").tolist(),
         "flags": {command: flags_in(run(f"{command} --help")) for command in COMMANDS},
+        "ids": {},
     }
+    lines = "".join(map(Path.read_text, sorted(Path().glob("corpus/mono/[ef]*/*")))).splitlines()
+    for save in (save_xlm, save_xlm_r):
+        tokenizer = tokenizer_of(str(save(Path("foreign").resolve(), lines)))
+        Path(tokenizer.file_name).write_bytes(tokenizer.content)
+        expected["ids"][tokenizer.file_name] = tokenizer.encode(TEXTS)
+        shutil.rmtree("foreign")
     Path("expected.json").write_text(json.dumps(expected))
     shutil.rmtree("longer")
 

@@ -11,6 +11,7 @@ import unicoder
 from benchmarks.job import Job, metrics
 from tests.released.store import FINETUNE, HERE, PREPARE, PRETRAIN, TEXTS, flags_in
 from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.tokenizer import parse_tokenizer
 
 
 @pytest.fixture(params=sorted(HERE.glob("*.tar.xz")), ids=lambda path: path.name)
@@ -36,6 +37,12 @@ def test_a_run_resumes_by_its_recipe_on_its_shards_as_it_would_have(expected, tm
 def test_a_model_gives_the_same_vectors(expected, model):
     vectors = unicoder.load(model).embed(TEXTS, lang="en")
     np.testing.assert_allclose(vectors, expected["vectors"], atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer.xlm.json"])
+def test_a_foreign_tokenizer_gives_the_same_ids(expected, name):
+    tokenizer = parse_tokenizer(name, Path(name).read_bytes(), name)
+    assert tokenizer.encode(TEXTS) == expected["ids"][name]
 
 
 def test_shards_take_more_text_and_keep_their_tokenizer(expected, cli):

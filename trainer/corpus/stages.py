@@ -218,13 +218,14 @@ class Stages:
         (root / tokenizer.file_name).write_bytes(tokenizer.content)
         np.save(root / COUNTS, token_counts)
         self.origins.write(root)
-        edited = self.given and self.given.vocabulary != tokenizer.vocabulary
+        given = self.given or tokenizer
+        edited = given.vocabulary != tokenizer.vocabulary
         manifest = Manifest(
             languages=tuple(sorted({language for _, family in groups for language in family})),
             vocab_size=len(tokenizer),
             tokenizer=describe(root, tokenizer.file_name),
             token_counts=describe(root, COUNTS),
             groups=tuple(groups[key] for key in sorted(groups)),
-            edited_from=self.given.vocabulary if self.given and edited else None,
+            edited_from=given.vocabulary if edited else given.edited_from,
         )
         (root / FILE_NAME).write_text(manifest.dump(), encoding="utf-8")

@@ -15,6 +15,8 @@ KINDS = {kind.file_name: kind for kind in (Pieces, Unigram, Moses)}  # each is s
 def parse_tokenizer(file_name: str, content: bytes, where: object) -> Tokenizer:
     try:
         return KINDS[file_name](content)
+    except UserError:
+        raise
     except ImportError as error:
         raise UserError(f"{where} needs {error.name}: pip install 'unicoder-trainer[hf]'") from None
     except Exception:  # the libraries raise their own kinds, and one of them plain Exception

@@ -1,6 +1,7 @@
 """What every tokenizer offers."""
 
 import hashlib
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ class Tokenizer(ABC):
     file_name: ClassVar[str]
     pieces: list[str]  # by id
     specials: Specials
+    edited_from: str | None = None  # the `vocabulary` that it extends or trims, where that is known
+    export_caveat = ""
 
     def __init__(self, content: bytes) -> None:
         self.content = content
@@ -45,9 +48,13 @@ class Tokenizer(ABC):
         """With no special tokens, whatever the text says: a literal `<mask>` stays text."""
         forbidden = self.specials.ids - {self.specials.unknown}
         return [
-            ids if forbidden.isdisjoint(ids) else self._encode([text.replace("<", "< ")], lang)[0]
+            ids if forbidden.isdisjoint(ids) else self._encode([_defused(text)], lang)[0]
             for text, ids in zip(sentences, self._encode(list(sentences), lang), strict=True)
         ]
+
+    def cut(self, piece: str) -> list[int]:
+        """The ids that spell another vocabulary's piece, which opens a word only if it has a ▁."""
+        return self.encode([piece.replace("▁", " ")])[0]
 
     def decode(self, ids: Iterable[int]) -> str:
         """Special tokens are spelled out."""
@@ -81,3 +88,8 @@ class Tokenizer(ABC):
         names = {f"{role}_token": self.pieces[token] for role, token in roles.items()}
         inputs = ["input_ids", "attention_mask"]
         return PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **names)
+
+
+def _defused(text: str) -> str:
+    """Normalised first, as the tokenizers would make a full-width ＜ into <."""
+    return unicodedata.normalize("NFKC", text).replace("<", "< ")

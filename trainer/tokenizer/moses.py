@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from unicoder.errors import UserError
+from unicoder.trainer.files import check_format
 from unicoder.trainer.tokenizer.base import Specials, Tokenizer
 
 FORMAT = 1
@@ -14,12 +15,17 @@ FORMAT = 1
 
 class Moses(Tokenizer):
     file_name = "tokenizer.xlm.json"
+    export_caveat = (
+        "`transformers` cuts all text for XLM by the rules of English, so in other languages some "
+        "ids differ from those of training, and Chinese and Thai are not segmented."
+    )
 
     def __init__(self, content: bytes) -> None:
         from transformers import XLMTokenizer
 
         super().__init__(content)
         stored = json.loads(content)
+        check_format(stored["format"], FORMAT, self.file_name)
         self.pieces = stored["pieces"]
         ids = {piece: token for token, piece in enumerate(self.pieces)}
         with tempfile.TemporaryDirectory() as scratch:
@@ -47,7 +53,7 @@ class Moses(Tokenizer):
         return cls(json.dumps(stored, ensure_ascii=False).encode())
 
     def _encode(self, sentences: list[str], lang: str | None) -> list[list[int]]:
-        lang = (lang or "en").replace("_", "-").partition("-")[0]
+        lang = (lang or "en").lower().replace("_", "-").partition("-")[0]
         try:
             # The public `tokenize` does not pass the language on.
             tokens = [self._theirs._tokenize(text, lang=lang) for text in sentences]

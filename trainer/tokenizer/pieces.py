@@ -1,6 +1,7 @@
 """Our own tokenizer: SentencePiece BPE, with byte fallback."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -35,6 +36,16 @@ class Pieces(Tokenizer):
             if len(word) > LONGEST_CACHED:  # a whole sentence, in a script without spaces
                 del known[word]
         return ids
+
+    def cut(self, piece: str) -> list[int]:
+        return list(self._unprefixed.encode(piece.replace("▁", " ")))
+
+    @cached_property
+    def _unprefixed(self) -> sentencepiece.SentencePieceProcessor:
+        model = ModelProto.FromString(self.content)
+        model.normalizer_spec.add_dummy_prefix = False
+        model.normalizer_spec.remove_extra_whitespaces = False
+        return sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString())
 
     def _decode(self, ids: list[int]) -> str:
         return str(self._processor.decode(ids))

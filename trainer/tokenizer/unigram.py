@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from unicoder.errors import UserError
 from unicoder.trainer.tokenizer.base import Specials, Tokenizer
 
 
@@ -25,16 +26,24 @@ class Unigram(Tokenizer):
         # One by one: the batch call starts threads, which forked workers must not inherit.
         return [self._backend.encode(text, add_special_tokens=False).ids for text in sentences]
 
+    def cut(self, piece: str) -> list[int]:
+        return [token.id for token in self._backend.model.tokenize(piece)]
+
     def _decode(self, ids: list[int]) -> str:
         return str(self._backend.decode(ids))
 
     def edited(self, kept: Sequence[int], added: Sequence[tuple[str, float]]) -> Tokenizer:
         stored = json.loads(self.content)
+        if stored["model"]["type"] != "Unigram":
+            raise UserError("an exported vocabulary cannot be extended or trimmed; give its run")
         scores = dict(stored["model"]["vocab"])
         old = [(self.pieces[token], scores.get(self.pieces[token], 0.0)) for token in kept]
         stored["model"]["vocab"] = [*old, *added]
-        for special in stored["added_tokens"]:
-            special["id"] = kept.index(special["id"])
+        stored["added_tokens"] = [
+            special | {"id": kept.index(special["id"])}
+            for special in stored["added_tokens"]
+            if special["id"] in kept
+        ]
         return Unigram(json.dumps(stored, ensure_ascii=False).encode())
 
     def for_transformers(self) -> Any:
