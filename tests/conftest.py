@@ -67,14 +67,9 @@ def reference(data, tmp_path_factory):
 @pytest.fixture(scope="session")
 def foreign(corpus, tmp_path_factory):
     """A small XLM and a small XLM-R, by architecture, as `transformers` saves them."""
-    from tests.foreign import save_xlm, save_xlm_r
+    from tests.foreign import latin_lines, save_xlm, save_xlm_r
 
-    lines = [
-        line
-        for path in sorted(corpus.glob("mono/[ef]*/*"))
-        for line in path.read_text().splitlines()
-    ]
-    folder = tmp_path_factory.mktemp("foreign")
+    folder, lines = tmp_path_factory.mktemp("foreign"), latin_lines(corpus)
     return {"xlm": save_xlm(folder / "xlm", lines), "xlm-r": save_xlm_r(folder / "xlm-r", lines)}
 
 

@@ -21,6 +21,11 @@ def save(folder, config, tokenizer):
     return folder
 
 
+def latin_lines(corpus):
+    paths = sorted(corpus.glob("mono/[ef]*/*"))
+    return [line for path in paths for line in path.read_text().splitlines()]
+
+
 def save_xlm(folder, lines):
     specials = ["<s>", "</s>", "<pad>", "<unk>", *(f"<special{number}>" for number in range(10))]
     bpe = tokenizers.Tokenizer(tokenizers.models.BPE(end_of_word_suffix="</w>"))

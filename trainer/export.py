@@ -1,9 +1,9 @@
 """`unicoder export`: a model for stock `transformers` or `sentence-transformers`, checked."""
 
 import json
-import re
 import tempfile
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -17,21 +17,23 @@ from unicoder.model.convert.configs import config_for_transformers
 from unicoder.trainer.classifier import Classifier
 from unicoder.trainer.console import say
 from unicoder.trainer.embedder import Embedder
-from unicoder.trainer.files import whole
+from unicoder.trainer.files import dump_record, parse_record, whole
 from unicoder.trainer.foreign import quietly, require
 from unicoder.trainer.languages import canonical
-from unicoder.trainer.model_card import MARK, model_card
+from unicoder.trainer.model_card import model_card
 from unicoder.trainer.model_folder import writing_tensors
 from unicoder.trainer.tokenizer import Tokenizer
 
 PROBES = ["The cat, they say, slept for 14 hours.", "Ça va très bien", "Кошка спит."]
 TOLERANCE = 1e-3  # of the largest output
-CARD = "README.md"
-_OWN_NAME = re.compile(
-    r"README\.md|model\.safetensors|merges\.txt|\d_\w*Pooling"
-    r"|((generation_|tokenizer_|sentence_bert_)?config|tokenizer|vocab|modules"
-    r"|special_tokens_map|config_sentence_transformers)\.json"
-)
+CARD, CONTENTS, FORMAT = "README.md", "export.json", 1
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What an export wrote, and so what a later one may delete."""
+
+    names: list[str]
 
 
 def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
@@ -54,6 +56,8 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
             write(draft, config, weights, ours.tokenizer)
         card = model_card(config, lang, sentences, caveat)
         (draft / CARD).write_text(card, encoding="utf-8")
+        contents = dump_record(Contents(list(_names_in(draft))), FORMAT)
+        (draft / CONTENTS).write_text(contents, encoding="utf-8")
         probed = lang or (config.languages[-1] if config.language_embeddings else None)
         outputs = _label_outputs if config.labels else _model_outputs
         pairs = (_sentence_outputs if sentences else outputs)(draft, ours, probed)
@@ -71,12 +75,21 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
 
 def _check_replaceable(out: Path) -> None:
     """The folder is replaced whole, so it must hold an earlier export and nothing else."""
-    exported = (out / CARD).is_file() and MARK.encode() in (out / CARD).read_bytes()
-    for path in sorted(out.iterdir()) if out.exists() else []:
-        if not (exported and _OWN_NAME.fullmatch(path.name)):
+    own, record = set[str](), out / CONTENTS
+    if record.is_file():
+        own = {CONTENTS, *parse_record(record.read_bytes(), Contents, FORMAT, record).names}
+    for name in _names_in(out) if out.exists() else ():
+        if name not in own:
             raise UserError(
-                f"{out} holds {path.name}, which `export` did not write; choose another --out"
+                f"{out} holds {name}, which `export` did not write; choose another --out"
             )
+
+
+def _names_in(folder: Path) -> Iterator[str]:
+    for path in sorted(folder.iterdir()):
+        yield path.name
+        if path.is_dir():
+            yield from (f"{path.name}/{name}" for name in _names_in(path))
 
 
 def _language_to_fold(config: ModelConfig, lang: str | None, sentences: bool) -> str | None:

@@ -4,7 +4,6 @@ import yaml
 
 from unicoder.model.config import ModelConfig
 
-MARK = "Exported by unicoder-trainer"
 SENTENCES = """\
 from sentence_transformers import SentenceTransformer
 
@@ -35,7 +34,10 @@ def model_card(config: ModelConfig, folded: str | None, sentences: bool, caveat:
         "language": list(config.languages),
         "tags": ["unicoder"],
     }
-    facts = [f"{MARK}: a multilingual encoder, `{config.architecture}`, of width {config.hidden}."]
+    facts = [
+        f"Exported by unicoder-trainer: a multilingual encoder, `{config.architecture}`, "
+        f"of width {config.hidden}."
+    ]
     if sentences:
         facts.append(f"A sentence's vector is the mean output of block {config.sentence_layer}.")
     if folded:

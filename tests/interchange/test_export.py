@@ -117,8 +117,12 @@ def test_export_replaces_only_an_earlier_export(ours, cli, tmp_path):
         assert cli(*export, out, "--format", kind)[0] == 0
         assert len({path.stat().st_mode for path in out.rglob("*") if path.is_file()}) == 1
     assert "did not write" in cli(*export, ours)[2]
-    (out / ".git").mkdir()
-    assert ("holds .git" in cli(*export, out)[2], (out / ".git").exists()) == (True, True)
+    assert cli(*export, out, "--format", "sentence-transformers")[0] == 0
+    for name in (".gitattributes", "vocab.json", f"{next(out.glob('?_Pooling')).name}/notes.txt"):
+        (out / name).write_text("mine")
+        assert f"holds {name}" in cli(*export, out)[2]
+        assert (out / name).read_text() == "mine"
+        (out / name).unlink()
 
 
 def test_an_export_of_xlms_tokenizer_warns_of_its_english_rules(foreign, cli, tmp_path):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import unicoder
 from benchmarks.job import metrics
-from tests.foreign import save_xlm, save_xlm_r
+from tests.foreign import latin_lines, save_xlm, save_xlm_r
 from unicoder.trainer.cli.arguments import COMMANDS
 from unicoder.trainer.sample import write_sample_corpus, write_sample_labels
 from unicoder.trainer.stored import tokenizer_of
@@ -36,6 +36,7 @@ eval_every: 0
 PREPARE = "prepare corpus --out shards --vocab-size 1001 --langs en,fr --workers 1"
 PRETRAIN = "pretrain --recipe recipe.yaml --data shards --precision fp32 --out"
 FINETUNE = "finetune classify --model run --data labels --target fr --precision fp32 --out tuned"
+EXPORT = "export tuned --out exported --lang fr"
 TEXTS = ["The cat sat.", "My brother is at home."]
 
 
@@ -52,7 +53,7 @@ def write():
     write_sample_corpus(Path("corpus"))
     write_sample_labels(Path("labels"))
     Path("recipe.yaml").write_text(RECIPE)
-    for command in (PREPARE, f"{PRETRAIN} run", FINETUNE, f"{PRETRAIN} longer --steps 6"):
+    for command in (PREPARE, f"{PRETRAIN} run", FINETUNE, EXPORT, f"{PRETRAIN} longer --steps 6"):
         run(command)
     expected = {
         "losses": [line["loss"] for line in metrics(Path("longer"))],
@@ -60,9 +61,8 @@ def write():
         "flags": {command: flags_in(run(f"{command} --help")) for command in COMMANDS},
         "ids": {},
     }
-    lines = "".join(map(Path.read_text, sorted(Path().glob("corpus/mono/[ef]*/*")))).splitlines()
     for save in (save_xlm, save_xlm_r):
-        tokenizer = tokenizer_of(str(save(Path("foreign").resolve(), lines)))
+        tokenizer = tokenizer_of(str(save(Path("foreign").resolve(), latin_lines(Path("corpus")))))
         Path(tokenizer.file_name).write_bytes(tokenizer.content)
         expected["ids"][tokenizer.file_name] = tokenizer.encode(TEXTS)
         shutil.rmtree("foreign")

@@ -9,7 +9,7 @@ import pytest
 
 import unicoder
 from benchmarks.job import Job, metrics
-from tests.released.store import FINETUNE, HERE, PREPARE, PRETRAIN, TEXTS, flags_in
+from tests.released.store import EXPORT, FINETUNE, HERE, PREPARE, PRETRAIN, TEXTS, flags_in
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.tokenizer import parse_tokenizer
 
@@ -43,6 +43,12 @@ def test_a_model_gives_the_same_vectors(expected, model):
 def test_a_foreign_tokenizer_gives_the_same_ids(expected, name):
     tokenizer = parse_tokenizer(name, Path(name).read_bytes(), name)
     assert tokenizer.encode(TEXTS) == expected["ids"][name]
+
+
+def test_an_export_is_replaced_by_a_new_one(expected, cli):
+    Path("exported/model.safetensors").write_text("stale")
+    assert cli(*EXPORT.split())[0] == 0
+    assert Path("exported/model.safetensors").read_bytes() != b"stale"
 
 
 def test_shards_take_more_text_and_keep_their_tokenizer(expected, cli):
