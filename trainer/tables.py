@@ -13,6 +13,7 @@ from unicoder.trainer.text import (
     MAX_LINE,
     File,
     is_parquet,
+    one_spaced,
     open_bytes,
     open_text,
     opening,
@@ -129,7 +130,7 @@ def _parse_json(text: str, place: str) -> Any:
 def cell_text(value: object) -> str:
     """Any value as one line. JSON can spell half a surrogate pair, which no tokenizer takes."""
     text = "" if value is None or value != value else str(value)  # NaN is pandas' empty cell
-    return " ".join(_NOT_TEXT.sub("\ufffd", text).split())
+    return one_spaced(_NOT_TEXT.sub("\ufffd", text))
 
 
 def _delimited(
@@ -163,10 +164,19 @@ def _layout(
     is_csv = plain_name(path).lower().endswith(".csv")
     order = sorted(SEPARATORS, key=lambda separator: is_csv and separator == "\t")
     split = {separator: [_cells(line, separator) for line in head] for separator in order}
-    for number in range(len(head)):
-        for separator, rows in split.items():
-            if is_header(names := [column_name(cell) for cell in rows[number]]):
-                return number + 1, separator, names
+    headers = [
+        (number + 1, separator, names)
+        for number in range(len(head))
+        for separator, rows in split.items()
+        if is_header(names := [column_name(cell) for cell in rows[number]])
+    ]
+    if headers and _used(headers[0][2]) == 1:  # a title such as `Text`, if a wider table follows
+        for start, separator, names in headers:
+            below = [len(row) for row in split[separator][start:] if _used(row)]
+            if _used(names) > 1 and below.count(len(names)) > len(below) / 2:
+                return start, separator, names
+    if headers:
+        return headers[0]
     for separator in order if is_csv else "\t":  # in any other file, a comma is just a comma
         widths = [len(row) if any(map(str.strip, row)) else 0 for row in split[separator]]
         used = [_used(row) for row in split[separator]]

@@ -167,9 +167,12 @@ def raw_lines(path: File) -> Iterator[str]:
             yield text
 
 
+def one_spaced(text: str) -> str:
+    return " ".join(text.split())
+
+
 def lines(path: File) -> Iterator[str]:
-    """Each line, with every run of white space made one space."""
-    return (" ".join(line.split()) for line in raw_lines(path))
+    return map(one_spaced, raw_lines(path))
 
 
 def aligned_lines(first: File, second: File) -> Iterator[tuple[str, str]]:

@@ -57,6 +57,19 @@ def test_every_published_form_of_xnli_gives_the_same_examples_once(read):
     assert found == {Key(*key): ROWS for key in keys}
 
 
+@pytest.mark.parametrize("title", ["Text", "Text;", "text,"])
+def test_a_title_that_is_a_columns_name_is_not_the_header(tmp_path, title):
+    write(tmp_path, {"a.csv": [title, "", "id;text", "1;Good", "2;Bad"]})
+    found = records(tmp_path / "a.csv", lambda names: "text" in names)
+    assert [record["text"] for _, record in found] == ["Good", "Bad"]
+
+
+def test_a_single_column_keeps_a_row_that_looks_like_a_header(tmp_path):
+    write(tmp_path, {"a.tsv": ["text", "Good", "text, they said", "Bad"]})
+    found = records(tmp_path / "a.tsv", lambda names: "text" in names)
+    assert [record["text"] for _, record in found] == ["Good", "text, they said", "Bad"]
+
+
 def test_qam_has_no_header(read):
     rows = [("Who?", '"Ann", he said', "1"), ("Who?", "It rains", "0")]
     files = {f"xglue.qam.{name}": tsv("", rows)[1:] for name in ("en.train", "fr.test")}

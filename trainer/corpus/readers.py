@@ -12,7 +12,7 @@ from unicoder.trainer.corpus.columns import pair_records, text_records
 from unicoder.trainer.corpus.tmx import units
 from unicoder.trainer.data.manifest import Kind
 from unicoder.trainer.languages import is_tag
-from unicoder.trainer.text import MAX_LINE, File, aligned_lines, lines, raw_lines
+from unicoder.trainer.text import MAX_LINE, File, aligned_lines, lines, one_spaced, raw_lines
 
 Row = tuple[str, ...]
 Rows = Iterator[Row]
@@ -40,7 +40,7 @@ def _plain(source: Source, _: Counter[str]) -> Rows:
 
 
 def _numbered(source: Source, _: Counter[str]) -> Rows:
-    return zip(" ".join(LINE_NUMBER.sub("", line).split()) for line in raw_lines(source.files[0]))
+    return zip(one_spaced(LINE_NUMBER.sub("", line)) for line in raw_lines(source.files[0]))
 
 
 def _wiki(source: Source, _: Counter[str]) -> Rows:
