@@ -16,7 +16,7 @@ from torch import Tensor
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.convert import from_transformers
-from unicoder.trainer.model_folder import tensor_files
+from unicoder.trainer.model_folder import PICKLED_WEIGHTS, WEIGHTS, tensor_files
 from unicoder.trainer.tokenizer import Tokenizer
 from unicoder.trainer.tokenizer.moses import Moses
 from unicoder.trainer.tokenizer.unigram import Unigram
@@ -32,8 +32,8 @@ def _unpickled_tensors(path: Path) -> dict[str, Tensor]:
 
 
 _READERS: dict[str, Callable[[Path], dict[str, Tensor]]] = {
-    "model.safetensors": safetensors.torch.load_file,
-    "pytorch_model.bin": _unpickled_tensors,
+    WEIGHTS: safetensors.torch.load_file,
+    PICKLED_WEIGHTS: _unpickled_tensors,
 }
 
 
@@ -112,7 +112,7 @@ def read_weights(name: str, config: ModelConfig) -> dict[str, Tensor]:
                 raise UserError(f"{path} is damaged, or holds more than tensors") from None
         if weights:
             return from_transformers(config, weights, name)
-    raise UserError(f"{name} has no weights: expected model.safetensors or pytorch_model.bin")
+    raise UserError(f"{name} has no weights: expected {WEIGHTS} or {PICKLED_WEIGHTS}")
 
 
 def read_description(path: Path) -> dict[str, object] | None:

@@ -15,6 +15,7 @@ from unicoder.trainer.files import dump_record, parse_record, whole
 from unicoder.trainer.tokenizer import Tokenizer
 
 CONFIG, FORMAT = "config.json", 1
+WEIGHTS, PICKLED_WEIGHTS = "model.safetensors", "pytorch_model.bin"  # only others' models have that
 CHECKPOINTS, STEP = "checkpoints/step-*", "step.txt"
 
 
@@ -37,7 +38,7 @@ def save_model(
         for name, content in {**description(config, tokenizer), **(notes or {})}.items():
             (draft / name).write_bytes(content)
         with writing_tensors(draft):
-            safetensors.torch.save_file(dict(weights), draft / "model.safetensors")
+            safetensors.torch.save_file(dict(weights), draft / WEIGHTS)
 
 
 @contextmanager
@@ -61,8 +62,7 @@ def tensor_files(folder: Path, name: str) -> list[Path]:
 def fingerprint_of(folder: Path) -> str:
     """From a thousand places in each file of weights, of which any training changes some."""
     digest = hashlib.sha256()
-    names = "model.safetensors", "pytorch_model.bin"
-    for path in (path for name in names for path in tensor_files(folder, name)):
+    for path in (*tensor_files(folder, WEIGHTS), *tensor_files(folder, PICKLED_WEIGHTS)):
         with path.open("rb") as file:
             for place in range(1000):
                 file.seek(path.stat().st_size * place // 1000)

@@ -37,7 +37,7 @@ class Stored:
             config_from_transformers(theirs, name) if theirs else read_config(self._folder)
         )
 
-    @property
+    @cached_property
     def version(self) -> str:
         """Changes if the name comes to mean a later state of the model."""
         folder = self._folder.resolve()
@@ -86,8 +86,4 @@ def _misfits(found: dict[str, Tensor], expected: dict[str, Tensor]) -> Iterator[
 
 def tokenizer_of(name: str) -> Tokenizer:
     """That of a MODEL, or of prepared data."""
-    if not Path(name, FILE_NAME).is_file():
-        return Stored(name).tokenizer
-    dataset = Dataset(name)
-    dataset.tokenizer.edited_from = dataset.manifest.edited_from
-    return dataset.tokenizer
+    return (Dataset(name) if Path(name, FILE_NAME).is_file() else Stored(name)).tokenizer

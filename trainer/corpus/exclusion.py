@@ -55,9 +55,9 @@ def excluded_hashes(paths: Iterable[Path]) -> frozenset[int]:
 
 def _texts(file: File) -> Iterator[str]:
     start = opening(file)
-    if is_parquet(file) or (is_json_lines(start) and not is_squad(file)):
+    if is_parquet(file) or (is_json_lines(start) and not is_squad(start)):
         yield from (text for _, record in records(file, bool) for text in _strings(record))
-    elif is_squad(file) or is_json_array(start):
+    elif is_squad(start) or is_json_array(start):
         yield from _strings(read_json(file))
     elif tmx.is_tmx(start):
         yield from (text for _, texts in tmx.units(file) for text in texts.values())

@@ -39,6 +39,7 @@ class Dataset:
         self.manifest = Manifest.parse(text, f"{self.address}/{FILE_NAME}")
         file = self.manifest.tokenizer
         self.tokenizer = parse_tokenizer(file.name, self._read(file), f"{self.address}/{file.name}")
+        self.tokenizer.edited_from = self.manifest.edited_from
 
     def token_counts(self) -> NDArray[np.int64]:
         return self._array(self.manifest.token_counts)

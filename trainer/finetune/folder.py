@@ -16,7 +16,7 @@ from unicoder.trainer.finetune.labelled import NLI, read_items
 from unicoder.trainer.finetune.settings import TaskName
 from unicoder.trainer.finetune.squad import is_squad
 from unicoder.trainer.languages import canonical, is_language, named_language
-from unicoder.trainer.text import plain_name
+from unicoder.trainer.text import opening, plain_name
 
 SPLITS = {"train": "train", "training": "train", "dev": "dev", "valid": "dev", "val": "dev",
           "validation": "dev", "test": "test", "testing": "test"}  # fmt: skip
@@ -137,7 +137,7 @@ def _why_not(path: Path, named: Named, task: TaskName, divided: bool) -> str | N
         return "it is not TSV, CSV, JSON or parquet"
     if (mlqa := re.search(r"context-(\w+)-question-(\w+)", name)) and mlqa[1] != mlqa[2]:
         return "its questions and passages differ in language"
-    if named.split or (task == "xqa" and is_squad(path)):
+    if named.split or (task == "xqa" and is_squad(opening(path))):
         return None
     if divided or task != "classify" or name.endswith(".txt"):
         return "its name says neither train, dev nor test"

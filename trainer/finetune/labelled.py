@@ -80,7 +80,7 @@ def read_records(
 ) -> Iterator[tuple[int, Record, Columns]]:
     """`lang` is for splitting SQuAD's passages."""
     find = cache(lambda names: find_columns(names, chosen, labelled))
-    if is_squad(path):
+    if is_squad(opening(path)):
         found = squad_records(path, lang, skipped)
     else:
         unheaded = QAM if _is_qam(path) else ()

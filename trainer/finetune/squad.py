@@ -13,13 +13,13 @@ from typing import Any
 from unicoder.errors import UserError
 from unicoder.trainer.sentences import spans
 from unicoder.trainer.tables import Record, cell_text, read_json
-from unicoder.trainer.text import File, opening
+from unicoder.trainer.text import File
 
 LAYOUT = "SQuAD's data, paragraphs, context, qas, question, answers, text and answer_start"
 
 
-def is_squad(path: File) -> bool:
-    return re.match(r'\{.*"data"\s*:\s*\[\s*\{', opening(path), re.DOTALL) is not None
+def is_squad(start: str) -> bool:
+    return re.match(r'\{.*"data"\s*:\s*\[\s*\{', start, re.DOTALL) is not None
 
 
 def squad_records(path: File, lang: str, skipped: Counter[str]) -> Iterator[tuple[int, Record]]:

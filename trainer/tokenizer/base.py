@@ -52,10 +52,6 @@ class Tokenizer(ABC):
             for text, ids in zip(sentences, self._encode(list(sentences), lang), strict=True)
         ]
 
-    def cut(self, piece: str) -> list[int]:
-        """The ids that spell another vocabulary's piece, which opens a word only if it has a ▁."""
-        return self.encode([piece.replace("▁", " ")])[0]
-
     def decode(self, ids: Iterable[int]) -> str:
         """Special tokens are spelled out."""
         parts = (
@@ -69,6 +65,10 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def _decode(self, ids: list[int]) -> str: ...
+
+    @abstractmethod
+    def cut(self, piece: str) -> list[int]:
+        """The ids that spell a new piece, which opens a word only if it has a ▁."""
 
     @abstractmethod
     def for_transformers(self) -> Any:

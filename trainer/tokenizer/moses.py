@@ -11,6 +11,7 @@ from unicoder.trainer.files import check_format
 from unicoder.trainer.tokenizer.base import Specials, Tokenizer
 
 FORMAT = 1
+FIXED = "XLM's fastBPE vocabulary cannot be extended or trimmed; XLM-R's and ours can"
 
 
 class Moses(Tokenizer):
@@ -67,9 +68,10 @@ class Moses(Tokenizer):
         return "".join(self.pieces[token] for token in ids).replace("</w>", " ").strip()
 
     def edited(self, kept: Sequence[int], added: Sequence[tuple[str, float]]) -> Tokenizer:
-        raise UserError(
-            "XLM's fastBPE vocabulary cannot be extended or trimmed; XLM-R's and ours can"
-        )
+        raise UserError(FIXED)
+
+    def cut(self, piece: str) -> list[int]:
+        raise UserError(FIXED)
 
     def for_transformers(self) -> Any:
         return self._theirs
