@@ -131,6 +131,11 @@ def test_a_number_that_opens_only_some_lines_is_text(tmp_path):
     assert found == {("mono", "en"): [[("1984 was a cold year.",), ("So was the next.",)]]}
 
 
+def test_numbered_lines_lose_their_numbers_under_a_title_too(tmp_path):
+    found = read(tmp_path, {"mono/en/a.txt": ["News", "", "1\tIt was cold.", "2\tIt snowed."]})
+    assert found["mono", "en"][-1] == [("It was cold.",), ("It snowed.",)]
+
+
 @pytest.mark.parametrize("name", ["en-fr/train.{}", "a.en-fr.{}.txt", "corpus_en-fr.{}"])
 def test_other_ways_to_name_aligned_files(tmp_path, name):
     files = {f"parallel/{name.format('en')}": EN, f"parallel/{name.format('fr')}": FR}

@@ -53,9 +53,9 @@ def sources_in(file: File, kind: Kind | None, language: str | None) -> list[Sour
 
 
 def _is_numbered(start: str) -> bool:
-    """As the Leipzig corpora are. The last line may be cut short, and so is not looked at."""
-    whole = [line for line in start.split("\n")[:-1] if line.strip()]
-    return len(whole) > 1 and all(map(LINE_NUMBER.match, whole))
+    """As the Leipzig corpora are. Most lines will do, as there may be a title."""
+    numbered = [bool(LINE_NUMBER.match(line)) for line in start.split("\n") if line.strip()]
+    return sum(numbered) > max(1, len(numbered) / 2)
 
 
 def _of_pairs(
