@@ -18,6 +18,7 @@ from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.data.packing import pack, to_device
 from unicoder.trainer.languages import canonical
 from unicoder.trainer.stored import Stored
+from unicoder.trainer.text import one_spaced
 from unicoder.trainer.tokenizer import Tokenizer
 
 BATCH_TOKENS = 8192
@@ -54,7 +55,7 @@ class Embedder:
         """
         if isinstance(sentences, str):
             raise TypeError("embed takes a list of sentences, not one string")
-        ids = self.tokenizer.encode([" ".join(sentence.split()) for sentence in sentences], lang)
+        ids = self.tokenizer.encode([one_spaced(sentence) for sentence in sentences], lang)
         vectors: NDArray[np.float32] = self.embed_ids(ids, lang, [self.layer(layer)])[0]
         return vectors
 

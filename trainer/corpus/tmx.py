@@ -7,7 +7,7 @@ from xml.parsers import expat
 
 from unicoder.errors import UserError
 from unicoder.trainer.corpus.columns import as_named, pair_named
-from unicoder.trainer.text import MAX_LINE, UNDECODABLE, File, open_text
+from unicoder.trainer.text import MAX_LINE, UNDECODABLE, File, one_spaced, open_text
 
 MAX_DEPTH, MAX_UNIT = 100, 8 * MAX_LINE  # elements; characters
 _MARKUP = "bpt", "ept", "it", "ph", "ut"  # these hold the original file's codes, not text
@@ -48,7 +48,7 @@ class _Reader:
 
     def end(self, _: str) -> None:
         if self.open.pop() == "tu":
-            texts = {tag: " ".join("".join(parts).split()) for tag, parts in self.texts.items()}
+            texts = {tag: one_spaced("".join(parts)) for tag, parts in self.texts.items()}
             self.finished.append((self.parser.CurrentLineNumber, texts))
             self.texts = {}
 
