@@ -123,6 +123,8 @@ def test_export_replaces_only_an_earlier_export(ours, cli, tmp_path):
         assert f"holds {name}" in cli(*export, out)[2]
         assert (out / name).read_text() == "mine"
         (out / name).unlink()
+    (out / ".git").mkdir()
+    assert ("holds .git" in cli(*export, out)[2], (out / ".git").exists()) == (True, True)
 
 
 def test_an_export_of_xlms_tokenizer_warns_of_its_english_rules(foreign, cli, tmp_path):
