@@ -17,7 +17,7 @@ setup(
     package_data={
         "unicoder": ["py.typed", "ds_configs/*.json", "slurm/*.sbatch", "slurm/launch.sh"],
         "unicoder.model.ops": ["*.cpp"],
-        "unicoder.trainer": ["sample/*", "recipes/*.yaml"],
+        "unicoder.trainer": ["sample/*", "settings/recipes/*.yaml"],
     },
     entry_points={"console_scripts": ["unicoder = unicoder.trainer.cli:main"]},
     install_requires=[

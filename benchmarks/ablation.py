@@ -10,7 +10,7 @@ import matplotlib.pyplot as plt
 
 import unicoder
 from benchmarks.experiment import FIVE, average, kept, prepare, train
-from unicoder.trainer.console import markdown
+from unicoder.trainer.base.console import markdown
 from unicoder.trainer.evaluation.alignment import evaluate_alignment
 from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import unicoder
 from benchmarks.experiment import FIVE, average, kept, prepare, train
-from unicoder.trainer.console import markdown
+from unicoder.trainer.base.console import markdown
+from unicoder.trainer.base.files import files_under
 from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
-from unicoder.trainer.files import files_under
 
 LAYER = 8
 # The output layer needs all twelve blocks; their sequences are long, so a batch has fewer.

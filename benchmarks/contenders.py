@@ -11,24 +11,24 @@ import torch
 from torch import Tensor
 
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.config import Settings
+from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack, to_device
 from unicoder.trainer.data.plan import Examples, Plan
-from unicoder.trainer.runtime.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.runtime.hardware import DTYPES
 from unicoder.trainer.runtime.stopping import Signals
-from unicoder.trainer.workers import ahead
+from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.settings.pretrain import PretrainSettings
 
 Steps = Iterator[tuple[int, int, int]]
 GROUPED_STEPS = 50  # as transformers' LengthGroupedSampler sorts at once
 IGNORED = -100
 
 
-def ours(settings: Settings, deepspeed_config: Path | None) -> Steps:
+def ours(settings: PretrainSettings, deepspeed_config: Path | None) -> Steps:
     """The trainer itself: its loader, DeepSpeed, and the loop's own step."""
-    from unicoder.trainer.pretrain import set_up
+    from unicoder.trainer.pretrain.job import set_up
     from unicoder.trainer.runtime.cluster import join
 
     file = DeepSpeedFile.read(deepspeed_config) if deepspeed_config else DeepSpeedFile()
@@ -60,7 +60,7 @@ class Peer:
         }
         return ", ".join(["transformers", *(name for name, chosen in options.items() if chosen)])
 
-    def __call__(self, settings: Settings, device: torch.device) -> Steps:
+    def __call__(self, settings: PretrainSettings, device: torch.device) -> Steps:
         dataset = Dataset(settings.data)
         examples = Examples(dataset, settings.objectives, dataset.manifest.languages, settings.seed)
         plan, size = Plan(examples, settings.batch_size), settings.batch_size
@@ -82,7 +82,7 @@ class Peer:
             )
             return [_padded(chosen[start : start + micro]) for start in range(0, size, micro)]
 
-        with ahead(load, range(settings.steps), settings.loader_workers) as loads:
+        with prefetch(load, range(settings.steps), settings.loader_workers) as loads:
             model = _xlm(settings, dataset).to(device).train()
             # With few shapes, it runs fastest compiled for each; pairs have too many.
             dynamic = settings.objectives != ["mlm"]
@@ -103,7 +103,7 @@ class Peer:
                 yield sum(int(mask.sum()) for mask in masks), sum(mask.numel() for mask in masks), 0
 
 
-def shape_of(settings: Settings, dataset: Dataset) -> ModelConfig:
+def shape_of(settings: PretrainSettings, dataset: Dataset) -> ModelConfig:
     manifest = dataset.manifest
     return ModelConfig(
         manifest.vocab_size,
@@ -115,7 +115,7 @@ def shape_of(settings: Settings, dataset: Dataset) -> ModelConfig:
     )
 
 
-def _xlm(settings: Settings, dataset: Dataset) -> Any:
+def _xlm(settings: PretrainSettings, dataset: Dataset) -> Any:
     from transformers import XLMConfig, XLMWithLMHeadModel
 
     config = XLMConfig(

@@ -12,7 +12,7 @@ from unicoder.trainer.cli.arguments import parse
 from unicoder.trainer.cli.pretrain import configure
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing
-from unicoder.trainer.pretraining import Pretraining
+from unicoder.trainer.pretrain.task import PretrainTask
 
 FIVE = "mlm,tlm,wr,pc,xmlm"
 
@@ -33,7 +33,7 @@ def train(run: Path, data: Path, tokens: int, flags: Sequence[object]) -> int:
     """As many steps as fit in `tokens`, counted from the step plan. Returns their tokens."""
     words = ["pretrain", "--data", str(data), "--out", str(run), *map(str, flags)]
     settings, dataset = configure(parse(words, None))[0], Dataset(str(data))
-    task = Pretraining(
+    task = PretrainTask(
         dataset, settings, dataset.manifest.languages, Slicing(0, 1, settings.batch_size)
     )
     steps = total = 0

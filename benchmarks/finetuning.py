@@ -21,19 +21,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unicoder.trainer.base.console import say, table
 from unicoder.trainer.cli.arguments import parse
 from unicoder.trainer.cli.finetune import configure
-from unicoder.trainer.console import say, table
 from unicoder.trainer.finetune.experiment import Job, jobs_of, protocol_of
-from unicoder.trainer.finetune.items import Item
 from unicoder.trainer.finetune.protocol import Protocol
-from unicoder.trainer.finetune.settings import FinetuneSettings
 from unicoder.trainer.finetune.training import Trainer
+from unicoder.trainer.formats.items import Item
+from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.cluster import join
-from unicoder.trainer.runtime.deepspeed_file import AdamSettings, DeepSpeedFile
 from unicoder.trainer.runtime.stopping import Clock, Signals
-from unicoder.trainer.stored import Stored
+from unicoder.trainer.settings.deepspeed_file import AdamSettings, DeepSpeedFile
+from unicoder.trainer.settings.finetune import FinetuneSettings
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PEERS = {"Trainer": "random", "Trainer, grouped by length": "group_by_length"}
@@ -42,7 +42,7 @@ STRIDE = 19  # through runs of 50 batches that go from long to short: any few st
 
 
 def planned(settings: FinetuneSettings) -> tuple[Protocol, Job]:
-    protocol = protocol_of("xnli", settings, Stored(settings.model).config, say)
+    protocol = protocol_of("xnli", settings, SavedModel(settings.model).config, say)
     return protocol, jobs_of(protocol)[0]
 
 
@@ -51,7 +51,7 @@ def ours(settings: FinetuneSettings, after_step: Callable[[], None]) -> None:
     with ExitStack() as stack:
         cluster = stack.enter_context(join(1, settings.hang_timeout))
         shared = protocol.data.labels, DeepSpeedFile(), cluster, Clock(Signals(), None, 10**6)
-        loop = Trainer(Stored(settings.model), *shared).set_up(
+        loop = Trainer(SavedModel(settings.model), *shared).set_up(
             job.settings, job.train, job.dev, stack
         )
         for step, load in enumerate(loop.loads, 1):

@@ -15,7 +15,7 @@ from unicoder.model.ops.backends import BACKENDS, UnavailableError
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.example import STREAM_LENGTH, Example, Segment
 from unicoder.trainer.data.packing import pack, to_device
-from unicoder.trainer.presets import PRESETS
+from unicoder.trainer.settings.presets import PRESETS
 
 VOCABULARY, TARGETS = 95_000, 38
 

@@ -12,12 +12,13 @@ from pathlib import Path
 
 import psutil
 
-from unicoder.trainer.console import table
+from unicoder.trainer.base.console import table
+from unicoder.trainer.base.files import dump_record
 from unicoder.trainer.corpus.assembly import link
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.stages import Sizes
-from unicoder.trainer.data.manifest import FILE_NAME, KINDS, Manifest, Shard
-from unicoder.trainer.files import dump_record
+from unicoder.trainer.data.manifest import FILE_NAME, Manifest, Shard
+from unicoder.trainer.formats.kinds import KINDS
 from unicoder.trainer.runtime import checkpoint
 from unicoder.trainer.sample import write_sample_corpus
 

@@ -13,15 +13,15 @@ from pathlib import Path
 import psutil
 import sentencepiece
 
-from unicoder.trainer.console import say, table
+from unicoder.trainer.base.console import say, table
+from unicoder.trainer.base.files import files_under
+from unicoder.trainer.base.workers import prefetch, usable_cores
 from unicoder.trainer.corpus.cleaning import Cleaning, passages
 from unicoder.trainer.corpus.prepare import prepare
-from unicoder.trainer.corpus.sources import find_sources
 from unicoder.trainer.corpus.stages import Sizes
-from unicoder.trainer.corpus.workshop import Pieces, Workshop
-from unicoder.trainer.files import files_under
-from unicoder.trainer.text import plain_name, raw_lines
-from unicoder.trainer.workers import ahead, usable_cores
+from unicoder.trainer.corpus.work_queue import Pieces, WorkQueue
+from unicoder.trainer.formats.sources import find_sources
+from unicoder.trainer.formats.text import plain_name, raw_lines
 
 WRITING = "writing shards"
 
@@ -39,14 +39,14 @@ def multiplied(corpus: Path, times: int, out: Path) -> Path:
 
 
 def _prepare(corpus: Path, data: Path, workers: int, pipe: Connection) -> None:
-    figures, finish, begun = dict[str, float](), Workshop.finish, time.perf_counter()
+    figures, finish, begun = dict[str, float](), WorkQueue.finish, time.perf_counter()
 
-    def timed(shop: Workshop, pieces: Pieces, what: str) -> None:
+    def timed(shop: WorkQueue, pieces: Pieces, what: str) -> None:
         started = time.perf_counter()
         finish(shop, pieces, what)
         figures[what] = time.perf_counter() - started
 
-    Workshop.finish = timed
+    WorkQueue.finish = timed
     groups = prepare(corpus, data, Sizes(), workers=workers).groups
     tokens = sum(side.tokens for group in groups for side in group.sides)
     pipe.send(figures | {"in all": time.perf_counter() - begun, "tokens": tokens})
@@ -77,7 +77,7 @@ def bare_speed(corpus: Path, model: Path, workers: int) -> float:
         return sum(map(len, processor.encode(lines[start : start + 2048], num_threads=1)))
 
     started = time.perf_counter()
-    with ahead(encode, range(0, len(lines), 2048), workers) as counts:
+    with prefetch(encode, range(0, len(lines), 2048), workers) as counts:
         return sum(counts) / (time.perf_counter() - started)
 
 

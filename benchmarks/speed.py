@@ -22,14 +22,15 @@ import psutil
 import torch
 
 from benchmarks.contenders import Peer, ours, shape_of
-from unicoder.trainer.config import Settings, resolve
-from unicoder.trainer.console import say, table
+from unicoder.trainer.base.console import say, table
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.objectives import THE_PAPERS
-from unicoder.trainer.pretraining import Pretraining
+from unicoder.trainer.pretrain.task import PretrainTask
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.heap import Heap
+from unicoder.trainer.settings.loading import resolve
+from unicoder.trainer.settings.pretrain import PretrainSettings
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 GPU = DEVICE.type == "cuda"
@@ -63,10 +64,12 @@ class Side:
         return median(result[key] for result in self.rounds)
 
 
-def _serve(pipe: Connection, peer: Peer | None, settings: Settings, config: Path | None) -> None:
+def _serve(
+    pipe: Connection, peer: Peer | None, settings: PretrainSettings, config: Path | None
+) -> None:
     import transformers.models.xlm.modeling_xlm  # noqa: F401  so that no side's memory counts imports
 
-    import unicoder.trainer.pretrain  # noqa: F401
+    import unicoder.trainer.pretrain.job  # noqa: F401
 
     if peer and peer.keeps_memory:
         Heap()
@@ -170,7 +173,7 @@ def loader(flags: dict[str, Any]) -> str:
     """What one worker does: build, pack and pickle steps of 512 sequences."""
     settings = resolve({}, {**flags, "objectives": list(THE_PAPERS)})
     dataset, speeds = Dataset(settings.data), []
-    task = Pretraining(dataset, settings, dataset.manifest.languages, Slicing(0, 1, 128))
+    task = PretrainTask(dataset, settings, dataset.manifest.languages, Slicing(0, 1, 128))
     torch.set_num_threads(1)
     for step in range(1, 41):
         started = time.perf_counter()

@@ -23,7 +23,7 @@ Result = tuple[Tensor, Tensor, Tensor]
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingPlan:
     """How a model is to be trained. None of it is stored with the weights."""
 
     # Those of pre-training. A model with labels trains its classifier, and is given none of them.
@@ -41,11 +41,11 @@ class Unicoder(nn.Module):
         config: ModelConfig,
         kernels: Kernels = PLAIN,
         parallel: TensorParallel | None = None,
-        plan: Training | None = None,
+        plan: TrainingPlan | None = None,
     ) -> None:
         super().__init__()
         self.config, self.kernels, self.parallel = config, kernels, parallel or TensorParallel()
-        self.plan = plan or Training()
+        self.plan = plan or TrainingPlan()
         if config.heads % self.parallel.size:
             raise UserError(
                 f"--tensor-parallel {self.parallel.size} must divide the model's "

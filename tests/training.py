@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.job import Job, metrics
+from tests.job import Job, metrics
 
 ROOT = Path(__file__).parents[1]
 SMALL = {

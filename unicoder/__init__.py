@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from unicoder.errors import UserError
 
 if TYPE_CHECKING:
-    from unicoder.trainer.embedder import Embedder
+    from unicoder.trainer.inference.embedder import Embedder
 
 __all__ = ["UserError", "__version__", "load"]
 __version__ = "0.1.0"
@@ -20,6 +20,6 @@ def load(model: str | PathLike[str], device: str | None = None) -> Embedder:
     The result's `model` is a plain `torch.nn.Module`. `device` defaults to a GPU if there is one.
     """
     # Imported here so that `unicoder --help` does not wait for torch.
-    from unicoder.trainer.embedder import Embedder
+    from unicoder.trainer.inference.embedder import Embedder
 
     return Embedder.open(model, device)

@@ -13,7 +13,7 @@ from tests.corpora import write
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.evaluation.retrieval import accuracy
-from unicoder.trainer.model_folder import save_model
+from unicoder.trainer.model_files.model_folder import save_model
 
 
 def test_help_imports_nothing_slow():

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unicoder.errors import UserError
+from unicoder.trainer.base.console import duration
 from unicoder.trainer.cli.arguments import parse
 from unicoder.trainer.cli.init import commented_recipe
 from unicoder.trainer.cli.pretrain import configure
-from unicoder.trainer.config import resolve
-from unicoder.trainer.console import duration
+from unicoder.trainer.settings.loading import resolve
 
 
 @pytest.fixture

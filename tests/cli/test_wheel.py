@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.job import free_port
+from tests.job import free_port
 from tests.training import ROOT, flags
 
 pytestmark = pytest.mark.xdist_group("wheel")

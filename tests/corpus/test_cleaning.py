@@ -5,9 +5,9 @@ import pytest
 
 from tests.corpora import epoch, sentences, texts, write
 from tests.labelled import squad
-from unicoder.trainer.corpus.readers import Source
-from unicoder.trainer.corpus.slips import watching
+from unicoder.trainer.corpus.misalignment import warn_of_slips
 from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.formats.readers import Source
 
 EN, RU = sentences("en", 100), sentences("ru", 100)
 FAULTS = {
@@ -86,7 +86,7 @@ def test_a_long_document_gives_no_more_than_its_share_to_be_held_out(prepare):
 
 def slips(first, second):
     rows, warnings = list(zip(first, second, strict=False)), []
-    assert list(watching(Source("parallel", (), "", ("a", "b")), rows, warnings)) == rows
+    assert list(warn_of_slips(Source("parallel", (), "", ("a", "b")), rows, warnings)) == rows
     return [int(re.search(r"near line (\d+)", warning)[1]) for warning in warnings]
 
 

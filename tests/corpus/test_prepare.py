@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from tests.corpora import contents, epoch, prepared, sentences, texts, write
 from unicoder.trainer.corpus import vocabulary
+from unicoder.trainer.corpus.chunks import Chunk
 from unicoder.trainer.corpus.learning import Part, sample
-from unicoder.trainer.corpus.spool import Chunk
 from unicoder.trainer.data.dataset import Dataset
 
 EN, RU = sentences("en", 100), sentences("ru", 100)

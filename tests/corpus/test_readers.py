@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from tests.corpora import parquet, write, zipped
 from unicoder import UserError
 from unicoder.trainer.corpus.cleaning import Cleaning, passages
-from unicoder.trainer.corpus.sources import find_sources
-from unicoder.trainer.text import MAX_LINE, zstd
+from unicoder.trainer.formats.sources import find_sources
+from unicoder.trainer.formats.text import MAX_LINE, zstd
 
 PAIRS = [('"Yes", she said', "« Oui »"), ("Salt & pepper", "Sel & poivre"), ("No", "Non")]
 EN, FR = map(list, zip(*PAIRS, strict=True))

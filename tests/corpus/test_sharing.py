@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from tests.corpora import contents, epoch, sentences, texts, write, zipped
-from unicoder.trainer.corpus import learning, spool, stages
+from unicoder.trainer.base.workers import prefetch
+from unicoder.trainer.corpus import learning, stages
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.workers import ahead
 
 EN, RU = sentences("en", 300), sentences("ru", 300)
 SIZES = Sizes(vocabulary=600, held_out=5, block_tokens=300, shard_bytes=4000)
@@ -49,7 +49,7 @@ def calls(tmp_path, monkeypatch):
         return (tmp_path / "calls").read_text().split().count(name)
 
     count.fatal = {}
-    for module, name in ((spool, "spool"), (stages, "write_shard")):
+    for module, name in ((stages, "write_chunks"), (stages, "write_shard")):
         monkeypatch.setattr(module, name, partial(logged, name, getattr(module, name)))
     return count
 
@@ -61,7 +61,10 @@ def test_three_commands_at_once_share_the_work_and_change_no_byte(run, calls, tm
         for task in tasks:
             getattr(task, action)()
     assert [task.exitcode for task in tasks] == [0, 0, 0]
-    assert (calls("spool"), calls("write_shard")) == (2, len(list(tmp_path.glob("data/*/*/*.tar"))))
+    assert (calls("write_chunks"), calls("write_shard")) == (
+        2,
+        len(list(tmp_path.glob("data/*/*/*.tar"))),
+    )
     assert not (tmp_path / ".data.work").exists()
     run("alone")
     assert contents(tmp_path / "data") == contents(tmp_path / "alone")
@@ -73,7 +76,7 @@ def test_a_killed_run_carries_on_where_it_stopped(run, calls, tmp_path):
         run()
     assert not (tmp_path / "data").exists()
     run()
-    assert (calls("spool"), calls("write_shard")) == (
+    assert (calls("write_chunks"), calls("write_shard")) == (
         2,
         len(list(tmp_path.glob("data/*/*/*.tar"))) + 1,
     )
@@ -92,7 +95,7 @@ def test_added_sources_leave_the_others_alone_and_yield_to_them(run, calls, tmp_
     held_out = english(Dataset(str(tmp_path / "data")), "tlm", "held_out")
     write(tmp_path / "corpus", pairs("a", slice(300)) | pairs("a", slice(300), "documents"))
     manifest = run()
-    assert calls("spool") == 4
+    assert calls("write_chunks") == 4
     assert {path: path.stat().st_ino for path in before} == before
     dataset = Dataset(str(tmp_path / "data"))
     assert english(dataset, "tlm", "held_out") == held_out
@@ -108,18 +111,21 @@ def test_added_sources_leave_the_others_alone_and_yield_to_them(run, calls, tmp_
     assert np.array_equal(
         np.bincount(tokens, minlength=manifest.vocab_size), dataset.token_counts()
     )
-    assert (run(), calls("spool")) == (manifest, 4)
+    assert (run(), calls("write_chunks")) == (manifest, 4)
 
 
 def test_a_changed_source_or_a_lost_shard_redoes_its_languages_alone(run, calls, tmp_path):
     run()
     write(tmp_path / "corpus", pairs("b", slice(100)))
-    assert ([g.sentences for g in run().groups][1], calls("spool")) == (95, 3)
+    assert ([g.sentences for g in run().groups][1], calls("write_chunks")) == (95, 3)
     (tmp_path / "data/train/mono/en-00000.tar").unlink()
     run()
-    assert (calls("spool"), (tmp_path / "data/train/mono/en-00000.tar").exists()) == (4, True)
+    assert (calls("write_chunks"), (tmp_path / "data/train/mono/en-00000.tar").exists()) == (
+        4,
+        True,
+    )
     run(fresh=True)
-    assert calls("spool") == 6
+    assert calls("write_chunks") == 6
 
 
 def test_the_tokenizer_stays_while_the_corpus_is_the_same_one(run, tmp_path):
@@ -148,12 +154,12 @@ def test_workers_need_no_locks(run, calls, tmp_path, monkeypatch, capsys):
 
     monkeypatch.setattr("fcntl.lockf", refuse)
     run(workers=3)
-    assert (calls("spool"), "has no locks" in capsys.readouterr().err) == (2, True)
+    assert (calls("write_chunks"), "has no locks" in capsys.readouterr().err) == (2, True)
 
 
 def test_memory_does_not_follow_the_text_even_for_the_tokenizer(tmp_path, monkeypatch):
     monkeypatch.setattr(learning, "TOKENIZER_LINES", 100)
-    monkeypatch.setattr("unicoder.trainer.corpus.workshop.ahead", in_this_process)
+    monkeypatch.setattr("unicoder.trainer.corpus.work_queue.prefetch", in_this_process)
     peaks = []
     for count in (200, 2000):
         corpus = write(
@@ -167,4 +173,4 @@ def test_memory_does_not_follow_the_text_even_for_the_tokenizer(tmp_path, monkey
 
 
 def in_this_process(function, items, workers):
-    return ahead(function, items, 0)
+    return prefetch(function, items, 0)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unicoder.errors import UserError
-from unicoder.trainer.text import MAX_LINE, aligned_lines, lines
+from unicoder.trainer.formats.text import MAX_LINE, aligned_lines, lines
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
 words = st.text(st.characters(categories=["L", "N", "P"]), min_size=1, max_size=6)

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from tests.corpora import prepared, sentences, texts
 from unicoder.errors import UserError
+from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing, load
 from unicoder.trainer.data.order import OPEN_SHARDS, Mixture, Stream
 from unicoder.trainer.data.plan import Examples, Plan, Work, language_mixture
-from unicoder.trainer.data.report import counts
 from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS
-from unicoder.trainer.workers import ahead
+from unicoder.trainer.objectives.report import counts
 
 
 def examples_of(dataset, objectives=THE_PAPERS, seed=1):
@@ -79,7 +79,7 @@ def test_three_uneven_shards_two_ranks_two_workers_each(tmp_path):
                 dict(texts(dataset, examples[p]))["en"] for p in slicing.part(plan.work(step)).picks
             ]
 
-        with ahead(slice_of, range(1, 41), workers=2) as slices:
+        with prefetch(slice_of, range(1, 41), workers=2) as slices:
             for step, lines in zip(by_step, slices, strict=True):
                 step += lines
     first, second = (np.ravel(steps).tolist() for steps in (by_step[:20], by_step[20:]))

@@ -11,7 +11,7 @@ import pytest
 from tests.corpora import parquet, sentences, zipped
 from tests.labelled import nli_rows, squad, tsv
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.finetune.folder import read_folder
+from unicoder.trainer.formats.labelled_folder import read_folder
 
 EN, RU = sentences("en", 60), sentences("ru", 60)
 ARTICLES = parquet([{"title": "A", "text": "\n\n".join(sentences("ru", 40, seed=1))}])

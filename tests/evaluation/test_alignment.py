@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import unicoder
-from benchmarks.job import metrics
 from tests.corpora import write
+from tests.job import metrics
 from unicoder.errors import UserError
 from unicoder.trainer.evaluation.alignment import error_rate, mutual_neighbours
-from unicoder.trainer.evaluation.gold import Gold, read_gold
+from unicoder.trainer.formats.word_links import Gold, read_gold
 
 links = st.sets(st.tuples(st.integers(0, 2), st.integers(0, 3)))
 

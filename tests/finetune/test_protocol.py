@@ -14,8 +14,8 @@ from unicoder.model.config import ModelConfig
 from unicoder.trainer.cli.arguments import parse
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.finetune.experiment import jobs_of, protocol_of
-from unicoder.trainer.finetune.settings import FinetuneSettings
-from unicoder.trainer.finetune.task import Finetuning, steps_a_pass
+from unicoder.trainer.finetune.task import FinetuneTask, steps_a_pass
+from unicoder.trainer.settings.finetune import FinetuneSettings
 
 MODEL = ModelConfig(
     1001,
@@ -57,7 +57,7 @@ def test_each_setting_trains_and_tests_on_what_the_paper_says(xnli, dataset, set
     for job in jobs_of(protocol):
         drawn = Counter()
         for rank in range(2):
-            task = Finetuning(
+            task = FinetuneTask(
                 job.settings, job.train, job.dev, MODEL, dataset.tokenizer, Slicing(rank, 2, 3)
             )
             for step in range(1, steps_a_pass(job.train, 7) + 1):

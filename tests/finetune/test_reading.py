@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from tests.corpora import parquet, write
 from tests.labelled import NLI, nli_rows, squad, tsv
 from unicoder import UserError
-from unicoder.trainer.finetune.folder import Key, read_folder
-from unicoder.trainer.sentences import sentences, spans
-from unicoder.trainer.tables import as_text, records
+from unicoder.trainer.formats.labelled_folder import Key, read_folder
+from unicoder.trainer.formats.sentences import sentences, spans
+from unicoder.trainer.formats.tables import as_text, records
 
 ROWS = nli_rows("a", 6)
 CLEAN = [("Good, very good", "", "pos"), ('Not "good"', "", "neg")]

@@ -8,14 +8,14 @@ import pytest
 import transformers
 import yaml
 
-from benchmarks.job import Job, metrics, weights
 from tests.corpora import write
+from tests.job import Job, metrics, weights
 from tests.labelled import write_animals
 from tests.training import ROOT, assert_same_training
-from unicoder.trainer.classifier import Classifier, to_example
-from unicoder.trainer.finetune.report import Report, Score, Trained
+from unicoder.trainer.finetune.report import ModelResult, Report, Score
 from unicoder.trainer.finetune.task import Choice
-from unicoder.trainer.stored import Stored
+from unicoder.trainer.inference.classifier import Classifier, to_example
+from unicoder.trainer.model_files.saved_model import SavedModel
 
 RECIPE = "--epochs 5 --lr 2e-3 --batch-size 9 --precision fp32 --log-every 1 --loader-workers 1"
 
@@ -140,7 +140,7 @@ def test_a_collapse_is_flagged_and_seeds_give_a_spread():
             Score("test", "fr", accuracy, predicted, {"a": 50, "b": 50}, ""),
             Score("test", "de", 98, {"a": 100}, {"a": 98, "b": 2}, ""),  # rightly one-sided
         ]
-        return Trained(f"m{seed}", seed, {}, {}, Choice(1, 1, 0), scores)
+        return ModelResult(f"m{seed}", seed, {}, {}, Choice(1, 1, 0), scores)
 
     models = [model(1, 80, {"a": 60, "b": 40}), model(2, 50, {"a": 100})]
     report = Report("xqa", "", ["test"], ["fr", "de"], ["fr", "de"], models)
@@ -184,7 +184,7 @@ def test_a_pipeline_gives_the_same_predictions(cli, start, tuned, foreign, tmp_p
 
 @pytest.mark.parametrize("words", [(2, 30), (30, 2), (30, 40), (40, 30), (30, 30)])
 def test_a_long_pair_is_cut_as_transformers_cuts_it(foreign, words):
-    texts, ours = ["the cat " * count + "sat" for count in words], Stored(str(foreign["xlm-r"]))
+    texts, ours = ["the cat " * count + "sat" for count in words], SavedModel(str(foreign["xlm-r"]))
     theirs = transformers.AutoTokenizer.from_pretrained(foreign["xlm-r"])
     (segment,) = to_example(ours.tokenizer, texts, "en", 0, 25).segments
     assert segment.tokens.tolist() == theirs(*texts, truncation=True, max_length=25)["input_ids"]

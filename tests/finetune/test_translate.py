@@ -10,9 +10,9 @@ import transformers
 from tests.corpora import write
 from tests.labelled import nli_rows, squad, write_xnli
 from unicoder import UserError
-from unicoder.trainer.corpus.sources import find_sources
-from unicoder.trainer.finetune.folder import Key, read_folder
-from unicoder.trainer.finetune.items import shuffled
+from unicoder.trainer.formats.items import shuffled
+from unicoder.trainer.formats.labelled_folder import Key, read_folder
+from unicoder.trainer.formats.sources import find_sources
 from unicoder.trainer.translation.translator import Translator
 
 SHAPE = {"d_model": 8, "encoder_layers": 1, "decoder_layers": 1, "encoder_attention_heads": 1,

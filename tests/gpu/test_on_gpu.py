@@ -67,7 +67,7 @@ def test_deepspeed_follows_the_plain_fp32_curve(
 @needs_deepspeed
 @pytest.mark.parametrize(("stage", "precision"), [(1, "bf16"), ("zero2_fp16", "fp16")])
 def test_resume_is_bit_for_bit(data, tmp_path, stage, precision):
-    from benchmarks.job import weights
+    from tests.job import weights
     from tests.training import curve, train
 
     settings = {"stage": stage, "precision": precision, **WIDE}
@@ -80,7 +80,7 @@ def test_resume_is_bit_for_bit(data, tmp_path, stage, precision):
 
 @needs_deepspeed
 def test_fp16_lowers_a_loss_scale_that_overflows_and_then_learns(data, tmp_path):
-    from benchmarks.job import metrics
+    from tests.job import metrics
     from tests.training import train, write_config
 
     fp16 = {"enabled": True, "initial_scale_power": 24}

@@ -10,8 +10,8 @@ from transformers import AutoTokenizer
 import unicoder
 from tests.models import small_model
 from unicoder.model.convert import to_transformers
-from unicoder.trainer import export
-from unicoder.trainer.model_folder import save_model
+from unicoder.trainer.export import exporter
+from unicoder.trainer.model_files.model_folder import save_model
 
 SENTENCES = ["The old fox ran home.", "Le chat dort, n'est-ce pas ?"]
 # Run where our package cannot be imported. For each pair of folders, writes their vectors.
@@ -106,7 +106,7 @@ def test_an_export_that_differs_is_not_kept(ours, cli, tmp_path, monkeypatch):
     def forgetful(config, weights):
         return {k: v for k, v in to_transformers(config, weights).items() if "lin1.bias" not in k}
 
-    monkeypatch.setattr(export, "to_transformers", forgetful)
+    monkeypatch.setattr(exporter, "to_transformers", forgetful)
     code, _, error = cli("export", ours / "xlm", "--out", tmp_path / "out")
     assert (code, "differs from it" in error, list(tmp_path.iterdir())) == (2, True, [])
 

@@ -9,16 +9,16 @@ from torch.testing import assert_close
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import unicoder
-from benchmarks.job import metrics
 from tests.corpora import write
 from tests.foreign import XLM_LANGUAGES
+from tests.job import metrics
 from tests.training import refused, train
 from unicoder.errors import UserError
-from unicoder.trainer.corpus.editing import trimmed
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.stages import Sizes
+from unicoder.trainer.corpus.vocabulary_edits import trimmed
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.stored import Stored
+from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.tokenizer import parse_tokenizer
 from unicoder.trainer.tokenizer.unigram import Unigram
 
@@ -68,20 +68,20 @@ def test_ids_states_and_logits_are_those_of_transformers(foreign, architecture):
 
 @pytest.mark.parametrize("architecture", ["xlm", "xlm-r"])
 def test_a_typed_special_token_stays_text(foreign, architecture):
-    tokenizer = Stored(str(foreign[architecture])).tokenizer
+    tokenizer = SavedModel(str(foreign[architecture])).tokenizer
     (ids,) = tokenizer.encode(["a <mask> b </s> <special1> <pad>"], "en")
     assert set(ids) & tokenizer.specials.ids <= {tokenizer.specials.unknown}
 
 
 def test_a_full_width_special_token_stays_text(foreign):
-    stored = json.loads(Stored(str(foreign["xlm-r"])).tokenizer.content)
+    stored = json.loads(SavedModel(str(foreign["xlm-r"])).tokenizer.content)
     tokenizer = Unigram(json.dumps(stored | {"normalizer": {"type": "NFKC"}}).encode())
     (ids,) = tokenizer.encode(["a ＜s＞ b ＜/s＞ ＜pad＞"])
     assert set(ids) & tokenizer.specials.ids <= {tokenizer.specials.unknown}
 
 
 def test_a_later_format_of_xlms_tokenizer_is_refused(foreign):
-    tokenizer = Stored(str(foreign["xlm"])).tokenizer
+    tokenizer = SavedModel(str(foreign["xlm"])).tokenizer
     later = json.dumps(json.loads(tokenizer.content) | {"format": 99}).encode()
     with pytest.raises(UserError, match="has format 99"):
         parse_tokenizer(tokenizer.file_name, later, "here")
@@ -89,12 +89,12 @@ def test_a_later_format_of_xlms_tokenizer_is_refused(foreign):
 
 @pytest.mark.parametrize("piece", ["▁thecat", "thecat"])
 def test_a_new_piece_opens_a_word_only_if_it_says_so(foreign, dataset, piece):
-    for tokenizer in (Stored(str(foreign["xlm-r"])).tokenizer, dataset.tokenizer):
+    for tokenizer in (SavedModel(str(foreign["xlm-r"])).tokenizer, dataset.tokenizer):
         assert "".join(tokenizer.pieces[part] for part in tokenizer.cut(piece)) == piece
 
 
 def test_xlm_tokenises_by_the_language(foreign):
-    tokenizer = Stored(str(foreign["xlm"])).tokenizer
+    tokenizer = SavedModel(str(foreign["xlm"])).tokenizer
     assert tokenizer.encode(["l'eau"], "fr") == tokenizer.encode(["l'eau"], "FR-ca")
     assert tokenizer.encode(["l'eau"], "fr") != tokenizer.encode(["l'eau"], "en")
 
@@ -127,13 +127,13 @@ def test_weights_that_do_not_fit_are_errors(copy, change, message):
 
 
 def test_only_the_models_own_file_gives_its_weights_and_its_version(copy):
-    weights, version = Stored(str(copy)).weights(), Stored(str(copy)).version
+    weights, version = SavedModel(str(copy)).weights(), SavedModel(str(copy)).version
     other = {name: tensor + 1 for name, tensor in load_file(copy / "model.safetensors").items()}
     save_file(other, copy / "model_old.safetensors")
-    assert_close(Stored(str(copy)).weights(), weights)
-    assert Stored(str(copy)).version == version
+    assert_close(SavedModel(str(copy)).weights(), weights)
+    assert SavedModel(str(copy)).version == version
     (copy / "model_old.safetensors").replace(copy / "model.safetensors")
-    assert Stored(str(copy)).version != version
+    assert SavedModel(str(copy)).version != version
 
 
 def test_trimming_drops_an_added_token_that_is_never_used(foreign):
@@ -155,7 +155,7 @@ def test_an_old_checkpoint_is_read_as_tensors_only(foreign, copy):
     weights = load_file(foreign["xlm-r"] / "model.safetensors")
     (copy / "model.safetensors").unlink()
     torch.save(weights, copy / "pytorch_model.bin")
-    assert_close(Stored(str(copy)).weights(), Stored(str(foreign["xlm-r"])).weights())
+    assert_close(SavedModel(str(copy)).weights(), SavedModel(str(foreign["xlm-r"])).weights())
     for content in ({"x": Intruder(copy / "ran")}, [torch.ones(1)], {"x": 1}):
         torch.save(content, copy / "pytorch_model.bin")
         with pytest.raises(UserError, match="more than tensors"):
@@ -180,7 +180,7 @@ def test_language_rows_are_matched_by_name_and_a_new_one_is_added(foreign, corpu
     write(tmp_path / "corpus", {f"mono/{language}/a": text for language in ("fr", "en", "gu")})
     shards(cli, tmp_path / "corpus", tmp_path / "data", foreign["xlm"])
     run = train(tmp_path / "run", tmp_path / "data", init_from=foreign["xlm"], **STILL).out
-    old, new = Stored(str(foreign["xlm"])).weights(), Stored(str(run))
+    old, new = SavedModel(str(foreign["xlm"])).weights(), SavedModel(str(run))
     assert new.config.languages == (*XLM_LANGUAGES, "gu")
     expected = old | {LANGUAGES: torch.cat([old[LANGUAGES], old[LANGUAGES].mean(0, keepdim=True)])}
     assert_close(new.weights(), expected)
@@ -191,7 +191,7 @@ def test_language_rows_are_matched_by_name_and_a_new_one_is_added(foreign, corpu
 )
 def test_what_is_frozen_or_unused_stays_and_has_no_moments(foreign, corpus, tmp_path, layout):
     source = shutil.copytree(foreign["xlm-r"], tmp_path / "source")
-    prepare(corpus, tmp_path / "data", Sizes(), Stored(str(source)).tokenizer, ["en", "fr"])
+    prepare(corpus, tmp_path / "data", Sizes(), SavedModel(str(source)).tokenizer, ["en", "fr"])
     settings = (
         CONTINUE
         | layout
@@ -202,7 +202,7 @@ def test_what_is_frozen_or_unused_stays_and_has_no_moments(foreign, corpus, tmp_
     shutil.rmtree(source)  # a run that has saved no longer needs it
     run = train(tmp_path / "run", tmp_path / "data", steps=4, **settings).out
 
-    old, new = Stored(str(foreign["xlm-r"])).weights(), Stored(str(run)).weights()
+    old, new = SavedModel(str(foreign["xlm-r"])).weights(), SavedModel(str(run)).weights()
     moved = {name for name in new if name in old and not torch.equal(old[name], new[name])}
     moved -= {"pair_classifier.weight"}
     moments = load_file(run / "checkpoints/step-000000004/adam-mean-0000.safetensors")
@@ -222,12 +222,12 @@ def test_extending_a_vocabulary_removes_unknown_tokens_and_keeps_the_old_ids(
     assert group["unknown_tokens"] > 0.3 * group["tokens"]
     (group,) = shards(cli, corpus, data, source, "--langs", "hi,", "--extend-vocab", 100)["groups"]
     assert group["unknown_tokens"] == 0
-    old = Stored(str(source))
+    old = SavedModel(str(source))
     assert Dataset(str(data)).tokenizer.pieces[:302] == old.tokenizer.pieces
 
     shards(cli, corpus, data, source, "--langs", "en", "--extend-vocab", 20)
     shards(cli, corpus, tmp_path / "more", data, "--langs", "fr")
-    new = Stored(str(train(tmp_path / "run", tmp_path / "more", init_from=source, **STILL).out))
+    new = SavedModel(str(train(tmp_path / "run", tmp_path / "more", init_from=source, **STILL).out))
     old_rows, rows = old.weights()[TOKENS], new.weights()[TOKENS]
     assert_close(rows[:302], old_rows)
     word = next(
@@ -255,7 +255,7 @@ def test_our_own_vocabulary_can_be_extended(trained, cli, tmp_path):
     lines = ["બિલાડી ઘરમાં સૂતી હતી", "કૂતરો ઘરમાં હતો"] * 9
     write(tmp_path / "corpus", {"mono/gu/a": lines})
     shards(cli, tmp_path / "corpus", tmp_path / "data", trained.out, "--extend-vocab", 50)
-    old, new = Stored(str(trained.out)).tokenizer, Dataset(str(tmp_path / "data")).tokenizer
+    old, new = SavedModel(str(trained.out)).tokenizer, Dataset(str(tmp_path / "data")).tokenizer
     assert new.pieces[: len(old)] == old.pieces
     assert len(new.encode(lines)[0]) == 4 < len(old.encode(lines)[0])
     assert new.decode(new.encode(lines)[0]) == lines[0]

@@ -19,7 +19,7 @@ from unicoder.model.convert import LANGUAGES, to_transformers
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack
-from unicoder.trainer.presets import PRESETS
+from unicoder.trainer.settings.presets import PRESETS
 
 
 def oracle(architecture):

@@ -3,10 +3,10 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from benchmarks.job import metrics
+from tests.job import metrics
 from tests.models import masked, random_segment, small_model
 from tests.training import assert_same_training, refused, train
-from unicoder.model.unicoder import Training
+from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.data.plan import Examples, Plan
@@ -25,7 +25,7 @@ def pairs(*seeds):
 
 @pytest.mark.parametrize("margin", [0, 0.3])
 def test_the_loss_is_each_sentences_choice_within_its_set(margin):
-    model = small_model(plan=Training(margin=margin))
+    model = small_model(plan=TrainingPlan(margin=margin))
     sets = [pairs((1, 1), (2, 2), (3, 3)), pairs((4, 4), (5, 5), (6, 6))]
     expected = 0
     for members in sets:

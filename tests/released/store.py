@@ -11,11 +11,11 @@ from contextlib import chdir
 from pathlib import Path
 
 import unicoder
-from benchmarks.job import metrics
 from tests.foreign import latin_lines, save_xlm, save_xlm_r
+from tests.job import metrics
 from unicoder.trainer.cli.arguments import COMMANDS
+from unicoder.trainer.model_files.saved_model import tokenizer_of
 from unicoder.trainer.sample import write_sample_corpus, write_sample_labels
-from unicoder.trainer.stored import tokenizer_of
 
 HERE = Path(__file__).parent
 RECIPE = """format: 1

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import unicoder
-from benchmarks.job import Job, metrics
+from tests.job import Job, metrics
 from tests.released.store import EXPORT, FINETUNE, HERE, PREPARE, PRETRAIN, TEXTS, flags_in
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.tokenizer import parse_tokenizer

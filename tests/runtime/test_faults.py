@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 import torch
 
-from benchmarks.job import metrics, weights
+from tests.job import metrics, weights
 from tests.training import curve, refused, start, train, write_config
 from unicoder.trainer.runtime import checkpoint, hardware
 from unicoder.trainer.runtime.checkpoint import saved_steps

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.job import free_port, metrics, weights
+from tests.job import free_port, metrics, weights
 from tests.slurm.cluster import wait_for
 from tests.training import ROOT, flags
 from unicoder.trainer.runtime.checkpoint import saved_steps

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from benchmarks.job import metrics
+from tests.job import metrics
 from tests.training import curve, refused, train, write_config
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.stages import Sizes

@@ -4,12 +4,12 @@ import pytest
 import torch
 from safetensors.torch import load
 
-from benchmarks.job import metrics, weights
+from tests.job import metrics, weights
 from tests.training import assert_same_training, curve, train, write_config
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.loader import load as load_picks
 from unicoder.trainer.data.plan import Examples, Plan
-from unicoder.trainer.model_folder import read_config
+from unicoder.trainer.model_files.model_folder import read_config
 from unicoder.trainer.objectives import THE_PAPERS
 
 

@@ -3,12 +3,12 @@ import shutil
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
 
-from benchmarks.fault_drill import drill
-from benchmarks.job import metrics, weights
+from tests.fault_drill import drill
+from tests.job import metrics, weights
 from tests.training import assert_same_training, curve, refused, train, write_config
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.stages import Sizes
-from unicoder.trainer.model_folder import find_model
+from unicoder.trainer.model_files.model_folder import find_model
 from unicoder.trainer.runtime.checkpoint import folder_of, saved_steps
 
 LOGGED = "step", "loss", "lr", "grad_norm", "tokens"

@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from benchmarks.job import free_port
+from tests.job import free_port
 
 NODES = ("127.0.0.1", "127.0.0.2")  # named by address, so that the first is the rendezvous host
 PATH = f"{os.environ['PATH']}:/usr/sbin"

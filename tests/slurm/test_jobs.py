@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from benchmarks.job import metrics, weights
 from tests.corpora import contents
+from tests.job import metrics, weights
 from tests.labelled import write_animals
 from tests.slurm.cluster import PATH, running, wait_for
 from tests.training import ROOT, curve, flags, train

@@ -9,9 +9,9 @@ from importlib import import_module
 from typing import NoReturn
 
 from unicoder.errors import TransientError, UserError
+from unicoder.trainer.base.files import explain, kind_of
+from unicoder.trainer.base.launch import report_final_error
 from unicoder.trainer.cli.arguments import parse
-from unicoder.trainer.files import explain, kind_of
-from unicoder.trainer.runtime.launch import report_final_error
 from unicoder.trainer.runtime.stopping import INTERRUPTED
 
 USER_ERROR = 2

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from unicoder import __version__
 from unicoder.errors import UserError, suggest
-from unicoder.trainer.config import RunSettings, Settings, flag
-from unicoder.trainer.finetune.settings import TASKS, FinetuneSettings
+from unicoder.trainer.settings.finetune import TASKS, FinetuneSettings
+from unicoder.trainer.settings.pretrain import PretrainSettings
+from unicoder.trainer.settings.run import RunSettings, flag
 
 COMMANDS = {
     "demo": "the whole way through, offline, on a bundled sample",
@@ -48,7 +49,7 @@ def parse(argv: Sequence[str], default_command: str | None) -> Namespace:
         for name, text in COMMANDS.items()
     }
     _add_flags(commands)
-    _add_settings(commands["pretrain"], Settings)
+    _add_settings(commands["pretrain"], PretrainSettings)
     _add_settings(commands["finetune"], FinetuneSettings)
     if not words:
         parser.print_help()
@@ -240,7 +241,7 @@ def _add_settings(parser: ArgumentParser, kind: type[RunSettings]) -> None:
         type=Path,
         metavar="FILE",
         help="YAML that gives any of the settings below"
-        + "; or a shipped one: adapt" * (kind is Settings),
+        + "; or a shipped one: adapt" * (kind is PretrainSettings),
     )
     add("--deepspeed", action="store_true", help=SUPPRESS)  # habit from other DeepSpeed scripts
     titles = dict.fromkeys(field.title for _, field in kind.by_section())
@@ -248,7 +249,7 @@ def _add_settings(parser: ArgumentParser, kind: type[RunSettings]) -> None:
     for name, field in kind.by_section():
         text, add = field.description or "", sections[field.title].add_argument
         if field.is_required():
-            text += " (default: the preset's)" if kind is Settings else " (required)"
+            text += " (default: the preset's)" if kind is PretrainSettings else " (required)"
         elif field.default not in (None, [], {}) and field.default is not False:
             text += f" (default: {str(field.default).strip('[]')})"
         if field.annotation is bool:

@@ -6,9 +6,9 @@ from argparse import Namespace
 from pathlib import Path
 
 import unicoder
+from unicoder.trainer.base.console import say, table
 from unicoder.trainer.cli import pretrain
 from unicoder.trainer.cli.arguments import parse
-from unicoder.trainer.console import say, table
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.data.manifest import FILE_NAME

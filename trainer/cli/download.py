@@ -1,12 +1,12 @@
 import sys
 from argparse import Namespace
 
-from unicoder.trainer.console import say, table
+from unicoder.trainer.base.console import say, table
+from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.lock import exclusive
 from unicoder.trainer.download.catalogue import PAPER_LANGUAGES, downloads
 from unicoder.trainer.download.storing import store
 from unicoder.trainer.download.web import Web
-from unicoder.trainer.languages import canonical
-from unicoder.trainer.lock import exclusive
 
 
 def run(arguments: Namespace) -> int:

@@ -3,10 +3,10 @@ from itertools import islice
 
 from numpy.lib import format as npy
 
-from unicoder.trainer.console import progress, say
-from unicoder.trainer.embedder import Embedder
-from unicoder.trainer.files import check_output, whole
-from unicoder.trainer.text import lines
+from unicoder.trainer.base.console import progress, say
+from unicoder.trainer.base.files import atomic_output, check_output
+from unicoder.trainer.formats.text import lines
+from unicoder.trainer.inference.embedder import Embedder
 
 LINES_AT_ONCE = 4096
 
@@ -18,7 +18,7 @@ def run(arguments: Namespace) -> None:
     embedder = Embedder.open(arguments.model)
     width = embedder.embed([], arguments.lang, arguments.layer).shape[1]
     remaining = progress(lines(file), count, "embedding")
-    with whole(out) as draft, draft.open("wb") as vectors:
+    with atomic_output(out) as draft, draft.open("wb") as vectors:
         header = {"descr": "<f4", "fortran_order": False, "shape": (count, width)}
         npy.write_array_header_1_0(vectors, header)
         while some := list(islice(remaining, LINES_AT_ONCE)):

@@ -2,10 +2,10 @@ import json
 from argparse import Namespace
 from statistics import fmean
 
-from unicoder.trainer.console import table
-from unicoder.trainer.embedder import Embedder
+from unicoder.trainer.base.console import table
 from unicoder.trainer.evaluation.alignment import evaluate_alignment
 from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
+from unicoder.trainer.inference.embedder import Embedder
 
 BENCHMARKS = {
     "retrieval": (evaluate_retrieval, "accuracy"),

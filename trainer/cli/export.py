@@ -1,7 +1,7 @@
 from argparse import Namespace
 
-from unicoder.trainer.console import say
-from unicoder.trainer.export import export
+from unicoder.trainer.base.console import say
+from unicoder.trainer.export.exporter import export
 
 
 def run(arguments: Namespace) -> None:

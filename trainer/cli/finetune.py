@@ -1,12 +1,13 @@
 import json
 from argparse import Namespace
 
-from unicoder.trainer.config import Settings, read_recipe, validate
-from unicoder.trainer.console import say
-from unicoder.trainer.finetune.settings import FinetuneSettings
-from unicoder.trainer.runtime.deepspeed_file import DeepSpeedFile
-from unicoder.trainer.runtime.launch import launched_ranks
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.launch import launched_ranks
 from unicoder.trainer.runtime.stopping import Signals
+from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.settings.finetune import FinetuneSettings
+from unicoder.trainer.settings.loading import read_recipe, validate
+from unicoder.trainer.settings.pretrain import PretrainSettings
 
 
 def configure(arguments: Namespace) -> tuple[FinetuneSettings, DeepSpeedFile]:
@@ -17,7 +18,7 @@ def configure(arguments: Namespace) -> tuple[FinetuneSettings, DeepSpeedFile]:
     first = validate(kind, layers, flags)
     from_json = file.settings(max(1, launched_ranks() // first.tensor_parallel))
     # The shipped files serve both commands, and their 512 is pre-training's.
-    shipped = from_json.get("batch_size") == Settings.model_fields["batch_size"].default
+    shipped = from_json.get("batch_size") == PretrainSettings.model_fields["batch_size"].default
     if shipped or "batch_size" in first.model_fields_set:
         from_json.pop("batch_size", None)
     return validate(kind, {**layers, file.name: from_json}, flags), file

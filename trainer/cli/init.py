@@ -4,9 +4,10 @@ from argparse import Namespace
 from pathlib import Path
 
 import unicoder
-from unicoder.trainer.config import DEEPSPEED_OWNS, FORMAT, Settings
-from unicoder.trainer.console import say
-from unicoder.trainer.files import whole
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.files import atomic_output
+from unicoder.trainer.settings.loading import DEEPSPEED_OWNS, FORMAT
+from unicoder.trainer.settings.pretrain import PretrainSettings
 
 SHIPPED = ("ds_configs/*.json", "slurm/*.sbatch", "slurm/launch.sh", "trainer/main.py")
 SITE = """\
@@ -30,7 +31,7 @@ def run(arguments: Namespace) -> None:
         if (arguments.folder / name).exists():
             say(f"kept {arguments.folder / name}, which was there already")
         else:
-            with whole(arguments.folder / name) as draft:
+            with atomic_output(arguments.folder / name) as draft:
                 draft.write_text(content, encoding="utf-8")
     say(
         f"ready: in {arguments.folder}, run `unicoder prepare CORPUS`, "
@@ -44,7 +45,7 @@ def commented_recipe() -> str:
         f"format: {FORMAT}",
     ]
     section = None
-    for name, field in Settings.by_section():
+    for name, field in PretrainSettings.by_section():
         if name not in DEEPSPEED_OWNS:
             lines += [f"\n# {field.title}"] * (field.title != section)
             section = field.title

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from unicoder.errors import UserError
-from unicoder.trainer.console import duration, table
+from unicoder.trainer.base.console import duration, table
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.data.report import counts, decoded_examples
 from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.objectives.report import counts, decoded_examples
 from unicoder.trainer.runtime.history import is_run, summarise
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unicoder.errors import UserError
-from unicoder.trainer.classifier import Classifier
-from unicoder.trainer.files import check_output, whole
-from unicoder.trainer.finetune.labelled import is_table, language_of, read_records
-from unicoder.trainer.tables import as_text, cell_text
-from unicoder.trainer.text import raw_lines
+from unicoder.trainer.base.files import atomic_output, check_output
+from unicoder.trainer.formats.labelled import is_table, language_of, read_records
+from unicoder.trainer.formats.tables import as_text, cell_text
+from unicoder.trainer.formats.text import raw_lines
+from unicoder.trainer.inference.classifier import Classifier
 
 ROWS_AT_ONCE = 1024
 
@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> None:
     with ExitStack() as stack:
         file = None
         if arguments.out:
-            draft = stack.enter_context(whole(arguments.out))
+            draft = stack.enter_context(atomic_output(arguments.out))
             file = stack.enter_context(draft.open("w", encoding="utf-8"))
         while some := list(islice(rows, ROWS_AT_ONCE)):
             if odd := [row for row in some if any(row.texts) and len(row.texts) != wanted]:

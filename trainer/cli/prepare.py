@@ -3,16 +3,16 @@ import re
 from argparse import Namespace
 
 from unicoder.errors import UserError, suggest
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.workers import usable_cores
 from unicoder.trainer.cli.inspect import describe_counts
-from unicoder.trainer.console import say
 from unicoder.trainer.corpus.cleaning import RULES, Cleaning
 from unicoder.trainer.corpus.exclusion import excluded_hashes
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.stages import Sizes
-from unicoder.trainer.data.report import counts
-from unicoder.trainer.languages import canonical
-from unicoder.trainer.stored import tokenizer_of
-from unicoder.trainer.workers import usable_cores
+from unicoder.trainer.model_files.saved_model import tokenizer_of
+from unicoder.trainer.objectives.report import counts
 
 
 def run(arguments: Namespace) -> None:

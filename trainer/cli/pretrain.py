@@ -1,21 +1,24 @@
 from argparse import Namespace
 
-from unicoder.trainer.config import Settings, read_recipe, resolve
-from unicoder.trainer.runtime.deepspeed_file import DeepSpeedFile
-from unicoder.trainer.runtime.launch import launched_ranks
+from unicoder.trainer.base.launch import launched_ranks
 from unicoder.trainer.runtime.stopping import Signals
+from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.settings.loading import read_recipe, resolve
+from unicoder.trainer.settings.pretrain import PretrainSettings
 
 
-def configure(arguments: Namespace) -> tuple[Settings, DeepSpeedFile]:
+def configure(arguments: Namespace) -> tuple[PretrainSettings, DeepSpeedFile]:
     flags = {
-        name: value for name, value in vars(arguments).items() if name in Settings.model_fields
+        name: value
+        for name, value in vars(arguments).items()
+        if name in PretrainSettings.model_fields
     }
     layers = {str(arguments.recipe): read_recipe(arguments.recipe)} if arguments.recipe else {}
     path = arguments.deepspeed_config
     file = DeepSpeedFile.read(path) if path else DeepSpeedFile()
     first = resolve(layers, flags)
     if first.init_from:
-        from unicoder.trainer.starting import defaults_from
+        from unicoder.trainer.model_files.warm_start import defaults_from
 
         layers = {first.init_from: defaults_from(first.init_from, first.out), **layers}
     data_ranks = max(1, launched_ranks() // first.tensor_parallel)
@@ -29,6 +32,6 @@ def run(arguments: Namespace) -> int:
     signals = Signals().listen()
     settings, file = configure(arguments)
     # Only now, as torch takes seconds to import: a signal or a typing error need not wait for it.
-    from unicoder.trainer.pretrain import pretrain
+    from unicoder.trainer.pretrain.job import pretrain
 
     return pretrain(settings, file, signals).exit_code

@@ -1,11 +1,11 @@
 from argparse import Namespace
 
 from unicoder.errors import UserError
-from unicoder.trainer.console import say
-from unicoder.trainer.files import check_output
-from unicoder.trainer.finetune.labelled import is_table
-from unicoder.trainer.languages import canonical
-from unicoder.trainer.text import COMPRESSED_SUFFIXES
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.files import check_output
+from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.formats.labelled import is_table
+from unicoder.trainer.formats.text import COMPRESSED_SUFFIXES
 from unicoder.trainer.translation.files import Translation, table_rows
 from unicoder.trainer.translation.memory import Memory, database_for
 from unicoder.trainer.translation.translator import Translator

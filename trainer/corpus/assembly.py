@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unicoder.errors import UserError
+from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.corpus.shards import Written, token_counts_in
-from unicoder.trainer.data.manifest import DanScores, Group, Kind, Manifest, Shard, Tally
-from unicoder.trainer.files import dump_record, parse_record
+from unicoder.trainer.data.manifest import DanScores, Group, Manifest, Shard, Tally
+from unicoder.trainer.formats.kinds import Kind
 
 SOURCES, FORMAT, _RECORD = "sources", 1, "sources.json"
 Family = tuple[str, ...]

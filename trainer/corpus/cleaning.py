@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from statistics import median
 
-from unicoder.trainer.corpus.readers import Row, Source
-from unicoder.trainer.data.manifest import Kind
-from unicoder.trainer.sentences import sentences
+from unicoder.trainer.formats.kinds import Kind
+from unicoder.trainer.formats.readers import Row, Source
+from unicoder.trainer.formats.sentences import sentences
 
 Passage = list[tuple[Row, tuple[int, ...]]]  # each row with its sentences' hashes
 # Longer documents are cut, which bounds both memory and what one held-out passage takes.

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from unicoder.errors import UserError
-from unicoder.trainer.console import say
-from unicoder.trainer.corpus import tmx
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.files import files_under
 from unicoder.trainer.corpus.cleaning import text_hash
-from unicoder.trainer.corpus.columns import language_named
-from unicoder.trainer.files import files_under
-from unicoder.trainer.finetune.squad import is_squad
-from unicoder.trainer.sentences import sentences
-from unicoder.trainer.tables import (
+from unicoder.trainer.formats import tmx
+from unicoder.trainer.formats.columns import language_named
+from unicoder.trainer.formats.sentences import sentences
+from unicoder.trainer.formats.squad import is_squad
+from unicoder.trainer.formats.tables import (
     SEPARATORS,
     cell_text,
     is_json_array,
@@ -22,7 +22,7 @@ from unicoder.trainer.tables import (
     read_json,
     records,
 )
-from unicoder.trainer.text import (
+from unicoder.trainer.formats.text import (
     MAX_LINE,
     File,
     is_parquet,

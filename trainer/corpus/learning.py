@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unicoder.model.dan import DAN
-from unicoder.trainer.console import say
-from unicoder.trainer.corpus.editing import extended, trimmed
+from unicoder.trainer.base.console import say
+from unicoder.trainer.corpus.chunks import Chunk
 from unicoder.trainer.corpus.negatives import Keys, is_in, train_dan
-from unicoder.trainer.corpus.readers import Row
-from unicoder.trainer.corpus.spool import Chunk
 from unicoder.trainer.corpus.vocabulary import balance, common_words, train_tokenizer
+from unicoder.trainer.corpus.vocabulary_edits import extended, trimmed
+from unicoder.trainer.formats.readers import Row
 from unicoder.trainer.tokenizer import Tokenizer
 
 # Shared equally among the languages, and among the language pairs.

@@ -17,7 +17,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from unicoder.model.dan import DAN
-from unicoder.trainer.console import progress
+from unicoder.trainer.base.console import progress
 from unicoder.trainer.data.block import Ints
 
 Sentences = Sequence[Sequence[int]]

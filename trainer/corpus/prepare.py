@@ -10,17 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from unicoder.errors import UserError
-from unicoder.trainer.console import say
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.lock import holding
 from unicoder.trainer.corpus import assembly
 from unicoder.trainer.corpus.assembly import SOURCES, Origins, name_of
 from unicoder.trainer.corpus.cleaning import Cleaning
 from unicoder.trainer.corpus.exclusion import excluded_hashes
-from unicoder.trainer.corpus.readers import Source
-from unicoder.trainer.corpus.sources import LAYOUT, find_sources
 from unicoder.trainer.corpus.stages import COUNTS, Sizes, Stages, digest
-from unicoder.trainer.corpus.workshop import Workshop
+from unicoder.trainer.corpus.work_queue import WorkQueue
 from unicoder.trainer.data.manifest import FILE_NAME, Manifest
-from unicoder.trainer.lock import holding
+from unicoder.trainer.formats.readers import Source
+from unicoder.trainer.formats.sources import LAYOUT, find_sources
 from unicoder.trainer.tokenizer import KINDS, Tokenizer
 
 _OWN_NAMES = {FILE_NAME, *KINDS, COUNTS, SOURCES, "train", "held_out"}
@@ -55,14 +55,14 @@ def prepare(
     origins = Origins(pieces, options, dict(sorted(stamps.items())))
 
     out = out.resolve()
-    shop = Workshop(out.with_name(f".{out.name}.work"), workers)
-    with shop.joined():
-        with holding(shop.folder / "out.lock", wait=True):
+    queue = WorkQueue(out.with_name(f".{out.name}.work"), workers)
+    with queue.joined():
+        with holding(queue.folder / "out.lock", wait=True):
             earlier, done = (None, set[str]()) if fresh else _reusable(out, origins, sources)
         if earlier and Origins.read(out) == origins and len(done) == len(sources):
             say(f"{out} is up to date")
             return earlier
-        return Stages(shop, out, sizes, cleaning, tokenizer, origins, earlier, done, sources).run()
+        return Stages(queue, out, sizes, cleaning, tokenizer, origins, earlier, done, sources).run()
 
 
 def _check_replaceable(out: Path) -> None:

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from unicoder.trainer.corpus.chunks import Chunk
 from unicoder.trainer.corpus.cleaning import Passage
 from unicoder.trainer.corpus.negatives import Keys, Listed, is_in, pair_keys
-from unicoder.trainer.corpus.spool import Chunk
-from unicoder.trainer.data.manifest import KINDS, Kind
+from unicoder.trainer.formats.kinds import KINDS, Kind
 
 HELD_OUT_SHARE = 0.05  # at most, so that a small source keeps its text
 DUPLICATE, HELD_OUT = "a duplicate pair", "held out, or shares a sentence with what is"

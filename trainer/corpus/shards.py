@@ -9,10 +9,11 @@ import numpy as np
 import webdataset
 from numpy.typing import NDArray
 
+from unicoder.trainer.base.files import dump_record, parse_record, sha256
 from unicoder.trainer.corpus.encoding import BlockMaker
 from unicoder.trainer.data.block import INDEX
-from unicoder.trainer.data.manifest import File, Kind, Shard
-from unicoder.trainer.files import dump_record, parse_record, sha256
+from unicoder.trainer.data.manifest import File, Shard
+from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.objectives import count_examples
 
 SHARD_BYTES = 32 << 20  # of text, which makes about as many of tokens

@@ -1,4 +1,4 @@
-"""The stages of `prepare`. Each is pieces of work in a `Workshop`, named by all that decides them.
+"""The stages of `prepare`. Each is pieces of work in a `WorkQueue`, named by all that decides them.
 
 read each source → select rows, by family → learn a tokenizer and a DAN → write shards → assemble
 """
@@ -14,19 +14,21 @@ import safetensors.torch
 
 from unicoder.errors import UserError
 from unicoder.model.dan import DAN
-from unicoder.trainer.console import say
-from unicoder.trainer.corpus import assembly, learning, spool
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.files import atomic_output
+from unicoder.trainer.base.lock import holding
+from unicoder.trainer.corpus import assembly, learning
 from unicoder.trainer.corpus.assembly import SOURCES, Family, Origins, name_of
+from unicoder.trainer.corpus.chunks import Chunk, ChunkedSource, chunks_in, write_chunks
 from unicoder.trainer.corpus.cleaning import Cleaning
 from unicoder.trainer.corpus.encoding import BLOCK_TOKENS, BlockMaker
 from unicoder.trainer.corpus.learning import Part
-from unicoder.trainer.corpus.readers import Source
 from unicoder.trainer.corpus.selection import SEEN, Selection, select
 from unicoder.trainer.corpus.shards import SHARD_BYTES, describe, write_shard
-from unicoder.trainer.corpus.workshop import Workshop
-from unicoder.trainer.data.manifest import FILE_NAME, Group, Kind, Manifest
-from unicoder.trainer.files import whole
-from unicoder.trainer.lock import holding
+from unicoder.trainer.corpus.work_queue import WorkQueue
+from unicoder.trainer.data.manifest import FILE_NAME, Group, Manifest
+from unicoder.trainer.formats.kinds import Kind
+from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.tokenizer import Tokenizer, open_tokenizer
 
 COUNTS, DAN_FILE = "token_counts.npy", "dan.safetensors"
@@ -51,7 +53,7 @@ def digest(*terms: object) -> str:
 class Stages:
     """For the `sources` that are not `done`: the shards of those are in the `earlier` data."""
 
-    shop: Workshop
+    queue: WorkQueue
     out: Path
     sizes: Sizes
     cleaning: Cleaning
@@ -65,28 +67,28 @@ class Stages:
         families = {group.languages for group in self.earlier.groups} if self.earlier else set()
         self.kept = families & {self.sources[stamp].languages for stamp in self.done}
         tokenizer = self.earlier and self.earlier.tokenizer
-        self.folder = self.shop.folder / digest(self.origins, sorted(self.done), tokenizer)
+        self.folder = self.queue.folder / digest(self.origins, sorted(self.done), tokenizer)
 
     def run(self) -> Manifest:
         chunks, dropped = self._read()
         parts = self._select(chunks)
-        self.shop.finish({self.folder / "learnt": partial(self._learn, parts)}, "learning")
+        self.queue.finish({self.folder / "learnt": partial(self._learn, parts)}, "learning")
         tokenizer = open_tokenizer(self.folder / "learnt")
         written = self._write(parts, tokenizer)
-        with holding(self.shop.folder / "out.lock", wait=True):
+        with holding(self.queue.folder / "out.lock", wait=True):
             if (
                 not (assembled := self.folder / "assembled").exists()
                 or Origins.read(self.out) != self.origins
             ):
-                with whole(self.out) as root:
+                with atomic_output(self.out) as root:
                     (root / SOURCES).mkdir(parents=True)
                     self._assemble(written, dropped, tokenizer, root)
                 assembled.touch()
             return Manifest.parse((self.out / FILE_NAME).read_bytes(), FILE_NAME)
 
-    def _read(self) -> tuple[dict[GroupKey, list[spool.Chunk]], dict[GroupKey, Counter[str]]]:
+    def _read(self) -> tuple[dict[GroupKey, list[Chunk]], dict[GroupKey, Counter[str]]]:
         new = {
-            self.shop.folder / "read" / digest(stamp, self.origins.options): source
+            self.queue.folder / "read" / digest(stamp, self.origins.options): source
             for stamp, source in self.sources.items()
             if stamp not in self.done
         }
@@ -100,17 +102,17 @@ class Stages:
             for language in sorted(added):
                 say(f"warning: that tokenizer has never seen {language}")
         largest = sorted(new, key=lambda place: -sum(f.stat().st_size for f in new[place].files))
-        read = partial(spool.spool, cleaning=self.cleaning, chunk_bytes=self.sizes.shard_bytes)
-        self.shop.finish({place: partial(read, new[place]) for place in largest}, "reading")
-        chunks: dict[GroupKey, list[spool.Chunk]] = defaultdict(list)
+        read = partial(write_chunks, cleaning=self.cleaning, chunk_bytes=self.sizes.shard_bytes)
+        self.queue.finish({place: partial(read, new[place]) for place in largest}, "reading")
+        chunks: dict[GroupKey, list[Chunk]] = defaultdict(list)
         dropped: dict[GroupKey, Counter[str]] = defaultdict(Counter)
         for place, source in new.items():
-            spooled, key = spool.Spooled.read(place), (source.kind, source.languages)
+            spooled, key = ChunkedSource.read(place), (source.kind, source.languages)
             for warning in spooled.warnings:
                 say(f"warning: {warning}")
             dropped[key].update(spooled.dropped)
             if spooled.chunks:
-                chunks[key] += spool.chunks_in(place)
+                chunks[key] += chunks_in(place)
             else:
                 causes = "".join(f"; {n:,} line(s), {why}" for why, n in spooled.dropped.items())
                 say(f"not used, as it holds no text{causes}: {source}")
@@ -121,7 +123,7 @@ class Stages:
     def _selection(self, family: Family) -> Selection:
         return Selection(self.folder / "selected" / name_of(family))
 
-    def _select(self, chunks: dict[GroupKey, list[spool.Chunk]]) -> dict[GroupKey, list[Part]]:
+    def _select(self, chunks: dict[GroupKey, list[Chunk]]) -> dict[GroupKey, list[Part]]:
         pieces = {
             self._selection(family).folder: partial(
                 select,
@@ -132,7 +134,7 @@ class Stages:
             )
             for _, family in chunks
         }
-        self.shop.finish(pieces, "selecting")
+        self.queue.finish(pieces, "selecting")
         return {
             (kind, family): [
                 Part(family, chunk, partial(self._selection(family).kept, kind, number))
@@ -180,7 +182,7 @@ class Stages:
                 place = self.folder / "written" / f"{kind}.{name_of(family)}.{number}"
                 pieces[place] = partial(write, kind, part)
                 written[kind, family].append(place)
-        self.shop.finish(pieces, "writing shards")
+        self.queue.finish(pieces, "writing shards")
         return written
 
     def _assemble(

@@ -2,16 +2,14 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import Annotated, Literal, get_args
+from typing import Annotated
 
 from pydantic import Field
 
-from unicoder.trainer.files import dump_record, parse_record
+from unicoder.trainer.base.files import dump_record, parse_record
+from unicoder.trainer.formats.kinds import Kind
 
 FILE_NAME, FORMAT = "manifest.json", 1
-
-Kind = Literal["mono", "parallel", "documents"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)

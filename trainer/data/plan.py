@@ -16,9 +16,9 @@ from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.manifest import Group
 from unicoder.trainer.data.masking import Masker
+from unicoder.trainer.data.objective import Draw
 from unicoder.trainer.data.order import Mixture, Stream
 from unicoder.trainer.objectives import CONTRASTIVE, OBJECTIVES
-from unicoder.trainer.objectives.draw import Draw
 
 SET_SIZE = 32
 

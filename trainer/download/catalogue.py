@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 import langcodes
 
 from unicoder.errors import UserError
-from unicoder.trainer.console import say
+from unicoder.trainer.base.console import say
 from unicoder.trainer.download.web import NotFoundError, Web
 
 PAPER_LANGUAGES = "en ar bg de el es fr hi ru sw th tr ur vi zh"

@@ -5,11 +5,11 @@ import zipfile
 from pathlib import Path, PurePosixPath
 
 from unicoder.errors import UserError
+from unicoder.trainer.base.files import atomic_output, publish, sha256
 from unicoder.trainer.download.catalogue import Download
 from unicoder.trainer.download.web import Web, version_of
-from unicoder.trainer.files import publish, sha256, whole
-from unicoder.trainer.tables import read_json
-from unicoder.trainer.text import Zipped, open_bytes, opening, unzipped
+from unicoder.trainer.formats.tables import read_json
+from unicoder.trainer.formats.text import Zipped, open_bytes, opening, unzipped
 
 MAX_EXPANSION = 100  # text shrinks about threefold in a zip
 
@@ -27,7 +27,7 @@ def store(download: Download, corpus: Path, web: Web) -> None:
             f"{download.url} is not as it should be, and was deleted: {cause}"
         ) from None
     if download.unpack:
-        with whole(place) as draft:
+        with atomic_output(place) as draft:
             _unpack(partial, draft, place.name)
         partial.unlink()
     else:

@@ -15,7 +15,7 @@ from urllib.request import Request, urlopen
 
 from unicoder import __version__
 from unicoder.errors import TransientError, UserError
-from unicoder.trainer.console import progress
+from unicoder.trainer.base.console import progress
 
 Result = TypeVar("Result")
 WAITS, TIMEOUT = (1, 2, 5, 15, 30), 60  # seconds

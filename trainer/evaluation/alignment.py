@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unicoder.errors import UserError
-from unicoder.trainer.console import progress, say
-from unicoder.trainer.embedder import Embedder
-from unicoder.trainer.evaluation.gold import Gold, Links, read_gold
+from unicoder.trainer.base.console import progress, say
+from unicoder.trainer.base.files import files_under
 from unicoder.trainer.evaluation.retrieval import model_tag, unit_rows
-from unicoder.trainer.files import files_under
+from unicoder.trainer.formats.word_links import Gold, Links, read_gold
+from unicoder.trainer.inference.embedder import Embedder
 
 _NAME = re.compile(
     r"(?:.*\.)?([a-z]{2,3})-([a-z]{2,3})(?:\.\w+)?\.(?:tsv|txt)(?:\.\w+)?", re.IGNORECASE

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unicoder.errors import UserError
-from unicoder.trainer.console import progress
-from unicoder.trainer.corpus.pairing import pair_up
+from unicoder.trainer.base.console import progress
+from unicoder.trainer.base.files import files_under
 from unicoder.trainer.data.dataset import Dataset, is_remote
 from unicoder.trainer.data.manifest import FILE_NAME
-from unicoder.trainer.embedder import Embedder, Ids
-from unicoder.trainer.files import files_under
+from unicoder.trainer.formats.pairing import pair_up
+from unicoder.trainer.formats.text import aligned_lines
+from unicoder.trainer.inference.embedder import Embedder, Ids
 from unicoder.trainer.objectives import OBJECTIVES
-from unicoder.trainer.text import aligned_lines
 
 Pairs = dict[tuple[str, str], list[tuple[Ids, Ids]]]  # by the two languages
 _QUERIES_AT_ONCE = 1024

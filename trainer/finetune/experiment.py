@@ -10,25 +10,25 @@ from itertools import chain, product
 from pathlib import Path
 
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.classifier import Classifier
-from unicoder.trainer.console import muted_stdout
-from unicoder.trainer.files import whole
-from unicoder.trainer.finetune.folder import Key, read_folder
-from unicoder.trainer.finetune.items import Item
+from unicoder.trainer.base.console import muted_stdout
+from unicoder.trainer.base.files import atomic_output
+from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.lock import exclusive
 from unicoder.trainer.finetune.protocol import Protocol, Trial
-from unicoder.trainer.finetune.report import Report, Score, Trained
-from unicoder.trainer.finetune.settings import FinetuneSettings, TaskName
+from unicoder.trainer.finetune.report import ModelResult, Report, Score
 from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.task import Choice, steps_a_pass
 from unicoder.trainer.finetune.training import PREDICTIONS, Trainer, held_in
-from unicoder.trainer.languages import canonical
-from unicoder.trainer.lock import exclusive
+from unicoder.trainer.formats.items import Item, TaskName
+from unicoder.trainer.formats.labelled_folder import Key, read_folder
+from unicoder.trainer.inference.classifier import Classifier
+from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.cluster import Cluster, join
-from unicoder.trainer.runtime.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.runtime.metrics import read_lines
 from unicoder.trainer.runtime.stopping import Clock, Signals, Stop
-from unicoder.trainer.stored import Stored
+from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.settings.finetune import FinetuneSettings
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def finetune(
         if not settings.verbose:
             stack.enter_context(muted_stdout())
         cluster = stack.enter_context(join(settings.tensor_parallel, settings.hang_timeout))
-        source = cluster.together(lambda: Stored(settings.model))
+        source = cluster.together(lambda: SavedModel(settings.model))
         protocol = cluster.together(lambda: protocol_of(task, settings, source.config, cluster.say))
         jobs = cluster.together(lambda: jobs_of(protocol))
         tests = cluster.together(
@@ -63,7 +63,7 @@ def finetune(
         lock = exclusive(settings.out / ".finetune.lock", settings.out)
         cluster.by_leader(lambda: stack.enter_context(lock))
 
-        trained: list[Trained] = []
+        trained: list[ModelResult] = []
         for number, job in enumerate(jobs, 1):
             cluster.say(
                 f"model {number} of {len(jobs)}, in {job.settings.out}: training on "
@@ -118,7 +118,9 @@ def _sizes(sets: Sets) -> str:
     return ", ".join(f"{len(items):,} in {language}" for language, items in sets.items())
 
 
-def _test(job: Job, tests: dict[Key, list[Item]], trainer: Trainer, trained: list[Trained]) -> Stop:
+def _test(
+    job: Job, tests: dict[Key, list[Item]], trainer: Trainer, trained: list[ModelResult]
+) -> Stop:
     """Adds the job's scores to `trained`. What an earlier attempt predicted is not done again."""
     cluster, out, scores = trainer.cluster, job.settings.out, []
     classifier = cache(lambda: Classifier.open(out / "model", str(cluster.device)))
@@ -140,7 +142,7 @@ def _test(job: Job, tests: dict[Key, list[Item]], trainer: Trainer, trained: lis
     train, dev = (
         {language: len(items) for language, items in s.items()} for s in (job.train, job.dev)
     )
-    trained.append(Trained(str(out / "model"), job.settings.seed, train, dev, choice, scores))
+    trained.append(ModelResult(str(out / "model"), job.settings.seed, train, dev, choice, scores))
     return Stop.NO
 
 
@@ -165,7 +167,7 @@ def _predict(
     found = list(chain.from_iterable(cluster.gather(found)))
 
     def write() -> None:
-        with whole(path) as draft, draft.open("w", encoding="utf-8") as file:
+        with atomic_output(path) as draft, draft.open("w", encoding="utf-8") as file:
             for item, (label, probability) in zip(items, found, strict=True):
                 line = {
                     **_described(item),

@@ -16,11 +16,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from unicoder.errors import UserError
-from unicoder.trainer.finetune.folder import Key, Labelled
-from unicoder.trainer.finetune.items import Item, originals
-from unicoder.trainer.finetune.settings import FinetuneSettings, TaskName
+from unicoder.trainer.base.languages import canonical
 from unicoder.trainer.finetune.splits import Splits
-from unicoder.trainer.languages import canonical
+from unicoder.trainer.formats.items import Item, TaskName, originals
+from unicoder.trainer.formats.labelled_folder import Key, Labelled
+from unicoder.trainer.settings.finetune import FinetuneSettings
 
 
 class Trial(NamedTuple):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
 
-from unicoder.trainer.console import markdown, table
-from unicoder.trainer.files import dump_record, whole
+from unicoder.trainer.base.console import markdown, table
+from unicoder.trainer.base.files import atomic_output, dump_record
 from unicoder.trainer.finetune.task import Choice
 
 FORMAT, AVERAGE, FLAG = 1, "average", "†"
@@ -36,7 +36,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Trained:
+class ModelResult:
     model: str
     seed: int
     train: dict[str, int]  # examples, by language
@@ -52,7 +52,7 @@ class Report:
     rows: list[str]
     columns: list[str]
     averaged: list[str]
-    trained: list[Trained]
+    trained: list[ModelResult]
 
     def _scores(self, row: str, column: str) -> Iterator[tuple[int, Score]]:
         wanted = self.averaged if column == AVERAGE else [column]
@@ -103,10 +103,10 @@ class Report:
             "results.md": "\n\n".join([markdown([self.task, *columns], lines), *self._notes()]),
             "results.json": json.dumps(self.results(), indent=1),
         }
-        with whole(out / "results.png") as draft:
+        with atomic_output(out / "results.png") as draft:
             self._chart(draft)
         for name, content in contents.items():
-            with whole(out / name) as draft:
+            with atomic_output(out / name) as draft:
                 draft.write_text(content.rstrip() + "\n", encoding="utf-8")
 
     def _chart(self, path: Path) -> None:

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from unicoder.errors import UserError
-from unicoder.trainer.finetune.folder import Key, Labelled
-from unicoder.trainer.finetune.items import Item, originals, shuffled
-from unicoder.trainer.finetune.settings import TaskName
+from unicoder.trainer.formats.items import Item, TaskName, originals, shuffled
+from unicoder.trainer.formats.labelled_folder import Key, Labelled
 
 Sets = dict[str, list[Item]]  # by language
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 2500

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.classifier import to_example
+from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.data.loader import Load, Slicing, counted
 from unicoder.trainer.data.packing import pack
-from unicoder.trainer.files import dump_record, parse_record
-from unicoder.trainer.finetune.items import Item
-from unicoder.trainer.finetune.settings import FinetuneSettings
 from unicoder.trainer.finetune.splits import Sets
+from unicoder.trainer.formats.items import Item
+from unicoder.trainer.inference.classifier import to_example
 from unicoder.trainer.runtime.run import Run
+from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.tokenizer import Tokenizer
 
 BEST, CHOICE, FORMAT = "best", "choice.json", 1
@@ -48,7 +48,7 @@ def _order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
 
 
 @dataclass
-class Finetuning:
+class FinetuneTask:
     settings: FinetuneSettings  # of one training, with its steps
     train: Sets
     dev: Sets

@@ -9,26 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from unicoder.errors import UserError
-from unicoder.model.unicoder import Training
-from unicoder.trainer import files
-from unicoder.trainer.config import flag
-from unicoder.trainer.finetune.items import fingerprint
-from unicoder.trainer.finetune.settings import FinetuneSettings
+from unicoder.model.unicoder import TrainingPlan
+from unicoder.trainer.base import files
+from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.finetune.splits import Sets
-from unicoder.trainer.finetune.task import BEST, Finetuning
-from unicoder.trainer.model_folder import CONFIG, read_config
+from unicoder.trainer.finetune.task import BEST, FinetuneTask
+from unicoder.trainer.formats.items import fingerprint
+from unicoder.trainer.model_files.model_folder import CONFIG, read_config
+from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.model_files.warm_start import first_weights
 from unicoder.trainer.runtime import checkpoint
 from unicoder.trainer.runtime.cluster import Cluster
-from unicoder.trainer.runtime.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.runtime.engine import WEIGHT
 from unicoder.trainer.runtime.layout import choose_layout
 from unicoder.trainer.runtime.loop import Loop
 from unicoder.trainer.runtime.run import Run, claim
 from unicoder.trainer.runtime.schedule import learning_rate
 from unicoder.trainer.runtime.stopping import Clock, Stop
-from unicoder.trainer.starting import first_weights
-from unicoder.trainer.stored import Stored
-from unicoder.trainer.workers import ahead
+from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.settings.finetune import FinetuneSettings
+from unicoder.trainer.settings.run import flag
 
 TERMS, PREDICTIONS, FORMAT = "training.json", "predictions", 1
 _FIXED = "epochs", "steps", "batch_size", "seed", "max_length", "freeze_embeddings"
@@ -56,7 +56,7 @@ def held_in(out: Path) -> tuple[int, tuple[str, ...]] | None:
 class Trainer:
     """What all the trainings of one command share."""
 
-    source: Stored
+    source: SavedModel
     labels: tuple[str, ...]
     file: DeepSpeedFile
     cluster: Cluster
@@ -123,11 +123,13 @@ class Trainer:
         rate = cluster.together(
             lambda: learning_rate(layout.schedule, settings.lr, warmup, settings.steps)
         )
-        task = Finetuning(settings, train, dev, model, source.tokenizer, layout.slicing)
+        task = FinetuneTask(settings, train, dev, model, source.tokenizer, layout.slicing)
         steps = range(saved.step + 1 if saved else 1, settings.steps + 1)
-        loads = stack.enter_context(ahead(task.load, steps, settings.loader_workers))
+        loads = stack.enter_context(prefetch(task.load, steps, settings.loader_workers))
 
-        plan = Training(frozenset(), settings.freeze_embeddings, settings.activation_checkpointing)
+        plan = TrainingPlan(
+            frozenset(), settings.freeze_embeddings, settings.activation_checkpointing
+        )
         engine = layout.engine(model, plan, settings.verbose)
         stack.callback(engine.close)
         cluster.say("\n".join(layout.description))
@@ -147,5 +149,5 @@ def _begin(out: Path, terms: Terms, afresh: bool) -> None:
     if afresh:  # a first attempt may have come as far as an epoch's end
         files.remove(out / BEST)
         files.remove(out / PREDICTIONS)
-    with files.whole(out / TERMS) as draft:
+    with files.atomic_output(out / TERMS) as draft:
         draft.write_text(files.dump_record(terms, FORMAT), encoding="utf-8")

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.example import Example
-from unicoder.trainer.data.manifest import Group, Kind, Manifest
+from unicoder.trainer.data.manifest import Group, Manifest
+from unicoder.trainer.data.objective import Draw
+from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.objectives import contrastive, mlm, paraphrase, tlm, word_recovery, xmlm
-from unicoder.trainer.objectives.draw import Draw
 
 CONTRASTIVE = "contrastive"  # the one whose examples come in sets
 

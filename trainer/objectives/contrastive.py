@@ -8,7 +8,7 @@ divides one among ranks or micro-batches.
 """
 
 from unicoder.trainer.data.example import SIDE_LENGTH, Example, segment
-from unicoder.trainer.objectives.draw import Draw
+from unicoder.trainer.data.objective import Draw
 
 
 def build(draw: Draw) -> Example:

@@ -8,7 +8,7 @@ What is cut off opens the next stream, so no text is lost.
 
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.example import STREAM_LENGTH, Example, segment
-from unicoder.trainer.objectives.draw import Draw
+from unicoder.trainer.data.objective import Draw
 
 TEXT = STREAM_LENGTH - 1  # after <s>
 

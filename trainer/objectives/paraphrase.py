@@ -9,7 +9,7 @@ place of one sentence. Either side may come first.
 """
 
 from unicoder.trainer.data.example import SIDE_LENGTH, Example, segment
-from unicoder.trainer.objectives.draw import Draw
+from unicoder.trainer.data.objective import Draw
 
 
 def build(draw: Draw) -> Example:

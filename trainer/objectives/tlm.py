@@ -9,7 +9,7 @@ Either side may come first.
 
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.example import SIDE_LENGTH, Example, segment
-from unicoder.trainer.objectives.draw import Draw
+from unicoder.trainer.data.objective import Draw
 
 
 def count(block: Block) -> int:

@@ -11,7 +11,7 @@ Nothing is masked, and there are no delimiters. Each pair is used in both direct
 import numpy as np
 
 from unicoder.trainer.data.example import SIDE_LENGTH, Example, Segment
-from unicoder.trainer.objectives.draw import Draw
+from unicoder.trainer.data.objective import Draw
 
 
 def build(draw: Draw) -> Example:

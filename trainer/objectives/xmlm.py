@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.example import STREAM_LENGTH, Example, Segment
-from unicoder.trainer.objectives.draw import Draw
+from unicoder.trainer.data.objective import Draw
 
 
 def _sequences(block: Block) -> NDArray[np.int64]:

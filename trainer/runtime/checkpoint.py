@@ -18,9 +18,9 @@ import safetensors.torch
 from torch import Tensor
 
 from unicoder.errors import UserError
-from unicoder.trainer import files
-from unicoder.trainer.console import say
-from unicoder.trainer.model_folder import CHECKPOINTS, read_tensors
+from unicoder.trainer.base import files
+from unicoder.trainer.base.console import say
+from unicoder.trainer.model_files.model_folder import CHECKPOINTS, read_tensors
 from unicoder.trainer.runtime.counters import Counters
 
 if TYPE_CHECKING:

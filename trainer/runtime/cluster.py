@@ -13,11 +13,11 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.parallel import TensorParallel
-from unicoder.trainer.console import say
-from unicoder.trainer.files import explain, kind_of
-from unicoder.trainer.runtime.launch import granted_cores, launched_ranks
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.files import explain, kind_of
+from unicoder.trainer.base.launch import granted_cores, launched_ranks
+from unicoder.trainer.base.workers import usable_cores
 from unicoder.trainer.runtime.watchdog import Watchdog
-from unicoder.trainer.workers import usable_cores
 
 Result = TypeVar("Result")
 

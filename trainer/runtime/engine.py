@@ -21,8 +21,8 @@ from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.packing import to_device
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.counters import Counters
-from unicoder.trainer.runtime.deepspeed_file import AdamSettings, Scheduler, Section
 from unicoder.trainer.runtime.heap import Heap
+from unicoder.trainer.settings.deepspeed_file import AdamSettings, Scheduler, Section
 
 # DeepSpeed reads these as it is imported. Left alone, it takes a CUDA build of torch for a GPU.
 os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")

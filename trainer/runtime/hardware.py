@@ -11,7 +11,7 @@ import torch
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.ops import onednn
-from unicoder.trainer.config import Precision
+from unicoder.trainer.settings.run import Precision
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 # Dense half-precision FLOP/s from NVIDIA's data sheets. The first name that matches is taken.

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from unicoder.trainer.formats.text import read_yaml
 from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.metrics import METRICS, read_lines
-from unicoder.trainer.text import read_yaml
 
 CONFIG, STARTS, LOCK = "config.yaml", "starts.jsonl", ".lock"
 

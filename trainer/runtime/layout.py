@@ -7,15 +7,15 @@ from typing import Any
 from unicoder.model.config import ModelConfig
 from unicoder.model.ops import Kernels
 from unicoder.model.ops.backends import select_kernels
-from unicoder.model.unicoder import Training, Unicoder
-from unicoder.trainer.config import Precision, RunSettings
+from unicoder.model.unicoder import TrainingPlan, Unicoder
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.cluster import Cluster
-from unicoder.trainer.runtime.deepspeed_file import AdamSettings, DeepSpeedFile, Scheduler, Section
 from unicoder.trainer.runtime.engine import Engine
 from unicoder.trainer.runtime.monitor import Meter
 from unicoder.trainer.runtime.schedule import Decay
+from unicoder.trainer.settings.deepspeed_file import AdamSettings, DeepSpeedFile, Scheduler, Section
+from unicoder.trainer.settings.run import Precision, RunSettings
 
 # DeepSpeed allocates its bucket anew in every step. At its default of 2 GB, the smallest block left
 # in the last one's place makes a heap that keeps its memory grow by as much again.
@@ -38,7 +38,7 @@ class Layout:
     def settings(self) -> dict[str, Any]:
         return {"precision": self.precision, "micro_batch_size": self.slicing.micro_batch_size}
 
-    def engine(self, model: ModelConfig, plan: Training, verbose: bool) -> Engine:
+    def engine(self, model: ModelConfig, plan: TrainingPlan, verbose: bool) -> Engine:
         cluster = self.cluster
         build = partial(Unicoder, model, self.kernels, cluster.tensor, plan)
         return cluster.together(lambda: Engine(build, self.deepspeed, self.adam, cluster, verbose))

@@ -15,7 +15,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
-from unicoder.trainer import files
+from unicoder.trainer.base import files
 from unicoder.trainer.runtime.pictures import Pictures
 
 METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"

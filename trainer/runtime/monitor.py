@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from unicoder.trainer.console import duration, say
-from unicoder.trainer.files import whole
+from unicoder.trainer.base.console import duration, say
+from unicoder.trainer.base.files import atomic_output
 
 
 class Meter:
@@ -82,7 +82,7 @@ def profiler(steps: int, trace: Path) -> torch.profiler.profile:
     """Records `steps` steps, after two that warm up."""
 
     def keep(recorded: torch.profiler.profile) -> None:
-        with whole(trace) as draft:
+        with atomic_output(trace) as draft:
             recorded.export_chrome_trace(str(draft))
         say(f"wrote {trace}; open it at ui.perfetto.dev")
 

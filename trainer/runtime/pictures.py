@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from unicoder.trainer.files import whole
+from unicoder.trainer.base.files import atomic_output
 
 CELL = 16  # pixels
 LOW, HIGH = np.array([255, 255, 255]), np.array([8, 48, 107])
@@ -34,11 +34,11 @@ class Pictures:
 
     def write_projector(self, tensorboard: Path) -> None:
         """Only the latest vectors are kept."""
-        with whole(tensorboard / "projector") as draft:
+        with atomic_output(tensorboard / "projector") as draft:
             draft.mkdir()
             np.savetxt(draft / "vectors.tsv", self.vectors, "%.4g", "\t")
             rows = [("language", "sentence"), *self.labels]
             lines = (f"{language}\t{' '.join(text.split())}\n" for language, text in rows)
             (draft / "labels.tsv").write_text("".join(lines), encoding="utf-8")
-        with whole(tensorboard / "projector_config.pbtxt") as draft:
+        with atomic_output(tensorboard / "projector_config.pbtxt") as draft:
             draft.write_text(PROJECTOR)

@@ -12,18 +12,21 @@ import yaml
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.trainer import config, model_folder
-from unicoder.trainer.config import RunSettings
-from unicoder.trainer.console import duration
-from unicoder.trainer.files import whole
-from unicoder.trainer.lock import exclusive
-from unicoder.trainer.runtime import checkpoint, launch
+from unicoder.trainer.base import launch
+from unicoder.trainer.base.console import duration
+from unicoder.trainer.base.files import atomic_output
+from unicoder.trainer.base.lock import exclusive
+from unicoder.trainer.model_files import model_folder
+from unicoder.trainer.runtime import checkpoint
 from unicoder.trainer.runtime.checkpoint import Checkpoint
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.engine import WEIGHT, Engine
 from unicoder.trainer.runtime.history import CONFIG, LOCK, STARTS
 from unicoder.trainer.runtime.metrics import METRICS, TENSORBOARD, Metrics
 from unicoder.trainer.runtime.pictures import Pictures
+from unicoder.trainer.settings.loading import FORMAT
+from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN
+from unicoder.trainer.settings.run import RunSettings, flag
 from unicoder.trainer.tokenizer import Tokenizer
 
 
@@ -70,9 +73,7 @@ def compare(
             f"{settings['data']} is not the data that this run was trained on; it differs in: "
             f"{listed}. Add --new-data to go on with it"
         )
-    if fixed := [
-        f"{config.flag(n)} ({changes[n]})" for n in config.FIXED_FOR_A_RUN if n in changes
-    ]:
+    if fixed := [f"{flag(n)} ({changes[n]})" for n in FIXED_FOR_A_RUN if n in changes]:
         raise UserError(
             f"{settings['out']} cannot be resumed with another {', '.join(fixed)}; "
             "restore the setting, or choose another --out"
@@ -105,11 +106,11 @@ class Run:
         out, limit = self.settings.out, self.settings.time_limit
         start = {"time": round(time.time()), "step": self.step, "job": launch.job_id()}
         earlier = (out / STARTS).read_text() if (out / STARTS).exists() else ""
-        with whole(out / STARTS) as draft:
+        with atomic_output(out / STARTS) as draft:
             draft.write_text(earlier + json.dumps(start) + "\n")
-        resolved = {"format": config.FORMAT, **self.record, "time_limit": limit and duration(limit)}
+        resolved = {"format": FORMAT, **self.record, "time_limit": limit and duration(limit)}
         described = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
-        with whole(out / CONFIG) as draft:
+        with atomic_output(out / CONFIG) as draft:
             draft.write_text(described, encoding="utf-8")
         self._metrics = Metrics(out, self.step)
         for name, text in {"config": described, **texts}.items():

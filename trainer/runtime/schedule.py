@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from unicoder.trainer.runtime.deepspeed_file import Scheduler
 from unicoder.trainer.runtime.engine import deepspeed_schedule
+from unicoder.trainer.settings.deepspeed_file import Scheduler
 
 Decay = Literal["inverse square root", "linear"]
 FIRST_RATE = 1e-7

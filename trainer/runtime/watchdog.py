@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from unicoder.trainer.console import say
+from unicoder.trainer.base.console import say
 
 BEAT = 2.0  # seconds
 _LEAVING = "leaving"

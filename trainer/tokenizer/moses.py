@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from unicoder.errors import UserError
-from unicoder.trainer.files import check_format
+from unicoder.trainer.base.files import check_format
 from unicoder.trainer.tokenizer.base import Specials, Tokenizer
 
 FORMAT = 1

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import IO
 
 from unicoder.errors import UserError
-from unicoder.trainer.console import progress, say
-from unicoder.trainer.files import whole
-from unicoder.trainer.finetune.items import Item, shuffled
-from unicoder.trainer.finetune.labelled import IDS, LANGUAGES, language_of, read_records, to_item
-from unicoder.trainer.sentences import sentences
-from unicoder.trainer.tables import Record, as_text, cell_text
-from unicoder.trainer.text import lines, raw_lines
+from unicoder.trainer.base.console import progress, say
+from unicoder.trainer.base.files import atomic_output
+from unicoder.trainer.formats.items import Item, shuffled
+from unicoder.trainer.formats.labelled import IDS, LANGUAGES, language_of, read_records, to_item
+from unicoder.trainer.formats.sentences import sentences
+from unicoder.trainer.formats.tables import Record, as_text, cell_text
+from unicoder.trainer.formats.text import lines, raw_lines
 from unicoder.trainer.translation.memory import Memory
 
 TEXTS_AT_ONCE = 512
@@ -59,7 +59,7 @@ class Translation:
             return (line.split("\t") for line in islice(raw_lines(path), most))
 
         translated = self.texts(map(cell_text, chain.from_iterable(rows())), sum(map(len, rows())))
-        with whole(out) as draft, draft.open("w", encoding="utf-8") as file:
+        with atomic_output(out) as draft, draft.open("w", encoding="utf-8") as file:
             file.writelines("\t".join(islice(translated, len(row))) + "\n" for row in rows())
 
     def write_documents(self, path: Path, stem: Path, most: int | None) -> list[Path]:
@@ -74,7 +74,7 @@ class Translation:
         outs = [stem.with_name(f"{name}.{side}") for side in (self.source, self.target)]
         if path.resolve() in [out.resolve() for out in outs]:
             raise UserError(f"--out {stem} would overwrite {path}; choose another")
-        with whole(outs[0]) as first, whole(outs[1]) as second:
+        with atomic_output(outs[0]) as first, atomic_output(outs[1]) as second:
             sides = originals(), self.texts(originals(), sum(1 for _ in originals()))
             for draft, side in zip((first, second), sides, strict=True):
                 with draft.open("w", encoding="utf-8") as file:
@@ -90,7 +90,7 @@ class Translation:
             | {name: next(translated) for name in names}
             for record, names in rows
         ]
-        with whole(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        with atomic_output(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             _write(records, file, out.suffix.lower())
 
 

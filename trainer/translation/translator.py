@@ -8,8 +8,8 @@ import langcodes
 import torch
 
 from unicoder.errors import UserError
-from unicoder.trainer.foreign import quietly, require
-from unicoder.trainer.text import one_spaced
+from unicoder.trainer.formats.text import collapse_spaces
+from unicoder.trainer.model_files.huggingface import quietly, require
 
 MAX_TOKENS = 400  # of a sentence; the models have 512 positions or more
 T5_NAMES = {"en": "English", "de": "German", "fr": "French", "ro": "Romanian"}
@@ -52,7 +52,7 @@ class Translator:
         with torch.no_grad(), quietly():
             output = self._model.generate(**inputs, max_new_tokens=longest, **self._options)
         texts = self._tokenizer.batch_decode(output, skip_special_tokens=True)
-        return [one_spaced(text) for text in texts]
+        return [collapse_spaces(text) for text in texts]
 
     def _t5_prefix(self, source: str, target: str) -> str:
         tasks: dict[str, Any] = getattr(self._model.config, "task_specific_params", None) or {}

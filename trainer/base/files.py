@@ -1,0 +1,134 @@
+"""Outputs that appear whole or not at all, and stored records that carry a format version."""
+
+import errno
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from unicoder.errors import TransientError, UserError
+
+Record = TypeVar("Record")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def flush(path: Path) -> None:
+    """Push a file, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Flush a finished file or folder, and give it its name."""
+    for part in [*draft.rglob("*"), draft]:
+        flush(part)
+    former = path.with_name(f".{path.name}.former")
+    remove(former)
+    if path.is_dir() and draft.is_dir():  # a folder cannot be renamed over another
+        path.rename(former)
+    draft.replace(path)
+    flush(path.parent)
+    remove(former)
+
+
+@contextmanager
+def atomic_output(path: Path) -> Iterator[Path]:
+    """A name to write a file or a folder under. It becomes `path` only if all goes well."""
+    path = path.resolve()
+    draft = draft_of(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove(draft)
+    try:
+        yield draft
+        publish(draft, path)
+    except OSError as error:
+        raise kind_of(error)(f"cannot write {path}: {explain(error)}") from None
+    finally:
+        remove(draft)
+
+
+def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Follows links, which `rglob` does not, but not in a circle; and leaves out hidden files."""
+    above = *above, folder.resolve()
+    for path in sorted(folder.iterdir()):
+        if not path.name.startswith(".") and path.resolve() not in above:
+            yield from files_under(path, above) if path.is_dir() else [path]
+
+
+def check_output(out: Path | None, source: Path) -> None:
+    """Refuses to write over the input, which must be a file that can be read twice."""
+    if out and (out.is_dir() or out.resolve() == source.resolve()):
+        raise UserError(f"--out {out} is a folder, or the input; name a new file")
+    if source.exists() and not source.is_file():
+        raise UserError(f"{source} must be an ordinary file, as it is read twice")
+
+
+def explain(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return f"{cause} ({error.filename})" if error.filename else cause
+
+
+def kind_of(error: OSError) -> type[UserError]:
+    """Shared file systems and networks have bad moments."""
+    passing = error.errno in (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ESHUTDOWN)
+    return (
+        TransientError
+        if passing or isinstance(error, ConnectionError | ChildProcessError)
+        else UserError
+    )
+
+
+def dump_record(record: Any, version: int) -> str:
+    fields = TypeAdapter(type(record)).dump_python(record, mode="json")
+    return json.dumps({"format": version, **fields}, indent=1, ensure_ascii=False) + "\n"
+
+
+class NewerFormatError(UserError):
+    """Not damage: the file is sound, and this release is too old for it."""
+
+
+def check_format(found: int, version: int, name: object) -> None:
+    if found > version:
+        raise NewerFormatError(
+            f"{name} has format {found}, and this release reads up to {version}; "
+            "upgrade unicoder-trainer"
+        )
+
+
+def parse_record(text: bytes, kind: type[Record], version: int, name: object) -> Record:
+    try:
+        fields = json.loads(text)
+        check_format(fields.pop("format"), version, name)
+        return TypeAdapter(kind).validate_python(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except (KeyError, AttributeError, TypeError):
+        cause = "it has no format version"
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+    raise UserError(f"{name} is damaged, or was not written by unicoder ({cause})")

@@ -1,0 +1,100 @@
+"""Running a function ahead of its caller, in other processes.
+
+Neither torch's DataLoader nor a process pool will do: a scheduler signals every process of a job,
+and their workers die of it, which ends the rank before it has saved.
+"""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from typing import TypeVar
+
+import torch
+
+from unicoder.errors import UserError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def usable_cores() -> int:
+    """From the real affinity: a scheduler may grant fewer cores than the node has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def prefetch(
+    function: Callable[[Item], Result], items: Sequence[Item], workers: int
+) -> Iterator[Iterator[Result]]:
+    """`map(function, items)`, each worker one result ahead. With no workers, in this process."""
+    workers = min(workers, len(items))
+    if not workers:
+        yield map(function, items)
+        return
+    context = multiprocessing.get_context("fork")
+    readers: list[Connection] = []
+    processes, receiver = [], ThreadPoolExecutor(1)
+
+    def results() -> Iterator[Result]:
+        """A thread empties the pipe, so the next result is already here when it is wanted."""
+        coming: Future[Result] = receiver.submit(_receive, readers[0])
+        for number in range(1, len(items) + 1):
+            result = coming.result()
+            if number < len(items):
+                coming = receiver.submit(_receive, readers[number % workers])
+            yield result
+
+    try:
+        for worker in range(workers):
+            reader, writer = context.Pipe(duplex=False)
+            readers.append(reader)
+            process = context.Process(
+                target=_work, args=(function, items[worker::workers], writer, readers), daemon=True
+            )
+            process.start()
+            processes.append(process)
+            writer.close()
+        yield results()
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+        receiver.shutdown()
+
+
+def _work(
+    function: Callable[[Item], object],
+    items: Sequence[Item],
+    writer: Connection,
+    inherited: list[Connection],
+) -> None:
+    for reader in inherited:
+        reader.close()  # so that the pipe breaks, and this process ends, if the parent dies
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
+    torch.set_num_threads(1)
+    with suppress(BrokenPipeError):
+        for item in items:
+            try:
+                result = function(item)
+            except (UserError, OSError, MemoryError) as error:
+                result = error
+            except Exception:
+                result = RuntimeError(f"in a worker process:\n{traceback.format_exc()}")
+            writer.send_bytes(pickle.dumps(result))  # plain pickle: tensors stay out of /dev/shm
+
+
+def _receive(reader: Connection) -> Result:  # type: ignore[type-var]
+    try:
+        result: Result = pickle.loads(reader.recv_bytes())
+    except (EOFError, OSError):
+        raise ChildProcessError("a worker process was killed; is memory short?") from None
+    if isinstance(result, Exception):
+        raise result
+    return result

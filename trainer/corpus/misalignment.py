@@ -1,0 +1,57 @@
+"""Noticing where two aligned files have slipped by a line or two.
+
+A long sentence has a long translation. So after a slip, one side's lengths follow the other's
+neighbours more closely than they follow its own lines.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unicoder.trainer.formats.readers import Row, Source
+
+WINDOW, FEWEST, SHIFTS = 128, 32, (1, -1, 2, -2)
+CLOSE, CLOSER = 0.7, 0.4  # the shifted correlation, and its lead over the unshifted
+MOST_WARNINGS = 3
+
+
+def warn_of_slips(source: Source, rows: Iterable[Row], warnings: list[str]) -> Iterator[Row]:
+    """`rows` as they are. Each new slip adds to `warnings`."""
+    remaining, before, line, slipped = iter(rows), np.zeros((0, 2)), 0, False
+    while window := list(islice(remaining, WINDOW)):
+        lengths = np.log1p([(len(first), len(second)) for first, second in window])
+        both, line = np.concatenate([before, lengths]), line + len(window)
+        if len(warnings) < MOST_WARNINGS:
+            # Windows overlap by half, and the end of the file gets a short one.
+            parts = both[-WINDOW * 3 // 2 :][:WINDOW], both[-WINDOW:], both[-FEWEST:]
+            shift = next(filter(None, map(_shift, parts[: 2 + (len(window) < WINDOW)])), 0)
+            if shift and not slipped:
+                warnings.append(
+                    f"{source.files[0]} and {source.files[1]} seem to slip by {abs(shift)} line(s) "
+                    f"near line {line - len(both) + _onset(both, shift) + 1}; look there for a "
+                    "missing or divided line"
+                )
+            slipped = bool(shift) or (slipped and _correlation(*lengths.T) < CLOSE)
+        before = lengths
+        yield from window
+
+
+def _shift(lengths: NDArray[np.float64]) -> int:
+    x, y = lengths.T
+    if len(x) < FEWEST or (own := _correlation(x, y)) > 1 - CLOSER:
+        return 0
+    best, shift = max((_correlation(x[2:-2], np.roll(y, -shift)[2:-2]), shift) for shift in SHIFTS)
+    return shift if best > max(CLOSE, own + CLOSER) else 0
+
+
+def _correlation(x: NDArray[np.float64], y: NDArray[np.float64]) -> float:
+    x, y = x - x.mean(), y - y.mean()
+    return float(x @ y / (np.sqrt((x @ x) * (y @ y)) + 1e-9))
+
+
+def _onset(lengths: NDArray[np.float64], shift: int) -> int:
+    """The place up to which the lines fit best as they are, and after which shifted."""
+    x, y = (lengths - lengths.mean(0)).T
+    return int(np.cumsum([0, *(abs(x - y) - abs(x - np.roll(y, -shift)))]).argmin())

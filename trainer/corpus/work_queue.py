@@ -1,0 +1,70 @@
+"""A folder in which any number of processes, on any nodes, share out pieces of work.
+
+A piece's result is a folder that appears whole. Whoever holds its lock makes it, and the kernel
+frees the lock of a process that dies. So there is nothing else to assign, or to resume from.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from unicoder.trainer.base.console import progress, say
+from unicoder.trainer.base.files import atomic_output, remove
+from unicoder.trainer.base.lock import has_locks, holding
+from unicoder.trainer.base.workers import prefetch
+
+Pieces = Mapping[Path, Callable[[Path], None]]  # each fills the empty folder that it is given
+
+
+@dataclass(frozen=True)
+class WorkQueue:
+    folder: Path
+    workers: int
+
+    @cached_property
+    def _has_locks(self) -> bool:
+        return has_locks(self.folder.parent)
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        """The last to leave clears up, unless it leaves by an error."""
+        lock = self.folder.with_suffix(".lock")
+        with holding(lock, wait=True, shared=True):
+            if not self._has_locks:
+                say(
+                    "warning: this file system has no locks; start only one `prepare` on this --out"
+                )
+            yield
+        with holding(lock, wait=False) as last:
+            if last:
+                remove(self.folder)
+
+    def finish(self, pieces: Pieces, what: str) -> None:
+        """Returns when all are made, by whichever process."""
+        left = [place for place in pieces if not place.exists()]
+        if len(left) < len(pieces):
+            say(f"{what}: {len(pieces) - len(left):,} of {len(pieces):,} are done already")
+        for wait in (False, True):
+            left = [place for place in left if not place.exists()]
+            if not left:
+                return
+            workers = min(self.workers, len(left))
+            # Every worker is offered every piece, so that none idles; without locks, only one is.
+            copies = workers if self._has_locks else 1
+            offers = [(place, wait) for place in left for _ in range(copies)]
+            with prefetch(lambda offer: _make(*offer, pieces[offer[0]]), offers, workers) as made:
+                deque(progress(islice(made, copies - 1, None, copies), len(left), what), maxlen=0)
+
+
+def _make(place: Path, wait: bool, fill: Callable[[Path], None]) -> None:
+    if place.exists():
+        return
+    with holding(place.with_name(f"{place.name}.lock"), wait) as mine:
+        if mine and not place.exists():
+            with atomic_output(place) as draft:
+                draft.mkdir()
+                fill(draft)

@@ -1,0 +1,1 @@
+"""Writing a model for `transformers` or `sentence-transformers`."""

@@ -1,0 +1,210 @@
+"""`unicoder export`: a model for stock `transformers` or `sentence-transformers`, checked."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unicoder.errors import UserError
+from unicoder.model.config import ModelConfig
+from unicoder.model.convert import LANGUAGES, to_transformers
+from unicoder.model.convert.configs import config_for_transformers
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.files import atomic_output, dump_record, parse_record
+from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.export.model_card import model_card
+from unicoder.trainer.inference.classifier import Classifier
+from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.model_files.huggingface import quietly, require
+from unicoder.trainer.model_files.model_folder import writing_tensors
+from unicoder.trainer.tokenizer import Tokenizer
+
+PROBES = ["The cat, they say, slept for 14 hours.", "Ça va très bien", "Кошка спит."]
+TOLERANCE = 1e-3  # of the largest output
+CARD, CONTENTS, FORMAT = "README.md", "export.json", 1
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What an export wrote, and so what a later one may delete."""
+
+    names: list[str]
+
+
+def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
+    """Returns the largest difference from our own outputs, as a share of the largest of those."""
+    require("sentence_transformers" if sentences else "transformers", "export")
+    _check_replaceable(out)
+    ours = Embedder.open(name, "cpu")
+    config, weights = ours.model.config, dict(ours.model.state_dict())
+    if sentences:
+        config = replace(config, labels=())
+    if lang := _language_to_fold(config, lang, sentences):
+        positions = "embeddings.positions.weight"
+        weights[positions] = weights[positions] + weights[LANGUAGES][config.languages.index(lang)]
+        config = replace(config, language_embeddings=False, languages=(lang,))
+
+    caveat = ours.tokenizer.export_caveat
+    with quietly(), atomic_output(out) as draft:
+        write = _write_sentence_model if sentences else _write_model
+        with writing_tensors(draft):
+            write(draft, config, weights, ours.tokenizer)
+        card = model_card(config, lang, sentences, caveat)
+        (draft / CARD).write_text(card, encoding="utf-8")
+        contents = dump_record(Contents(list(_names_in(draft))), FORMAT)
+        (draft / CONTENTS).write_text(contents, encoding="utf-8")
+        probed = lang or (config.languages[-1] if config.language_embeddings else None)
+        outputs = _label_outputs if config.labels else _model_outputs
+        pairs = (_sentence_outputs if sentences else outputs)(draft, ours, probed)
+        difference = float(
+            torch.stack([(a - b).abs().max() / a.abs().max() for a, b in pairs]).max()
+        )
+        if not difference <= TOLERANCE:
+            raise UserError(
+                f"the export of {name} differs from it by {difference:.0e}, so it is not kept"
+            )
+    if caveat:
+        say(f"warning: {caveat}")
+    return difference
+
+
+def _check_replaceable(out: Path) -> None:
+    """The folder is replaced whole, so it must hold an earlier export and nothing else."""
+    own, record = set[str](), out / CONTENTS
+    if record.is_file():
+        own = {CONTENTS, *parse_record(record.read_bytes(), Contents, FORMAT, record).names}
+    for name in _names_in(out) if out.exists() else ():
+        if name not in own:
+            raise UserError(
+                f"{out} holds {name}, which `export` did not write; choose another --out"
+            )
+
+
+def _names_in(folder: Path) -> Iterator[str]:
+    for path in sorted(folder.iterdir()):
+        yield path.name
+        if path.is_dir():
+            yield from (f"{path.name}/{name}" for name in _names_in(path))
+
+
+def _language_to_fold(config: ModelConfig, lang: str | None, sentences: bool) -> str | None:
+    known = ", ".join(config.languages)
+    if not config.language_embeddings:
+        return None
+    if lang and canonical(lang) not in config.languages:
+        raise UserError(f"--lang {lang}: this model's languages are {known}")
+    if lang or len(config.languages) == 1:
+        return canonical(lang or config.languages[0])
+    if sentences or config.labels or config.architecture != "xlm":
+        target = "sentence-transformers" if sentences else f"transformers' {config.architecture}"
+        target = "a classifier's pipeline" if config.labels else target
+        raise UserError(
+            f"this model has language embeddings, and {target} cannot take a language id. Fold "
+            f"one in with --lang ({known}), or train with --no-language-embeddings"
+        )
+    return None
+
+
+def _write_model(
+    folder: Path, config: ModelConfig, weights: dict[str, Tensor], tokenizer: Tokenizer
+) -> None:
+    from transformers import AutoConfig, AutoModelForMaskedLM, AutoModelForSequenceClassification
+
+    specials = tokenizer.specials
+    ids = {"bos": specials.start, "eos": specials.end, "pad": specials.pad,
+           "unk": specials.unknown, "mask": specials.mask}  # fmt: skip
+    model = (
+        AutoModelForSequenceClassification if config.labels else AutoModelForMaskedLM
+    ).from_config(AutoConfig.for_model(**config_for_transformers(config, ids)))
+    model.load_state_dict(to_transformers(config, weights), strict=False)  # the rest are tied
+    model.save_pretrained(folder)
+    theirs = tokenizer.for_transformers()
+    theirs.model_max_length = config.positions
+    theirs.save_pretrained(folder)
+    _name_tokenizer_portably(folder)
+
+
+def _name_tokenizer_portably(folder: Path) -> None:
+    """Version 5 calls the class TokenizersBackend, which version 4 does not know."""
+    path = folder / "tokenizer_config.json"
+    settings = json.loads(path.read_bytes())
+    if settings["tokenizer_class"] == "TokenizersBackend":
+        path.write_text(
+            json.dumps(settings | {"tokenizer_class": "PreTrainedTokenizerFast"}, indent=1)
+        )
+
+
+def _write_sentence_model(
+    folder: Path, config: ModelConfig, weights: dict[str, Tensor], tokenizer: Tokenizer
+) -> None:
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    # A pre-LayerNorm model normalises its last output, so the one that we want must not be last.
+    layer = config.sentence_layer
+    inner = config.switches.pre_norm and layer < config.layers
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        _write_model(Path(scratch), replace(config, layers=layer + inner), weights, tokenizer)
+        stack = [modules.Transformer(scratch, config_kwargs={"output_hidden_states": inner})]
+        if inner:
+            first = torch.nn.Parameter(torch.tensor([1.0, 0.0]))
+            stack.append(modules.WeightedLayerPooling(config.hidden, layer + 1, layer, first))
+        model = SentenceTransformer(
+            modules=[*stack, modules.Pooling(config.hidden, "mean")], device="cpu"
+        )
+        model.save(str(folder), create_model_card=False)
+    _name_tokenizer_portably(folder)
+
+
+@torch.no_grad()
+def _model_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
+    """Our logits and theirs, each from the text through its own tokenizer."""
+    from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+    tokenizer, model = (
+        AutoTokenizer.from_pretrained(folder),
+        AutoModelForMaskedLM.from_pretrained(folder),
+    )
+    pairs, own = [], ours.model
+    for probe in PROBES:
+        ids = tokenizer(probe, return_tensors="pt")["input_ids"]
+        (our_ids,) = ours.tokenizer.encode([probe])
+        if ids[0, 1:-1].tolist() != our_ids:
+            raise UserError(f"the exported tokenizer cuts {probe!r} differently, so it is not kept")
+        row = (getattr(model.config, "lang2id", None) or {}).get(lang)
+        theirs = model(ids, **({} if row is None else {"langs": torch.full_like(ids, row)})).logits
+        states = torch.from_numpy(ours.token_states([our_ids], lang, [own.config.layers])[0][0])
+        states = own.transform(states) if own.transform else states
+        pairs.append(
+            (F.linear(states, own.embeddings.tokens.weight, own.output_bias), theirs[0, 1:-1])
+        )
+    return pairs
+
+
+def _label_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
+    """Our probabilities and those of their pipeline, for a single text and for a pair."""
+    from transformers import pipeline
+
+    theirs = pipeline("text-classification", str(folder), device="cpu", top_k=None)
+    classifier, pairs = Classifier(ours.model, ours.tokenizer), []
+    for texts in (PROBES[:1], PROBES[1:]):
+        (scores,) = theirs([dict(zip(("text", "text_pair"), texts, strict=False))])
+        found = {score["label"]: score["score"] for score in scores}
+        own = torch.from_numpy(classifier.probabilities([texts], lang)[0])
+        pairs.append((own, torch.tensor([found[label] for label in classifier.labels])))
+    return pairs
+
+
+def _sentence_outputs(
+    folder: Path, ours: Embedder, lang: str | None
+) -> list[tuple[Tensor, Tensor]]:
+    from sentence_transformers import SentenceTransformer
+
+    theirs = SentenceTransformer(str(folder), device="cpu").encode(PROBES, convert_to_tensor=True)
+    vectors = ours.embed_ids(ours.tokenizer.encode(PROBES), lang, [ours.layer(None)])[0]
+    return [(torch.from_numpy(vectors), theirs)]

@@ -1,0 +1,1 @@
+"""Running a trained model on text, for vectors and labels."""

@@ -1,0 +1,1 @@
+"""Opening any saved model, and starting a new one from it."""

@@ -1,0 +1,124 @@
+"""XLM and XLM-R as `transformers` stores them, in a folder or on the Hugging Face hub."""
+
+import json
+import pickle
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from unicoder.errors import UserError
+from unicoder.model.config import ModelConfig
+from unicoder.model.convert import from_transformers
+from unicoder.trainer.model_files.model_folder import PICKLED_WEIGHTS, WEIGHTS, tensor_files
+from unicoder.trainer.tokenizer import Tokenizer
+from unicoder.trainer.tokenizer.moses import Moses
+from unicoder.trainer.tokenizer.unigram import Unigram
+
+DESCRIPTION = ["*.json", "merges.txt", "sentencepiece.bpe.model"]
+
+
+def _unpickled_tensors(path: Path) -> dict[str, Tensor]:
+    found = torch.load(path, "cpu", weights_only=True)
+    if not isinstance(found, dict) or not all(map(torch.is_tensor, found.values())):
+        raise pickle.UnpicklingError
+    return {str(name): tensor for name, tensor in found.items()}
+
+
+_READERS: dict[str, Callable[[Path], dict[str, Tensor]]] = {
+    WEIGHTS: safetensors.torch.load_file,
+    PICKLED_WEIGHTS: _unpickled_tensors,
+}
+
+
+def require(package: str, purpose: str) -> None:
+    if not find_spec(package):
+        raise UserError(f"{purpose} needs {package}: pip install 'unicoder-trainer[hf]'")
+
+
+def is_hub_name(name: str) -> bool:
+    return (
+        bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name))
+        and not Path(Path(name).parts[0]).exists()
+    )
+
+
+def fetch(name: str, patterns: list[str]) -> Path:
+    """The folder that holds these files of a model, downloaded if it is on the hub."""
+    if not is_hub_name(name):
+        return Path(name)
+    import huggingface_hub
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    if not sys.stderr.isatty():
+        disable_progress_bars()
+    try:
+        return Path(
+            huggingface_hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*")
+        )
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"{name} is not a folder here, and the Hugging Face hub did not give it "
+            f"({str(error).strip().splitlines()[0]}); "
+            "check the name, or download it and give its folder"
+        ) from None
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without `transformers`' bars and advice, for a caller that checks the outcome itself."""
+    from transformers import logging
+
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+
+
+def read_tokenizer(folder: Path, name: str) -> Tokenizer:
+    require("transformers", f"reading {name}")
+    from transformers import AutoTokenizer
+
+    try:
+        if not any((folder / file).exists() for file in ("tokenizer.json", *DESCRIPTION[1:])):
+            raise FileNotFoundError("it has no tokenizer files")  # and would get an empty one
+        with quietly():
+            theirs = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if hasattr(theirs, "bpe_ranks"):
+            return Moses.of(theirs)
+        return Unigram(theirs.backend_tokenizer.to_str().encode())
+    except Exception as error:  # of any kind: its own, its libraries', or a missing package
+        raise UserError(
+            f"cannot read the tokenizer of {name}: {str(error).strip()[:300]}"
+        ) from None
+
+
+def read_weights(name: str, config: ModelConfig) -> dict[str, Tensor]:
+    for file, read in _READERS.items():
+        weights: dict[str, Tensor] = {}
+        for path in tensor_files(fetch(name, [file.replace(".", "*.")]), file):
+            try:
+                weights |= read(path)
+            except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
+                raise UserError(f"{path} is damaged, or holds more than tensors") from None
+        if weights:
+            return from_transformers(config, weights, name)
+    raise UserError(f"{name} has no weights: expected {WEIGHTS} or {PICKLED_WEIGHTS}")
+
+
+def read_description(path: Path) -> dict[str, object] | None:
+    """The content of a config.json, if it is one of `transformers`'."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return None
+    return content if isinstance(content, dict) and "model_type" in content else None

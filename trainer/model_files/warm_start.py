@@ -1,0 +1,139 @@
+"""The model that a run trains: its shape, and the weights that it takes from `--init-from`."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unicoder.errors import UserError
+from unicoder.model.config import ModelConfig
+from unicoder.model.convert import LANGUAGES
+from unicoder.model.unicoder import Unicoder
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.example import STREAM_LENGTH
+from unicoder.trainer.model_files.model_folder import CHECKPOINTS, read_config
+from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.settings.presets import CONTINUING
+from unicoder.trainer.settings.pretrain import PretrainSettings
+from unicoder.trainer.settings.run import flag
+from unicoder.trainer.tokenizer import Tokenizer
+
+CLASSIFIER = "classifier."  # always starts afresh
+
+
+def defaults_from(init_from: str, run: Path) -> dict[str, Any]:
+    """In place of a preset's. A run that has saved no longer needs its source."""
+    for folder in sorted(run.glob(CHECKPOINTS), reverse=True):
+        with suppress(UserError, OSError):  # damage is reported when the run resumes
+            config = read_config(folder)
+            break
+    else:
+        config = SavedModel(init_from).config
+    shape = "architecture", "layers", "hidden", "heads", "language_embeddings"
+    return {name: getattr(config, name) for name in shape} | CONTINUING
+
+
+def new_config(
+    settings: PretrainSettings, dataset: Dataset, source: SavedModel | None
+) -> ModelConfig:
+    manifest = dataset.manifest
+    shape = settings.architecture, settings.layers, settings.hidden, settings.heads
+    config = ModelConfig(
+        manifest.vocab_size,
+        manifest.languages,
+        *shape,
+        settings.language_embeddings,
+        dropout=settings.dropout,
+        sentence_layer=settings.sentence_layer or 0,
+    )
+    if not source:
+        return config
+    _check_fit(settings, source, dataset)
+    old = source.config
+    return replace(
+        config,
+        languages=(
+            *old.languages,
+            *(new for new in manifest.languages if new not in old.languages),
+        ),
+        positions=old.positions,
+        feed_forward=old.feed_forward,
+        eps=old.eps,
+        sentence_layer=settings.sentence_layer or min(old.sentence_layer, settings.layers),
+    )
+
+
+def resumed_config(settings: PretrainSettings, dataset: Dataset, saved: ModelConfig) -> ModelConfig:
+    if unknown := sorted(set(dataset.manifest.languages) - set(saved.languages)):
+        raise UserError(
+            f"{settings.data} has languages that the model in {settings.out} lacks: "
+            f"{', '.join(unknown)}; start a new run from it, with --init-from {settings.out}"
+        )
+    return replace(saved, dropout=settings.dropout)
+
+
+def _check_fit(settings: PretrainSettings, source: SavedModel, dataset: Dataset) -> None:
+    old = source.config
+    if source.tokenizer.vocabulary not in (
+        dataset.tokenizer.vocabulary,
+        dataset.manifest.edited_from,
+    ):
+        raise UserError(
+            f"{settings.data} was prepared with another tokenizer than that of {source.name}; "
+            f"prepare it again with --tokenizer {source.name}"
+        )
+    for name in ("architecture", "hidden", "heads"):
+        if getattr(settings, name) != getattr(old, name):
+            raise UserError(f"{flag(name)} must be {getattr(old, name)}, as in {source.name}")
+    if settings.layers > old.layers:
+        raise UserError(f"--layers {settings.layers}: {source.name} has only {old.layers}")
+    if old.language_embeddings and not settings.language_embeddings:
+        raise UserError(f"{source.name} was trained with language embeddings, and needs them")
+    if old.positions < STREAM_LENGTH:
+        raise UserError(
+            f"{source.name} has {old.positions} positions; training needs {STREAM_LENGTH}"
+        )
+
+
+def first_weights(
+    model: Unicoder, seed: int, source: SavedModel | None, tokenizer: Tokenizer
+) -> Iterable[tuple[str, Tensor]]:
+    if not source:
+        return model.initial_weights(seed)
+    head = model.initial_weights(seed, only=(CLASSIFIER,))
+    return [*_inherited(source, model.config, tokenizer).items(), *head]
+
+
+def _inherited(source: SavedModel, config: ModelConfig, tokenizer: Tokenizer) -> dict[str, Tensor]:
+    """Those of `source`, for a model that may have fewer blocks, and other languages and pieces."""
+    weights = {
+        name: tensor
+        for name, tensor in source.weights().items()
+        if not name.startswith("encoder.blocks.") or int(name.split(".")[2]) < config.layers
+        if not name.startswith(CLASSIFIER)
+    }
+    if config.language_embeddings:
+        # A new language starts as the average one; or, where there were none, as no change.
+        old = weights.get(LANGUAGES, torch.zeros(1, config.hidden))
+        rows = dict(zip(source.config.languages, old, strict=False)) if LANGUAGES in weights else {}
+        weights[LANGUAGES] = torch.stack([rows.get(name, old.mean(0)) for name in config.languages])
+    for name in ("embeddings.tokens.weight", "output_bias"):
+        weights[name] = _by_piece(weights[name], source.tokenizer, tokenizer)
+    return weights
+
+
+def _by_piece(table: Tensor, old: Tokenizer, new: Tokenizer) -> Tensor:
+    """A new piece starts as the mean of those that the old tokenizer cut it into."""
+    if old.vocabulary == new.vocabulary:
+        return table[: len(new)]
+    ids = {piece: token for token, piece in enumerate(old.pieces)}
+    rows = table[[ids.get(piece, 0) for piece in new.pieces]]
+    for token, piece in enumerate(new.pieces):
+        if piece not in ids:
+            text = [part for part in old.cut(piece) if old.pieces[part] != "▁"]
+            rows[token] = table[text or [old.specials.unknown]].mean(0)
+    return rows

@@ -1,0 +1,1 @@
+"""Pre-training, as a task on the runtime."""

@@ -1,0 +1,108 @@
+"""Pre-training as a task for the loop: its batches, its loss weights, and what it reports."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.loader import Load, Slicing, load
+from unicoder.trainer.data.plan import Examples, Plan
+from unicoder.trainer.evaluation.retrieval import Pairs, held_out_pairs
+from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.pretrain.validation import held_out_retrieval
+from unicoder.trainer.runtime.engine import Engine
+from unicoder.trainer.runtime.run import Run
+from unicoder.trainer.settings.pretrain import PretrainSettings
+
+WATCHED_PAIRS = 100  # of each pair of languages, for retrieval
+HELD_OUT_SEED = 0  # the same masks for every run, so that runs can be compared
+
+
+class PretrainTask:
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: PretrainSettings,
+        languages: Sequence[str],
+        slicing: Slicing,
+    ) -> None:
+        self._objectives, self._languages, self._slicing = settings.objectives, languages, slicing
+        self._examples = Examples(dataset, settings.objectives, languages, settings.seed)
+        self._held_out = Examples(
+            dataset, settings.objectives, languages, HELD_OUT_SEED, "held_out"
+        )
+        self._held_out_work = self._held_out.first(
+            settings.eval_examples, settings.contrastive_pairs
+        )
+        self._dataset, self._watched = dataset, min(WATCHED_PAIRS, settings.eval_examples)
+        self._steps, self._eval_every = settings.steps, settings.eval_every
+        alternate = settings.schedule == "alternate"
+        self._plan = Plan(
+            self._examples,
+            settings.batch_size,
+            settings.alpha,
+            settings.shares,
+            alternate,
+            settings.contrastive_pairs,
+        )
+        self._loss_weights: Mapping[str, float] = settings.loss_weights
+
+    def load(self, step: int) -> Load:
+        """This rank's slice of a step. Runs in a worker process."""
+        work, size = self._slicing.part(self._plan.work(step)), self._plan.batch_size
+        return load(self._examples, work, self._slicing.micro_batches(size))
+
+    def weights(self, targets: Tensor) -> Tensor:
+        """Each objective's loss is its mean over its own targets in the global batch."""
+        weights = torch.tensor([self._loss_weights.get(name, 1.0) for name in self._objectives])
+        return (weights / targets.sum(1).clamp(min=1)).repeat_interleave(len(self._languages))
+
+    def report(self, totals: Tensor, targets: Tensor) -> dict[str, float]:
+        values = {"loss": 0.0}
+        sums = totals.view(*targets.shape, 2).sum(1).tolist()
+        for name, (loss, hits), count in zip(
+            self._objectives, sums, targets.sum(1).tolist(), strict=True
+        ):
+            if count:
+                values["loss"] += self._loss_weights.get(name, 1) * loss / count
+                values |= {f"loss/{name}": loss / count, f"accuracy/{name}": hits / count}
+        return values
+
+    def evaluates(self, step: int) -> bool:
+        return bool(self._eval_every) and (step in (1, self._steps) or not step % self._eval_every)
+
+    def evaluate(self, run: Run) -> dict[str, float]:
+        engine = run.engine
+        pairs = engine.cluster.together(lambda: self._watched_pairs)
+        retrieval, pictures = held_out_retrieval(
+            Embedder(engine.model, self._dataset.tokenizer, engine.encode), pairs
+        )
+        if pictures:
+            run.show(pictures)
+        return self._held_out_losses(engine) | retrieval
+
+    @cached_property
+    def _watched_pairs(self) -> Pairs:
+        return held_out_pairs(self._dataset, self._watched)
+
+    def _held_out_losses(self, engine: Engine) -> dict[str, float]:
+        if not any(self._held_out_work):
+            return {}
+        cluster = engine.cluster
+        held_out = cluster.together(lambda: self._held_out_load)
+        totals = cluster.sum(engine.evaluate(held_out.batches, held_out.targets.numel()))
+        targets = cluster.sum(held_out.targets)
+        values = {f"eval/{key}": value for key, value in self.report(totals, targets).items()}
+        losses = totals[:, 0].view_as(targets) / targets
+        for objective, language in targets.nonzero().tolist():
+            name = f"eval/{self._objectives[objective]}/{self._languages[language]}"
+            values[name] = float(losses[objective, language])
+        return values
+
+    @cached_property
+    def _held_out_load(self) -> Load:
+        work = self._held_out_work
+        size = len(work.picks) + sum(map(len, work.sets))
+        return load(self._held_out, self._slicing.part(work), self._slicing.micro_batches(size))

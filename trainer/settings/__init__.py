@@ -1,0 +1,1 @@
+"""Typed settings, and the recipes, presets and DeepSpeed files that they come from."""

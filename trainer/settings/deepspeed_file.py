@@ -1,0 +1,199 @@
+"""A user's DeepSpeed JSON: the settings it owns, and the form in which DeepSpeed gets it."""
+
+import copy
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from unicoder.errors import UserError, suggest
+from unicoder.trainer.formats.text import read_settings_text
+from unicoder.trainer.settings.run import Count, Precision
+
+Section = dict[str, Any]
+PASSED_ON = (
+    "aio", "comet", "comms_logger", "communication_data_type", "csv_monitor", "dump_state",
+    "flops_profiler", "gradient_predivide_factor", "memory_breakdown", "prescale_gradients",
+    "steps_per_print", "tensorboard", "wall_clock_breakdown", "wandb",
+    "zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer",
+)  # fmt: skip
+OPTIMIZERS = ("adam", "adamw", "fusedadam")  # checkpoints hold Adam's two moments
+SCHEDULERS = ("WarmupLR", "WarmupDecayLR", "WarmupCosineLR")
+
+
+class _Checked(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class AdamSettings(_Checked):
+    """The defaults are XLM's."""
+
+    lr: float | None = None
+    betas: tuple[float, float] = (0.9, 0.98)
+    eps: float = Field(1e-8, gt=0)
+    weight_decay: float = Field(0, ge=0)
+    adam_w_mode: bool = True
+    torch_adam: bool = False  # which kernel runs is for --kernels to say
+
+
+class _Optimizer(_Checked):
+    type: str = "Adam"
+    params: AdamSettings = Field(default_factory=AdamSettings.model_construct)
+
+
+class Scheduler(_Checked):
+    type: str
+    params: Section = {}
+
+
+class _Owned(_Checked):
+    train_batch_size: Count | None = None
+    train_micro_batch_size_per_gpu: Count | None = None
+    gradient_accumulation_steps: Count | None = None
+    gradient_clipping: float = Field(5, ge=0)
+    optimizer: _Optimizer = _Optimizer()
+    scheduler: Scheduler | None = None
+    zero_optimization: Section = {}
+    bf16: Section = {}
+    fp16: Section = {}
+    torch_autocast: Section = {}
+    data_types: Section = {}
+    activation_checkpointing: Section = {}
+
+
+@dataclass(frozen=True)
+class DeepSpeedFile:
+    name: str = "the default DeepSpeed configuration"
+    owned: _Owned = field(default_factory=_Owned.model_construct)
+    passed_on: Section = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "DeepSpeedFile":
+        try:
+            content = json.loads(read_settings_text(path), object_pairs_hook=_without_auto)
+        except json.JSONDecodeError as error:
+            raise UserError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path}: {error}") from None
+        if not isinstance(content, dict):
+            raise UserError(f"{path} must hold one JSON object")
+        passed_on = {key: content.pop(key) for key in PASSED_ON if key in content}
+        if "bfloat16" in content:  # DeepSpeed's older spelling
+            content["bf16"] = content.pop("bfloat16")
+        try:
+            file = cls(str(path), _Owned(**content), passed_on)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key, cause = ".".join(map(str, first["loc"])), first["msg"]
+            if first["type"] == "extra_forbidden":
+                known = (
+                    [*_Owned.model_fields, *PASSED_ON]
+                    if key in content
+                    else AdamSettings.model_fields
+                )
+                cause = f"unknown or not supported; {suggest(str(first['loc'][-1]), known)}"
+            raise UserError(f"{path}: {key}: {cause}") from None
+        file._refuse_unsupported()
+        return file
+
+    def _refuse_unsupported(self) -> None:
+        owned, zero = self.owned, self.owned.zero_optimization
+        offloads = [zero.get(key) or {} for key in ("offload_optimizer", "offload_param")]
+        if owned.optimizer.type.lower() not in OPTIMIZERS:
+            problem = f"optimizer {owned.optimizer.type} is not supported; use Adam or AdamW"
+        elif owned.scheduler and owned.scheduler.type not in SCHEDULERS:
+            problem = (
+                f"scheduler {owned.scheduler.type} is not supported; use {', '.join(SCHEDULERS)}"
+            )
+        elif self.stage not in (0, 1, 2, 3):
+            problem = "zero_optimization.stage must be 0, 1, 2 or 3"
+        elif owned.bf16.get("enabled") and owned.fp16.get("enabled"):
+            problem = "bf16 and fp16 are both enabled; choose one"
+        elif any(
+            not isinstance(o, dict) or o.get("device") == "nvme" or o.get("ratio", 1) != 1
+            for o in offloads
+        ):
+            problem = 'the only offload supported is a whole one, {"device": "cpu"}'
+        else:
+            return
+        raise UserError(f"{self.name}: {problem}")
+
+    @property
+    def stage(self) -> int:
+        stage: int = self.owned.zero_optimization.get("stage", 0)
+        return stage
+
+    @property
+    def precision(self) -> Precision | None:
+        """None if the file leaves it open."""
+        owned = self.owned
+        if owned.torch_autocast.get("enabled"):
+            return "fp16" if owned.torch_autocast.get("dtype") in ("float16", "fp16") else "bf16"
+        if owned.bf16.get("enabled") or owned.fp16.get("enabled"):
+            return "bf16" if owned.bf16.get("enabled") else "fp16"
+        return "fp32" if "enabled" in owned.bf16 else None
+
+    def settings(self, data_ranks: int) -> dict[str, Any]:
+        """Those of `Settings` that the file gives. The batch size wins where the three disagree."""
+        owned = self.owned
+        batch, micro = owned.train_batch_size, owned.train_micro_batch_size_per_gpu
+        if accumulation := owned.gradient_accumulation_steps:
+            batch = batch or (micro and micro * accumulation * data_ranks)
+            micro = micro or (batch and -(-batch // (accumulation * data_ranks)))
+        schedule = owned.scheduler.params if owned.scheduler else {}
+        given = {
+            "batch_size": batch,
+            "micro_batch_size": micro,
+            "lr": schedule.get("warmup_max_lr", owned.optimizer.params.lr),
+            "warmup": schedule.get("warmup_num_steps"),
+            "activation_checkpointing": bool(owned.activation_checkpointing) or None,
+        }
+        return {name: value for name, value in given.items() if value is not None}
+
+    def for_engine(
+        self, precision: Precision, micro_batch_size: int, accumulation: int
+    ) -> tuple[Section, list[str]]:
+        """What DeepSpeed is given, and a note on each correction made to the user's file."""
+        owned, notes = self.owned, []
+        zero = {**copy.deepcopy(owned.zero_optimization), "stage": self.stage}
+        offload = any(zero.get(key) for key in ("offload_optimizer", "offload_param"))
+        data_types = {} if precision == "fp32" else owned.data_types
+        if zero["stage"] == 0 and (precision != "fp32" or offload):
+            # At stage 0, bf16 takes a dummy Adam step at start-up, and the masters have no names.
+            zero["stage"] = 1
+            notes.append(
+                "ZeRO 0 runs as ZeRO 1, which keeps the fp32 weights and computes the same"
+            )
+        if zero["stage"] == 1 and data_types:
+            zero["stage"] = 2
+            notes.append("ZeRO 1 with data_types runs as ZeRO 2, which can skip a non-finite step")
+        if zero["stage"] == 1 and zero.pop("overlap_comm", False):
+            notes.append("overlap_comm is off: under ZeRO 1 it can give wrong gradients")
+        if owned.torch_autocast.get("enabled") and precision != "fp32":
+            notes.append(
+                f"torch_autocast runs as DeepSpeed's own {precision}, with fp32 master weights"
+            )
+        return {
+            **self.passed_on,
+            "train_micro_batch_size_per_gpu": micro_batch_size,
+            "gradient_accumulation_steps": accumulation,
+            "gradient_clipping": owned.gradient_clipping,
+            "zero_optimization": zero,
+            "bf16": {**owned.bf16, "enabled": precision == "bf16"},
+            "fp16": {**owned.fp16, "enabled": precision == "fp16"},
+            "data_types": data_types,
+            "timers": {"throughput": {"enabled": False}},  # it would wait for the GPU at each call
+            "zero_force_ds_cpu_optimizer": False,  # torch's fused Adam needs no compiler
+        }, notes
+
+
+def _without_auto(pairs: list[tuple[str, Any]]) -> Section:
+    """`"auto"` means what leaving the key out means: the trainer chooses."""
+    keys = set()
+    for key, _ in pairs:
+        if key in keys:
+            raise ValueError(f"{key} is given twice")
+        keys.add(key)
+    return {key: value for key, value in pairs if value != "auto"}

@@ -1,0 +1,62 @@
+"""The settings of `unicoder finetune`."""
+
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+from unicoder.trainer.formats.items import TaskName
+from unicoder.trainer.settings.run import Count, Natural, Positive, RunSettings, Words, setting
+
+Transfer = Literal["test", "translate-test", "translate-train", "multilingual"]
+TASKS: tuple[TaskName, ...] = get_args(TaskName)
+TRANSFERS: tuple[Transfer, ...] = get_args(Transfer)
+Names = Annotated[list[str], Words]
+
+
+class FinetuneSettings(RunSettings):
+    data: Path = setting("files", "a folder of labelled files, or one file")
+    out: Path = setting(
+        "files", "the run's folder; the same command resumes it", Path("runs/finetune")
+    )
+    columns: Names = setting(
+        "files",
+        "the names of the text column, or two, and then of the label's (default: found by name)",
+        [],
+    )
+
+    model: str = setting("model", "one of our models, or XLM or XLM-R by folder or hub name")
+
+    source: Names = setting("data", "languages whose labels are used (default: en)", [])
+    target: Names = setting("data", "languages to test on (default: all, and the source too)", [])
+    train_langs: Names = setting(
+        "data", "translations that `multilingual` trains on (default: the targets')", []
+    )
+    language_counts: Annotated[list[Count], Words] = setting(
+        "data", "as 1,2,6: also run `multilingual` on the first N of its languages", []
+    )
+    max_train: Count | None = setting("data", "examples of each language", None)
+    max_eval: Count | None = setting("data", "dev and test examples of each language", None)
+    max_length: int = setting("data", "tokens that a training example is cut to", 256, ge=8)
+
+    epochs: int = setting("training", "passes; the best on dev data is kept", 2, ge=1, le=10_000)
+    steps: Natural = setting(
+        "training", "optimiser steps, in place of whole passes; dev is scored --epochs times", 0
+    )
+    batch_size: int = setting(
+        "training", "examples in a step, over all ranks", 32, ge=1, le=1 << 20
+    )
+    lr: Positive = setting("training", "the peak learning rate", 3e-5)
+    warmup: Natural | None = setting("training", "steps to reach it (default: a tenth)", None)
+    seed: int = setting("training", "for the classifier, data order and dropout", 1, ge=0, lt=2**31)
+    seeds: int = setting("training", "how many, from --seed up, to average over", 1, ge=1, le=100)
+
+    save_every: Natural = setting("safety", "steps between checkpoints; 0 is by minutes only", 0)
+    keep_checkpoints: Count = setting("safety", "how many of the newest stay while it trains", 2)
+
+    # Last, as it hides the function of that name.
+    setting: Annotated[list[Literal[Transfer, "all"]], Words] = setting(
+        "data", f"{', '.join(TRANSFERS)}, several of them, or all", ["test"]
+    )
+
+    @property
+    def transfers(self) -> list[Transfer]:
+        return [name for name in TRANSFERS if name in self.setting or "all" in self.setting]

@@ -1,0 +1,91 @@
+"""The settings of `unicoder pretrain`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from unicoder.trainer.settings.presets import PRESETS
+from unicoder.trainer.settings.run import (
+    ByObjective,
+    Count,
+    Natural,
+    Positive,
+    RunSettings,
+    Word,
+    Words,
+    setting,
+)
+
+# The step plan and the shape of the weights rest on these, so a run keeps them for life.
+FIXED_FOR_A_RUN = (
+    "architecture", "layers", "hidden", "heads", "language_embeddings", "sentence_layer",
+    "init_from", "freeze_embeddings", "contrastive_pairs",
+    "objectives", "shares", "schedule", "alpha", "batch_size", "seed",
+)  # fmt: skip
+
+
+class PretrainSettings(RunSettings):
+    data: str = setting("files", "prepared data: a folder or an address", "data/shards")
+    out: Path = setting(
+        "files", "the run's folder; the same command resumes it", Path("runs/pretrain")
+    )
+    new_data: bool = setting("files", "let a resumed run go on with other text", False)
+    cache_dir: Path | None = setting(
+        "files", "for remote shards, on each node (default: in $TMPDIR)", None
+    )
+    cache_gb: Positive = setting("files", "the size of that cache", 50)
+
+    model: Annotated[str, Word] = setting("model", f"a preset: {', '.join(PRESETS)}", "base")
+    init_from: str | None = setting(
+        "model",
+        "in place of a preset: one of our models, or XLM or XLM-R by folder or hub name",
+        None,
+    )
+    architecture: Annotated[str, Word] = setting("model", "xlm, xlm-r or megatron")
+    layers: int = setting("model", "blocks; with --init-from, the first N are kept", ge=1, le=1024)
+    hidden: int = setting("model", "width", ge=2, le=65536)
+    heads: Count = setting("model", "attention heads")
+    language_embeddings: bool = setting("model", "add a vector for each token's language", True)
+    sentence_layer: Count | None = setting(
+        "model", "the block whose mean is a sentence's vector (default: two thirds up)", None
+    )
+
+    objectives: Annotated[list[str], Words] = setting(
+        "objectives",
+        "of mlm,tlm,wr,pc,xmlm,contrastive (default: the first five, if the data can feed them)",
+        [],
+    )
+    shares: ByObjective = setting(
+        "objectives", "of the sequences, as mlm=2,tlm=1 (default: 1 each)", {}
+    )
+    loss_weights: ByObjective = setting("objectives", "as pc=0.5 (default: 1 each)", {})
+    schedule: Annotated[Literal["mixed", "alternate"], Word] = setting(
+        "objectives", "mixed in every step, or alternate: a step to each in turn", "mixed"
+    )
+    alpha: float = setting(
+        "objectives", "languages are drawn in proportion to size^alpha; 0 is equally", 0, ge=0, le=1
+    )
+    contrastive_pairs: int = setting(
+        "objectives",
+        "in a set, among which a sentence must find its translation",
+        32,
+        ge=2,
+        le=8192,
+    )
+    contrastive_margin: float = setting(
+        "objectives", "of cosine, by which the translation must win", 0, ge=0, le=1
+    )
+
+    steps: Count = setting("training", "optimiser steps; a larger number extends a run")
+    batch_size: int = setting(
+        "training", "sequences in a step, over all ranks", 512, ge=1, le=1 << 20
+    )
+    lr: Positive = setting("training", "the peak learning rate")
+    warmup: Natural = setting("training", "steps to reach it")
+    seed: int = setting(
+        "training", "for weights, data order, masking and dropout", 1, ge=0, lt=2**32
+    )
+
+    eval_every: Natural = setting(
+        "watching", "steps between held-out evaluations; 0 is never", 1000
+    )
+    eval_examples: Count = setting("watching", "held-out sequences of each objective", 512)
