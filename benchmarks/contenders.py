@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from unicoder.model.config import ModelConfig
+from unicoder.trainer.base.devices import DTYPES
 from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack, to_device
-from unicoder.trainer.data.plan import Examples, Plan
-from unicoder.trainer.runtime.hardware import DTYPES
+from unicoder.trainer.data.plan import ExampleStreams, Plan
+from unicoder.trainer.objectives import objectives_named
 from unicoder.trainer.runtime.stopping import Signals
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.pretrain import PretrainSettings
@@ -28,13 +29,13 @@ IGNORED = -100
 
 def ours(settings: PretrainSettings, deepspeed_config: Path | None) -> Steps:
     """The trainer itself: its loader, DeepSpeed, and the loop's own step."""
-    from unicoder.trainer.pretrain.job import set_up
-    from unicoder.trainer.runtime.cluster import join
+    from unicoder.trainer.pretrain.job import PretrainJob
+    from unicoder.trainer.runtime.session import open_session
 
     file = DeepSpeedFile.read(deepspeed_config) if deepspeed_config else DeepSpeedFile()
     with ExitStack() as stack:
-        cluster = stack.enter_context(join(1, settings.hang_timeout))
-        loop = set_up(settings, file, Signals(), cluster, stack)
+        session = stack.enter_context(open_session(settings, file, Signals()))
+        loop = session.set_up(PretrainJob(settings, print), stack)
         rows: list[int] = []
         loop.run.engine.model.encoder.register_forward_pre_hook(lambda _, x: rows.append(len(x[0])))
         for step, load in enumerate(loop.loads, 1):
@@ -62,7 +63,12 @@ class Peer:
 
     def __call__(self, settings: PretrainSettings, device: torch.device) -> Steps:
         dataset = Dataset(settings.data)
-        examples = Examples(dataset, settings.objectives, dataset.manifest.languages, settings.seed)
+        examples = ExampleStreams(
+            dataset,
+            objectives_named(settings.objectives),
+            dataset.manifest.languages,
+            settings.seed,
+        )
         plan, size = Plan(examples, settings.batch_size), settings.batch_size
         micro_batches = size // (settings.micro_batch_size or size)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from unicoder.trainer.cli.arguments import parse
-from unicoder.trainer.cli.pretrain import configure
+from unicoder.api.pretrain import pretrain_settings
+from unicoder.trainer.cli.arguments import keywords, parse
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.pretrain.task import PretrainTask
@@ -23,6 +23,15 @@ def command(*words: object) -> None:
     )
 
 
+def settings_in(words: Sequence[str]) -> dict[str, Any]:
+    """Returns the keywords that a command line gives."""
+    return {
+        name: value
+        for name, value in keywords(parse(words, None)).items()
+        if value is not None and name != "task"
+    }
+
+
 def prepare(corpus: Path, data: Path, *flags: object) -> Path:
     if not (data / "manifest.json").exists():
         command("prepare", corpus, "--out", data, *flags)
@@ -32,7 +41,7 @@ def prepare(corpus: Path, data: Path, *flags: object) -> Path:
 def train(run: Path, data: Path, tokens: int, flags: Sequence[object]) -> int:
     """As many steps as fit in `tokens`, counted from the step plan. Returns their tokens."""
     words = ["pretrain", "--data", str(data), "--out", str(run), *map(str, flags)]
-    settings, dataset = configure(parse(words, None))[0], Dataset(str(data))
+    settings, dataset = pretrain_settings(**settings_in(words))[0], Dataset(str(data))
     task = PretrainTask(
         dataset, settings, dataset.manifest.languages, Slicing(0, 1, settings.batch_size)
     )

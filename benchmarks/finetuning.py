@@ -21,19 +21,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from benchmarks.experiment import settings_in
+from unicoder.trainer.base import devices
 from unicoder.trainer.base.console import say, table
-from unicoder.trainer.cli.arguments import parse
-from unicoder.trainer.cli.finetune import configure
-from unicoder.trainer.finetune.experiment import Job, jobs_of, protocol_of
+from unicoder.trainer.finetune.experiment import PlannedModel, planned_models, protocol_of
+from unicoder.trainer.finetune.job import FinetuneJob
 from unicoder.trainer.finetune.protocol import Protocol
-from unicoder.trainer.finetune.training import Trainer
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.model_files.saved_model import SavedModel
-from unicoder.trainer.runtime import hardware
-from unicoder.trainer.runtime.cluster import join
-from unicoder.trainer.runtime.stopping import Clock, Signals
+from unicoder.trainer.runtime.session import open_session
+from unicoder.trainer.runtime.stopping import Signals
 from unicoder.trainer.settings.deepspeed_file import AdamSettings, DeepSpeedFile
 from unicoder.trainer.settings.finetune import FinetuneSettings
+from unicoder.trainer.settings.loading import load_settings
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PEERS = {"Trainer": "random", "Trainer, grouped by length": "group_by_length"}
@@ -41,19 +41,17 @@ SIMILAR = 0.72  # a part's shortest pair, as a share of its longest
 STRIDE = 19  # through runs of 50 batches that go from long to short: any few steps then span them
 
 
-def planned(settings: FinetuneSettings) -> tuple[Protocol, Job]:
+def planned(settings: FinetuneSettings) -> tuple[Protocol, PlannedModel]:
     protocol = protocol_of("xnli", settings, SavedModel(settings.model).config, say)
-    return protocol, jobs_of(protocol)[0]
+    return protocol, planned_models(protocol)[0]
 
 
 def ours(settings: FinetuneSettings, after_step: Callable[[], None]) -> None:
     protocol, job = planned(settings)
     with ExitStack() as stack:
-        cluster = stack.enter_context(join(1, settings.hang_timeout))
-        shared = protocol.data.labels, DeepSpeedFile(), cluster, Clock(Signals(), None, 10**6)
-        loop = Trainer(SavedModel(settings.model), *shared).set_up(
-            job.settings, job.train, job.dev, stack
-        )
+        session = stack.enter_context(open_session(settings, DeepSpeedFile(), Signals()))
+        shared = SavedModel(settings.model), protocol.data.labels, session.file
+        loop = session.set_up(FinetuneJob(job.settings, job.train, job.dev, *shared), stack)
         for step, load in enumerate(loop.loads, 1):
             loop.step(step, load)
             after_step()
@@ -131,7 +129,7 @@ def theirs(
         num_train_epochs=settings.epochs, learning_rate=settings.lr,
         warmup_steps=0.1 if settings.warmup is None else settings.warmup,
         optim="adamw_torch_fused", adam_beta2=adam.betas[1], max_grad_norm=5, seed=settings.seed,
-        bf16=(settings.precision or hardware.native_precisions(DEVICE)[0]) == "bf16",
+        bf16=(settings.precision or devices.native_precisions(DEVICE)[0]) == "bf16",
         use_cpu=DEVICE.type == "cpu", train_sampling_strategy=sampling, eval_strategy="epoch",
         save_strategy="best", save_only_model=True, load_best_model_at_end=True,
         metric_for_best_model="accuracy", logging_steps=settings.log_every, report_to=[],
@@ -209,7 +207,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="turns for each side")
     parser.add_argument("--round-steps", type=int, default=50 if DEVICE.type == "cuda" else 5)
     arguments, flags = parser.parse_known_args()
-    settings, _ = configure(parse(["finetune", "xnli", *flags], None))
+    settings, _ = load_settings(FinetuneSettings, settings_in(["finetune", "xnli", *flags]))
     if arguments.measure == "speed":
         print(speed(settings, arguments.rounds, arguments.round_steps))
     else:

@@ -22,6 +22,7 @@ import psutil
 import torch
 
 from benchmarks.contenders import Peer, ours, shape_of
+from unicoder.trainer.base import devices
 from unicoder.trainer.base.console import say, table
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing
@@ -29,7 +30,7 @@ from unicoder.trainer.objectives import THE_PAPERS
 from unicoder.trainer.pretrain.task import PretrainTask
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.heap import Heap
-from unicoder.trainer.settings.loading import resolve
+from unicoder.trainer.settings.loading import validate
 from unicoder.trainer.settings.pretrain import PretrainSettings
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -97,7 +98,7 @@ def contender(peer: Peer | None, flags: dict[str, Any], config: Path | None) -> 
     context = multiprocessing.get_context("spawn")
     near, far = context.Pipe()
     with tempfile.TemporaryDirectory() as out:
-        settings = resolve({}, {**flags, "out": out})
+        settings = validate(PretrainSettings, {}, {**flags, "out": out})
         process = context.Process(target=_serve, args=(far, peer, settings, config))
         process.start()
         far.close()
@@ -111,7 +112,7 @@ def contender(peer: Peer | None, flags: dict[str, Any], config: Path | None) -> 
 def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str:
     compiling = {"eager": [False], "compiled": [True], "both": [False, True]}[arguments.peer]
     grouping = [False, True] if case == "tlm" else [False]
-    dtype, rows = hardware.DTYPES[flags["precision"]], []
+    dtype, rows = devices.DTYPES[flags["precision"]], []
     with contender(None, flags, arguments.deepspeed_config) as us:
         us.run(arguments.steps)
         for peer in (
@@ -149,7 +150,7 @@ def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str
 
 
 def memory(flags: dict[str, Any], arguments: argparse.Namespace) -> str:
-    shape = shape_of(resolve({}, flags), Dataset(flags["data"]))
+    shape = shape_of(validate(PretrainSettings, {}, flags), Dataset(flags["data"]))
     state = STATE_BYTES * (shape.block_parameters + shape.vocab_size * shape.hidden)
     peaks = {}
     for peer in [
@@ -171,7 +172,7 @@ def memory(flags: dict[str, Any], arguments: argparse.Namespace) -> str:
 
 def loader(flags: dict[str, Any]) -> str:
     """What one worker does: build, pack and pickle steps of 512 sequences."""
-    settings = resolve({}, {**flags, "objectives": list(THE_PAPERS)})
+    settings = validate(PretrainSettings, {}, {**flags, "objectives": list(THE_PAPERS)})
     dataset, speeds = Dataset(settings.data), []
     task = PretrainTask(dataset, settings, dataset.manifest.languages, Slicing(0, 1, 128))
     torch.set_num_threads(1)
@@ -204,7 +205,7 @@ def main() -> None:
     add(
         "--precision",
         choices=["bf16", "fp32"],
-        default=hardware.native_precisions(DEVICE)[0],
+        default=devices.native_precisions(DEVICE)[0],
         help="of both sides",
     )
     add(

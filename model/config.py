@@ -1,23 +1,10 @@
-"""The shape of a model, and the three architectures that one encoder class covers."""
+"""The shape of a model."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from unicoder.errors import UserError, suggest
-
-
-class Architecture(NamedTuple):
-    pre_norm: bool  # LayerNorm before each sub-layer, rather than after its residual sum
-    output_transform: bool  # dense + GELU + LayerNorm before the tied output
-    eps: float
-    roberta_input: bool = False  # positions start at row 2, and one token-type row is added
-
-
-ARCHITECTURES = {
-    "xlm": Architecture(pre_norm=False, output_transform=False, eps=1e-12),
-    "xlm-r": Architecture(pre_norm=False, output_transform=True, eps=1e-5, roberta_input=True),
-    "megatron": Architecture(pre_norm=True, output_transform=True, eps=1e-5),
-}
+from unicoder.model.families import FAMILIES
+from unicoder.model.families.family import Architecture, Family
 
 
 @dataclass(frozen=True)
@@ -39,8 +26,8 @@ class ModelConfig:
     paired: bool = False  # whether that was trained on pairs of texts
 
     def __post_init__(self) -> None:
-        if self.architecture not in ARCHITECTURES:
-            hint = suggest(self.architecture, ARCHITECTURES)
+        if self.architecture not in FAMILIES:
+            hint = suggest(self.architecture, FAMILIES)
             raise UserError(f"unknown architecture {self.architecture}; {hint}")
         if self.hidden % self.heads:
             raise UserError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
@@ -51,11 +38,17 @@ class ModelConfig:
         }
         vars(self).update({name: getattr(self, name) or value for name, value in usual.items()})
         if self.sentence_layer > self.layers:
-            raise UserError(f"--sentence-layer {self.sentence_layer}: the last is {self.layers}")
+            raise UserError(
+                f"the sentence layer is {self.sentence_layer}, but the last is {self.layers}"
+            )
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.architecture]
 
     @property
     def switches(self) -> Architecture:
-        return ARCHITECTURES[self.architecture]
+        return self.family.switches
 
     @property
     def block_parameters(self) -> int:

@@ -5,28 +5,29 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unicoder.errors import UserError
-from unicoder.model.batch import Batch, Targets
+from unicoder.model.batch import Batch
 from unicoder.model.config import ModelConfig
 from unicoder.model.embeddings import Embeddings
 from unicoder.model.encoder import Encoder
-from unicoder.model.heads import Classifier, Linear, OutputTransform, WordRecovery, contrast_logits
+from unicoder.model.heads import HEADS
+from unicoder.model.heads.head import Encoded
 from unicoder.model.ops import PLAIN, Kernels
-from unicoder.model.ops.output_loss import output_loss
 from unicoder.model.parallel import TensorParallel, new_parameter, split_of
+from unicoder.model.recovery import WordRecovery
 
 INIT_STD = 0.02
-Result = tuple[Tensor, Tensor, Tensor]
+# The weights that a saved model may lack, as others' models lack our two small heads.
+OPTIONAL_WEIGHTS = ("word_recovery.", *(f"{h.attribute}." for h in HEADS.values() if h.optional))
 
 
 @dataclass(frozen=True)
 class TrainingPlan:
     """How a model is to be trained. None of it is stored with the weights."""
 
-    # Those of pre-training. A model with labels trains its classifier, and is given none of them.
+    # Names in `HEADS`, and `recovery`. A model with labels trains its classifier in any case.
     heads: frozenset[str] = frozenset({"words", "recovery", "pairs", "contrast"})
     freeze_embeddings: bool = False
     recompute: bool = False
@@ -34,7 +35,7 @@ class TrainingPlan:
 
 
 class Unicoder(nn.Module):
-    """Built with its parameters unset: fill them from `initial_weights` or a stored model."""
+    """The encoder and its heads. It is built unset: fill it from `initial_weights` or a file."""
 
     def __init__(
         self,
@@ -47,36 +48,32 @@ class Unicoder(nn.Module):
         self.config, self.kernels, self.parallel = config, kernels, parallel or TensorParallel()
         self.plan = plan or TrainingPlan()
         if config.heads % self.parallel.size:
-            raise UserError(
-                f"--tensor-parallel {self.parallel.size} must divide the model's "
-                f"{config.heads} attention heads"
-            )
+            raise UserError(f"{self.parallel.size} ranks cannot share {config.heads} heads equally")
         self.embeddings = Embeddings(config, self.parallel)
         self.word_recovery = WordRecovery(config.hidden)
         self.encoder = Encoder(config, kernels, self.parallel, self.plan.recompute)
-        self.transform = OutputTransform(config) if config.switches.output_transform else None
         self.output_bias = new_parameter(config.vocab_size, dim=0, parallel=self.parallel)
-        self.pair_classifier = Linear(config.hidden, 2)
-        self.classifier = Classifier(config) if config.labels else None
+        for head in HEADS.values():
+            if head.build:
+                setattr(self, head.attribute, head.build(config))
+        self.active = self.plan.heads | ({"classifier"} if config.labels else set())
         self._freeze_what_is_unused()
 
     @property
     def depth(self) -> int:
         """How many blocks training runs."""
-        return self.config.sentence_layer if self.plan.heads == {"contrast"} else self.config.layers
+        return self.config.sentence_layer if self.active == {"contrast"} else self.config.layers
 
     def _freeze_what_is_unused(self) -> None:
-        """So that it has no gradient, no Adam state and no traffic."""
-        heads = self.plan.heads
-        unused = list(self.encoder.blocks)[self.depth :]
+        """What is frozen has no gradient, no Adam state and no traffic between ranks."""
+        idle = (head for name, head in HEADS.items() if name not in self.active)
+        unused = [getattr(self, head.attribute, None) for head in idle]
+        unused += list(self.encoder.blocks)[self.depth :]
         unused += [self.embeddings.tokens] * self.plan.freeze_embeddings
-        unused += [self.word_recovery] * ("recovery" not in heads)
-        unused += [self.pair_classifier] * ("pairs" not in heads)
-        if "words" not in heads:
-            self.output_bias.requires_grad_(False)
-            unused += [self.transform] if self.transform else []
-        for module in unused:
+        unused += [self.word_recovery] * ("recovery" not in self.active)
+        for module in filter(None, unused):
             module.requires_grad_(False)
+        self.output_bias.requires_grad_("words" in self.active)
 
     def encode(self, batch: Batch, layer: int | None = None) -> Tensor:
         """States [T, h] after block `layer`: 0 is the embeddings, and the default the last."""
@@ -96,49 +93,13 @@ class Unicoder(nn.Module):
 
         Every head of the plan runs, on zero rows if need be: ZeRO aborts if the ranks differ.
         """
-        words, pairs, heads = batch.words, batch.pairs, self.plan.heads
-        pooled, last = self.encode_layers(batch, [self.config.sentence_layer, self.depth])
-        states = last.index_select(0, torch.cat([words.rows, pairs.rows]))
-        word_states, pair_states = states.split([len(words.rows), len(pairs.rows)])
-
-        results = []  # each a loss, its targets' groups, and their [N, 2] scores
-        if "words" in heads:
-            results.append(self._predict_words(word_states, words, weights))
-        if "pairs" in heads:
-            logits = self.pair_classifier(pair_states).float()  # [P, 2]
-            results.append(_classify(logits, pairs.labels, pairs.groups, weights))
-        if self.classifier is not None:
-            logits = self.classifier(pair_states)  # [P, labels]
-            results.append(_classify(logits, pairs.labels, pairs.groups, weights))
-        if "contrast" in heads:
-            logits = contrast_logits(pooled, batch.packing, batch.contrast, self.plan.margin)
-            groups = batch.contrast.groups
-            answers = torch.arange(groups.shape[1], device=groups.device)[:, None].expand_as(groups)
-            results.append(
-                _classify(logits.flatten(0, 2), answers.flatten(), groups.flatten(), weights)
-            )
-
+        sentence, last = self.encode_layers(batch, [self.config.sentence_layer, self.depth])
+        encoded = Encoded(self, batch, last, sentence, weights)
+        results = [head.score(encoded) for name, head in HEADS.items() if name in self.active]
         totals = weights.new_zeros(len(weights), 2, dtype=torch.float64)
-        for _, groups, scores in results:
-            totals.index_add_(0, groups, scores.double())
-        return torch.stack([loss for loss, _, _ in results]).sum(), totals
-
-    def _predict_words(self, states: Tensor, words: Targets, weights: Tensor) -> Result:
-        table: Tensor = self.embeddings.tokens.weight
-        bias: Tensor = self.output_bias
-        share = self.embeddings.tokens.share
-        if len(share) < len(bias):  # a padded part
-            table, bias = table[: len(share)], bias[: len(share)]
-        loss, scores = output_loss(
-            states if self.transform is None else self.transform(states),
-            table,
-            bias,
-            words.labels - share.start,
-            weights[words.groups],
-            self.kernels,
-            self.parallel,
-        )
-        return loss, words.groups, scores
+        for result in results:
+            totals.index_add_(0, result.groups, result.scores.double())
+        return torch.stack([result.loss for result in results]).sum(), totals
 
     def initial_weights(
         self, seed: int, only: tuple[str, ...] = ("",)
@@ -166,9 +127,3 @@ class Unicoder(nn.Module):
             # As in Megatron: the residual stream sums 2 × layers of these.
             return float(INIT_STD / (2 * self.config.layers) ** 0.5)
         return INIT_STD
-
-
-def _classify(logits: Tensor, labels: Tensor, groups: Tensor, weights: Tensor) -> Result:
-    losses = F.cross_entropy(logits, labels, reduction="none")
-    scores = torch.stack([losses.detach(), logits.argmax(1) == labels], dim=1)
-    return (losses * weights[groups]).sum(), groups, scores

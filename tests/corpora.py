@@ -10,7 +10,8 @@ from unicoder.trainer.corpus.cleaning import Cleaning
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.data.plan import Examples, Pick
+from unicoder.trainer.data.plan import ExampleStreams, Pick
+from unicoder.trainer.objectives import objectives_named
 
 LETTERS = {"en": "abcdefgh", "ru": "абвгдежз", "el": "αβγδεζηθ"}
 
@@ -42,7 +43,9 @@ def prepared(folder, files, vocabulary=900, held_out=0, keep=(), **sizes):
 
 def epoch(dataset, objective, group=0, split="train"):
     """Every example of one group, once."""
-    examples = Examples(dataset, [objective], dataset.manifest.languages, seed=3, split=split)
+    examples = ExampleStreams(
+        dataset, objectives_named([objective]), dataset.manifest.languages, seed=3, split=split
+    )
     return [examples[Pick(0, group, place)] for place in range(len(examples.streams[0][group]))]
 
 

@@ -1,25 +1,58 @@
-"""Unicoder: a multilingual encoder, and the trainer that makes it."""
+"""Unicoder: a multilingual encoder, and the trainer that makes it. docs/api.md describes this."""
 
-from __future__ import annotations
-
-from os import PathLike
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from unicoder.errors import UserError
+from unicoder import compat
+from unicoder.errors import StoppedError, TransientError, UserError
+from unicoder.version import __version__
 
 if TYPE_CHECKING:
-    from unicoder.trainer.inference.embedder import Embedder
+    from unicoder.api.demo import demo
+    from unicoder.api.doctor import doctor
+    from unicoder.api.download import download
+    from unicoder.api.embed import embed
+    from unicoder.api.evaluate import evaluate
+    from unicoder.api.export import export
+    from unicoder.api.finetune import finetune
+    from unicoder.api.init import init
+    from unicoder.api.inspect import inspect
+    from unicoder.api.load import load
+    from unicoder.api.predict import predict
+    from unicoder.api.prepare import prepare
+    from unicoder.api.pretrain import pretrain
+    from unicoder.api.translate import translate
+else:
 
-__all__ = ["UserError", "__version__", "load"]
-__version__ = "0.1.0"
+    def __getattr__(name: str) -> object:
+        """Imports a function when it is first used, so that `--help` does not wait for torch."""
+        if name not in __all__:
+            raise AttributeError(f"module 'unicoder' has no attribute {name!r}")
+        return getattr(import_module(f"unicoder.api.{name}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
-def load(model: str | PathLike[str], device: str | None = None) -> Embedder:
-    """Open a run, a model folder, XLM or XLM-R: `load("runs/pretrain").embed(["Hi"], lang="en")`.
+__all__ = [
+    "StoppedError",
+    "TransientError",
+    "UserError",
+    "__version__",
+    "demo",
+    "doctor",
+    "download",
+    "embed",
+    "evaluate",
+    "export",
+    "finetune",
+    "init",
+    "inspect",
+    "load",
+    "predict",
+    "prepare",
+    "pretrain",
+    "translate",
+]
 
-    The result's `model` is a plain `torch.nn.Module`. `device` defaults to a GPU if there is one.
-    """
-    # Imported here so that `unicoder --help` does not wait for torch.
-    from unicoder.trainer.inference.embedder import Embedder
-
-    return Embedder.open(model, device)
+compat.install()

@@ -9,7 +9,14 @@ class UserError(Exception):
 
 
 class TransientError(UserError):
-    """One that may pass by itself, so that a scheduler should try again."""
+    """A fault that may pass by itself, so that a scheduler should try again."""
+
+
+class StoppedError(TransientError):
+    """A signal or the time limit has stopped a run, which saved first."""
+
+    def __str__(self) -> str:
+        return "the run has saved and stopped; the same call resumes it"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

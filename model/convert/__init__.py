@@ -1,4 +1,4 @@
-"""Weights to and from `transformers`' models. Only this knows their names."""
+"""Converts weights to and from `transformers`' models, by the names that their family gives."""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,82 +7,44 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
+from unicoder.model.families.family import LANGUAGES
 
 Weights = dict[str, Tensor]
-LANGUAGES = "embeddings.languages.weight"
 QKV = "attention.qkv"
-_ROOTS = {"xlm": "transformer", "xlm-r": "roberta", "megatron": "bert"}
-_CLASSIFIERS = {
-    "xlm": {"scores": "sequence_summary.summary"},
-    "xlm-r": {"dense": "classifier.dense", "scores": "classifier.out_proj"},
-    "megatron": {"dense": "bert.pooler.dense", "scores": "classifier"},
-}
 
 
-def _modules(config: ModelConfig, layer: int) -> list[str]:
-    """Their query, key, value, output, its norm, up, down, and its norm, for one of our blocks."""
-    if config.architecture == "xlm":
-        attention = [f"attentions.{layer}.{part}_lin" for part in ("q", "k", "v", "out")]
-        feed_forward = [f"ffns.{layer}.lin1", f"ffns.{layer}.lin2"]
-        return [*attention, f"layer_norm1.{layer}", *feed_forward, f"layer_norm2.{layer}"]
-    block = f"encoder.layer.{layer}"
-    norms = f"{block}.attention.output.LayerNorm", f"{block}.output.LayerNorm"
-    if config.architecture == "megatron":  # its norms belong to the sub-layer after them
-        last = layer == config.layers - 1
-        norms = f"{block}.ln", "encoder.ln" if last else f"encoder.layer.{layer + 1}.attention.ln"
-    return [
-        *(f"{block}.attention.self.{part}" for part in ("query", "key", "value")),
-        f"{block}.attention.output.dense", norms[0],
-        f"{block}.intermediate.dense", f"{block}.output.dense", norms[1],
-    ]  # fmt: skip
+def _tensors(ours: str, theirs: str) -> list[tuple[str, str]]:
+    """Spells out a module's two tensors, or returns a tensor's names as they are."""
+    if ours.endswith(("norm", "after_attention", "after_feed_forward")):
+        return [(f"{ours}.gain", f"{theirs}.weight"), (f"{ours}.shift", f"{theirs}.bias")]
+    if ours.endswith(("dense", "scores")):
+        return [(f"{ours}.{part}", f"{theirs}.{part}") for part in ("weight", "bias")]
+    return [(ours, theirs)]
 
 
 def _names(config: ModelConfig) -> Iterator[tuple[str, ...]]:
-    """One of our names, then theirs: three for the fused QKV."""
-    root = _ROOTS[config.architecture]
-
-    def norm(ours: str, theirs: str) -> list[tuple[str, str]]:
-        return [(f"{ours}.gain", f"{theirs}.weight"), (f"{ours}.shift", f"{theirs}.bias")]
-
-    if config.architecture == "xlm":
-        yield "embeddings.tokens.weight", f"{root}.embeddings.weight"
-        yield "embeddings.positions.weight", f"{root}.position_embeddings.weight"
-        yield from [(LANGUAGES, f"{root}.lang_embeddings.weight")] * config.language_embeddings
-        yield from norm("encoder.norm", f"{root}.layer_norm_emb")
-        yield "output_bias", "pred_layer.proj.bias"
-    else:
-        yield "embeddings.tokens.weight", f"{root}.embeddings.word_embeddings.weight"
-        yield "embeddings.positions.weight", f"{root}.embeddings.position_embeddings.weight"
-        # Megatron's token types hold our languages.
-        types = "embeddings.token_type" if config.switches.roberta_input else LANGUAGES
-        yield types, f"{root}.embeddings.token_type_embeddings.weight"
-        first, head, transform, transform_norm = {
-            "xlm-r": ("embeddings.LayerNorm", "lm_head", "dense", "layer_norm"),
-            "megatron": ("encoder.layer.0.attention.ln", "cls.predictions", "transform.dense",
-                         "transform.LayerNorm"),
-        }[config.architecture]  # fmt: skip
-        yield from norm("encoder.norm", f"{root}.{first}")
-        yield from ((f"transform.dense.{p}", f"{head}.{transform}.{p}") for p in ("weight", "bias"))
-        yield from norm("transform.norm", f"{head}.{transform_norm}")
-        yield "output_bias", f"{head}.bias"
-
-    for ours, theirs in _CLASSIFIERS[config.architecture].items() if config.labels else ():
-        yield from ((f"classifier.{ours}.{p}", f"{theirs}.{p}") for p in ("weight", "bias"))
-
+    """Yields each of our names followed by theirs, of which the fused QKV has three."""
+    family = config.family
+    names = {**family.names, **(family.classifier if config.labels else {})}
+    if family.takes_languages and not config.language_embeddings:
+        del names[LANGUAGES]
     for layer in range(config.layers):
         block = f"encoder.blocks.{layer}"
-        *qkv, output, norm_1, up, down, norm_2 = (f"{root}.{m}" for m in _modules(config, layer))
+        *qkv, output, first_norm, up, down, second_norm = family.block(layer, config.layers)
         for part in ("weight", "bias"):
             yield f"{block}.{QKV}.{part}", *(f"{module}.{part}" for module in qkv)
-        for theirs, weight, bias in (
-            (output, "attention.output.weight", "after_attention.bias"),
-            (up, "feed_forward.up.weight", "feed_forward.bias"),
-            (down, "feed_forward.down.weight", "after_feed_forward.bias"),
-        ):
-            yield f"{block}.{weight}", f"{theirs}.weight"
-            yield f"{block}.{bias}", f"{theirs}.bias"
-        yield from norm(f"{block}.after_attention", norm_1)
-        yield from norm(f"{block}.after_feed_forward", norm_2)
+        names |= {
+            f"{block}.attention.output.weight": f"{output}.weight",
+            f"{block}.after_attention.bias": f"{output}.bias",
+            f"{block}.after_attention": first_norm,
+            f"{block}.feed_forward.up.weight": f"{up}.weight",
+            f"{block}.feed_forward.bias": f"{up}.bias",
+            f"{block}.feed_forward.down.weight": f"{down}.weight",
+            f"{block}.after_feed_forward.bias": f"{down}.bias",
+            f"{block}.after_feed_forward": second_norm,
+        }
+    for ours, theirs in names.items():
+        yield from _tensors(ours, theirs)
 
 
 def to_transformers(config: ModelConfig, weights: Mapping[str, Tensor]) -> Weights:

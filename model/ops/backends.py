@@ -26,7 +26,7 @@ def select_kernels(name: str, device: torch.device, dtype: torch.dtype) -> Kerne
         except UnavailableError as error:
             reason = f"{candidate} is unavailable: {error}"
     if name != "auto":
-        raise UserError(f"--kernels {reason}. Leave the flag out to use what this machine has")
+        raise UserError(f"{reason}. Choose the kernels `auto` to use what this machine has")
     return replace(PLAIN, summary=f"{PLAIN.summary} ({reason})")
 
 

@@ -4,12 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from unicoder.api.init import commented_recipe
+from unicoder.api.pretrain import pretrain_settings
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import duration
-from unicoder.trainer.cli.arguments import parse
-from unicoder.trainer.cli.init import commented_recipe
-from unicoder.trainer.cli.pretrain import configure
-from unicoder.trainer.settings.loading import resolve
+from unicoder.trainer.cli.arguments import keywords, parse
+from unicoder.trainer.settings.loading import validate
+from unicoder.trainer.settings.pretrain import PretrainSettings
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def settings(tmp_path, monkeypatch):
                 path = tmp_path / flag[2:]
                 path.write_text(text if isinstance(text, str) else json.dumps(text), encoding)
                 words += [flag, str(path)]
-        return configure(parse(words, "pretrain"))[0]
+        return pretrain_settings(**keywords(parse(words, "pretrain")))[0]
 
     return read
 
@@ -87,4 +88,4 @@ def test_a_bad_setting_is_named_with_a_remedy(settings, given, message):
 
 @given(st.integers(1, 10**7))
 def test_a_time_limit_reads_back_as_it_is_written(seconds):
-    assert resolve({}, {"time_limit": duration(seconds)}).time_limit == seconds
+    assert validate(PretrainSettings, {}, {"time_limit": duration(seconds)}).time_limit == seconds

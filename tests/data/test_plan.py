@@ -14,13 +14,13 @@ from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing, load
 from unicoder.trainer.data.order import OPEN_SHARDS, Mixture, Stream
-from unicoder.trainer.data.plan import Examples, Plan, Work, language_mixture
-from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS
+from unicoder.trainer.data.plan import ExampleStreams, Plan, Work, language_mixture
+from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS, objectives_named
 from unicoder.trainer.objectives.report import counts
 
 
 def examples_of(dataset, objectives=THE_PAPERS, seed=1):
-    return Examples(dataset, objectives, dataset.manifest.languages, seed)
+    return ExampleStreams(dataset, objectives_named(objectives), dataset.manifest.languages, seed)
 
 
 def fingerprint(example):

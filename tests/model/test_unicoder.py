@@ -15,7 +15,8 @@ from tests.models import (
     small_model,
 )
 from unicoder.model.config import ARCHITECTURES, ModelConfig
-from unicoder.model.convert import LANGUAGES, to_transformers
+from unicoder.model.convert import to_transformers
+from unicoder.model.families.family import LANGUAGES
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack

@@ -9,7 +9,8 @@ from tests.training import assert_same_training, refused, train
 from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack
-from unicoder.trainer.data.plan import Examples, Plan
+from unicoder.trainer.data.plan import ExampleStreams, Plan
+from unicoder.trainer.objectives import objectives_named
 
 MIXED = {
     "objectives": "mlm,pc,contrastive",
@@ -49,7 +50,9 @@ def test_another_translation_of_the_same_sentence_is_not_a_rival():
 
 
 def test_a_step_has_whole_sets_each_of_one_language_pair(dataset):
-    examples = Examples(dataset, ["mlm", "contrastive"], dataset.manifest.languages, seed=1)
+    examples = ExampleStreams(
+        dataset, objectives_named(["mlm", "contrastive"]), dataset.manifest.languages, seed=1
+    )
     steps = [Plan(examples, 50, set_size=8).work(step) for step in range(1, 6)]
     assert {(len(work.picks), len(work.sets)) for work in steps} == {(26, 3)}
     sets = [members for work in steps for members in work.sets]

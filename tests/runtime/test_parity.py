@@ -8,16 +8,18 @@ from tests.job import metrics, weights
 from tests.training import assert_same_training, curve, train, write_config
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.loader import load as load_picks
-from unicoder.trainer.data.plan import Examples, Plan
+from unicoder.trainer.data.plan import ExampleStreams, Plan
 from unicoder.trainer.model_files.model_folder import read_config
-from unicoder.trainer.objectives import THE_PAPERS
+from unicoder.trainer.objectives import THE_PAPERS, objectives_named
 
 
 def test_one_rank_takes_the_steps_that_plain_torch_takes(reference, dataset):
     model = Unicoder(read_config(reference / "model"))
     model.load_state_dict(dict(model.initial_weights(seed=1)))
     adam = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98), eps=1e-8)
-    examples = Examples(dataset, THE_PAPERS, dataset.manifest.languages, seed=1)
+    examples = ExampleStreams(
+        dataset, objectives_named(THE_PAPERS), dataset.manifest.languages, seed=1
+    )
     plan = Plan(examples, batch_size=10)
     for step, logged in enumerate(metrics(reference), 1):
         step_load = load_picks(examples, plan.work(step), micro_batches=1)

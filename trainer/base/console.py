@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
+from tabulate import tabulate
 from tqdm import tqdm
 
 Item = TypeVar("Item")
@@ -28,19 +29,16 @@ def progress(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
         yield item
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Names to the left, figures to the right."""
-    cells = [list(header), *([str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in cells
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], style: str = "plain") -> str:
+    """Lays out names to the left and figures to the right."""
+    cells = [list(map(str, row)) for row in rows]
+    return tabulate(
+        cells, header, style, disable_numparse=True, colglobalalign="right", colalign=["left"]
     )
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    return table(header, rows, "pipe")
 
 
 def duration(seconds: float) -> str:
@@ -49,8 +47,11 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def muted_stdout() -> Iterator[None]:
-    """Discard what libraries print, from C++ too."""
+def muted_stdout(muted: bool = True) -> Iterator[None]:
+    """Discards what libraries print, from C++ too."""
+    if not muted:
+        yield
+        return
     sys.stdout.flush()
     saved = os.dup(1)
     with open(os.devnull, "w") as null:  # noqa: PTH123

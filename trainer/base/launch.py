@@ -16,6 +16,16 @@ def launched_ranks() -> int:
     return int(os.environ["WORLD_SIZE"])
 
 
+def has_peers() -> bool:
+    """Whether this process is one of several ranks."""
+    return (os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS", "1")) != "1"
+
+
+def is_leader() -> bool:
+    """Whether this process is rank 0, or alone."""
+    return not has_peers() or (os.environ.get("RANK") or os.environ.get("SLURM_PROCID")) == "0"
+
+
 def _srun_environment() -> dict[str, str]:
     """torch.distributed's variables for a task that srun started; otherwise nothing."""
     env = os.environ

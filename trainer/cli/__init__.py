@@ -1,18 +1,21 @@
-"""The command line. Each command is a module, imported only when it runs, so help is instant."""
+"""The command line: arguments in, one function of the API, and its result out."""
 
 import atexit
 import io
+import json
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from unicoder.errors import TransientError, UserError
+from unicoder.errors import StoppedError, TransientError, UserError
+from unicoder.trainer.base import launch
 from unicoder.trainer.base.files import explain, kind_of
-from unicoder.trainer.base.launch import report_final_error
-from unicoder.trainer.cli.arguments import parse
-from unicoder.trainer.runtime.stopping import INTERRUPTED
+from unicoder.trainer.cli.arguments import keywords, parse
+from unicoder.trainer.cli.tables import TABLES
+from unicoder.trainer.runtime.stopping import INTERRUPTED, RESUMABLE, Signals
 
 USER_ERROR = 2
 
@@ -21,7 +24,7 @@ def main(argv: Sequence[str] | None = None, default_command: str | None = None) 
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' text, on a terminal that lacks its script
         sys.stdout.reconfigure(errors="backslashreplace")
     code = _run(sys.argv[1:] if argv is None else argv, default_command)
-    if os.environ.get("WORLD_SIZE", "1") != "1":
+    if launch.has_peers():
         # A gloo thread that still holds a tensor aborts a process whose interpreter is shutting
         # down, and a scheduler would take that for a crash.
         atexit._run_exitfuncs()
@@ -33,8 +36,9 @@ def main(argv: Sequence[str] | None = None, default_command: str | None = None) 
 
 def _run(argv: Sequence[str], default_command: str | None) -> int:
     try:
-        arguments = parse(argv, default_command)
-        return import_module(f"{__name__}.{arguments.command}").run(arguments) or 0
+        run(parse(argv, default_command))
+    except StoppedError:
+        return RESUMABLE
     except UserError as error:
         return _fail(error)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
@@ -44,6 +48,20 @@ def _run(argv: Sequence[str], default_command: str | None) -> int:
         return _fail(kind_of(error)(explain(error)))
     except KeyboardInterrupt:
         return INTERRUPTED
+    return 0
+
+
+def run(arguments: Namespace) -> None:
+    name, given = arguments.command, keywords(arguments)
+    if name in ("pretrain", "finetune"):
+        Signals().listen()  # before torch is imported, and until the process has ended
+    function = getattr(import_module(f"unicoder.api.{name}"), name)
+    if name == "predict":  # row by row, as a file may be larger than memory
+        function(**given | {"out": given["out"] or sys.stdout, "json": arguments.json})
+        return
+    result = function(**given)
+    if launch.is_leader() and (arguments.json or name in TABLES):
+        print(json.dumps(result) if arguments.json else TABLES[name](result, given))
 
 
 def _fail(error: UserError) -> int:
@@ -51,5 +69,5 @@ def _fail(error: UserError) -> int:
         print(f"error: {error}", file=sys.stderr, flush=True)
     if isinstance(error, TransientError):
         return 1
-    report_final_error()
+    launch.report_final_error()
     return USER_ERROR

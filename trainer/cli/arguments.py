@@ -5,12 +5,13 @@ import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from unicoder import __version__
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.settings.finetune import TASKS, FinetuneSettings
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import RunSettings, flag
+from unicoder.version import __version__
 
 COMMANDS = {
     "demo": "the whole way through, offline, on a bundled sample",
@@ -63,6 +64,12 @@ def parse(argv: Sequence[str], default_command: str | None) -> Namespace:
         hint = suggest(extra[0].partition("=")[0], flags)
         raise UserError(f"{arguments.command} does not take {extra[0]}; {hint}")
     return arguments
+
+
+def keywords(arguments: Namespace) -> dict[str, Any]:
+    """Returns the flags as the API's function takes them."""
+    own = "command", "json", "deepspeed"
+    return {name: value for name, value in vars(arguments).items() if name not in own}
 
 
 def _count(text: str) -> int:
@@ -222,8 +229,8 @@ def _add_flags(commands: dict[str, ArgumentParser]) -> None:
     add("--format", choices=["transformers", "sentence-transformers"], default="transformers")
     add("--lang", metavar="L", help="fold this language's embedding in")
 
-    for name in ("doctor", "prepare", "inspect", "finetune", "predict", "evaluate"):
-        commands[name].add_argument("--json", action="store_true", help="print only JSON on stdout")
+    for command in commands.values():
+        command.add_argument("--json", action="store_true", help="print only JSON on stdout")
 
 
 def _add_settings(parser: ArgumentParser, kind: type[RunSettings]) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from unicoder.model.batch import Batch
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.data.packing import pack
-from unicoder.trainer.data.plan import Examples, Work
+from unicoder.trainer.data.plan import ExampleStreams, Work
 
 # For a rank with nothing left to do, which must still join the others' collectives.
 _FILLER = Example((segment(0, 0),))
@@ -42,7 +42,7 @@ class Load:
     work: Tensor  # [3] tokens encoded, the sum of squared lengths, word targets
 
 
-def load(examples: Examples, work: Work, micro_batches: int) -> Load:
+def load(examples: ExampleStreams, work: Work, micro_batches: int) -> Load:
     shape = len(examples.objectives), len(examples.language_ids)
     contrast_group = work.sets[0][0].objective * shape[1] if work.sets else 0
     batches = []

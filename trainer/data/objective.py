@@ -1,12 +1,15 @@
-"""What an objective is given to make one example."""
+"""What an objective is to the step plan, and what it is given to make one example."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from unicoder.trainer.data.block import Block
+from unicoder.trainer.data.example import Example
+from unicoder.trainer.data.manifest import Group, Manifest
 from unicoder.trainer.data.masking import Masker
+from unicoder.trainer.formats.kinds import Kind
 
 
 @dataclass(frozen=True)
@@ -24,3 +27,24 @@ class Draw:
     @property
     def end(self) -> int:
         return self.mask.specials.end
+
+
+@dataclass(frozen=True)
+class Objective:
+    """One line of the table of objectives."""
+
+    build: Callable[[Draw], Example]
+    kind: Kind
+    needs: str
+    heads: tuple[str, ...] = ("words",)  # of the model
+    unit: str = "examples"  # the count in a shard's index that numbers its draws
+    repeats: int = 1  # draws of each unit in an epoch
+    in_sets: bool = False  # whether its examples are each other's rivals, and so stay together
+
+    def groups(self, manifest: Manifest, split: str = "train") -> list[Group]:
+        """The groups of text that can feed it."""
+        return [
+            group
+            for group in manifest.groups
+            if group.kind == self.kind and any(getattr(s, self.unit) for s in getattr(group, split))
+        ]

@@ -16,9 +16,8 @@ from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.manifest import Group
 from unicoder.trainer.data.masking import Masker
-from unicoder.trainer.data.objective import Draw
+from unicoder.trainer.data.objective import Draw, Objective
 from unicoder.trainer.data.order import Mixture, Stream
-from unicoder.trainer.objectives import CONTRASTIVE, OBJECTIVES
 
 SET_SIZE = 32
 
@@ -38,28 +37,28 @@ def language_mixture(groups: Sequence[Group], alpha: float) -> Mixture:
     return Mixture([group.sentences**alpha for group in groups])
 
 
-class Examples:
+class ExampleStreams:
     """Every example that some objectives can make of one split of the data."""
 
     def __init__(
         self,
         dataset: Dataset,
-        objectives: Sequence[str],
+        objectives: Mapping[str, Objective],
         languages: Sequence[str],
         seed: int,
         split: str = "train",
     ) -> None:
-        self.objectives, self._seed = list(objectives), seed
+        self.objectives, self.table, self._seed = list(objectives), list(objectives.values()), seed
         self.language_ids = {language: number for number, language in enumerate(languages)}
         self._masker = Masker(dataset.token_counts(), dataset.tokenizer.specials)
-        self.groups = [OBJECTIVES[name].groups(dataset.manifest, split) for name in objectives]
+        self.groups = [objective.groups(dataset.manifest, split) for objective in self.table]
         self.streams = [
             [
                 Stream(
                     dataset,
                     getattr(group, split),
-                    OBJECTIVES[name].unit,
-                    OBJECTIVES[name].repeats,
+                    objectives[name].unit,
+                    objectives[name].repeats,
                     [*self._seed_of(name, group), 0],
                 )
                 for group in groups
@@ -76,7 +75,7 @@ class Examples:
         block, number = self.streams[pick.objective][pick.group][pick.place]
         languages = [self.language_ids[language] for language in group.languages]
         rng = np.random.default_rng([*self._seed_of(name, group), 1, pick.place])
-        return OBJECTIVES[name].build(Draw(block, number, languages, self._masker, rng))
+        return self.table[pick.objective].build(Draw(block, number, languages, self._masker, rng))
 
     def first(self, count: int, set_size: int = SET_SIZE) -> Work:
         """About `count` distinct examples of each objective, shared equally among its groups."""
@@ -84,7 +83,7 @@ class Examples:
         for objective, streams in enumerate(self.streams):
             for group, stream in enumerate(streams):
                 wanted = min(len(stream), -(-count // len(streams)))
-                if self.objectives[objective] == CONTRASTIVE:
+                if self.table[objective].in_sets:
                     turns = range(max(1, wanted // set_size))
                     work.sets.extend(_set(objective, group, turn, set_size) for turn in turns)
                 else:
@@ -101,7 +100,7 @@ class Plan:
 
     def __init__(
         self,
-        examples: Examples,
+        examples: ExampleStreams,
         batch_size: int,
         alpha: float = 0,
         shares: Mapping[str, float] | None = None,
@@ -109,12 +108,12 @@ class Plan:
         set_size: int = SET_SIZE,
     ) -> None:
         self.batch_size, self._alternate, self._set_size = batch_size, alternate, set_size
-        self._names, self._sets = examples.objectives, 0
+        self._sets = 0
         self._languages = [language_mixture(groups, alpha) for groups in examples.groups]
-        weights = [(shares or {}).get(name, 1) for name in self._names]
+        weights = [(shares or {}).get(name, 1) for name in examples.objectives]
         self._in_turn = list(range(len(weights)))
-        if CONTRASTIVE in self._names:
-            self._contrastive = self._names.index(CONTRASTIVE)
+        self._contrastive = next((at for at, o in enumerate(examples.table) if o.in_sets), -1)
+        if self._contrastive >= 0:
             whole_steps = alternate or len(weights) == 1
             share = 1 if whole_steps else weights[self._contrastive] / sum(weights)
             self._sets = max(1, round(share * batch_size / set_size))
@@ -138,7 +137,7 @@ class Plan:
             picks = [self._pick(self._in_turn[source], turn) for source, turn in turns]
             return Work(picks, self._sets_of(step - 1))
         objective, turn = self._objectives[step - 1]
-        if self._names[objective] == CONTRASTIVE:
+        if objective == self._contrastive:
             return Work([], self._sets_of(turn))
         slots = range(turn * self.batch_size, (turn + 1) * self.batch_size)
         return Work([self._pick(objective, slot) for slot in slots], [])

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import tempfile
-import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable
@@ -19,6 +18,7 @@ import webdataset
 from filelock import FileLock, Timeout
 
 from unicoder.errors import TransientError, UserError
+from unicoder.trainer.base.retries import retried
 from unicoder.trainer.data.manifest import File
 
 Result = TypeVar("Result")
@@ -78,17 +78,21 @@ class Remote:
             cached.pop(0).unlink()
 
     def _fetch(self, name: str, consume: Callable[[IO[bytes]], Result]) -> Result:
-        url, pauses = f"{self.address}/{name}", iter(PAUSES)
-        while True:
-            try:
-                with _open_address(url) as stream:
-                    return consume(stream)
-            except (OSError, HTTPException) as error:
-                refused = isinstance(error, urllib.error.HTTPError) and error.code in _FINAL
-                if refused or (pause := next(pauses, None)) is None:
-                    kind = UserError if refused else TransientError
-                    raise kind(f"cannot fetch {url}: {error}") from None
-                time.sleep(pause)
+        def attempt() -> Result:
+            with _open_address(url) as stream:
+                return consume(stream)
+
+        url = f"{self.address}/{name}"
+        try:
+            return retried(attempt, _may_pass, PAUSES)
+        except (OSError, HTTPException) as error:
+            kind = TransientError if _may_pass(error) else UserError
+            raise kind(f"cannot fetch {url}: {error}") from None
+
+
+def _may_pass(error: BaseException) -> bool:
+    refused = isinstance(error, urllib.error.HTTPError) and error.code in _FINAL
+    return isinstance(error, OSError | HTTPException) and not refused
 
 
 def _download(stream: IO[bytes], file: File, draft: Path) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,9 +12,10 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
-from unicoder import __version__
 from unicoder.errors import TransientError, UserError
 from unicoder.trainer.base.console import progress
+from unicoder.trainer.base.retries import retried
+from unicoder.version import __version__
 
 Result = TypeVar("Result")
 WAITS, TIMEOUT = (1, 2, 5, 15, 30), 60  # seconds
@@ -103,20 +103,22 @@ def _length(reply: HTTPResponse) -> int:
 
 def _patiently(url: str, work: Callable[[], Result], done: Callable[[], int] = int) -> Result:
     """An attempt that gets further than any before it does not count as a failure."""
-    failures, furthest = 0, done()
     while True:
+        before = done()
         try:
-            return work()
-        except HTTPError as error:
-            cause = f"{error.code} {error.reason}"
-            if error.code < 500 and error.code not in (408, 429):
-                kind = NotFoundError if error.code == 404 else UserError
-                raise kind(f"{url} answered {cause}; check the name and the languages") from None
+            return retried(work, lambda error: _may_pass(error) and done() <= before, WAITS)  # noqa: B023
         except (OSError, HTTPException) as error:
-            cause = str(getattr(error, "reason", error))
-        if done() > furthest:
-            failures, furthest = 0, done()
-        if failures == len(WAITS):
-            raise TransientError(f"cannot fetch {url}: {cause}. The same command carries on")
-        time.sleep(WAITS[failures])
-        failures += 1
+            cause = getattr(error, "reason", error)
+            cause = f"{error.code} {cause}" if isinstance(error, HTTPError) else cause
+            if not _may_pass(error):
+                kind = NotFoundError if getattr(error, "code", 0) == 404 else UserError
+                raise kind(f"{url} answered {cause}; check the name and the languages") from None
+            if done() <= before:
+                raise TransientError(
+                    f"cannot fetch {url}: {cause}. The same command carries on"
+                ) from None
+
+
+def _may_pass(error: BaseException) -> bool:
+    refused = isinstance(error, HTTPError) and error.code < 500 and error.code not in (408, 429)
+    return isinstance(error, OSError | HTTPException) and not refused

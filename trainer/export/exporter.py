@@ -12,8 +12,9 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.model.convert import LANGUAGES, to_transformers
+from unicoder.model.convert import to_transformers
 from unicoder.model.convert.configs import config_for_transformers
+from unicoder.model.families.family import LANGUAGES
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import atomic_output, dump_record, parse_record
 from unicoder.trainer.base.languages import canonical
@@ -100,7 +101,7 @@ def _language_to_fold(config: ModelConfig, lang: str | None, sentences: bool) ->
         raise UserError(f"--lang {lang}: this model's languages are {known}")
     if lang or len(config.languages) == 1:
         return canonical(lang or config.languages[0])
-    if sentences or config.labels or config.architecture != "xlm":
+    if sentences or config.labels or not config.family.takes_languages:
         target = "sentence-transformers" if sentences else f"transformers' {config.architecture}"
         target = "a classifier's pipeline" if config.labels else target
         raise UserError(
@@ -179,7 +180,11 @@ def _model_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple
         row = (getattr(model.config, "lang2id", None) or {}).get(lang)
         theirs = model(ids, **({} if row is None else {"langs": torch.full_like(ids, row)})).logits
         states = torch.from_numpy(ours.token_states([our_ids], lang, [own.config.layers])[0][0])
-        states = own.transform(states) if own.transform else states
+        states = (
+            own.get_submodule("transform")(states)
+            if own.config.switches.output_transform
+            else states
+        )
         pairs.append(
             (F.linear(states, own.embeddings.tokens.weight, own.output_bias), theirs[0, 1:-1])
         )

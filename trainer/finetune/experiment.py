@@ -10,29 +10,28 @@ from itertools import chain, product
 from pathlib import Path
 
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.base.console import muted_stdout
 from unicoder.trainer.base.files import atomic_output
 from unicoder.trainer.base.languages import canonical
 from unicoder.trainer.base.lock import exclusive
+from unicoder.trainer.finetune.job import PREDICTIONS, FinetuneJob, held_in
 from unicoder.trainer.finetune.protocol import Protocol, Trial
 from unicoder.trainer.finetune.report import ModelResult, Report, Score
 from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.task import Choice, steps_a_pass
-from unicoder.trainer.finetune.training import PREDICTIONS, Trainer, held_in
 from unicoder.trainer.formats.items import Item, TaskName
 from unicoder.trainer.formats.labelled_folder import Key, read_folder
 from unicoder.trainer.inference.classifier import Classifier
 from unicoder.trainer.model_files.saved_model import SavedModel
-from unicoder.trainer.runtime import hardware
-from unicoder.trainer.runtime.cluster import Cluster, join
+from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.metrics import read_lines
-from unicoder.trainer.runtime.stopping import Clock, Signals, Stop
+from unicoder.trainer.runtime.session import Session, open_session
+from unicoder.trainer.runtime.stopping import Signals, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.finetune import FinetuneSettings
 
 
 @dataclass(frozen=True)
-class Job:
+class PlannedModel:
     """One model, and the cells of the table that it fills."""
 
     settings: FinetuneSettings  # with its own seed, folder, steps and warm-up
@@ -44,39 +43,46 @@ class Job:
 def finetune(
     task: TaskName, settings: FinetuneSettings, file: DeepSpeedFile, signals: Signals
 ) -> tuple[Stop, Report | None]:
-    """The report is rank 0's alone, and only once everything is finished."""
-    with ExitStack() as stack:
-        stack.enter_context(hardware.explaining_memory())
-        if not settings.verbose:
-            stack.enter_context(muted_stdout())
-        cluster = stack.enter_context(join(settings.tensor_parallel, settings.hang_timeout))
+    """Trains and tests what is still to do. There is a report once all is finished."""
+    with open_session(settings, file, signals) as session, ExitStack() as stack:
+        cluster = session.cluster
         source = cluster.together(lambda: SavedModel(settings.model))
         protocol = cluster.together(lambda: protocol_of(task, settings, source.config, cluster.say))
-        jobs = cluster.together(lambda: jobs_of(protocol))
+        models = cluster.together(lambda: planned_models(protocol))
         tests = cluster.together(
             lambda: {trial.tested_on: protocol.test(trial.tested_on) for trial in protocol.trials}
         )
-        cluster.together(lambda: source.tokenizer)
-        clock = Clock(signals, settings.time_limit, settings.save_minutes)
-        trainer = Trainer(source, protocol.data.labels, file, cluster, clock)
-        cluster.by_leader(lambda: [trainer.check(j.settings, j.train, j.dev) for j in jobs])
+        shared = source, protocol.data.labels, file
+        jobs = cluster.together(
+            lambda: [
+                FinetuneJob(model.settings, model.train, model.dev, *shared) for model in models
+            ]
+        )
+        cluster.by_leader(lambda: [job.is_finished() for job in jobs])
         lock = exclusive(settings.out / ".finetune.lock", settings.out)
         cluster.by_leader(lambda: stack.enter_context(lock))
 
         trained: list[ModelResult] = []
-        for number, job in enumerate(jobs, 1):
+        for number, (model, job) in enumerate(zip(models, jobs, strict=True), 1):
             cluster.say(
-                f"model {number} of {len(jobs)}, in {job.settings.out}: training on "
-                f"{_sizes(job.train)}; choosing by {_sizes(job.dev)}"
+                f"model {number} of {len(models)}, in {model.settings.out}: training on "
+                f"{_sizes(model.train)}; choosing by {_sizes(model.dev)}"
             )
-            stop = trainer.train(job.settings, job.train, job.dev)
-            if stop := stop or _test(job, tests, trainer, trained):
+            if stop := job.run(session) or _test(model, tests, session, trained):
                 cluster.say(f"stopped {stop.cause}, and saved; the same command resumes")
                 return stop, None
         rows = list(dict.fromkeys(trial.row for trial in protocol.trials))
         report = Report(task, settings.model, rows, protocol.columns, protocol.averaged, trained)
         cluster.by_leader(lambda: report.write(settings.out))
-        return Stop.NO, report if cluster.is_leader else None
+        cluster.say(
+            "\n".join(
+                [
+                    *report.warnings(),
+                    f"wrote results.json, results.md and results.png in {settings.out}",
+                ]
+            )
+        )
+        return Stop.NO, report
 
 
 def protocol_of(
@@ -92,9 +98,9 @@ def protocol_of(
     return Protocol(task, data, settings, knows, say)
 
 
-def jobs_of(protocol: Protocol) -> list[Job]:
+def planned_models(protocol: Protocol) -> list[PlannedModel]:
     """The first ever trained has the run's own folder, and the others folders inside it."""
-    settings, jobs = protocol.settings, list[Job]()
+    settings, models = protocol.settings, list[PlannedModel]()
     splits = {
         languages: protocol.splits.train_and_dev(languages)
         for languages in dict.fromkeys(trial.trained_on for trial in protocol.trials)
@@ -110,8 +116,8 @@ def jobs_of(protocol: Protocol) -> list[Job]:
         steps = settings.steps or settings.epochs * steps_a_pass(train, settings.batch_size)
         warmup = steps // 10 if settings.warmup is None else settings.warmup
         own = {"seed": seed, "out": out, "steps": steps, "warmup": warmup}
-        jobs.append(Job(settings.model_copy(update=own), train, dev, trials))
-    return jobs
+        models.append(PlannedModel(settings.model_copy(update=own), train, dev, trials))
+    return models
 
 
 def _sizes(sets: Sets) -> str:
@@ -119,18 +125,18 @@ def _sizes(sets: Sets) -> str:
 
 
 def _test(
-    job: Job, tests: dict[Key, list[Item]], trainer: Trainer, trained: list[ModelResult]
+    model: PlannedModel, tests: dict[Key, list[Item]], session: Session, trained: list[ModelResult]
 ) -> Stop:
-    """Adds the job's scores to `trained`. What an earlier attempt predicted is not done again."""
-    cluster, out, scores = trainer.cluster, job.settings.out, []
+    """Adds the model's scores to `trained`. What an earlier attempt predicted is not done again."""
+    cluster, out, scores = session.cluster, model.settings.out, []
     classifier = cache(lambda: Classifier.open(out / "model", str(cluster.device)))
-    for trial in job.trials:
+    for trial in model.trials:
         key, items = trial.tested_on, tests[trial.tested_on]
         name = "-to-".join(filter(None, [key.translated_from, key.language]))
         path = out / PREDICTIONS / f"{name}.jsonl"
         predicted = cluster.by_leader(partial(_kept_predictions, path, items))
         if predicted is None:
-            if stop := Stop(*cluster.highest(trainer.clock.reason_to_stop())):
+            if stop := Stop(*cluster.highest(session.clock.reason_to_stop())):
                 return stop
             cluster.say(f"testing on {len(items):,} in {name}")
             predicted = _predict(cluster.together(classifier), key.language, items, path, cluster)
@@ -140,9 +146,9 @@ def _test(
         scores.append(Score(trial.row, trial.column, 100 * hits / len(items), *counts, str(path)))
     choice = cluster.by_leader(lambda: Choice.read(out / "model"))
     train, dev = (
-        {language: len(items) for language, items in s.items()} for s in (job.train, job.dev)
+        {language: len(items) for language, items in s.items()} for s in (model.train, model.dev)
     )
-    trained.append(ModelResult(str(out / "model"), job.settings.seed, train, dev, choice, scores))
+    trained.append(ModelResult(str(out / "model"), model.settings.seed, train, dev, choice, scores))
     return Stop.NO
 
 

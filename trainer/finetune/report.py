@@ -88,7 +88,7 @@ class Report:
 
     def _notes(self) -> list[str]:
         left_out = [column for column in self.columns if column not in self.averaged]
-        return [f"The average leaves out {', '.join(left_out)}."] * bool(left_out) + self.warnings()
+        return [f"The average leaves out {', '.join(left_out)}."] * bool(left_out)
 
     def __str__(self) -> str:
         """A line for each language, as fifteen columns would not fit a terminal."""
@@ -100,7 +100,9 @@ class Report:
         lines = [[row, *(self._cell(row, column) for column in columns)] for row in self.rows]
         contents = {
             "report.json": dump_record(self, FORMAT),
-            "results.md": "\n\n".join([markdown([self.task, *columns], lines), *self._notes()]),
+            "results.md": "\n\n".join(
+                [markdown([self.task, *columns], lines), *self._notes(), *self.warnings()]
+            ),
             "results.json": json.dumps(self.results(), indent=1),
         }
         with atomic_output(out / "results.png") as draft:

@@ -1,21 +1,17 @@
 """Labels from a fine-tuned model."""
 
 from collections.abc import Sequence
-from os import PathLike, fspath
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from unicoder.errors import UserError
-from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.example import Example, segment
-from unicoder.trainer.data.packing import pack, to_device
-from unicoder.trainer.inference.embedder import by_length, language_row
-from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.inference.batching import Inference, language_row
 from unicoder.trainer.tokenizer import Tokenizer
 
-Texts = Sequence[str]  # one, or a pair
+Texts = Sequence[str]  # a text, alone or in a list; or a pair
 
 
 def to_example(
@@ -30,6 +26,7 @@ def to_example(
 
     The longer text is cut first, as `transformers` cuts it.
     """
+    texts = [texts] if isinstance(texts, str) else texts
     start, end = tokenizer.specials.start, tokenizer.specials.end
     encoded = tokenizer.encode([texts[0], *filter(None, texts[1:])], lang)
     first, *rest = (np.array(ids, np.int32) for ids in encoded)
@@ -44,33 +41,29 @@ def to_example(
     )
 
 
-class Classifier:
-    def __init__(self, model: Unicoder, tokenizer: Tokenizer) -> None:
-        self.model, self.tokenizer, self.labels = model, tokenizer, model.config.labels
+class Classifier(Inference):
+    """Gives a fine-tuned model's label for each text, or pair of texts."""
 
-    @classmethod
-    def open(cls, model: str | PathLike[str], device: str | None = None) -> "Classifier":
-        stored = SavedModel(fspath(model))
-        if not stored.config.labels:
-            raise UserError(f"{model} has no labels; train it with `unicoder finetune`")
-        return cls(stored.model(device), stored.tokenizer)
+    @property
+    def labels(self) -> tuple[str, ...]:
+        if not self.model.config.labels:
+            raise UserError("this model has no labels; train it with `unicoder finetune`")
+        return self.model.config.labels
 
     @torch.no_grad()
     def probabilities(self, texts: Sequence[Texts], lang: str | None) -> NDArray[np.float32]:
-        """[texts, labels]. Each is cut to the model's positions."""
-        config, head = self.model.config, self.model.classifier
-        assert head is not None
-        row = language_row(config, lang)
+        """Returns [texts, labels]. Each text is cut to the model's positions."""
+        if isinstance(texts, str):
+            raise TypeError("give a list of texts, not one string")
+        config, found = self.model.config, np.empty((len(texts), len(self.labels)), np.float32)
+        row, head = language_row(config, lang), self.model.get_submodule("classifier")
         examples = [to_example(self.tokenizer, each, lang, row, config.positions) for each in texts]
-        found = np.empty((len(texts), len(self.labels)), np.float32)
-        for rows in by_length([example.length for example in examples]):
-            batch = to_device(pack([examples[row] for row in rows]), self.model.output_bias.device)
-            firsts = self.model.encode(batch).index_select(0, batch.packing.bounds[:-1])
-            found[rows] = head(firsts).softmax(1).cpu().numpy()
+        for rows, packing, (states,) in self.states(examples, [config.layers]):
+            found[rows] = head(states.index_select(0, packing.bounds[:-1])).softmax(1).cpu().numpy()
         return found
 
     def predict(self, texts: Sequence[Texts], lang: str | None = None) -> list[tuple[str, float]]:
-        """The likeliest label of each, and its probability."""
+        """Returns the likeliest label of each text or pair, and its probability."""
         return [
             (self.labels[row.argmax()], float(row.max())) for row in self.probabilities(texts, lang)
         ]

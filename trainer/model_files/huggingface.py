@@ -3,15 +3,16 @@
 import json
 import pickle
 import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
+from tqdm.auto import tqdm
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
@@ -49,18 +50,25 @@ def is_hub_name(name: str) -> bool:
     )
 
 
+class _TerminalBar(tqdm):  # type: ignore[type-arg]
+    """A progress bar that stays out of logs."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options["disable"] = None
+        super().__init__(*arguments, **options)
+
+
 def fetch(name: str, patterns: list[str]) -> Path:
     """The folder that holds these files of a model, downloaded if it is on the hub."""
     if not is_hub_name(name):
         return Path(name)
     import huggingface_hub
-    from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    if not sys.stderr.isatty():
-        disable_progress_bars()
     try:
         return Path(
-            huggingface_hub.snapshot_download(name, allow_patterns=patterns, ignore_patterns="*/*")
+            huggingface_hub.snapshot_download(
+                name, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=_TerminalBar
+            )
         )
     except (OSError, ValueError) as error:
         raise UserError(
@@ -77,11 +85,14 @@ def quietly() -> Iterator[None]:
 
     level = logging.get_verbosity()
     logging.set_verbosity_error()
-    logging.disable_progress_bar()
+    hook = logging.set_tqdm_hook(
+        lambda bar, words, options: bar(*words, **options | {"disable": True})
+    )
     try:
         yield
     finally:
         logging.set_verbosity(level)
+        logging.set_tqdm_hook(hook)
 
 
 def read_tokenizer(folder: Path, name: str) -> Tokenizer:

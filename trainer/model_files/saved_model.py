@@ -10,7 +10,7 @@ from torch import Tensor
 from unicoder.errors import UserError
 from unicoder.model.convert.configs import config_from_transformers
 from unicoder.model.ops.backends import select_kernels
-from unicoder.model.unicoder import Unicoder
+from unicoder.model.unicoder import OPTIONAL_WEIGHTS, Unicoder
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.manifest import FILE_NAME
 from unicoder.trainer.model_files import huggingface
@@ -22,8 +22,6 @@ from unicoder.trainer.model_files.model_folder import (
     read_tensors,
 )
 from unicoder.trainer.tokenizer import Tokenizer, open_tokenizer
-
-OUR_HEADS = ("word_recovery.", "pair_classifier.")
 
 
 class SavedModel:
@@ -60,9 +58,9 @@ class SavedModel:
             model = Unicoder(self.config)
         if self._foreign:
             weights = huggingface.read_weights(self.name, self.config)
-            weights |= dict(model.initial_weights(0, only=OUR_HEADS))
         else:
             weights = dict(read_tensors(self._folder))
+        weights = dict(model.initial_weights(0, only=OPTIONAL_WEIGHTS)) | weights
         for name in _misfits(weights, model.state_dict()):
             raise UserError(f"the weights of {self.name} do not fit its {CONFIG}: {name}")
         return weights

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.model.convert import LANGUAGES
+from unicoder.model.families.family import LANGUAGES
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import STREAM_LENGTH

@@ -1,35 +1,11 @@
 """The objectives. Each is one file, which turns a draw from a block into an example."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 from unicoder.trainer.data.block import Block
-from unicoder.trainer.data.example import Example
-from unicoder.trainer.data.manifest import Group, Manifest
-from unicoder.trainer.data.objective import Draw
+from unicoder.trainer.data.objective import Objective
 from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.objectives import contrastive, mlm, paraphrase, tlm, word_recovery, xmlm
-
-CONTRASTIVE = "contrastive"  # the one whose examples come in sets
-
-
-@dataclass(frozen=True)
-class Objective:
-    build: Callable[[Draw], Example]
-    kind: Kind
-    needs: str
-    heads: tuple[str, ...] = ("words",)  # of the model
-    unit: str = "examples"  # the count in a shard's index that numbers its draws
-    repeats: int = 1  # draws of each unit in an epoch
-
-    def groups(self, manifest: Manifest, split: str = "train") -> list[Group]:
-        """Those that can feed it."""
-        return [
-            group
-            for group in manifest.groups
-            if group.kind == self.kind and any(getattr(s, self.unit) for s in getattr(group, split))
-        ]
-
 
 OBJECTIVES = {
     "mlm": Objective(mlm.build, "mono", "text in mono/"),
@@ -46,9 +22,15 @@ OBJECTIVES = {
         repeats=2,
     ),
     "xmlm": Objective(xmlm.build, "documents", "aligned documents in documents/"),
-    CONTRASTIVE: Objective(contrastive.build, "parallel", "pairs in parallel/", ("contrast",)),
+    "contrastive": Objective(
+        contrastive.build, "parallel", "pairs in parallel/", ("contrast",), in_sets=True
+    ),
 }
-THE_PAPERS = tuple(name for name in OBJECTIVES if name != CONTRASTIVE)
+THE_PAPERS = "mlm", "tlm", "wr", "pc", "xmlm"
+
+
+def objectives_named(names: Iterable[str]) -> dict[str, Objective]:
+    return {name: OBJECTIVES[name] for name in names}
 
 
 def count_examples(kind: Kind, block: Block) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import Example, Segment
 from unicoder.trainer.data.manifest import Manifest
-from unicoder.trainer.data.plan import Examples, Pick, language_mixture
-from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.data.plan import ExampleStreams, Pick, language_mixture
+from unicoder.trainer.objectives import OBJECTIVES, objectives_named
 
 
 def counts(manifest: Manifest, alpha: float) -> dict[str, Any]:
@@ -52,7 +52,9 @@ def decoded_examples(
     dataset: Dataset, objectives: Sequence[str], count: int = 2
 ) -> dict[str, list[str]]:
     """As the model will see them."""
-    examples = Examples(dataset, objectives, dataset.manifest.languages, seed=0)
+    examples = ExampleStreams(
+        dataset, objectives_named(objectives), dataset.manifest.languages, seed=0
+    )
     decoded = {}
     for number, (name, groups) in enumerate(zip(objectives, examples.groups, strict=True)):
         picks = [Pick(number, *divmod(turn, len(groups))[::-1]) for turn in range(count)]

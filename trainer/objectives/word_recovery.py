@@ -2,7 +2,7 @@
 
     queries    x1  x2  x3        keys       y1  y2
     positions  0   1   2         positions  0   1
-    encoder    z1  z2  z3        z_i mixes Y's embeddings: see model/heads.py
+    encoder    z1  z2  z3        z_i mixes Y's embeddings: see model/recovery.py
     targets    x1  x2  x3
 
 Nothing is masked, and there are no delimiters. Each pair is used in both directions.

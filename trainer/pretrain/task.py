@@ -8,9 +8,10 @@ from torch import Tensor
 
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Load, Slicing, load
-from unicoder.trainer.data.plan import Examples, Plan
+from unicoder.trainer.data.plan import ExampleStreams, Plan
 from unicoder.trainer.evaluation.retrieval import Pairs, held_out_pairs
 from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.objectives import objectives_named
 from unicoder.trainer.pretrain.validation import held_out_retrieval
 from unicoder.trainer.runtime.engine import Engine
 from unicoder.trainer.runtime.run import Run
@@ -29,9 +30,11 @@ class PretrainTask:
         slicing: Slicing,
     ) -> None:
         self._objectives, self._languages, self._slicing = settings.objectives, languages, slicing
-        self._examples = Examples(dataset, settings.objectives, languages, settings.seed)
-        self._held_out = Examples(
-            dataset, settings.objectives, languages, HELD_OUT_SEED, "held_out"
+        self._examples = ExampleStreams(
+            dataset, objectives_named(settings.objectives), languages, settings.seed
+        )
+        self._held_out = ExampleStreams(
+            dataset, objectives_named(settings.objectives), languages, HELD_OUT_SEED, "held_out"
         )
         self._held_out_work = self._held_out.first(
             settings.eval_examples, settings.contrastive_pairs

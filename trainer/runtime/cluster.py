@@ -115,6 +115,8 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
         cores = min(granted_cores() or usable_cores() // local_size, usable_cores())
         torch.set_num_threads(max(1, min(torch.get_num_threads(), cores)))
 
+    if dist.is_initialized():
+        raise UserError("this process has a process group already; destroy it before training")
     timeout = timedelta(seconds=hang_timeout + 300)  # after the watchdog, which can name the rank
     alone = dist.HashStore() if size == 1 else None  # type: ignore[attr-defined]  # needs no port
     try:
@@ -138,14 +140,12 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
         return dist.new_subgroups_by_enumeration(layout.tolist(), timeout)[0]
 
     grid = torch.arange(size).view(-1, tensor_parallel)  # neighbours share a model, and a node
-    yield Cluster(
-        rank,
-        size,
-        local_size,
-        device,
-        TensorParallel(rank % tensor_parallel, tensor_parallel, group_of(grid)),
-        data_group=group_of(grid.T),
-        host_group=host_group,
-        watchdog=Watchdog(rank, size),
-    )
-    dist.destroy_process_group()
+    tensor = TensorParallel(rank % tensor_parallel, tensor_parallel, group_of(grid))
+    data_group, watchdog = group_of(grid.T), Watchdog(rank, size)
+    finished = False
+    try:
+        yield Cluster(rank, size, local_size, device, tensor, data_group, host_group, watchdog)
+        finished = True
+    finally:
+        if finished or size == 1:  # after a failure, it could wait for ever for another rank
+            dist.destroy_process_group()

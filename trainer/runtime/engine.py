@@ -55,12 +55,16 @@ class Engine:
         self._clipping = config["gradient_clipping"] or float("inf")
         if self.stage == 0:  # DeepSpeed would neither report the norm nor skip a non-finite step
             config = {**config, "gradient_clipping": 0}
+        self._log_level = deepspeed.utils.logger.level
         deepspeed.utils.logger.setLevel(logging.INFO if verbose else logging.ERROR)
         if not verbose:  # what torch says of DeepSpeed's calls
             warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\.distributed")
         # None of DeepSpeed's operators is used. Probing for them takes a second, and compiling
         # the one for shared memory a minute.
         deepspeed.ops.__compatible_ops__ = {}
+        # It would go on with the process groups of an earlier call, which no longer exist.
+        deepspeed.comm.comm.cdb = deepspeed.utils.groups.mpu = None
+        deepspeed.utils.groups._WORLD_GROUP = torch.distributed.group.WORLD
         deepspeed.init_distributed(torch.distributed.get_backend(), verbose=verbose)
 
         grid = _grid(cluster) if cluster.tensor.size > 1 else None
@@ -97,6 +101,9 @@ class Engine:
     def close(self) -> None:
         """Lets go of the hooks and buffers that would outlive it, before another is built."""
         self._engine.destroy()
+        deepspeed.utils.logger.setLevel(self._log_level)
+        if self._heap:
+            self._heap.close()
 
     def _construction(self, config: Section, grid: Any) -> AbstractContextManager[Any]:
         if self.stage < 3:

@@ -26,6 +26,13 @@ class Heap:
             self._libc.mallopt(_M_TRIM_THRESHOLD, -1)
         self._needed, self._fresh = 0, True
 
+    def close(self) -> None:
+        """Goes back to glibc's defaults."""
+        if self._libc:
+            self._libc.mallopt(_M_MMAP_MAX, 65536)
+            self._libc.mallopt(_M_TRIM_THRESHOLD, 128 << 10)
+            self._libc.malloc_trim(0)
+
     def after_step(self) -> None:
         """Hands back what is free, if the process has outgrown what a step on a fresh heap took."""
         resident = psutil.Process().memory_info().rss

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.ops import Kernels
 from unicoder.model.ops.backends import select_kernels
 from unicoder.model.unicoder import TrainingPlan, Unicoder
+from unicoder.trainer.base import devices
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.cluster import Cluster
@@ -52,7 +54,8 @@ def choose_layout(
 ) -> Layout:
     """Nodes may differ, and the ranks must not: they take what suits them all."""
     device = cluster.device
-    native = cluster.gather(hardware.native_precisions(device))
+    cluster.together(lambda: _check_heads(model, cluster.tensor.size))
+    native = cluster.gather(devices.native_precisions(device))
     common = [precision for precision in native[0] if all(precision in each for each in native)]
     precision, note = hardware.choose_precision(settings.precision, file.precision, common, device)
     fitting = cluster.gather(hardware.choose_micro_batch(model, precision, device))
@@ -61,7 +64,7 @@ def choose_layout(
     )
     accumulation = slicing.micro_batches(settings.batch_size)
     deepspeed, notes = file.for_engine(precision, slicing.micro_batch_size, accumulation)
-    stage, dtype = deepspeed["zero_optimization"]["stage"], hardware.DTYPES[precision]
+    stage, dtype = deepspeed["zero_optimization"]["stage"], devices.DTYPES[precision]
     kernels = cluster.together(lambda: select_kernels(settings.kernels, device, dtype))
     if device.type == "cpu":
         deepspeed["zero_optimization"].setdefault("reduce_bucket_size", CPU_BUCKET)
@@ -103,3 +106,10 @@ def _check_fit(model: ModelConfig, stage: int, cluster: Cluster) -> None:
     hardware.check_host_memory(
         cluster.local_size * parameters * (16 - shared + shared / cluster.data_ranks)
     )
+
+
+def _check_heads(model: ModelConfig, ranks: int) -> None:
+    if model.heads % ranks:
+        raise UserError(
+            f"--tensor-parallel {ranks} must divide the model's {model.heads} attention heads"
+        )

@@ -18,7 +18,10 @@ from unicoder.trainer.runtime.stopping import Clock, Stop
 
 
 class Task(Protocol):
-    """What is being trained on."""
+    """What the loop trains on: its batches, its loss weights, and what it reports."""
+
+    def load(self, step: int) -> Load:
+        """Builds this rank's slice of a step. It runs in a worker process."""
 
     def weights(self, targets: Tensor) -> Tensor:
         """The loss weight of one target of each group, from the counts in the global batch."""

@@ -25,8 +25,7 @@ from unicoder.trainer.runtime.history import CONFIG, LOCK, STARTS
 from unicoder.trainer.runtime.metrics import METRICS, TENSORBOARD, Metrics
 from unicoder.trainer.runtime.pictures import Pictures
 from unicoder.trainer.settings.loading import FORMAT
-from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN
-from unicoder.trainer.settings.run import RunSettings, flag
+from unicoder.trainer.settings.run import RunSettings
 from unicoder.trainer.tokenizer import Tokenizer
 
 
@@ -50,36 +49,6 @@ def claim(settings: RunSettings, cluster: Cluster, stack: ExitStack) -> Checkpoi
     found = cluster.by_leader(take)
     stack.enter_context(cluster.watchdog.watching(out / ".heartbeats", settings.hang_timeout))
     return found
-
-
-def compare(
-    saved: Checkpoint, settings: Mapping[str, Any], data: Mapping[str, str], new_data: bool
-) -> list[str]:
-    """A line for each change since the checkpoint. Those that cannot be honoured are refused."""
-    changes = {
-        name: f"{json.dumps(saved.settings[name])} → {json.dumps(value)}"
-        for name, value in settings.items()
-        if saved.settings.get(name, value) != value
-    }
-    parts = sorted(p for p in {*data, *saved.data} if data.get(p) != saved.data.get(p))
-    listed = ", ".join(parts[:6]) + (f" and {len(parts) - 6} more" if len(parts) > 6 else "")
-    if "tokenizer" in parts:
-        raise UserError(
-            f"{settings['data']} has another tokenizer than this run, so its ids mean other "
-            f"words; prepare it again with --tokenizer {settings['out']}, and add --new-data"
-        )
-    if parts and not new_data:
-        raise UserError(
-            f"{settings['data']} is not the data that this run was trained on; it differs in: "
-            f"{listed}. Add --new-data to go on with it"
-        )
-    if fixed := [f"{flag(n)} ({changes[n]})" for n in FIXED_FOR_A_RUN if n in changes]:
-        raise UserError(
-            f"{settings['out']} cannot be resumed with another {', '.join(fixed)}; "
-            "restore the setting, or choose another --out"
-        )
-    lines = [f"changed {name}: {change}" for name, change in changes.items() if name != "new_data"]
-    return lines + [f"changed data: {listed}"] * bool(parts)
 
 
 @dataclass

@@ -4,19 +4,23 @@ A flag overrides DeepSpeed's JSON, which overrides the recipe, which overrides t
 recipe's batch size overrides the JSON's, as its rate and steps would mean nothing at another.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from unicoder.errors import UserError, suggest
+from unicoder.trainer.base.launch import launched_ranks
 from unicoder.trainer.formats.text import read_yaml
+from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.presets import PRESETS
 from unicoder.trainer.settings.pretrain import PretrainSettings
-from unicoder.trainer.settings.run import RunSettings, _lower, flag
+from unicoder.trainer.settings.run import RunSettings, flag, lower_case
 
+SHIPPED_BATCH = 512  # in ds_configs/
 FORMAT = 1  # of recipes and RUN/config.yaml
 DEEPSPEED_OWNS = {
     "micro_batch_size": "train_micro_batch_size_per_gpu",
@@ -26,8 +30,33 @@ Layers = Mapping[str, Mapping[str, Any]]  # each file's settings, from the weake
 Kind = TypeVar("Kind", bound=RunSettings)
 
 
+def load_settings(
+    kind: type[Kind],
+    flags: Mapping[str, Any],
+    recipe: str | PathLike[str] | None = None,
+    deepspeed_config: str | PathLike[str] | None = None,
+    inherit: Callable[[Kind], Layers] = lambda _: {},
+) -> tuple[Kind, DeepSpeedFile]:
+    """Resolves a run's settings. Given a first reading, `inherit` adds what its source decides."""
+    for name in flags.keys() - kind.model_fields:
+        raise UserError(f"unknown setting {name}; {suggest(name, kind.model_fields)}")
+    flags = {name: _plain(value) for name, value in flags.items() if value is not None}
+    layers = {str(recipe): read_recipe(Path(recipe), kind)} if recipe else {}
+    file = DeepSpeedFile.read(Path(deepspeed_config)) if deepspeed_config else DeepSpeedFile()
+    first = validate(kind, layers, flags)
+    from_json = file.settings(max(1, launched_ranks() // first.tensor_parallel))
+    # The shipped files serve every command, so their batch size is only a default.
+    if "batch_size" in first.model_fields_set or from_json.get("batch_size") == SHIPPED_BATCH:
+        from_json.pop("batch_size", None)
+    return validate(kind, {**inherit(first), **layers, file.name: from_json}, flags), file
+
+
+def _plain(value: Any) -> Any:
+    return fspath(value) if isinstance(value, PathLike) else value
+
+
 def read_recipe(path: Path, kind: type[RunSettings] = PretrainSettings) -> dict[str, Any]:
-    """`path` may be the name of a shipped one."""
+    """Reads the settings in a recipe. `path` may be the name of a shipped one."""
     if not path.is_file() and path.name == str(path) and not path.suffix:
         shipped = {file.stem: file for file in Path(__file__).with_name("recipes").glob("*.yaml")}
         if path.name not in shipped:
@@ -55,23 +84,22 @@ def read_recipe(path: Path, kind: type[RunSettings] = PretrainSettings) -> dict[
     return recipe
 
 
-def resolve(layers: Layers, flags: Mapping[str, Any]) -> PretrainSettings:
-    """Those of pre-training, over their preset's."""
+def _preset(layers: Layers, flags: Mapping[str, Any]) -> Layers:
     given, origin = _merged(layers, flags), partial(_origin, layers, flags)
     if "model" in given and "init_from" in given:
         raise UserError(
             f"{origin('model')} and {origin('init_from')} both name the model; give one"
         )
-    preset = _lower(given.get("model", PretrainSettings.model_fields["model"].default))
+    preset = lower_case(given.get("model", PretrainSettings.model_fields["model"].default))
     if not isinstance(preset, str) or preset not in PRESETS:
         hint = suggest(preset if isinstance(preset, str) else "", PRESETS)
         raise UserError(f"{origin('model')}: unknown preset; {hint}")
-    return validate(
-        PretrainSettings, {f"--model {preset}": PRESETS[preset]._asdict(), **layers}, flags
-    )
+    return {f"--model {preset}": PRESETS[preset]._asdict()}
 
 
 def validate(kind: type[Kind], layers: Layers, flags: Mapping[str, Any]) -> Kind:
+    """Merges the layers and the flags. An error names the one that gave the bad value."""
+    layers = {**_preset(layers, flags), **layers} if kind is PretrainSettings else layers
     try:
         return kind(**_merged(layers, flags))
     except ValidationError as error:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
+from unicoder.model.families import FAMILIES
 from unicoder.trainer.settings.presets import PRESETS
 from unicoder.trainer.settings.run import (
     ByObjective,
@@ -40,7 +41,7 @@ class PretrainSettings(RunSettings):
         "in place of a preset: one of our models, or XLM or XLM-R by folder or hub name",
         None,
     )
-    architecture: Annotated[str, Word] = setting("model", "xlm, xlm-r or megatron")
+    architecture: Annotated[str, Word] = setting("model", ", ".join(FAMILIES))
     layers: int = setting("model", "blocks; with --init-from, the first N are kept", ge=1, le=1024)
     hidden: int = setting("model", "width", ge=2, le=65536)
     heads: Count = setting("model", "attention heads")

@@ -19,7 +19,7 @@ SECTIONS = (
 )
 
 
-def _lower(value: Any) -> Any:
+def lower_case(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
@@ -27,14 +27,14 @@ def _names(value: Any) -> Any:
     """`mlm,tlm`, or a list."""
     if isinstance(value, str):
         value = re.findall(r"[^,;\s]+", value)
-    return [_lower(name) for name in value] if isinstance(value, list) else value
+    return [lower_case(name) for name in value] if isinstance(value, list) else value
 
 
 def _numbers_by_name(value: Any) -> Any:
     """`mlm=2,tlm=1`, or a mapping."""
     if isinstance(value, str):
         value = dict(name.partition("=")[::2] for name in _names(value))
-    return {_lower(k): v for k, v in value.items()} if isinstance(value, dict) else value
+    return {lower_case(k): v for k, v in value.items()} if isinstance(value, dict) else value
 
 
 def _seconds(value: Any) -> Any:
@@ -51,7 +51,7 @@ Natural = Annotated[int, Field(ge=0, le=10**12)]
 Positive = Annotated[float, Field(gt=0)]
 ByObjective = Annotated[dict[str, Positive], BeforeValidator(_numbers_by_name)]
 Precision = Literal["bf16", "fp16", "fp32"]
-Word = BeforeValidator(_lower)
+Word = BeforeValidator(lower_case)
 Words = BeforeValidator(_names)
 
 

@@ -1,14 +1,13 @@
+"""Labelling the lines or records of a file."""
+
 import json
-from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from unicoder.errors import UserError
-from unicoder.trainer.base.files import atomic_output, check_output
 from unicoder.trainer.formats.labelled import is_table, language_of, read_records
 from unicoder.trainer.formats.tables import as_text, cell_text
 from unicoder.trainer.formats.text import raw_lines
@@ -23,30 +22,32 @@ class Row(NamedTuple):
     texts: list[str]
 
 
-def run(arguments: Namespace) -> None:
-    path = arguments.file
-    check_output(arguments.out, path)
-    tabular = is_table(path, arguments.columns)
-    classifier = Classifier.open(arguments.model)
+def predictions(
+    path: Path, model: str, lang: str | None, columns: list[str]
+) -> Iterator[dict[str, Any]]:
+    """Yields each row's label, its probability and the row's line. An empty row's are None."""
+    tabular, classifier = is_table(path, columns), Classifier.open(model)
+    if not classifier.model.config.labels:
+        raise UserError(f"{model} has no labels; train it with `unicoder finetune`")
     wanted = 1 + classifier.model.config.paired
-    rows = (
-        _records(path, arguments.lang, arguments.columns)
-        if tabular
-        else _lines(path, arguments.lang, wanted)
+    rows = _records(path, lang, columns) if tabular else _lines(path, lang, wanted)
+    while some := list(islice(rows, ROWS_AT_ONCE)):
+        if odd := [row for row in some if any(row.texts) and len(row.texts) != wanted]:
+            raise UserError(
+                f"{path}, line {odd[0].line}: the model was trained on {wanted} text(s) at a "
+                "time; name them with --columns, or in plain text put a tab between a pair"
+            )
+        for row, found in zip(some, _predict(classifier, some), strict=True):
+            label, probability = (found[0], round(found[1], 4)) if found else (None, None)
+            yield {"label": label, "probability": probability, "line": row.line}
+
+
+def as_line(row: dict[str, Any], as_json: bool) -> str:
+    if as_json:
+        return json.dumps(row)
+    return (
+        f"{as_text(row['label'])}\t{row['probability']:.4f}\t{row['line']}" if row["label"] else ""
     )
-    with ExitStack() as stack:
-        file = None
-        if arguments.out:
-            draft = stack.enter_context(atomic_output(arguments.out))
-            file = stack.enter_context(draft.open("w", encoding="utf-8"))
-        while some := list(islice(rows, ROWS_AT_ONCE)):
-            if odd := [row for row in some if any(row.texts) and len(row.texts) != wanted]:
-                raise UserError(
-                    f"{path}, line {odd[0].line}: the model was trained on {wanted} text(s) at a "
-                    "time; name them with --columns, or in plain text put a tab between a pair"
-                )
-            for row, prediction in zip(some, _predict(classifier, some), strict=True):
-                print(_shown(row.line, prediction, arguments.json), file=file)
 
 
 def _lines(path: Path, lang: str | None, texts: int) -> Iterator[Row]:
@@ -68,10 +69,3 @@ def _predict(classifier: Classifier, rows: list[Row]) -> list[tuple[str, float] 
         labels = classifier.predict([rows[at].texts for at in places], language)
         found |= dict(zip(places, labels, strict=True))
     return list(map(found.get, range(len(rows))))
-
-
-def _shown(line: int, prediction: tuple[str, float] | None, as_json: bool) -> str:
-    label, probability = (prediction[0], round(prediction[1], 4)) if prediction else (None, None)
-    if as_json:
-        return json.dumps({"label": label, "probability": probability, "line": line})
-    return f"{as_text(label)}\t{probability:.4f}\t{line}" if label else ""

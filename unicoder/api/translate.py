@@ -1,5 +1,9 @@
-from argparse import Namespace
+"""`unicoder translate`."""
 
+from os import fspath
+from pathlib import Path
+
+from unicoder.api.command import Count, Names, Result, StrPath, command, names_in
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import check_output
@@ -11,28 +15,47 @@ from unicoder.trainer.translation.memory import Memory, database_for
 from unicoder.trainer.translation.translator import Translator
 
 
-def run(arguments: Namespace) -> None:
-    path, out, most = arguments.file, arguments.out, arguments.max_rows
-    source, target = canonical(arguments.source), canonical(arguments.target)
+@command
+def translate(
+    file: StrPath,
+    *,
+    translator: StrPath,
+    source: str,
+    target: str,
+    out: StrPath,
+    documents: bool = False,
+    columns: Names = (),
+    max_rows: Count | None = None,
+    prompt: str = "",
+    beams: Count = 1,
+    batch_size: Count = 32,
+) -> Result:
+    """Translates labelled examples, lines or `documents`, and returns the files that it wrote.
+
+    `translator` is a Marian, NLLB, M2M-100 or T5 model. An interrupted call carries on.
+    """
+    path, out, most, columns = Path(file), Path(out), max_rows, names_in(columns)
+    source, target = canonical(source), canonical(target)
     check_output(out, path)
     if source == target:
         raise UserError(f"--source and --target are both {source}")
     if out.suffix.lower() in (".parquet", *COMPRESSED_SUFFIXES):
         raise UserError(f"--out {out}: translations are written as .tsv, .csv, .jsonl or .txt")
     rows = None
-    if is_table(path, arguments.columns) and not arguments.documents:
-        rows = table_rows(path, source, arguments.columns, most)
-    terms = arguments.translator, source, target, arguments.beams, arguments.prompt
-    translator, written = Translator(*terms), [out]
+    if is_table(path, columns) and not documents:
+        rows = table_rows(path, source, columns, most)
+    terms = fspath(translator), source, target, beams, prompt
+    model, written = Translator(*terms), [out]
     with database_for(out) as database:
-        memory = Memory(database, repr(terms), translator, arguments.batch_size)
+        memory = Memory(database, repr(terms), model, batch_size)
         translation = Translation(memory, source, target)
         if rows:
             translation.write_table(rows, out)
-        elif arguments.documents:
+        elif documents:
             written = translation.write_documents(path, out, most)
         else:
             translation.write_lines(path, out, most)
     if unchanged := translation.unchanged:
         say(f"warning: {len(unchanged):,} sentence(s) got no translation, and stay as they were")
     say(f"wrote {' and '.join(map(str, written))}")
+    return {"files": list(map(str, written)), "untranslated": len(unchanged)}

@@ -1,9 +1,10 @@
+"""`unicoder init`."""
+
 import shlex
 import sys
-from argparse import Namespace
 from pathlib import Path
 
-import unicoder
+from unicoder.api.command import Result, StrPath, command
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import atomic_output
 from unicoder.trainer.settings.loading import DEEPSPEED_OWNS, FORMAT
@@ -18,8 +19,11 @@ PYTHON={python}
 """
 
 
-def run(arguments: Namespace) -> None:
-    package = Path(unicoder.__file__).parent
+@command
+def init(folder: StrPath) -> Result:
+    """Makes a folder to train from, and returns the files that it added. It replaces none."""
+    folder = Path(folder)
+    package = Path(__file__).parents[1]
     contents = {
         str(path.relative_to(package)): path.read_text(encoding="utf-8")
         for pattern in SHIPPED
@@ -27,16 +31,15 @@ def run(arguments: Namespace) -> None:
     }
     contents["slurm/site.sh"] = SITE.format(python=shlex.quote(sys.executable))
     contents["recipe.yaml"] = commented_recipe()
+    added = [name for name in contents if not (folder / name).exists()]
     for name, content in contents.items():
-        if (arguments.folder / name).exists():
-            say(f"kept {arguments.folder / name}, which was there already")
+        if name not in added:
+            say(f"kept {folder / name}, which was there already")
         else:
-            with atomic_output(arguments.folder / name) as draft:
+            with atomic_output(folder / name) as draft:
                 draft.write_text(content, encoding="utf-8")
-    say(
-        f"ready: in {arguments.folder}, run `unicoder prepare CORPUS`, "
-        "then `sbatch slurm/pretrain.sbatch`"
-    )
+    say(f"ready: in {folder}, run `unicoder prepare CORPUS`, then `sbatch slurm/pretrain.sbatch`")
+    return {"folder": str(folder), "added": added}
 
 
 def commented_recipe() -> str:

@@ -1,36 +1,19 @@
-import json
-from argparse import Namespace
+"""Each command's result, as people read it."""
+
+import shlex
+import shutil
+import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from unicoder.errors import UserError
 from unicoder.trainer.base.console import duration, table
-from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.objectives import OBJECTIVES
-from unicoder.trainer.objectives.report import counts, decoded_examples
-from unicoder.trainer.runtime.history import is_run, summarise
-
-
-def run(arguments: Namespace) -> None:
-    if is_run(Path(arguments.path)):
-        state = summarise(Path(arguments.path))
-        print(json.dumps(state) if arguments.json else describe_run(state))
-        return
-    if not 0 <= arguments.alpha <= 1:
-        raise UserError(f"--alpha {arguments.alpha}: must be from 0 to 1")
-    dataset = Dataset(arguments.path)
-    report = counts(dataset.manifest, arguments.alpha)
-    report["examples"] = decoded_examples(dataset, list(report["shares"]))
-    if arguments.json:
-        print(json.dumps(report))
-        return
-    print(describe_counts(report))
-    for name, examples in report["examples"].items():
-        print(f"\n{name}", *examples, sep="\n")
 
 
 def describe_counts(report: dict[str, Any]) -> str:
+    from unicoder.trainer.objectives import OBJECTIVES  # which needs numpy
+
     rows, dropped = [], Counter[str]()
     for group in report["groups"]:
         name = "-".join(group["languages"])
@@ -85,3 +68,49 @@ def describe_run(state: dict[str, Any]) -> str:
         "restarts": state["restarts"],
     }
     return "\n".join(f"{name:15}{value}" for name, value in fields.items())
+
+
+def describe_inspection(report: dict[str, Any]) -> str:
+    if "examples" not in report:
+        return describe_run(report)
+    examples = ("\n".join([name, *texts]) for name, texts in report["examples"].items())
+    return "\n\n".join([describe_counts(report), *examples])
+
+
+def describe_scores(scores: Any, benchmark: str) -> str:
+    layers = scores.get("layers") or {str(scores.layer): scores}
+    columns = [each["languages"] | {"average": each["average"]} for each in layers.values()]
+    rows = [[name, *(f"{column[name]:.1f}" for column in columns)] for name in columns[0]]
+    measure = "accuracy" if benchmark == "retrieval" else "error rate"
+    return table([f"{measure} at layer", *layers], rows)
+
+
+def describe_downloads(result: dict[str, Any]) -> str:
+    files = result["files"]
+    rows = [[f["name"], f"{f['size'] / 1e6:,.1f}" if f["new"] else "here"] for f in files]
+    total = sum(file["size"] for file in files if file["new"])
+    return table([f"in {result['out']}", "MB"], [*rows, ["to fetch", f"{total / 1e6:,.1f}"]])
+
+
+def describe_demo(result: dict[str, Any]) -> str:
+    rows = [[name, *(f"{x:.2f}" for x in losses)] for name, losses in result["losses"].items()]
+    program = (
+        "tensorboard"
+        if shutil.which("tensorboard")
+        else str(Path(sys.executable).with_name("tensorboard"))
+    )
+    curves = shlex.join([program, "--logdir", result["tensorboard"]])
+    parts = table(["held-out loss", "before", "after"], rows), result["classifier"].table
+    return "\n\n".join([*parts, f"See the curves: {curves}"])
+
+
+# From a command's result and keywords. The commands that are not here report only on stderr.
+TABLES: dict[str, Callable[[Any, dict[str, Any]], str]] = {
+    "demo": lambda result, _: describe_demo(result),
+    "doctor": lambda report, _: "\n".join(f"{name:18}{value}" for name, value in report.items()),
+    "download": lambda result, _: describe_downloads(result),
+    "prepare": lambda report, _: describe_counts(report),
+    "inspect": lambda report, _: describe_inspection(report),
+    "finetune": lambda results, _: results.table,
+    "evaluate": lambda scores, keywords: describe_scores(scores, keywords["benchmark"]),
+}

@@ -1,20 +1,24 @@
-import json
+"""`unicoder doctor`."""
+
 import shutil
-from argparse import Namespace
 from importlib import metadata
 
 import torch
 
+from unicoder.api.command import Result, command
 from unicoder.model.ops.backends import BACKENDS, UnavailableError, select_kernels
+from unicoder.trainer.base import devices
 from unicoder.trainer.runtime import hardware
 
 PACKAGES = ("unicoder-trainer", "torch", "deepspeed", "triton", "webdataset", "sentencepiece")
 
 
-def run(arguments: Namespace) -> None:
+@command
+def doctor() -> Result:
+    """Returns the devices, the kernels in use, and what is missing with how to get it."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    precisions = hardware.native_precisions(device)
-    dtype = hardware.DTYPES[precisions[0]]
+    precisions = devices.native_precisions(device)
+    dtype = devices.DTYPES[precisions[0]]
     backends = {}
     for name, build in BACKENDS.items():
         try:
@@ -34,9 +38,7 @@ def run(arguments: Namespace) -> None:
         report["warning"] = (
             "this machine has an NVIDIA driver, but torch finds no GPU; is it a CPU build?"
         )
-    print(
-        json.dumps(report) if arguments.json else "\n".join(f"{k:18}{v}" for k, v in report.items())
-    )
+    return report
 
 
 def _version(package: str) -> str:

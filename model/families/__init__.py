@@ -1,0 +1,5 @@
+"""The families of models, by `architecture`. Each is one file and one line here."""
+
+from unicoder.model.families import megatron, xlm, xlm_r
+
+FAMILIES = {"xlm": xlm.FAMILY, "xlm-r": xlm_r.FAMILY, "megatron": megatron.FAMILY}

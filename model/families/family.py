@@ -1,0 +1,56 @@
+"""What the one encoder class, and the converter, need to know of a family of models."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+LANGUAGES = "embeddings.languages.weight"
+
+
+class Architecture(NamedTuple):
+    """The switches of the encoder."""
+
+    pre_norm: bool  # LayerNorm before each sub-layer, rather than after its residual sum
+    output_transform: bool  # dense + GELU + LayerNorm before the tied output
+    eps: float
+    roberta_input: bool = False  # positions start at row 2, and one token-type row is added
+
+
+class Family(NamedTuple):
+    """One line of the table of families.
+
+    Tables of names go from ours to those of `transformers`. One of ours that ends in `norm`,
+    `dense` or `scores` stands for both of that module's tensors.
+    """
+
+    switches: Architecture
+    model_type: str  # in their config.json
+    names: Mapping[str, str]  # of the weights outside the blocks
+    # Given a block's number, and how many there are, the names of its query, key, value, output,
+    # first norm, up, down and second norm.
+    block: Callable[[int, int], list[str]]
+    classifier: Mapping[str, str]
+    write_config: Callable[[Any, Mapping[str, int]], dict[str, Any]]  # from a `ModelConfig`
+    read_config: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None  # to its fields
+    assumed: Mapping[str, Any] = {}  # their settings that our encoder takes for granted
+    takes_languages: bool = False  # whether their class can be told each token's language
+
+
+def bert_block(block: str, first_norm: str, second_norm: str) -> list[str]:
+    """Names a block's modules as BERT and its descendants do."""
+    return [
+        *(f"{block}.attention.self.{part}" for part in ("query", "key", "value")),
+        f"{block}.attention.output.dense", first_norm,
+        f"{block}.intermediate.dense", f"{block}.output.dense", second_norm,
+    ]  # fmt: skip
+
+
+def bert_config(config: Any, _: Mapping[str, int]) -> dict[str, Any]:
+    """Writes a model's shape as BERT and its descendants do."""
+    return {
+        "num_hidden_layers": config.layers,
+        "hidden_size": config.hidden,
+        "num_attention_heads": config.heads,
+        "intermediate_size": config.feed_forward,
+        "max_position_embeddings": config.positions + 2 * config.switches.roberta_input,
+        "type_vocab_size": 1,
+    }

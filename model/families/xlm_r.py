@@ -1,0 +1,44 @@
+"""XLM-RoBERTa (Conneau and others, 2020)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from unicoder.model.families.family import Architecture, Family, bert_block, bert_config
+
+
+def block(layer: int, _: int) -> list[str]:
+    name = f"roberta.encoder.layer.{layer}"
+    return bert_block(name, f"{name}.attention.output.LayerNorm", f"{name}.output.LayerNorm")
+
+
+def read_config(theirs: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "vocab_size": theirs["vocab_size"],
+        "languages": (),
+        "layers": theirs["num_hidden_layers"],
+        "hidden": theirs["hidden_size"],
+        "heads": theirs["num_attention_heads"],
+        "language_embeddings": False,
+        "positions": theirs["max_position_embeddings"] - 2,
+        "feed_forward": theirs["intermediate_size"],
+    }
+
+
+FAMILY = Family(
+    Architecture(pre_norm=False, output_transform=True, eps=1e-5, roberta_input=True),
+    "xlm-roberta",
+    {
+        "embeddings.tokens.weight": "roberta.embeddings.word_embeddings.weight",
+        "embeddings.positions.weight": "roberta.embeddings.position_embeddings.weight",
+        "embeddings.token_type": "roberta.embeddings.token_type_embeddings.weight",
+        "encoder.norm": "roberta.embeddings.LayerNorm",
+        "transform.dense": "lm_head.dense",
+        "transform.norm": "lm_head.layer_norm",
+        "output_bias": "lm_head.bias",
+    },
+    block,
+    {"classifier.dense": "classifier.dense", "classifier.scores": "classifier.out_proj"},
+    bert_config,
+    read_config,
+    assumed={"hidden_act": "gelu", "position_embedding_type": "absolute", "pad_token_id": 1},
+)

@@ -1,0 +1,56 @@
+"""What a head is given, what it returns, and the parts that several heads use."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from unicoder.model.batch import Batch
+from unicoder.model.config import ModelConfig
+from unicoder.model.parallel import new_parameter
+
+
+class Encoded(NamedTuple):
+    """A batch after the encoder has read it."""
+
+    model: Any  # the `Unicoder`, which holds the head's module
+    batch: Batch
+    last: Tensor  # [T, h] the states after the last block
+    sentence: Tensor  # [T, h] those after the sentence layer
+    weights: Tensor  # [groups] the loss weight of one target of each group
+
+
+class Scored(NamedTuple):
+    """A head's loss over its N targets."""
+
+    loss: Tensor  # the weighted sum
+    groups: Tensor  # [N]
+    scores: Tensor  # [N, 2] each target's loss, and whether it was predicted rightly
+
+
+class Head(NamedTuple):
+    """One line of the table of heads."""
+
+    score: Callable[[Encoded], Scored]
+    attribute: str = ""  # of the model, which holds the head's module and so names its weights
+    build: Callable[[ModelConfig], nn.Module | None] | None = None
+    optional: bool = False  # whether a saved model may lack it, and then gets an untrained one
+
+
+class Linear(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = new_parameter(outputs, inputs)
+        self.bias = new_parameter(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+
+def classify(logits: Tensor, labels: Tensor, groups: Tensor, weights: Tensor) -> Scored:
+    """Scores `logits` [N, classes] by cross-entropy."""
+    losses = F.cross_entropy(logits, labels, reduction="none")
+    scores = torch.stack([losses.detach(), logits.argmax(1) == labels], dim=1)
+    return Scored((losses * weights[groups]).sum(), groups, scores)

@@ -1,0 +1,31 @@
+"""Leaving the caller's process as it was found."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+
+@contextmanager
+def restoring_process() -> Iterator[None]:
+    """Puts back the environment, logging, warning filters, and torch's threads and generator.
+
+    DeepSpeed and torch.distributed are configured through these, and change them on import.
+    """
+    root, environment = logging.getLogger(), dict(os.environ)
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        stack.callback(logging.disable, root.manager.disable)
+        stack.callback(root.setLevel, root.level)
+        stack.callback(setattr, root, "handlers", list(root.handlers))
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+        try:
+            yield
+        finally:
+            for name in os.environ.keys() - environment:
+                del os.environ[name]
+            os.environ.update(environment)

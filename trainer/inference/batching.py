@@ -1,0 +1,77 @@
+"""The one path from examples to the encoder's states, for any use of a trained model."""
+
+from collections.abc import Callable, Iterator, Sequence
+from os import PathLike, fspath
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unicoder.errors import UserError, suggest
+from unicoder.model.batch import Batch, Packing
+from unicoder.model.config import ModelConfig
+from unicoder.model.ops.backends import select_kernels
+from unicoder.model.unicoder import Unicoder
+from unicoder.trainer.base.devices import DTYPES, native_precisions
+from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.data.example import Example
+from unicoder.trainer.data.packing import pack, to_device
+from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.tokenizer import Tokenizer
+
+BATCH_TOKENS = 8192
+Encode = Callable[[Batch, Sequence[int]], list[Tensor]]
+States = tuple[NDArray[np.intp], Packing, list[Tensor]]  # which examples, where, and by layer
+
+
+class Inference:
+    """A model and its tokenizer. While an engine is training it, `run` computes its states."""
+
+    def __init__(self, model: Unicoder, tokenizer: Tokenizer, run: Encode | None = None) -> None:
+        self.model, self.tokenizer, self._run = model, tokenizer, run or model.encode_layers
+        self._copies: dict[str, Self] = {}
+
+    @classmethod
+    def open(cls, model: str | PathLike[str], device: str | None = None) -> Self:
+        saved = SavedModel(fspath(model))
+        return cls(saved.model(device), saved.tokenizer)
+
+    def in_precision(self, precision: str) -> Self:
+        """Returns this, or a copy whose weights are rounded to `precision`. The copy is kept."""
+        device = self.model.output_bias.device
+        precision = native_precisions(device)[0] if precision == "auto" else precision
+        if precision not in DTYPES:
+            raise UserError(f"--precision {precision}: {suggest(precision, ['auto', *DTYPES])}")
+        if precision != "fp32" and precision not in self._copies:
+            dtype = DTYPES[precision]
+            with torch.device("meta"):
+                model = Unicoder(self.model.config, select_kernels("auto", device, dtype))
+            weights = {name: weight.to(dtype) for name, weight in self.model.state_dict().items()}
+            model.load_state_dict(weights, assign=True)
+            self._copies[precision] = type(self)(model.eval(), self.tokenizer)
+        return self._copies.get(precision, self)
+
+    @torch.no_grad()
+    def states(self, examples: Sequence[Example], layers: Sequence[int]) -> Iterator[States]:
+        """Encodes the examples in batches, and yields each batch's states after those layers."""
+        for rows in by_length([example.length for example in examples]):
+            batch = to_device(pack([examples[row] for row in rows]), self.model.output_bias.device)
+            yield rows, batch.packing, self._run(batch, layers)
+
+
+def language_row(config: ModelConfig, lang: str | None) -> int:
+    if not config.language_embeddings:
+        return 0
+    if lang is None or canonical(lang) not in config.languages:
+        problem = "needs the text's language (--lang)" if lang is None else f"has no {lang}"
+        raise UserError(f"this model {problem}; its languages are {', '.join(config.languages)}")
+    return config.languages.index(canonical(lang))
+
+
+def by_length(lengths: Sequence[int]) -> Iterator[NDArray[np.intp]]:
+    """Deals rows into batches by length, as sequences of one length attend together."""
+    order = np.argsort(lengths, kind="stable")
+    batch_of = np.cumsum(np.array(lengths)[order]) // BATCH_TOKENS
+    yield from filter(len, np.split(order, np.flatnonzero(np.diff(batch_of)) + 1))

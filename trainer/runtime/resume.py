@@ -1,0 +1,50 @@
+"""The checks on resuming: what has changed since a run began, and whether it may."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from unicoder.errors import UserError
+from unicoder.trainer.runtime.checkpoint import Checkpoint
+from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN
+from unicoder.trainer.settings.run import flag
+
+
+def changes(
+    out: object, before: Mapping[str, Any], now: Mapping[str, Any], fixed: Collection[str]
+) -> dict[str, str]:
+    """Describes each value that differs from before, and refuses if any of them is `fixed`."""
+    changed = {
+        name: " → ".join(json.dumps(each, ensure_ascii=False) for each in (before[name], value))
+        for name, value in now.items()
+        if before.get(name, value) != value
+    }
+    if refused := [f"{name} ({change})" for name, change in changed.items() if name in fixed]:
+        raise UserError(
+            f"{out} holds a run with another {', '.join(refused)}; "
+            "restore that, or choose another --out"
+        )
+    return changed
+
+
+def compare(
+    saved: Checkpoint, settings: Mapping[str, Any], data: Mapping[str, str], new_data: bool
+) -> list[str]:
+    """Returns a line for each change since the checkpoint, or refuses one that cannot be made."""
+    parts = sorted(p for p in {*data, *saved.data} if data.get(p) != saved.data.get(p))
+    listed = ", ".join(parts[:6]) + (f" and {len(parts) - 6} more" if len(parts) > 6 else "")
+    if "tokenizer" in parts:
+        raise UserError(
+            f"{settings['data']} has another tokenizer than this run, so its ids mean other "
+            f"words; prepare it again with --tokenizer {settings['out']}, and add --new-data"
+        )
+    if parts and not new_data:
+        raise UserError(
+            f"{settings['data']} is not the data that this run was trained on; it differs in: "
+            f"{listed}. Add --new-data to go on with it"
+        )
+    fixed = {name: flag(name) for name in FIXED_FOR_A_RUN}
+    before, now = ({fixed.get(k, k): v for k, v in s.items()} for s in (saved.settings, settings))
+    changed = changes(settings["out"], before, now, fixed.values())
+    lines = [f"changed {name}: {change}" for name, change in changed.items() if name != "new_data"]
+    return lines + [f"changed data: {listed}"] * bool(parts)

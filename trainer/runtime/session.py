@@ -1,0 +1,116 @@
+"""The set-up of a run, for any task: from its settings to a loop that is ready to train."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
+
+from unicoder.model.config import ModelConfig
+from unicoder.model.parallel import split_of
+from unicoder.model.unicoder import OPTIONAL_WEIGHTS, TrainingPlan
+from unicoder.trainer.base.console import muted_stdout
+from unicoder.trainer.base.workers import prefetch
+from unicoder.trainer.data.loader import Slicing
+from unicoder.trainer.model_files.model_folder import read_config
+from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.model_files.warm_start import first_weights
+from unicoder.trainer.runtime import checkpoint, hardware
+from unicoder.trainer.runtime.cluster import Cluster, join
+from unicoder.trainer.runtime.engine import WEIGHT
+from unicoder.trainer.runtime.layout import choose_layout
+from unicoder.trainer.runtime.loop import Loop, Task
+from unicoder.trainer.runtime.resume import compare
+from unicoder.trainer.runtime.run import Run, claim
+from unicoder.trainer.runtime.schedule import Decay, learning_rate
+from unicoder.trainer.runtime.stopping import Clock, Signals
+from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.settings.run import RunSettings
+from unicoder.trainer.tokenizer import Tokenizer
+
+
+class Job(Protocol):
+    """All in which the run of one task differs from another's."""
+
+    decay: Decay
+    plan: TrainingPlan
+    tokenizer: Tokenizer
+    fingerprints: dict[str, str]  # of the data, which its checkpoints record
+    extensible: bool  # whether its last step is saved, so that it can be given more
+
+    @property
+    def settings(self) -> RunSettings: ...
+
+    @property
+    def source(self) -> SavedModel | None:
+        """The model that a new run starts from, if any."""
+
+    def config(self, saved: ModelConfig | None) -> ModelConfig:
+        """Returns the shape of a new model, or checks that of the checkpoint."""
+
+    def task(self, model: ModelConfig, slicing: Slicing) -> Task: ...
+
+    def summary(self, model: ModelConfig, parameters: int) -> list[str]:
+        """Returns the first lines of the run's log."""
+
+    def begin(self, afresh: bool) -> Mapping[str, str]:
+        """Rank 0 writes the task's own files, and returns texts for TensorBoard."""
+
+
+@dataclass(frozen=True)
+class Session:
+    """The ranks of a command, and what all of its runs share."""
+
+    cluster: Cluster
+    file: DeepSpeedFile
+    clock: Clock
+
+    def set_up(self, job: Job, stack: ExitStack) -> Loop:
+        """Takes the run's folder, and builds its engine, until `stack` closes.
+
+        All that can be refused is refused before the model is built or the run is written to.
+        """
+        cluster, together, settings = self.cluster, self.cluster.together, job.settings
+        saved = claim(settings, cluster, stack)
+        folder = saved and checkpoint.folder_of(settings.out, saved.step)
+        model = together(lambda: job.config(read_config(folder) if folder else None))
+        model = replace(model, dropout=settings.dropout)
+        layout = choose_layout(settings, self.file, model, cluster, job.decay)
+        settings = settings.model_copy(update=layout.settings)
+        record, notes = settings.model_dump(mode="json") | layout.record, []
+        if saved:
+            notes.append(f"resuming from step {saved.step}, in {settings.out}")
+            new_data = record.get("new_data", False)
+            notes += together(lambda: compare(saved, record, job.fingerprints, new_data))
+        schedule = layout.schedule, record["lr"], record["warmup"], settings.steps
+        rate = together(lambda: learning_rate(*schedule))
+        task = together(lambda: job.task(model, layout.slicing))
+
+        # Before the model exists: a forked worker keeps a copy of every page that then changes.
+        steps = range(saved.step + 1 if saved else 1, settings.steps + 1)
+        loads = stack.enter_context(prefetch(task.load, steps, settings.loader_workers))
+        with muted_stdout(not settings.verbose):
+            engine = layout.engine(model, job.plan, settings.verbose)
+        stack.callback(engine.close)
+        parameters = sum(math.prod(split_of(each).shape) for each in engine.model.parameters())
+        cluster.say("\n".join([*job.summary(model, parameters), *layout.description, *notes]))
+        if saved:
+            engine.write(WEIGHT, engine.model.initial_weights(settings.seed, OPTIONAL_WEIGHTS))
+        else:
+            start = partial(first_weights, engine.model, settings.seed, job.source, job.tokenizer)
+            engine.write(WEIGHT, together(start))
+
+        run = Run(settings, record, job.fingerprints, model, job.tokenizer, engine)
+        run.begin(saved, cluster.by_leader(lambda: job.begin(afresh=not saved)))
+        return Loop(run, task, loads, rate, self.clock, layout.meter(), job.extensible)
+
+
+@contextmanager
+def open_session(settings: RunSettings, file: DeepSpeedFile, signals: Signals) -> Iterator[Session]:
+    """Joins the other ranks, whoever launched them."""
+    with ExitStack() as stack:
+        stack.enter_context(hardware.explaining_memory())
+        with muted_stdout(not settings.verbose):
+            cluster = stack.enter_context(join(settings.tensor_parallel, settings.hang_timeout))
+        yield Session(cluster, file, Clock(signals, settings.time_limit, settings.save_minutes))

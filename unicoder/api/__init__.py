@@ -1,0 +1,1 @@
+"""The Python API: one function a command, whose keywords are its flags."""

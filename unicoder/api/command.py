@@ -1,0 +1,88 @@
+"""What makes a function one of the commands."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Sequence
+from functools import wraps
+from os import PathLike
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+from pydantic import Field, ValidationError, validate_call
+
+from unicoder.errors import UserError, suggest
+from unicoder.trainer.base.files import explain, kind_of
+from unicoder.trainer.base.process import restoring_process
+from unicoder.trainer.settings.run import RunSettings, flag
+
+Keywords = ParamSpec("Keywords")
+Returned = TypeVar("Returned")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+StrPath = str | PathLike[str]
+Names = str | Sequence[str]  # a list, or "a,b" as on the command line
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+Result = dict[str, Any]  # what `--json` prints
+
+
+def command(function: Callable[Keywords, Returned]) -> Callable[Keywords, Returned]:
+    """Checks the arguments, makes every fault of the user's a `UserError`, and tidies up after."""
+    signature = inspect.signature(function)
+
+    @wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Callable[[], Returned]:
+        return lambda: function(*arguments, **keywords)
+
+    check = validate_call(checked)
+
+    @wraps(function)
+    def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Returned:
+        try:
+            work = check(*arguments, **keywords)
+        except ValidationError as error:
+            first, names = error.errors()[0], list(signature.parameters)
+            name = (
+                names[at] if isinstance(at := first["loc"][0], int) and at < len(names) else str(at)
+            )
+            cause = first["msg"] if name in names else f"unknown; {suggest(name, names)}"
+            raise UserError(f"{flag(name)}: {cause.replace('Input should', 'must')}") from None
+        try:
+            with restoring_process():
+                return work()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise kind_of(error)(explain(error)) from None
+
+    return call
+
+
+def taking(kind: type[RunSettings]) -> Callable[[Function], Function]:
+    """Spells out a function's `**settings` in its signature and docstring, for `help`."""
+
+    def spell_out(function: Function) -> Function:
+        signature, fields = inspect.signature(function), kind.by_section()
+        *own, _ = signature.parameters.values()
+        more = [
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=field.annotation
+            )
+            for name, field in fields
+        ]
+        vars(function)["__signature__"] = signature.replace(parameters=[*own, *more])
+        lines = (f"    {name}: {field.description}" for name, field in fields)
+        function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Settings:", *lines])
+        return function
+
+    return spell_out
+
+
+def names_in(names: Names) -> list[str]:
+    parts = re.split("[,;]", names) if isinstance(names, str) else names
+    return [name.strip() for name in parts if name.strip()]
+
+
+def as_json(result: Result) -> Result:
+    """Makes tuples lists, and keys strings, as printing and parsing it would."""
+    parsed: Result = json.loads(json.dumps(result))
+    return parsed

@@ -1,0 +1,42 @@
+"""`unicoder evaluate`."""
+
+from os import fspath
+from statistics import fmean
+from typing import Any, Literal
+
+from unicoder.api.command import Count, Result, StrPath, command
+from unicoder.trainer.evaluation.alignment import evaluate_alignment
+from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
+from unicoder.trainer.inference.embedder import Embedder
+
+BENCHMARKS = {"retrieval": evaluate_retrieval, "alignment": evaluate_alignment}
+
+
+@command
+def evaluate(
+    benchmark: Literal["retrieval", "alignment"],
+    *,
+    model: StrPath,
+    data: StrPath,
+    layer: int | Literal["all"] | None = None,
+    max_pairs: Count | None = None,
+) -> Result:
+    """Returns a model's retrieval accuracy or alignment error rate, by language and on average.
+
+    `data` is aligned files or prepared data, or gold links. `layer="all"` scores every layer.
+    """
+    embedder = Embedder.open(model)
+    layers = range(embedder.model.config.layers + 1) if layer == "all" else [embedder.layer(layer)]
+    results = BENCHMARKS[benchmark](embedder, fspath(data), layers, max_pairs)
+    reports = [{"languages": found, "average": fmean(found.values())} for found in results]
+    if layer == "all":
+        return {"layers": {str(number): report for number, report in enumerate(reports)}}
+    return Scores(reports[0], layers[0])
+
+
+class Scores(dict[str, Any]):
+    """One layer's scores, which remember the `layer` for their table."""
+
+    def __init__(self, scores: Result, layer: int) -> None:
+        super().__init__(scores)
+        self.layer = layer

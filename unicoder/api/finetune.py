@@ -1,0 +1,40 @@
+"""`unicoder finetune`."""
+
+from typing import Any
+
+from unicoder.api.command import StrPath, command, taking
+from unicoder.trainer.formats.items import TaskName
+from unicoder.trainer.runtime.stopping import listening
+from unicoder.trainer.settings.finetune import FinetuneSettings
+from unicoder.trainer.settings.loading import load_settings
+
+
+class Results(dict[str, dict[str, float]]):
+    """Percentages by setting and language. `table` shows them with their spread and warnings."""
+
+    table: str
+
+
+@taking(FinetuneSettings)
+@command
+def finetune(
+    task: TaskName,
+    *,
+    deepspeed_config: StrPath | None = None,
+    recipe: StrPath | None = None,
+    **settings: Any,
+) -> Results:
+    """Trains a classifier on labels in some languages, and returns its accuracy in each language.
+
+    `model` and `data` must be given. It resumes, and stops early, as `pretrain` does.
+    """
+    with listening() as signals:
+        resolved, file = load_settings(FinetuneSettings, settings, recipe, deepspeed_config)
+        from unicoder.trainer.finetune import experiment  # slow, as in `pretrain`
+
+        stop, report = experiment.finetune(task, resolved, file, signals)
+    stop.check()
+    assert report
+    results = Results(report.results())
+    results.table = str(report)
+    return results

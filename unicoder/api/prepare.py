@@ -1,0 +1,62 @@
+"""`unicoder prepare`."""
+
+from collections.abc import Sequence
+from os import PathLike, fspath
+from pathlib import Path
+
+from unicoder.api.command import Count, Names, Result, StrPath, as_json, command, names_in
+from unicoder.errors import UserError, suggest
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.workers import usable_cores
+from unicoder.trainer.corpus.cleaning import RULES, Cleaning
+from unicoder.trainer.corpus.exclusion import excluded_hashes
+from unicoder.trainer.corpus.prepare import prepare as prepare_corpus
+from unicoder.trainer.corpus.stages import Sizes
+from unicoder.trainer.model_files.saved_model import tokenizer_of
+from unicoder.trainer.objectives.report import counts
+
+
+@command
+def prepare(
+    corpus: StrPath,
+    *,
+    out: StrPath = "data/shards",
+    langs: Names = (),
+    held_out: Count = 200,
+    exclude: StrPath | Sequence[StrPath] = (),
+    keep: Names = (),
+    max_ratio: float = 3,
+    fresh: bool = False,
+    workers: Count | None = None,
+    vocab_size: Count = 95_000,
+    tokenizer: StrPath | None = None,
+    extend_vocab: Count | None = None,
+    trim_vocab: bool = False,
+) -> Result:
+    """Turns a corpus into a tokenizer and shards, and returns the counts of what they hold.
+
+    `corpus` is a folder, one file, or a YAML list of files. What `out` already holds of it is kept,
+    unless `fresh`. `tokenizer` names prepared data, or a model, whose tokenizer is reused.
+    """
+    if (extend_vocab or trim_vocab) and not tokenizer:
+        raise UserError(
+            "--extend-vocab and --trim-vocab change a vocabulary; name it with --tokenizer"
+        )
+    if unknown := [rule for rule in names_in(keep) if rule not in RULES]:
+        raise UserError(f"--keep {unknown[0]}: no such rule; {suggest(unknown[0], RULES)}")
+    if not max_ratio > 1:
+        raise UserError(f"--max-ratio {max_ratio}: must be over 1")
+    excluded = map(Path, [exclude] if isinstance(exclude, str | PathLike) else exclude)
+    manifest = prepare_corpus(
+        Path(corpus),
+        Path(out),
+        Sizes(vocab_size, held_out, new_pieces=extend_vocab or 0, trim=trim_vocab),
+        tokenizer_of(fspath(tokenizer)) if tokenizer else None,
+        [canonical(tag) for tags in names_in(langs) for tag in tags.split()],
+        workers or usable_cores(),
+        Cleaning(tuple(names_in(keep)), max_ratio, excluded_hashes(excluded)),
+        fresh,
+    )
+    say(f"wrote {out}")
+    return as_json(counts(manifest, alpha=0))
