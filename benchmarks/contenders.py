@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.base.devices import DTYPES
 from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack, to_device
 from unicoder.trainer.data.plan import ExampleStreams, Plan
 from unicoder.trainer.objectives import objectives_named
+from unicoder.trainer.runtime.hardware import DTYPES
 from unicoder.trainer.runtime.stopping import Signals
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.pretrain import PretrainSettings

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from unicoder.api.pretrain import pretrain_settings
-from unicoder.trainer.cli.arguments import keywords, parse
+from unicoder.trainer.cli.arguments import keywords, parse_command
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.pretrain.task import PretrainTask
@@ -27,7 +27,7 @@ def settings_in(words: Sequence[str]) -> dict[str, Any]:
     """Returns the keywords that a command line gives."""
     return {
         name: value
-        for name, value in keywords(parse(words, None)).items()
+        for name, value in keywords(parse_command(words, None)).items()
         if value is not None and name != "task"
     }
 

@@ -22,13 +22,13 @@ import torch
 from torch import Tensor
 
 from benchmarks.experiment import settings_in
-from unicoder.trainer.base import devices
 from unicoder.trainer.base.console import say, table
 from unicoder.trainer.finetune.experiment import PlannedModel, planned_models, protocol_of
 from unicoder.trainer.finetune.job import FinetuneJob
 from unicoder.trainer.finetune.protocol import Protocol
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.session import open_session
 from unicoder.trainer.runtime.stopping import Signals
 from unicoder.trainer.settings.deepspeed_file import AdamSettings, DeepSpeedFile
@@ -129,7 +129,7 @@ def theirs(
         num_train_epochs=settings.epochs, learning_rate=settings.lr,
         warmup_steps=0.1 if settings.warmup is None else settings.warmup,
         optim="adamw_torch_fused", adam_beta2=adam.betas[1], max_grad_norm=5, seed=settings.seed,
-        bf16=(settings.precision or devices.native_precisions(DEVICE)[0]) == "bf16",
+        bf16=(settings.precision or hardware.native_precisions(DEVICE)[0]) == "bf16",
         use_cpu=DEVICE.type == "cpu", train_sampling_strategy=sampling, eval_strategy="epoch",
         save_strategy="best", save_only_model=True, load_best_model_at_end=True,
         metric_for_best_model="accuracy", logging_steps=settings.log_every, report_to=[],

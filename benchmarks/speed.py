@@ -22,7 +22,6 @@ import psutil
 import torch
 
 from benchmarks.contenders import Peer, ours, shape_of
-from unicoder.trainer.base import devices
 from unicoder.trainer.base.console import say, table
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing
@@ -112,7 +111,7 @@ def contender(peer: Peer | None, flags: dict[str, Any], config: Path | None) -> 
 def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str:
     compiling = {"eager": [False], "compiled": [True], "both": [False, True]}[arguments.peer]
     grouping = [False, True] if case == "tlm" else [False]
-    dtype, rows = devices.DTYPES[flags["precision"]], []
+    dtype, rows = hardware.DTYPES[flags["precision"]], []
     with contender(None, flags, arguments.deepspeed_config) as us:
         us.run(arguments.steps)
         for peer in (
@@ -205,7 +204,7 @@ def main() -> None:
     add(
         "--precision",
         choices=["bf16", "fp32"],
-        default=devices.native_precisions(DEVICE)[0],
+        default=hardware.native_precisions(DEVICE)[0],
         help="of both sides",
     )
     add(

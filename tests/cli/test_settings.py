@@ -8,7 +8,7 @@ from unicoder.api.init import commented_recipe
 from unicoder.api.pretrain import pretrain_settings
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import duration
-from unicoder.trainer.cli.arguments import keywords, parse
+from unicoder.trainer.cli.arguments import keywords, parse_command
 from unicoder.trainer.settings.loading import validate
 from unicoder.trainer.settings.pretrain import PretrainSettings
 
@@ -25,7 +25,7 @@ def settings(tmp_path, monkeypatch):
                 path = tmp_path / flag[2:]
                 path.write_text(text if isinstance(text, str) else json.dumps(text), encoding)
                 words += [flag, str(path)]
-        return pretrain_settings(**keywords(parse(words, "pretrain")))[0]
+        return pretrain_settings(**keywords(parse_command(words, "pretrain")))[0]
 
     return read
 

@@ -11,7 +11,7 @@ from tests.corpora import write
 from tests.labelled import nli_rows, squad, tsv, write_xnli
 from unicoder import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.cli.arguments import parse
+from unicoder.trainer.cli.arguments import parse_command
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.finetune.experiment import jobs_of, protocol_of
 from unicoder.trainer.finetune.task import FinetuneTask, steps_a_pass
@@ -145,7 +145,7 @@ def test_missing_translations_come_with_commands_whose_output_is_then_found(xnli
     with pytest.raises(UserError) as refusal:
         jobs_of(plan(xnli, setting="all", target="zh"))
     commands = [
-        parse(shlex.split(line)[1:], None) for line in str(refusal.value).splitlines()[1:-1]
+        parse_command(shlex.split(line)[1:], None) for line in str(refusal.value).splitlines()[1:-1]
     ]
     assert [(c.file.name, c.source, c.target) for c in commands] == [
         ("multinli.train.en.tsv", "en", "zh"),

@@ -13,7 +13,6 @@ import torch
 
 from tests.job import metrics, weights
 from tests.training import curve, refused, start, train, write_config
-from unicoder.trainer.base import devices
 from unicoder.trainer.runtime import checkpoint, hardware
 from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.loop import Loop
@@ -55,7 +54,7 @@ def fail_with_an_io_error(loop):
 
 def take_for_another_processor():
     if os.environ["RANK"] == "1":
-        devices.native_precisions = lambda device: ["fp32"]
+        hardware.native_precisions = lambda device: ["fp32"]
         hardware.CPU_MICRO_BATCH = 2
 
 

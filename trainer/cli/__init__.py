@@ -13,7 +13,7 @@ from typing import NoReturn
 from unicoder.errors import StoppedError, TransientError, UserError
 from unicoder.trainer.base import launch
 from unicoder.trainer.base.files import explain, kind_of
-from unicoder.trainer.cli.arguments import keywords, parse
+from unicoder.trainer.cli.arguments import keywords, parse_command
 from unicoder.trainer.cli.tables import TABLES
 from unicoder.trainer.runtime.stopping import INTERRUPTED, RESUMABLE, Signals
 
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None, default_command: str | None = None) 
 
 def _run(argv: Sequence[str], default_command: str | None) -> int:
     try:
-        run(parse(argv, default_command))
+        run(parse_command(argv, default_command))
     except StoppedError:
         return RESUMABLE
     except UserError as error:
@@ -55,13 +55,14 @@ def run(arguments: Namespace) -> None:
     name, given = arguments.command, keywords(arguments)
     if name in ("pretrain", "finetune"):
         Signals().listen()  # before torch is imported, and until the process has ended
+    as_json = getattr(arguments, "json", False)
     function = getattr(import_module(f"unicoder.api.{name}"), name)
     if name == "predict":  # row by row, as a file may be larger than memory
-        function(**given | {"out": given["out"] or sys.stdout, "json": arguments.json})
+        function(**{"out": sys.stdout, "json": as_json} | given)
         return
     result = function(**given)
-    if launch.is_leader() and (arguments.json or name in TABLES):
-        print(json.dumps(result) if arguments.json else TABLES[name](result, given))
+    if launch.is_leader() and (as_json or name in TABLES):
+        print(json.dumps(result) if as_json else TABLES[name](result, given))
 
 
 def _fail(error: UserError) -> int:

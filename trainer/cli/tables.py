@@ -10,6 +10,8 @@ from typing import Any
 
 from unicoder.trainer.base.console import duration, table
 
+LANGUAGE_ROW = "{sentences:,} {tokens:,} {tokens_a_word:.2f} {unknown_percent:.2f}%"
+
 
 def describe_counts(report: dict[str, Any]) -> str:
     from unicoder.trainer.objectives import OBJECTIVES  # which needs numpy
@@ -23,14 +25,7 @@ def describe_counts(report: dict[str, Any]) -> str:
         rows.append([f"{group['kind']} {name}", *figures, f"{share:.1f}%"])
         dropped.update(group["dropped"])
     languages = [
-        [
-            name,
-            f"{row['sentences']:,}",
-            f"{row['tokens']:,}",
-            f"{row['tokens_a_word']:.2f}",
-            f"{row['unknown_percent']:.2f}%",
-        ]
-        for name, row in report["by_language"].items()
+        [name, *LANGUAGE_ROW.format_map(row).split()] for name, row in report["by_language"].items()
     ]
     lines = [
         f"{len(report['languages'])} language(s), vocabulary {report['vocab_size']:,}\n",

@@ -106,6 +106,4 @@ def _hold_out(chunks: Sequence[Chunk], hashes: Keys, most: int, trained: Keys) -
         ]
         for passage in chosen
     }
-    return [
-        found[passage] for passage in chosen[keys[chosen].argsort()]
-    ]  # so its start is a sample
+    return [found[passage] for passage in chosen[keys[chosen].argsort()]]  # its start is a sample

@@ -76,10 +76,8 @@ class Stages:
         tokenizer = open_tokenizer(self.folder / "learnt")
         written = self._write(parts, tokenizer)
         with holding(self.queue.folder / "out.lock", wait=True):
-            if (
-                not (assembled := self.folder / "assembled").exists()
-                or Origins.read(self.out) != self.origins
-            ):
+            assembled = self.folder / "assembled"
+            if not assembled.exists() or Origins.read(self.out) != self.origins:
                 with atomic_output(self.out) as root:
                     (root / SOURCES).mkdir(parents=True)
                     self._assemble(written, dropped, tokenizer, root)
@@ -204,12 +202,7 @@ class Stages:
             groups[kind, family] = assembly.with_shards(group, train, held_out, lost, root)
         token_counts = np.zeros(len(tokenizer), np.int64)
         for family in sorted({family for _, family in groups}):
-            new = [
-                place
-                for (_, own), places in written.items()
-                if own == family
-                for place in places[:-1]
-            ]
+            new = [p for (_, own), places in written.items() if own == family for p in places[:-1]]
             old = assembly.counts_in(self.out, family) if family in self.kept else None
             token_counts += (counts := assembly.summed_counts(old, new, len(tokenizer)))
             np.save(assembly.counts_in(root, family), counts)

@@ -52,36 +52,24 @@ def finetune(
         tests = cluster.together(
             lambda: {trial.tested_on: protocol.test(trial.tested_on) for trial in protocol.trials}
         )
-        shared = source, protocol.data.labels, file
-        jobs = cluster.together(
-            lambda: [
-                FinetuneJob(model.settings, model.train, model.dev, *shared) for model in models
-            ]
-        )
+        new_job = partial(FinetuneJob, source=source, labels=protocol.data.labels, file=file)
+        jobs = cluster.together(lambda: [new_job(m.settings, m.train, m.dev) for m in models])
         cluster.by_leader(lambda: [job.is_finished() for job in jobs])
         lock = exclusive(settings.out / ".finetune.lock", settings.out)
         cluster.by_leader(lambda: stack.enter_context(lock))
 
         trained: list[ModelResult] = []
         for number, (model, job) in enumerate(zip(models, jobs, strict=True), 1):
-            cluster.say(
-                f"model {number} of {len(models)}, in {model.settings.out}: training on "
-                f"{_sizes(model.train)}; choosing by {_sizes(model.dev)}"
-            )
+            cluster.say(f"model {number} of {len(models)}, in {model.settings.out}")
             if stop := job.run(session) or _test(model, tests, session, trained):
                 cluster.say(f"stopped {stop.cause}, and saved; the same command resumes")
                 return stop, None
         rows = list(dict.fromkeys(trial.row for trial in protocol.trials))
         report = Report(task, settings.model, rows, protocol.columns, protocol.averaged, trained)
         cluster.by_leader(lambda: report.write(settings.out))
-        cluster.say(
-            "\n".join(
-                [
-                    *report.warnings(),
-                    f"wrote results.json, results.md and results.png in {settings.out}",
-                ]
-            )
-        )
+        for warning in report.warnings():
+            cluster.say(warning)
+        cluster.say(f"wrote results.json, results.md and results.png in {settings.out}")
         return Stop.NO, report
 
 
@@ -118,10 +106,6 @@ def planned_models(protocol: Protocol) -> list[PlannedModel]:
         own = {"seed": seed, "out": out, "steps": steps, "warmup": warmup}
         models.append(PlannedModel(settings.model_copy(update=own), train, dev, trials))
     return models
-
-
-def _sizes(sets: Sets) -> str:
-    return ", ".join(f"{len(items):,} in {language}" for language, items in sets.items())
 
 
 def _test(

@@ -64,6 +64,7 @@ class FinetuneJob:
 
     def __post_init__(self) -> None:
         self.tokenizer, settings = self.source.tokenizer, self.settings
+        self.summary = f"training on {_sizes(self.train)}; choosing by {_sizes(self.dev)}"
         self.plan = TrainingPlan(
             frozenset(), settings.freeze_embeddings, settings.activation_checkpointing
         )
@@ -117,9 +118,6 @@ class FinetuneJob:
     def task(self, model: ModelConfig, slicing: Slicing) -> FinetuneTask:
         return FinetuneTask(self.settings, self.train, self.dev, model, self.tokenizer, slicing)
 
-    def summary(self, model: ModelConfig, parameters: int) -> list[str]:
-        return []
-
     def begin(self, afresh: bool) -> dict[str, str]:
         out = self.settings.out
         if afresh:  # a first attempt may have come as far as an epoch's end
@@ -128,3 +126,7 @@ class FinetuneJob:
         with files.atomic_output(out / TERMS) as draft:
             draft.write_text(files.dump_record(Terms(self.terms), FORMAT), encoding="utf-8")
         return {}
+
+
+def _sizes(sets: Sets) -> str:
+    return ", ".join(f"{len(items):,} in {language}" for language, items in sets.items())

@@ -9,12 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unicoder.errors import UserError, suggest
+from unicoder.errors import UserError
 from unicoder.model.batch import Batch, Packing
 from unicoder.model.config import ModelConfig
-from unicoder.model.ops.backends import select_kernels
 from unicoder.model.unicoder import Unicoder
-from unicoder.trainer.base.devices import DTYPES, native_precisions
 from unicoder.trainer.base.languages import canonical
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack, to_device
@@ -31,27 +29,11 @@ class Inference:
 
     def __init__(self, model: Unicoder, tokenizer: Tokenizer, run: Encode | None = None) -> None:
         self.model, self.tokenizer, self._run = model, tokenizer, run or model.encode_layers
-        self._copies: dict[str, Self] = {}
 
     @classmethod
     def open(cls, model: str | PathLike[str], device: str | None = None) -> Self:
         saved = SavedModel(fspath(model))
         return cls(saved.model(device), saved.tokenizer)
-
-    def in_precision(self, precision: str) -> Self:
-        """Returns this, or a copy whose weights are rounded to `precision`. The copy is kept."""
-        device = self.model.output_bias.device
-        precision = native_precisions(device)[0] if precision == "auto" else precision
-        if precision not in DTYPES:
-            raise UserError(f"--precision {precision}: {suggest(precision, ['auto', *DTYPES])}")
-        if precision != "fp32" and precision not in self._copies:
-            dtype = DTYPES[precision]
-            with torch.device("meta"):
-                model = Unicoder(self.model.config, select_kernels("auto", device, dtype))
-            weights = {name: weight.to(dtype) for name, weight in self.model.state_dict().items()}
-            model.load_state_dict(weights, assign=True)
-            self._copies[precision] = type(self)(model.eval(), self.tokenizer)
-        return self._copies.get(precision, self)
 
     @torch.no_grad()
     def states(self, examples: Sequence[Example], layers: Sequence[int]) -> Iterator[States]:

@@ -28,22 +28,17 @@ class Embedder(Inference):
         return lacking
 
     def embed(
-        self,
-        sentences: Sequence[str],
-        lang: str | None = None,
-        layer: int | None = None,
-        precision: str = "fp32",
+        self, sentences: Sequence[str], lang: str | None = None, layer: int | None = None
     ) -> NDArray[np.float32]:
         """[sentences, hidden]: the mean over `<s> sentence </s>` of the output of block `layer`.
 
         0 is the embeddings; the default is the model's sentence layer. A sentence is cut to the
-        model's positions. `precision` is that of the computation; `auto` is the device's fastest.
+        model's positions.
         """
         if isinstance(sentences, str):
             raise TypeError("embed takes a list of sentences, not one string")
         ids = self.tokenizer.encode([collapse_spaces(sentence) for sentence in sentences], lang)
-        embedder = self.in_precision(precision)
-        vectors: NDArray[np.float32] = embedder.embed_ids(ids, lang, [self.layer(layer)])[0]
+        vectors: NDArray[np.float32] = self.embed_ids(ids, lang, [self.layer(layer)])[0]
         return vectors
 
     def embed_ids(

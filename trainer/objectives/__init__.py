@@ -14,12 +14,7 @@ OBJECTIVES = {
         word_recovery.build, "parallel", "pairs in parallel/", ("words", "recovery"), repeats=2
     ),
     "pc": Objective(
-        paraphrase.build,
-        "parallel",
-        "pairs of like length in parallel/",
-        ("pairs",),
-        "negatives",
-        repeats=2,
+        paraphrase.build, "parallel", "like-sized pairs in parallel/", ("pairs",), "negatives", 2
     ),
     "xmlm": Objective(xmlm.build, "documents", "aligned documents in documents/"),
     "contrastive": Objective(

@@ -49,12 +49,14 @@ class PretrainJob:
 
     def __init__(self, settings: PretrainSettings, say: Callable[[str], None]) -> None:
         self.dataset = Dataset(settings.data, Cache(settings.cache_dir, settings.cache_gb))
-        self.tokenizer, self.fingerprints = (
-            self.dataset.tokenizer,
-            self.dataset.manifest.fingerprints(),
-        )
-        objectives = _choose_objectives(settings, self.dataset.manifest, say)
+        manifest = self.dataset.manifest
+        self.tokenizer, self.fingerprints = self.dataset.tokenizer, manifest.fingerprints()
+        objectives = _choose_objectives(settings, manifest, say)
         self.settings = settings.model_copy(update={"objectives": objectives})
+        self.summary = (
+            f"{len(manifest.languages)} language(s), vocabulary {manifest.vocab_size:,}; "
+            f"objectives {','.join(objectives)}"
+        )
         self.plan = TrainingPlan(
             frozenset(head for name in objectives for head in OBJECTIVES[name].heads),
             settings.freeze_embeddings,
@@ -73,14 +75,6 @@ class PretrainJob:
 
     def task(self, model: ModelConfig, slicing: Slicing) -> PretrainTask:
         return PretrainTask(self.dataset, self.settings, model.languages, slicing)
-
-    def summary(self, model: ModelConfig, parameters: int) -> list[str]:
-        return [
-            f"model: {self.settings.init_from or self.settings.model}, "
-            f"{model.architecture} {model.layers} × {model.hidden}, {parameters:,} parameters",
-            f"data: {len(model.languages)} language(s), vocabulary {model.vocab_size:,}; "
-            f"objectives {','.join(self.settings.objectives)}",
-        ]
 
     def begin(self, afresh: bool) -> dict[str, str]:
         examples = decoded_examples(self.dataset, self.settings.objectives)

@@ -11,9 +11,9 @@ import torch
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.ops import onednn
-from unicoder.trainer.base.devices import DTYPES
 from unicoder.trainer.settings.run import Precision
 
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 # Dense half-precision FLOP/s from NVIDIA's data sheets. The first name that matches is taken.
 GPU_PEAKS = {"H100 PCIe": 756e12, "H100 NVL": 835e12, "H200 NVL": 835e12, "H100": 989e12,
              "H200": 989e12, "A100": 312e12}  # fmt: skip
@@ -28,6 +28,15 @@ def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return f"CPU ({torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} thread(s))"
+
+
+def native_precisions(device: torch.device) -> list[Precision]:
+    """Lists those that the device computes without emulation, best first."""
+    if device.type == "cuda":
+        ampere = torch.cuda.get_device_capability(device) >= (8, 0)
+        return ["bf16", "fp16", "fp32"] if ampere else ["fp16", "fp32"]
+    # mkldnn's own test says yes on any AVX-512 processor, even where bf16 is slower than fp32.
+    return ["bf16", "fp32"] if torch.cpu._is_avx512_bf16_supported() else ["fp32"]
 
 
 def choose_precision(
@@ -97,8 +106,7 @@ def explaining_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(
-            error
-        ):
+        is_certain = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if is_certain or "allocate memory" in str(error):
             raise UserError(f"out of memory; {MEMORY_ADVICE}") from None
         raise

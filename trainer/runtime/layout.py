@@ -9,7 +9,6 @@ from unicoder.model.config import ModelConfig
 from unicoder.model.ops import Kernels
 from unicoder.model.ops.backends import select_kernels
 from unicoder.model.unicoder import TrainingPlan, Unicoder
-from unicoder.trainer.base import devices
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.cluster import Cluster
@@ -55,7 +54,7 @@ def choose_layout(
     """Nodes may differ, and the ranks must not: they take what suits them all."""
     device = cluster.device
     cluster.together(lambda: _check_heads(model, cluster.tensor.size))
-    native = cluster.gather(devices.native_precisions(device))
+    native = cluster.gather(hardware.native_precisions(device))
     common = [precision for precision in native[0] if all(precision in each for each in native)]
     precision, note = hardware.choose_precision(settings.precision, file.precision, common, device)
     fitting = cluster.gather(hardware.choose_micro_batch(model, precision, device))
@@ -64,7 +63,7 @@ def choose_layout(
     )
     accumulation = slicing.micro_batches(settings.batch_size)
     deepspeed, notes = file.for_engine(precision, slicing.micro_batch_size, accumulation)
-    stage, dtype = deepspeed["zero_optimization"]["stage"], devices.DTYPES[precision]
+    stage, dtype = deepspeed["zero_optimization"]["stage"], hardware.DTYPES[precision]
     kernels = cluster.together(lambda: select_kernels(settings.kernels, device, dtype))
     if device.type == "cpu":
         deepspeed["zero_optimization"].setdefault("reduce_bucket_size", CPU_BUCKET)
@@ -79,24 +78,15 @@ def choose_layout(
         "adam": adam.model_dump(mode="json", exclude={"lr", "torch_adam"}),
         "scheduler": scheduler.model_dump() if scheduler else decay,
     }
-    description = [
+    lines = [
         f"running: {cluster.size} × {hardware.device_name(device)}, {precision}, "
         f"ZeRO {stage}, tensor parallel {cluster.tensor.size}; "
         f"batch {settings.batch_size} in {accumulation} micro-batch(es) a rank",
         f"kernels: {kernels.name}: {kernels.summary}",
         *filter(None, [note, *notes]),
     ]
-    return Layout(
-        cluster,
-        precision,
-        slicing,
-        kernels,
-        deepspeed,
-        adam,
-        scheduler or decay,
-        record,
-        description,
-    )
+    schedule = scheduler or decay
+    return Layout(cluster, precision, slicing, kernels, deepspeed, adam, schedule, record, lines)
 
 
 def _check_fit(model: ModelConfig, stage: int, cluster: Cluster) -> None:

@@ -37,6 +37,7 @@ class Job(Protocol):
     plan: TrainingPlan
     tokenizer: Tokenizer
     fingerprints: dict[str, str]  # of the data, which its checkpoints record
+    summary: str  # of the data, for the log
     extensible: bool  # whether its last step is saved, so that it can be given more
 
     @property
@@ -50,9 +51,6 @@ class Job(Protocol):
         """Returns the shape of a new model, or checks that of the checkpoint."""
 
     def task(self, model: ModelConfig, slicing: Slicing) -> Task: ...
-
-    def summary(self, model: ModelConfig, parameters: int) -> list[str]:
-        """Returns the first lines of the run's log."""
 
     def begin(self, afresh: bool) -> Mapping[str, str]:
         """Rank 0 writes the task's own files, and returns texts for TensorBoard."""
@@ -93,8 +91,10 @@ class Session:
         with muted_stdout(not settings.verbose):
             engine = layout.engine(model, job.plan, settings.verbose)
         stack.callback(engine.close)
-        parameters = sum(math.prod(split_of(each).shape) for each in engine.model.parameters())
-        cluster.say("\n".join([*job.summary(model, parameters), *layout.description, *notes]))
+        count = sum(math.prod(split_of(each).shape) for each in engine.model.parameters())
+        name, shape = record.get("init_from") or record["model"], f"{model.layers} × {model.hidden}"
+        cluster.say(f"model: {name}, {model.architecture} {shape}, {count:,} parameters")
+        cluster.say("\n".join([f"data: {job.summary}", *layout.description, *notes]))
         if saved:
             engine.write(WEIGHT, engine.model.initial_weights(settings.seed, OPTIONAL_WEIGHTS))
         else:

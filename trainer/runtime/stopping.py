@@ -4,15 +4,11 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from enum import IntEnum
-
-from unicoder.errors import StoppedError
 
 RESUMABLE = 75  # sysexits' "try again later"; slurm/launch.sh requeues on it
 INTERRUPTED = 128 + signal.SIGINT
-_SIGNALS = signal.SIGUSR1, signal.SIGTERM, signal.SIGINT
+SIGNALS = signal.SIGUSR1, signal.SIGTERM, signal.SIGINT
 
 
 class Stop(IntEnum):
@@ -31,11 +27,6 @@ class Stop(IntEnum):
     def cause(self) -> str:
         return ("", "near the time limit", "by a signal", "by Ctrl-C")[self]
 
-    def check(self) -> None:
-        """Raises unless the work was finished."""
-        if self:
-            raise KeyboardInterrupt if self is Stop.CTRL_C else StoppedError
-
 
 class Signals:
     """Turns signals into a request to stop, which the loop honours between steps."""
@@ -47,7 +38,7 @@ class Signals:
 
     def listen(self) -> "Signals":
         """Listens for the rest of the process's life, which a second Ctrl-C ends at once."""
-        for number in _SIGNALS:
+        for number in SIGNALS:
             signal.signal(number, self.handle)
         reader, writer = os.pipe()
         os.set_blocking(writer, False)
@@ -61,17 +52,6 @@ class Signals:
             self._interrupted = self._interrupted or time.monotonic()
             if time.monotonic() - self._interrupted > 1:
                 raise KeyboardInterrupt
-
-
-@contextmanager
-def listening() -> Iterator[Signals]:
-    """Listens within the block, unless the command line does already. Only the main thread can."""
-    current = getattr(signal.getsignal(signal.SIGUSR1), "__self__", None)
-    signals = current if isinstance(current, Signals) else Signals()
-    with ExitStack() as stack:
-        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
-            stack.callback(signal.signal, number, signal.signal(number, signals.handle))
-        yield signals
 
 
 def _quit_on_second_interrupt(signals: int) -> None:

@@ -39,9 +39,8 @@ class Watchdog:
             yield
         except RuntimeError as error:
             if self._ranks > 1 and any(word in str(error).lower() for word in ("gloo", "nccl")):
-                cause = re.sub(r"\[/\S+\] ", "", str(error)).partition(". ")[
-                    0
-                ]  # less its source line
+                # The first sentence, less its source line.
+                cause = re.sub(r"\[/\S+\] ", "", str(error)).partition(". ")[0]
                 self._give_up(f"contact with the other ranks is lost ({cause[:200]})")
             raise
         finally:

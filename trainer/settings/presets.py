@@ -21,8 +21,5 @@ PRESETS = {
     # The paper's 1e-5 continues from a trained XLM, and is too slow for a random start.
     "paper": Preset("xlm", 12, 1024, 16, lr=1e-4, warmup=4_000, steps=100_000),
 }
-CONTINUING = {
-    "lr": 1e-5,
-    "warmup": 4_000,
-    "steps": 100_000,
-}  # from a trained model, as the paper does
+# From a trained model, as the paper does.
+CONTINUING = {"lr": 1e-5, "warmup": 4_000, "steps": 100_000}

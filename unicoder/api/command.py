@@ -10,9 +10,9 @@ from typing import Annotated, Any, ParamSpec, TypeVar
 
 from pydantic import Field, ValidationError, validate_call
 
+from unicoder.api.process import restoring_process
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.base.files import explain, kind_of
-from unicoder.trainer.base.process import restoring_process
 from unicoder.trainer.settings.run import RunSettings, flag
 
 Keywords = ParamSpec("Keywords")
@@ -45,6 +45,7 @@ def command(function: Callable[Keywords, Returned]) -> Callable[Keywords, Return
                 names[at] if isinstance(at := first["loc"][0], int) and at < len(names) else str(at)
             )
             cause = first["msg"] if name in names else f"unknown; {suggest(name, names)}"
+            cause = "must be given" if first["type"].startswith("missing") else cause
             raise UserError(f"{flag(name)}: {cause.replace('Input should', 'must')}") from None
         try:
             with restoring_process():

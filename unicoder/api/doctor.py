@@ -7,7 +7,6 @@ import torch
 
 from unicoder.api.command import Result, command
 from unicoder.model.ops.backends import BACKENDS, UnavailableError, select_kernels
-from unicoder.trainer.base import devices
 from unicoder.trainer.runtime import hardware
 
 PACKAGES = ("unicoder-trainer", "torch", "deepspeed", "triton", "webdataset", "sentencepiece")
@@ -17,8 +16,8 @@ PACKAGES = ("unicoder-trainer", "torch", "deepspeed", "triton", "webdataset", "s
 def doctor() -> Result:
     """Returns the devices, the kernels in use, and what is missing with how to get it."""
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    precisions = devices.native_precisions(device)
-    dtype = devices.DTYPES[precisions[0]]
+    precisions = hardware.native_precisions(device)
+    dtype = hardware.DTYPES[precisions[0]]
     backends = {}
     for name, build in BACKENDS.items():
         try:

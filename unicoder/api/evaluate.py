@@ -2,12 +2,13 @@
 
 from os import fspath
 from statistics import fmean
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from unicoder.api.command import Count, Result, StrPath, command
 from unicoder.trainer.evaluation.alignment import evaluate_alignment
 from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
 from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.settings.run import Word
 
 BENCHMARKS = {"retrieval": evaluate_retrieval, "alignment": evaluate_alignment}
 
@@ -18,7 +19,7 @@ def evaluate(
     *,
     model: StrPath,
     data: StrPath,
-    layer: int | Literal["all"] | None = None,
+    layer: Annotated[int | Literal["all"] | None, Word] = None,
     max_pairs: Count | None = None,
 ) -> Result:
     """Returns a model's retrieval accuracy or alignment error rate, by language and on average.

@@ -1,12 +1,13 @@
 """`unicoder finetune`."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from unicoder.api.command import StrPath, command, taking
+from unicoder.api.process import listening, raise_if_stopped
 from unicoder.trainer.formats.items import TaskName
-from unicoder.trainer.runtime.stopping import listening
 from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.settings.loading import load_settings
+from unicoder.trainer.settings.run import Word
 
 
 class Results(dict[str, dict[str, float]]):
@@ -18,7 +19,7 @@ class Results(dict[str, dict[str, float]]):
 @taking(FinetuneSettings)
 @command
 def finetune(
-    task: TaskName,
+    task: Annotated[TaskName, Word],
     *,
     deepspeed_config: StrPath | None = None,
     recipe: StrPath | None = None,
@@ -33,7 +34,7 @@ def finetune(
         from unicoder.trainer.finetune import experiment  # slow, as in `pretrain`
 
         stop, report = experiment.finetune(task, resolved, file, signals)
-    stop.check()
+    raise_if_stopped(stop)
     assert report
     results = Results(report.results())
     results.table = str(report)

@@ -1,8 +1,18 @@
 """`unicoder.load`."""
 
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
 from unicoder.api.command import StrPath, command
+from unicoder.errors import UserError, suggest
+from unicoder.model.ops.backends import select_kernels
+from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.inference.classifier import Classifier
 from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
 
 
 class Model(Embedder, Classifier):
@@ -10,6 +20,36 @@ class Model(Embedder, Classifier):
 
     Its `model` is a plain `torch.nn.Module`.
     """
+
+    def embed(
+        self,
+        sentences: Sequence[str],
+        lang: str | None = None,
+        layer: int | None = None,
+        precision: str = "fp32",
+    ) -> NDArray[np.float32]:
+        """Returns [sentences, width], the mean of each sentence's states after block `layer`.
+
+        `precision` is that of the computation: fp32, bf16, fp16, or `auto` for the fastest here.
+        """
+        if precision == "auto":
+            precision = native_precisions(self.model.output_bias.device)[0]
+        if precision not in DTYPES:
+            raise UserError(f"--precision {precision}: {suggest(precision, ['auto', *DTYPES])}")
+        embedder = super() if precision == "fp32" else self._rounded(DTYPES[precision])
+        return embedder.embed(sentences, lang, layer)
+
+    def _rounded(self, dtype: torch.dtype) -> Embedder:
+        """Makes a copy in that precision, which is kept for the next call."""
+        copies: dict[torch.dtype, Embedder] = vars(self).setdefault("_copies", {})
+        if dtype not in copies:
+            kernels = select_kernels("auto", self.model.output_bias.device, dtype)
+            with torch.device("meta"):
+                model = Unicoder(self.model.config, kernels)
+            weights = {name: weight.to(dtype) for name, weight in self.model.state_dict().items()}
+            model.load_state_dict(weights, assign=True)
+            copies[dtype] = Embedder(model.eval(), self.tokenizer)
+        return copies[dtype]
 
 
 @command

@@ -29,7 +29,7 @@ def prepare(
     max_ratio: float = 3,
     fresh: bool = False,
     workers: Count | None = None,
-    vocab_size: Count = 95_000,
+    vocab_size: Count | None = None,
     tokenizer: StrPath | None = None,
     extend_vocab: Count | None = None,
     trim_vocab: bool = False,
@@ -43,6 +43,8 @@ def prepare(
         raise UserError(
             "--extend-vocab and --trim-vocab change a vocabulary; name it with --tokenizer"
         )
+    if vocab_size and tokenizer:
+        raise UserError("--vocab-size is for a new tokenizer; give it or --tokenizer, not both")
     if unknown := [rule for rule in names_in(keep) if rule not in RULES]:
         raise UserError(f"--keep {unknown[0]}: no such rule; {suggest(unknown[0], RULES)}")
     if not max_ratio > 1:
@@ -51,7 +53,9 @@ def prepare(
     manifest = prepare_corpus(
         Path(corpus),
         Path(out),
-        Sizes(vocab_size, held_out, new_pieces=extend_vocab or 0, trim=trim_vocab),
+        Sizes(
+            vocab_size or Sizes.vocabulary, held_out, new_pieces=extend_vocab or 0, trim=trim_vocab
+        ),
         tokenizer_of(fspath(tokenizer)) if tokenizer else None,
         [canonical(tag) for tags in names_in(langs) for tag in tags.split()],
         workers or usable_cores(),

@@ -3,7 +3,7 @@
 from typing import Any
 
 from unicoder.api.command import Result, StrPath, command, taking
-from unicoder.trainer.runtime.stopping import listening
+from unicoder.api.process import listening, raise_if_stopped
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.loading import Layers, load_settings
 from unicoder.trainer.settings.pretrain import PretrainSettings
@@ -25,7 +25,7 @@ def pretrain(
         from unicoder.trainer.pretrain import job
         from unicoder.trainer.runtime.history import summarise
 
-        job.pretrain(resolved, file, signals).check()
+        raise_if_stopped(job.pretrain(resolved, file, signals))
     return summarise(resolved.out)
 
 

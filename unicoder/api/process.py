@@ -2,10 +2,15 @@
 
 import logging
 import os
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+
+from unicoder.errors import StoppedError
+from unicoder.trainer.runtime.stopping import SIGNALS, Signals, Stop
 
 
 @contextmanager
@@ -29,3 +34,19 @@ def restoring_process() -> Iterator[None]:
             for name in os.environ.keys() - environment:
                 del os.environ[name]
             os.environ.update(environment)
+
+
+@contextmanager
+def listening() -> Iterator[Signals]:
+    """Listens within the block, unless the command line does already. Only the main thread can."""
+    current = getattr(signal.getsignal(signal.SIGUSR1), "__self__", None)
+    signals = current if isinstance(current, Signals) else Signals()
+    with ExitStack() as stack:
+        for number in SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            stack.callback(signal.signal, number, signal.signal(number, signals.handle))
+        yield signals
+
+
+def raise_if_stopped(stop: Stop) -> None:
+    if stop:
+        raise KeyboardInterrupt if stop is Stop.CTRL_C else StoppedError

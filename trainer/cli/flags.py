@@ -1,0 +1,102 @@
+"""Every command's flags, as `name METAVAR` and its help. One with no METAVAR is a switch.
+
+`pretrain` and `finetune` also have a flag for each of their settings.
+"""
+
+COMMANDS = {
+    "demo": "the whole way through, offline, on a bundled sample",
+    "init": "make a folder to train from: ds_configs/, slurm/, trainer/main.py and a recipe",
+    "doctor": "devices, kernels in use, what is missing and how to get it",
+    "download": "fetch public corpora and benchmarks",
+    "prepare": "turn a corpus into a tokenizer and shards",
+    "inspect": "counts, sampling shares and examples of prepared data; or the state of a run",
+    "pretrain": "pre-train a model, or resume",
+    "finetune": "train a classifier on labels in one language, and test it in others",
+    "translate": "translate labelled examples, lines or documents, with a translation model",
+    "predict": "label each line or record of a file, with a fine-tuned model",
+    "evaluate": "score a model",
+    "embed": "write a vector for each line of a file",
+    "export": "write a model for transformers or sentence-transformers",
+}
+REQUIRED = " (required)"
+MODEL = "a run, a checkpoint or a model folder; or XLM or XLM-R, by folder or hub name"
+LAYER = "the block whose output is pooled; 0 is the embeddings (default: the model's)"
+LANG, COLUMNS = "the file's language", "the text column, or two"
+
+FLAGS: dict[str, dict[str, str]] = {
+    "demo": {"--out DIR": "default: runs/demo"},
+    "init": {"folder DIR": "nothing that is there already is replaced"},
+    "doctor": {},
+    "download": {
+        "source SOURCE": "paper, wikipedia, xnli, xquad, tatoeba, or an OPUS corpus NAME[@VERSION]",
+        "--langs L,L": "OPUS pairs the first with each other (default: the paper's 15)",
+        "--out CORPUS": "default: data/corpus",
+        "--dry-run": "only show the files and their sizes",
+        "--yes": "on a terminal, start without asking",
+        "--mirror URL": "fetch https://HOST/PATH from URL/HOST/PATH",
+    },
+    "prepare": {
+        "corpus CORPUS": "a folder, one file, or a YAML list of files",
+        "--out DATA": "default: data/shards",
+        "--langs L,L": "keep only these languages",
+        "--held-out N": "lines of each language or pair (default: 200)",
+        "--exclude FILE...": "evaluation sets, or folders of them, whose sentences are removed",
+        "--keep RULE,RULE": "turn cleaning off: empty, duplicates, identical, ratio, paragraphs",
+        "--max-ratio X": "of a pair's lengths, over its source's usual ratio (default: 3)",
+        "--fresh": "reuse nothing in --out, and learn a new tokenizer",
+        "--workers N": "processes (default: one a core)",
+        "--vocab-size N": "pieces of a new tokenizer (default: 95000)",
+        "--tokenizer NAME_OR_DIR": f"reuse that of prepared data, or of {MODEL}",
+        "--extend-vocab N": "add up to N pieces to that tokenizer",
+        "--trim-vocab": "drop its pieces that the corpus does not use",
+    },
+    "inspect": {
+        "path DATA|RUN": "prepared data, or a run",
+        "--alpha X": "show the shares that this --alpha gives",
+    },
+    "pretrain": {"--recipe FILE": "YAML that gives any settings below; or a shipped one: adapt"},
+    "finetune": {
+        "task TASK": "xnli, xqa or classify",
+        "--recipe FILE": "YAML that gives any of the settings below",
+    },
+    "translate": {
+        "file INPUT": "labelled examples, or a text on each line",
+        "--translator NAME_OR_DIR": "Marian, NLLB, M2M-100 or T5" + REQUIRED,
+        "--source L": "the input's language" + REQUIRED,
+        "--target L": "the output's" + REQUIRED,
+        "--out OUTPUT": ".tsv, .csv, .jsonl or .txt" + REQUIRED,
+        "--documents": "write OUTPUT.<a>-<b>.<a> and .<b>, for `xmlm`",
+        "--columns A,B": COLUMNS,
+        "--max-rows N": "a sample of the examples, or the first lines",
+        "--prompt TEXT": "put before each sentence, for Flan-T5",
+        "--beams N": "default: 1",
+        "--batch-size N": "default: 32",
+    },
+    "predict": {
+        "file FILE": "a table; or on each line a text, or two and a tab",
+        "--model MODEL": "a fine-tuning run, or its model folder" + REQUIRED,
+        "--lang L": LANG,
+        "--columns A,B": COLUMNS,
+        "--out FILE": "in place of stdout",
+    },
+    "evaluate": {
+        "benchmark BENCHMARK": "retrieval or alignment",
+        "--model MODEL": MODEL + REQUIRED,
+        "--data DIR": "aligned files, or prepared data's held-out pairs; or gold links" + REQUIRED,
+        "--layer N": f"{LAYER}; `all` sweeps them",
+        "--max-pairs N": "search among the first N pairs of each language",
+    },
+    "embed": {
+        "file FILE": "a sentence a line",
+        "--model MODEL": MODEL + REQUIRED,
+        "--out VECTORS.npy": "a row for each line" + REQUIRED,
+        "--lang L": LANG,
+        "--layer N": LAYER,
+    },
+    "export": {
+        "model MODEL": MODEL,
+        "--out DIR": "the folder to write" + REQUIRED,
+        "--format NAME": "transformers, which is the default, or sentence-transformers",
+        "--lang L": "fold this language's embedding in",
+    },
+}
