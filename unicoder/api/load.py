@@ -36,8 +36,8 @@ class Model(Embedder, Classifier):
             precision = native_precisions(self.model.output_bias.device)[0]
         if precision not in DTYPES:
             raise UserError(f"--precision {precision}: {suggest(precision, ['auto', *DTYPES])}")
-        embedder = super() if precision == "fp32" else self._rounded(DTYPES[precision])
-        return embedder.embed(sentences, lang, layer)
+        embedder = self if precision == "fp32" else self._rounded(DTYPES[precision])
+        return Embedder.embed(embedder, sentences, lang, layer)
 
     def _rounded(self, dtype: torch.dtype) -> Embedder:
         """Makes a copy in that precision, which is kept for the next call."""
