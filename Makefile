@@ -1,28 +1,41 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Left empty, it is chosen for this machine: see scripts/install.sh.
+TORCH ?=
+export PYTHON TORCH
 
-.PHONY: install demo test lint gpu
+.PHONY: install demo test lint pins gpu
 
-install: .venv/installed
+install:
+	bash scripts/install.sh hf
+	@touch .venv/installed
 
 .venv/installed: setup.py constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt torch
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	$(MAKE) install
 
-demo: install
+.venv/installed-dev: setup.py constraints.txt
+	bash scripts/install.sh dev
+	@touch .venv/installed $@
+
+demo: .venv/installed
 	$(BIN)/unicoder demo
 
 # Three workers on two cores: the tests of SLURM mostly wait.
-test: install
+test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
-lint: install
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy --strict -p unicoder
+
+# Resolves the pins against PyPI alone, as a user's machine would, whatever this one has on disk.
+pins: .venv/installed-dev
+	for version in 3.11 3.12 3.13; do \
+	  $(BIN)/uv pip compile --quiet --no-config setup.py --extra dev --constraints constraints.txt \
+	    --python-version $$version --python-platform x86_64-manylinux_2_28 >/dev/null || exit; \
+	done
 
 # Uses the Python at hand, which needs only torch, Triton and pytest.
 gpu:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-HF = ["sacremoses>=0.1.1", "sentence-transformers>=6", "transformers>=5.17"]
+HF = ["sacremoses>=0.1.1", "sentence-transformers>=6", "tokenizers>=0.22", "transformers>=5.17"]
 
 setup(
     name="unicoder-trainer",
@@ -29,6 +29,7 @@ setup(
         "langcodes[data]>=3.4",
         "matplotlib>=3.9",
         "numpy>=2.0",
+        "protobuf>=4.25",
         "psutil>=5.9",
         "pyarrow>=17",
         "pydantic>=2.7",
@@ -65,6 +66,7 @@ setup(
             "types-PyYAML",
             "types-tabulate",
             "types-tqdm",
+            "uv",
         ],
     },
 )

@@ -4,15 +4,15 @@
 #     sbatch slurm/finetune.sbatch xnli --model runs/pretrain --data XNLI [--setting all --out RUN …]
 #
 # Submit it from the folder that holds slurm/. Modules and the like go in slurm/site.sh.
+# SLURM refuses two ways of asking for one thing, so memory is left to the site's default, or --mem.
 
 #SBATCH --job-name=unicoder-finetune
 #SBATCH --nodes=1
-#SBATCH --gres=gpu:1
-#SBATCH --cpus-per-gpu=4
-#SBATCH --mem-per-gpu=32G
+#SBATCH --gpus-per-node=1
+#SBATCH --mincpus=4
 #SBATCH --time=24:00:00
 #SBATCH --signal=USR1@300
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-exec bash slurm/launch.sh finetune --deepspeed_config ds_configs/zero1.json "$@"
+exec bash slurm/launch.sh finetune "$@"

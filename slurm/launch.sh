@@ -5,15 +5,35 @@ RESUMABLE=75    # the trainer has saved, and stopped for a signal or a time limi
 USER_ERROR=2    # another attempt would fail in the same way
 MOST_FAILURES=3 # crashes with no checkpoint between them
 
+# A job inherits the variables of the shell that submitted it. If that was itself in a job, they
+# describe the wrong one, and srun would take them for options.
+unset RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE SLURM_NPROCS SLURM_DISTRIBUTION SLURM_GRES \
+  "${!SLURM_NTASKS@}" "${!SLURM_CPUS_PER_@}" "${!SLURM_CPU_BIND@}" "${!SLURM_MEM_PER_@}" \
+  "${!SLURM_GPUS_PER_@}" SLURM_GPUS "${!SLURM_TRES_@}" "${!SLURM_PTY_@}" "${!SLURM_STEP_@}"
+
 [[ -x .venv/bin/python ]] && PYTHON=${PYTHON:-.venv/bin/python}
 # shellcheck source=/dev/null
 [[ -f slurm/site.sh ]] && source slurm/site.sh
 program=("${PYTHON:-python3}" trainer/main.py "$@")
 [[ $1 == prepare ]] && exec "${program[@]}"
+# A run that is resumed by name, or used as a recipe, has DeepSpeed settings of its own.
+[[ " $* " =~ \ --(deepspeed[-_]config|resume)[\ =]|/config\.yaml\  ]] ||
+  program+=(--deepspeed_config ds_configs/zero1.json)
 
-# One task for each GPU that the job sees on this node; with none, one task a node.
+# Unless the job says, one task for each GPU that it sees on this node; with none, one task a node.
 IFS=, read -ra gpus <<<"${CUDA_VISIBLE_DEVICES:-none}"
-tasks_per_node=${SLURM_NTASKS_PER_NODE:-${#gpus[@]}}
+asked=$(scontrol show job "$SLURM_JOB_ID" | grep -oP 'NtasksPerN:B:S:C=\K[1-9]\d*')
+tasks_per_node=${asked:-${#gpus[@]}}
+# The tasks share the cores. Nodes may have different numbers, listed as 32(x3),48.
+cores=$(grep -oP '(^|,)\K\d+' <<<"$SLURM_JOB_CPUS_PER_NODE" | sort -n | head -1)
+options=(--ntasks=$((SLURM_JOB_NUM_NODES * tasks_per_node)) --ntasks-per-node="$tasks_per_node")
+if ((cores >= tasks_per_node)); then
+  options+=(--cpus-per-task=$((cores / tasks_per_node)))
+else
+  options+=(--overcommit)
+fi
+# NCCL needs each task to see all of its node's GPUs, which --gpus-per-task would hide.
+[[ -n $SLURM_GPUS_ON_NODE ]] && options+=(--gpu-bind=none)
 
 # A line for each crash. The trainer deletes the file whenever it saves a checkpoint, and
 # puts a .final beside it for an error that needs the user.
@@ -22,9 +42,7 @@ export UNICODER_FAILURES=$PWD/.unicoder-$SLURM_JOB_ID.failures
 # Outlive scancel's signal, so that the tasks have time to save.
 trap 'signalled=CANCELLED' TERM
 # --wait, unlike --kill-on-bad-exit, lets the surviving ranks say which one died.
-srun --ntasks=$((SLURM_JOB_NUM_NODES * tasks_per_node)) --ntasks-per-node="$tasks_per_node" \
-  ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} \
-  --kill-on-bad-exit=0 --wait=30 "${program[@]}"
+srun "${options[@]}" --kill-on-bad-exit=0 --wait=30 "${program[@]}"
 status=$?
 [[ -e $UNICODER_FAILURES.final ]] && status=$USER_ERROR
 

@@ -4,15 +4,15 @@
 #     sbatch [--nodes=4 --partition=…] slurm/pretrain.sbatch [--data DATA --out RUN --model paper …]
 #
 # Submit it from the folder that holds slurm/. Modules and the like go in slurm/site.sh.
+# SLURM refuses two ways of asking for one thing, so memory is left to the site's default, or --mem.
 
 #SBATCH --job-name=unicoder
 #SBATCH --nodes=2
-#SBATCH --gres=gpu:8
-#SBATCH --cpus-per-gpu=4
-#SBATCH --mem-per-gpu=32G
+#SBATCH --gpus-per-node=8
+#SBATCH --mincpus=32
 #SBATCH --time=24:00:00
 #SBATCH --signal=USR1@300
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
-exec bash slurm/launch.sh pretrain --deepspeed_config ds_configs/zero1.json "$@"
+exec bash slurm/launch.sh pretrain "$@"

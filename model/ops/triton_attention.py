@@ -41,9 +41,10 @@ class _Attention(torch.autograd.Function):
         log_totals = qkv.new_empty(heads, rows, dtype=torch.float32)
         ctx.settings = rows, float(dropout), draw_seed(dropout), heads, size
         blocks = triton.cdiv(max(packing.lengths), FORWARD["QUERIES"])
-        attention_forward[len(packing.lengths) * heads * blocks,](
-            qkv, packing.bounds, output, log_totals, blocks, *ctx.settings, **FORWARD
-        )
+        with torch.cuda.device_of(qkv):  # Triton launches on the current device
+            attention_forward[len(packing.lengths) * heads * blocks,](
+                qkv, packing.bounds, output, log_totals, blocks, *ctx.settings, **FORWARD
+            )
         ctx.save_for_backward(qkv, packing.bounds, output, log_totals)
         return output
 
@@ -51,10 +52,11 @@ class _Attention(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         qkv, bounds, output, log_totals = ctx.saved_tensors
         d_qkv, means = torch.empty_like(qkv), torch.empty_like(log_totals)
-        attention_backward[(len(bounds) - 1) * qkv.shape[1],](
-            grad.contiguous(), qkv, bounds, output, log_totals, means, d_qkv,
-            *ctx.settings, **BACKWARD,
-        )  # fmt: skip
+        with torch.cuda.device_of(qkv):  # Triton launches on the current device
+            attention_backward[(len(bounds) - 1) * qkv.shape[1],](
+                grad.contiguous(), qkv, bounds, output, log_totals, means, d_qkv,
+                *ctx.settings, **BACKWARD,
+            )  # fmt: skip
         return d_qkv, None, None
 
 

@@ -4,6 +4,7 @@ All arithmetic is in fp32. Row numbers are widened to 64 bits before they meet a
 rows × vocabulary can pass 2^31.
 """
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -19,7 +20,8 @@ def launch(name: str, programs: int, first: Tensor, *rest: Tensor | int | float)
     across = 1 if name == "logit_statistics" else triton.cdiv(width, block)
     if programs:
         warps = min(max(block // 256, 1), 8)
-        globals()[name][programs, across](first, *rest, BLOCK=block, num_warps=warps)
+        with torch.cuda.device_of(first):  # Triton launches on the current device
+            globals()[name][programs, across](first, *rest, BLOCK=block, num_warps=warps)
 
 
 @triton.jit

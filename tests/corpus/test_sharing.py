@@ -65,7 +65,7 @@ def test_three_commands_at_once_share_the_work_and_change_no_byte(run, calls, tm
         2,
         len(list(tmp_path.glob("data/*/*/*.tar"))),
     )
-    assert not (tmp_path / ".data.work").exists()
+    assert not (tmp_path / ".data.unicoder-work").exists()
     run("alone")
     assert contents(tmp_path / "data") == contents(tmp_path / "alone")
 

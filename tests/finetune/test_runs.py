@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 from functools import partial
 
@@ -50,7 +51,9 @@ def test_it_learns_and_reports_what_its_predictions_score(tuned, cli):
     assert list(results["test"]) == ["en", "fr", "average"]
     assert results["test"]["en"] > 90
     assert results["test"]["average"] == pytest.approx(100 * sum(hits) / 24, abs=0.01)
-    assert f"| test | {results['test']['en']:.1f}" in (tuned.out / "results.md").read_text()
+    assert re.search(
+        rf"\| test +\| +{results['test']['en']:.1f} ", (tuned.out / "results.md").read_text()
+    )
     assert (tuned.out / "results.png").read_bytes().startswith(b"\x89PNG")
     assert list((tuned.out / "tensorboard").glob("events.*"))
     state = json.loads(cli("inspect", tuned.out, "--json")[1])

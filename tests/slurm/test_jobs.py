@@ -184,6 +184,11 @@ def test_two_jobs_share_a_node_with_a_task_for_each_gpu(slurm, home, data):
 
 
 def test_the_scripts_pass_shellcheck():
-    scripts = [*ROOT.glob("slurm/*.sbatch"), ROOT / "slurm/launch.sh", ROOT / ".ci/run"]
+    scripts = [
+        *ROOT.glob("slurm/*.sbatch"),
+        ROOT / "slurm/launch.sh",
+        ROOT / ".ci/run",
+        ROOT / "scripts/install.sh",
+    ]
     checked = subprocess.run([Path(sys.executable).with_name("shellcheck"), *scripts], check=False)
     assert checked.returncode == 0

@@ -20,7 +20,7 @@ def say(message: str) -> None:
 
 
 def progress(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
-    """A bar on a terminal; in a log, a plain line now and then."""
+    """Shows a bar on a terminal, or in a log a plain line now and then."""
     last = time.monotonic()
     for done, item in enumerate(tqdm(items, what, total, leave=False, disable=None), 1):
         if not sys.stderr.isatty() and time.monotonic() - last > SECONDS_BETWEEN_LINES:
@@ -48,14 +48,14 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def muted_stdout(muted: bool = True) -> Iterator[None]:
-    """Discards what libraries print, from C++ too."""
+    """Discards what libraries print, from C++ too. If NCCL's log is asked for, stderr gets it."""
     if not muted:
         yield
         return
     sys.stdout.flush()
     saved = os.dup(1)
     with open(os.devnull, "w") as null:  # noqa: PTH123
-        os.dup2(null.fileno(), 1)
+        os.dup2(2 if os.environ.get("NCCL_DEBUG") else null.fileno(), 1)
     try:
         yield
     finally:

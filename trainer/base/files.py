@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,8 +13,11 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from unicoder.errors import TransientError, UserError
+from unicoder.trainer.base.retries import retried
 
 Record = TypeVar("Record")
+DRAFT = ".unicoder-partial"  # ends the name of whatever is being written, or being removed
+PAUSES = (0.5, 1, 2, 4)  # seconds before each new attempt at a read
 
 
 def sha256(path: Path) -> str:
@@ -23,7 +26,7 @@ def sha256(path: Path) -> str:
 
 
 def flush(path: Path) -> None:
-    """Push a file, or a folder's list of names, to the disk."""
+    """Pushes a file, or a folder's list of names, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -39,14 +42,14 @@ def remove(path: Path) -> None:
 
 
 def draft_of(path: Path) -> Path:
-    return path.with_name(f".{path.name}.partial")
+    return path.with_name(f".{path.name}{DRAFT}")
 
 
 def publish(draft: Path, path: Path) -> None:
-    """Flush a finished file or folder, and give it its name."""
+    """Flushes a finished file or folder, and gives it its name."""
     for part in [*draft.rglob("*"), draft]:
         flush(part)
-    former = path.with_name(f".{path.name}.former")
+    former = path.with_name(f".{path.name}.former{DRAFT}")
     remove(former)
     if path.is_dir() and draft.is_dir():  # a folder cannot be renamed over another
         path.rename(former)
@@ -57,7 +60,7 @@ def publish(draft: Path, path: Path) -> None:
 
 @contextmanager
 def atomic_output(path: Path) -> Iterator[Path]:
-    """A name to write a file or a folder under. It becomes `path` only if all goes well."""
+    """Yields a name to write a file or a folder under. It becomes `path` only if all goes well."""
     path = path.resolve()
     draft = draft_of(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -72,7 +75,7 @@ def atomic_output(path: Path) -> Iterator[Path]:
 
 
 def files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Follows links, which `rglob` does not, but not in a circle; and leaves out hidden files."""
+    """Yields the files that are not hidden. Unlike `rglob` it follows links, but no loop."""
     above = *above, folder.resolve()
     for path in sorted(folder.iterdir()):
         if not path.name.startswith(".") and path.resolve() not in above:
@@ -93,7 +96,7 @@ def explain(error: OSError) -> str:
 
 
 def kind_of(error: OSError) -> type[UserError]:
-    """Shared file systems and networks have bad moments."""
+    """Tells the errors that may pass, as shared file systems and networks have bad moments."""
     passing = error.errno in (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ESHUTDOWN)
     return (
         TransientError
@@ -102,13 +105,18 @@ def kind_of(error: OSError) -> type[UserError]:
     )
 
 
+def reading_patiently(read: Callable[[], Record]) -> Record:
+    """Tries `read` again after an error that may pass."""
+    return retried(read, lambda e: isinstance(e, OSError) and kind_of(e) is TransientError, PAUSES)
+
+
 def dump_record(record: Any, version: int) -> str:
     fields = TypeAdapter(type(record)).dump_python(record, mode="json")
     return json.dumps({"format": version, **fields}, indent=1, ensure_ascii=False) + "\n"
 
 
 class NewerFormatError(UserError):
-    """Not damage: the file is sound, and this release is too old for it."""
+    """The file is sound, but this release is too old to read it."""
 
 
 def check_format(found: int, version: int, name: object) -> None:

@@ -5,11 +5,13 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from unicoder.errors import UserError
 
 
 def launched_ranks() -> int:
-    """Fills in torch.distributed's variables, unless deepspeed or torchrun has."""
+    """Counts the ranks. It fills in torch.distributed's variables, unless a launcher has."""
     if "RANK" not in os.environ:
         os.environ.update(_srun_environment() or {"RANK": "0", "WORLD_SIZE": "1"})
     os.environ.setdefault("LOCAL_RANK", "0")
@@ -18,7 +20,8 @@ def launched_ranks() -> int:
 
 def has_peers() -> bool:
     """Whether this process is one of several ranks."""
-    return (os.environ.get("WORLD_SIZE") or os.environ.get("SLURM_STEP_NUM_TASKS", "1")) != "1"
+    tasks = os.environ["SLURM_STEP_NUM_TASKS"] if _is_srun_task() else "1"
+    return os.environ.get("WORLD_SIZE", tasks) != "1"
 
 
 def is_leader() -> bool:
@@ -26,10 +29,24 @@ def is_leader() -> bool:
     return not has_peers() or (os.environ.get("RANK") or os.environ.get("SLURM_PROCID")) == "0"
 
 
+def _is_srun_task() -> bool:
+    """Whether srun started this program, and not a shell in which the user then typed it.
+
+    Whatever is submitted from such a shell inherits SLURM_PTY_PORT, but has no terminal.
+    """
+    if "SLURM_PTY_PORT" not in os.environ:
+        return "SLURM_STEP_NUM_TASKS" in os.environ
+    try:
+        task = psutil.Process(int(os.environ["SLURM_TASK_PID"]))
+        return "SLURM_STEP_NUM_TASKS" in os.environ and not task.terminal()
+    except (KeyError, psutil.Error):
+        return False
+
+
 def _srun_environment() -> dict[str, str]:
-    """torch.distributed's variables for a task that srun started; otherwise nothing."""
+    """Returns torch.distributed's variables, if srun started this task."""
     env = os.environ
-    if "SLURM_STEP_NUM_TASKS" not in env or "SLURM_PTY_PORT" in env:  # a shell of `srun --pty`
+    if not _is_srun_task():
         return {}
     # Jobs, their steps and their restarts each get a port of their own, below the kernel's range.
     attempt = int(env["SLURM_STEP_ID"]) + int(env.get("SLURM_RESTART_COUNT", 0))
@@ -61,19 +78,19 @@ def job_id() -> str | None:
 
 
 def report_progress() -> None:
-    """Clear the job's record of failures: only those with no checkpoint between count."""
+    """Clears the job's record of failures: only those with no checkpoint between count."""
     if failures := os.environ.get("UNICODER_FAILURES"):
         Path(failures).unlink(missing_ok=True)
 
 
 def report_final_error() -> None:
-    """srun's own exit code would hide ours, if it has to kill the ranks that wait for this one."""
+    """Tells the job not to requeue. srun's exit code would hide ours, if it has to kill ranks."""
     if failures := os.environ.get("UNICODER_FAILURES"):
         with suppress(OSError):
             Path(f"{failures}.final").touch()
 
 
 def granted_cores() -> int | None:
-    """For each task, if the job says."""
+    """Returns the cores that SLURM grants to each task, if it says."""
     cores = os.environ.get("SLURM_CPUS_PER_TASK", "")
     return int(cores) if cores.isdecimal() else None

@@ -24,9 +24,12 @@ def exclusive(lock: Path, folder: Path) -> Iterator[None]:
     """Holds `lock`, or else refuses, naming the process that is writing `folder`."""
     job = f", in job {job_id()}" if job_id() else ""
     # Closing the file would free the lock, so it stays open for as long.
-    with holding(lock, wait=False) as held, lock.open("r+") as file:
+    with holding(lock, wait=False) as held, lock.open("r+", errors="replace") as file:
+        holder = file.read()
+        if holder and not holder.startswith("process "):
+            raise UserError(f"{folder} holds {lock.name}, which is not ours; choose another --out")
         if not held:
-            holder = file.read() or "another process"
+            holder = holder or "another process"
             # On a shared file system, the lock of this job's own failed node lasts a while.
             kind = TransientError if job and holder.endswith(job) else UserError
             raise kind(
@@ -34,7 +37,7 @@ def exclusive(lock: Path, folder: Path) -> Iterator[None]:
             )
         if not has_locks(lock.parent):
             say(f"warning: this file system has no locks; start only one job on {folder}")
-        file.truncate(0)
+        file.truncate(file.seek(0))
         print(
             f"process {os.getpid()} on {socket.gethostname()}{job}", end="", file=file, flush=True
         )

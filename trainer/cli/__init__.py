@@ -12,9 +12,10 @@ from typing import NoReturn
 
 from unicoder.errors import StoppedError, TransientError, UserError
 from unicoder.trainer.base import launch
+from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import explain, kind_of
 from unicoder.trainer.cli.arguments import keywords, parse_command
-from unicoder.trainer.cli.tables import TABLES
+from unicoder.trainer.cli.tables import describe
 from unicoder.trainer.runtime.stopping import INTERRUPTED, RESUMABLE, Signals
 
 USER_ERROR = 2
@@ -53,7 +54,7 @@ def _run(argv: Sequence[str], default_command: str | None) -> int:
 
 def run(arguments: Namespace) -> None:
     name, given = arguments.command, keywords(arguments)
-    if name in ("pretrain", "finetune"):
+    if name in ("pretrain", "finetune") and not given.get("dry_run"):
         Signals().listen()  # before torch is imported, and until the process has ended
     as_json = getattr(arguments, "json", False)
     function = getattr(import_module(f"unicoder.api.{name}"), name)
@@ -61,8 +62,12 @@ def run(arguments: Namespace) -> None:
         function(**{"out": sys.stdout, "json": as_json} | given)
         return
     result = function(**given)
-    if launch.is_leader() and (as_json or name in TABLES):
-        print(json.dumps(result) if as_json else TABLES[name](result, given))
+    if launch.is_leader() and (
+        shown := json.dumps(result) if as_json else describe(name, result, given)
+    ):
+        print(shown)
+        for warning in getattr(result, "warnings", []) * as_json:  # the table has them already
+            say(warning)
 
 
 def _fail(error: UserError) -> int:

@@ -21,10 +21,11 @@ COMMANDS = {
 REQUIRED = " (required)"
 MODEL = "a run, a checkpoint or a model folder; or XLM or XLM-R, by folder or hub name"
 LAYER = "the block whose output is pooled; 0 is the embeddings (default: the model's)"
+OVERWRITE = "replace --out even if this command did not write it"
 LANG, COLUMNS = "the file's language", "the text column, or two"
 
 FLAGS: dict[str, dict[str, str]] = {
-    "demo": {"--out DIR": "default: runs/demo"},
+    "demo": {"--out DIR": "default: runs/demo", "--seed N": "default: 1"},
     "init": {"folder DIR": "nothing that is there already is replaced"},
     "doctor": {},
     "download": {
@@ -54,7 +55,13 @@ FLAGS: dict[str, dict[str, str]] = {
         "path DATA|RUN": "prepared data, or a run",
         "--alpha X": "show the shares that this --alpha gives",
     },
-    "pretrain": {"--recipe FILE": "YAML that gives any settings below; or a shipped one: adapt"},
+    "pretrain": {
+        "--recipe FILE": "YAML with any settings below, RUN/config.yaml, or the shipped `adapt`",
+        "--resume RUN": "carry on with a run, with the settings that it had",
+        "--dry-run": "check everything, and estimate tokens, memory and time; write nothing",
+        "--gpus N": "with --dry-run, estimate for this many GPUs and not for this machine",
+        "--gpu-type NAME": "A100, H100 or H200 (default: H100)",
+    },
     "finetune": {
         "task TASK": "xnli, xqa or classify",
         "--recipe FILE": "YAML that gives any of the settings below",
@@ -71,6 +78,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--prompt TEXT": "put before each sentence, for Flan-T5",
         "--beams N": "default: 1",
         "--batch-size N": "default: 32",
+        "--overwrite": OVERWRITE,
     },
     "predict": {
         "file FILE": "a table; or on each line a text, or two and a tab",
@@ -78,6 +86,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--lang L": LANG,
         "--columns A,B": COLUMNS,
         "--out FILE": "in place of stdout",
+        "--overwrite": OVERWRITE,
     },
     "evaluate": {
         "benchmark BENCHMARK": "retrieval or alignment",
@@ -92,6 +101,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--out VECTORS.npy": "a row for each line" + REQUIRED,
         "--lang L": LANG,
         "--layer N": LAYER,
+        "--overwrite": OVERWRITE,
     },
     "export": {
         "model MODEL": MODEL,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from unicoder.trainer.base.console import duration, table
+from unicoder.trainer.runtime.progress import held_out_lines
 
 LANGUAGE_ROW = "{sentences:,} {tokens:,} {tokens_a_word:.2f} {unknown_percent:.2f}%"
 
@@ -57,12 +58,24 @@ def describe_run(state: dict[str, Any]) -> str:
         "time left": left,
         "tokens": f"{state['tokens']:,}, at {state['tokens_per_second'] or 0:,.0f} a second",
         "loss": losses(state["loss"]),
-        "held-out loss": losses(state["held_out_loss"]),
+        **held_out_lines(state["held_out"], state["first_held_out"]),
         "skipped steps": state["skipped_steps"],
         "checkpoints": ", ".join(map(str, state["checkpoints"])) or "none",
         "restarts": state["restarts"],
     }
-    return "\n".join(f"{name:15}{value}" for name, value in fields.items())
+    languages = state["held_out"]["languages"] if state["held_out"] else {}
+    header = ["worst first", "held-out loss", "retrieval, %"]
+    rows = [
+        [
+            name,
+            *(
+                "" if row.get(key) is None else f"{row[key]:{form}}"
+                for key, form in (("loss", ".3f"), ("retrieval", ".1f"))
+            ),
+        ]
+        for name, row in languages.items()
+    ]
+    return "\n\n".join([_labelled(fields), *[table(header, rows)] * bool(rows)])
 
 
 def describe_inspection(report: dict[str, Any]) -> str:
@@ -99,13 +112,36 @@ def describe_demo(result: dict[str, Any]) -> str:
     return "\n\n".join([*parts, f"See the curves: {curves}"])
 
 
-# From a command's result and keywords. The commands that are not here report only on stderr.
-TABLES: dict[str, Callable[[Any, dict[str, Any]], str]] = {
-    "demo": lambda result, _: describe_demo(result),
-    "doctor": lambda report, _: "\n".join(f"{name:18}{value}" for name, value in report.items()),
-    "download": lambda result, _: describe_downloads(result),
-    "prepare": lambda report, _: describe_counts(report),
-    "inspect": lambda report, _: describe_inspection(report),
-    "finetune": lambda results, _: results.table,
-    "evaluate": lambda scores, keywords: describe_scores(scores, keywords["benchmark"]),
-}
+def describe_dry_run(plan: dict[str, Any]) -> str:
+    basis = "an estimate, not measured on such GPUs" if plan["estimated"] else "measured here"
+    fields = {
+        "model": plan["model"],
+        "data": plan["data"],
+        "to do": f"{plan['steps']:,} steps, {plan['tokens']:,} tokens",
+        "hardware": f"{plan['hardware']} ({basis})",
+        "memory": f"{plan['memory_gb']:,.2f} GB a rank, of {plan['available_gb']:,.0f}",
+        "time": f"{duration(plan['seconds'])}, at {plan['seconds_per_step']:.3g} s a step",
+        "disk": f"{plan['disk_gb']:,.2f} GB",
+    }
+    epochs = table(["language", "epochs"], [[k, f"{v:,.2f}"] for k, v in plan["epochs"].items()])
+    notes = [*plan["notes"], *(f"warning: {warning}" for warning in plan["warnings"])]
+    return "\n\n".join([_labelled(fields), epochs, "\n".join([*notes, "Nothing was written."])])
+
+
+def _labelled(fields: dict[str, Any]) -> str:
+    return "\n".join(f"{name:18}{value}" for name, value in fields.items())
+
+
+def describe(command: str, result: Any, keywords: dict[str, Any]) -> str:
+    """Returns nothing for a command that has said all on stderr."""
+    tables: dict[str, Callable[[], str]] = {
+        "demo": lambda: describe_demo(result),
+        "doctor": lambda: _labelled(result),
+        "download": lambda: describe_downloads(result),
+        "prepare": lambda: describe_counts(result),
+        "inspect": lambda: describe_inspection(result),
+        "pretrain": lambda: describe_dry_run(result) if keywords.get("dry_run") else "",
+        "finetune": lambda: result.table,
+        "evaluate": lambda: describe_scores(result, keywords["benchmark"]),
+    }
+    return tables.get(command, str)()

@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unicoder.errors import UserError
-from unicoder.trainer.base.files import dump_record, parse_record
+from unicoder.trainer.base.files import dump_record, parse_record, reading_patiently, sha256
+from unicoder.trainer.base.outputs import has_fields
 from unicoder.trainer.corpus.shards import Written, token_counts_in
-from unicoder.trainer.data.manifest import DanScores, Group, Manifest, Shard, Tally
+from unicoder.trainer.data.manifest import FILE_NAME, DanScores, File, Group, Manifest, Shard, Tally
 from unicoder.trainer.formats.kinds import Kind
 
 SOURCES, FORMAT, _RECORD = "sources", 1, "sources.json"
@@ -31,6 +33,8 @@ class Origins:
     @classmethod
     def read(cls, data: Path) -> "Origins | None":
         path = data / SOURCES / _RECORD
+        if path.exists() and not has_fields(path, "format"):
+            raise UserError(f"{path} is damaged; restore it, or prepare again with --fresh")
         return parse_record(path.read_bytes(), cls, FORMAT, path) if path.exists() else None
 
     def write(self, data: Path) -> None:
@@ -57,18 +61,42 @@ def link(source: Path, target: Path) -> None:
         shutil.copy2(source, target)
 
 
+def prepared_names(data: Path) -> set[str]:
+    """Lists the files that `prepare` wrote in `data`, as its manifest records them."""
+    if not has_fields(path := data / FILE_NAME, "format", "token_counts", "groups"):
+        return set()
+    manifest = Manifest.parse(path.read_bytes(), str(path))
+    names = {FILE_NAME, f"{SOURCES}/{_RECORD}", manifest.tokenizer.name, manifest.token_counts.name}
+    for group in manifest.groups:
+        names |= {file.name for file in _files_of(group)}
+        names |= {str(place(Path(), group.languages)) for place in (seen_in, counts_in)}
+    return names
+
+
+def _files_of(group: Group) -> list[File]:
+    return [file for shard in (*group.train, *group.held_out) for file in (shard.tar, shard.index)]
+
+
+def is_intact(data: Path, file: File) -> bool:
+    path = data / file.name
+    return path.is_file() and reading_patiently(lambda: sha256(path)) == file.sha256
+
+
 def is_whole(data: Path, manifest: Manifest, family: Family) -> bool:
-    groups = [group for group in manifest.groups if group.languages == family]
-    shards = (shard for group in groups for shard in (*group.train, *group.held_out))
-    files = [(data / file.name, file.size) for shard in shards for file in (shard.tar, shard.index)]
-    recorded = not groups or (seen_in(data, family).exists() and counts_in(data, family).exists())
-    return recorded and all(path.exists() and path.stat().st_size == size for path, size in files)
+    """Whether a family's shards are intact, and so are the records that adding to it needs."""
+    if not (groups := [group for group in manifest.groups if group.languages == family]):
+        return True
+    try:
+        dict(np.load(seen_in(data, family)))
+        np.load(counts_in(data, family))
+    except (FileNotFoundError, ValueError, EOFError, BadZipFile):
+        return False
+    return all(is_intact(data, file) for group in groups for file in _files_of(group))
 
 
 def carry_over(group: Group, data: Path, root: Path) -> None:
-    for shard in (*group.train, *group.held_out):
-        for file in (shard.tar, shard.index):
-            link(data / file.name, root / file.name)
+    for file in _files_of(group):
+        link(data / file.name, root / file.name)
 
 
 def empty_group(kind: Kind, family: Family) -> Group:

@@ -12,18 +12,17 @@ import numpy as np
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.lock import holding
+from unicoder.trainer.base.outputs import refuse_foreign
 from unicoder.trainer.corpus import assembly
-from unicoder.trainer.corpus.assembly import SOURCES, Origins, name_of
+from unicoder.trainer.corpus.assembly import Origins, name_of
 from unicoder.trainer.corpus.cleaning import Cleaning
 from unicoder.trainer.corpus.exclusion import excluded_hashes
-from unicoder.trainer.corpus.stages import COUNTS, Sizes, Stages, digest
+from unicoder.trainer.corpus.stages import Sizes, Stages, digest
 from unicoder.trainer.corpus.work_queue import WorkQueue
 from unicoder.trainer.data.manifest import FILE_NAME, Manifest
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import LAYOUT, find_sources
-from unicoder.trainer.tokenizer import KINDS, Tokenizer
-
-_OWN_NAMES = {FILE_NAME, *KINDS, COUNTS, SOURCES, "train", "held_out"}
+from unicoder.trainer.tokenizer import Tokenizer
 
 
 def prepare(
@@ -37,7 +36,7 @@ def prepare(
     fresh: bool = False,
 ) -> Manifest:
     """Unless `fresh`, what `out` already holds of this corpus stays, and so does its tokenizer."""
-    _check_replaceable(out)
+    refuse_foreign(out, assembly.prepared_names(out))
     found, cleaning = find_sources(corpus, languages, out), cleaning or Cleaning()
     for file, reason in found.unused:
         say(f"not used, as {reason}: {file}")
@@ -55,20 +54,15 @@ def prepare(
     origins = Origins(pieces, options, dict(sorted(stamps.items())))
 
     out = out.resolve()
-    queue = WorkQueue(out.with_name(f".{out.name}.work"), workers)
+    queue = WorkQueue(out.with_name(f".{out.name}.unicoder-work"), workers)
     with queue.joined():
         with holding(queue.folder / "out.lock", wait=True):
             earlier, done = (None, set[str]()) if fresh else _reusable(out, origins, sources)
-        if earlier and Origins.read(out) == origins and len(done) == len(sources):
+        same = earlier and Origins.read(out) == origins and len(done) == len(sources)
+        if earlier and same and assembly.is_intact(out, earlier.token_counts):
             say(f"{out} is up to date")
             return earlier
         return Stages(queue, out, sizes, cleaning, tokenizer, origins, earlier, done, sources).run()
-
-
-def _check_replaceable(out: Path) -> None:
-    names = {path.name for path in out.iterdir()} if out.exists() else set()
-    if names and (FILE_NAME not in names or names - _OWN_NAMES):
-        raise UserError(f"{out} holds files that `prepare` did not write; choose another --out")
 
 
 def _stamp(source: Source, corpus: Path) -> str:
@@ -92,11 +86,21 @@ def _reusable(
     if names.isdisjoint(stamp.partition(".")[0] for stamp in sources):
         return None, done
     manifest = Manifest.parse((out / FILE_NAME).read_bytes(), str(out / FILE_NAME))
+    if not assembly.is_intact(out, manifest.tokenizer):
+        say(f"{out / manifest.tokenizer.name} is damaged, so everything is made again")
+        return None, done
     if before.options != origins.options:
         say("the flags or the excluded sets have changed, so every source is read again")
         return manifest, done
-    for stamps in before.stamps.values():
-        unchanged = sources.keys() >= set(stamps)
-        if unchanged and assembly.is_whole(out, manifest, sources[stamps[0]].languages):
+    unchanged = {
+        sources[s[0]].languages: s for s in before.stamps.values() if sources.keys() >= set(s)
+    }
+    damaged = [family for family in unchanged if not assembly.is_whole(out, manifest, family)]
+    for family in damaged:
+        say(f"the shards of {'-'.join(family)} are damaged or missing, and are made again")
+    # One DAN mines the negatives of all pairs. Only learnt from them all does it come out the same.
+    pairs_too = any(len(family) == 2 for family in damaged)
+    for family, stamps in unchanged.items():
+        if family not in damaged and not (pairs_too and len(family) == 2):
             done.update(stamps)
     return manifest, done

@@ -15,8 +15,8 @@ import safetensors.torch
 from unicoder.errors import UserError
 from unicoder.model.dan import DAN
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.files import atomic_output
 from unicoder.trainer.base.lock import holding
+from unicoder.trainer.base.outputs import replacing_folder
 from unicoder.trainer.corpus import assembly, learning
 from unicoder.trainer.corpus.assembly import SOURCES, Family, Origins, name_of
 from unicoder.trainer.corpus.chunks import Chunk, ChunkedSource, chunks_in, write_chunks
@@ -53,7 +53,7 @@ def digest(*terms: object) -> str:
 class Stages:
     """For the `sources` that are not `done`: the shards of those are in the `earlier` data."""
 
-    queue: WorkQueue
+    shop: WorkQueue
     out: Path
     sizes: Sizes
     cleaning: Cleaning
@@ -67,18 +67,18 @@ class Stages:
         families = {group.languages for group in self.earlier.groups} if self.earlier else set()
         self.kept = families & {self.sources[stamp].languages for stamp in self.done}
         tokenizer = self.earlier and self.earlier.tokenizer
-        self.folder = self.queue.folder / digest(self.origins, sorted(self.done), tokenizer)
+        self.folder = self.shop.folder / digest(self.origins, sorted(self.done), tokenizer)
 
     def run(self) -> Manifest:
         chunks, dropped = self._read()
         parts = self._select(chunks)
-        self.queue.finish({self.folder / "learnt": partial(self._learn, parts)}, "learning")
+        self.shop.finish({self.folder / "learnt": partial(self._learn, parts)}, "learning")
         tokenizer = open_tokenizer(self.folder / "learnt")
         written = self._write(parts, tokenizer)
-        with holding(self.queue.folder / "out.lock", wait=True):
+        with holding(self.shop.folder / "out.lock", wait=True):
             assembled = self.folder / "assembled"
             if not assembled.exists() or Origins.read(self.out) != self.origins:
-                with atomic_output(self.out) as root:
+                with replacing_folder(self.out, assembly.prepared_names) as root:
                     (root / SOURCES).mkdir(parents=True)
                     self._assemble(written, dropped, tokenizer, root)
                 assembled.touch()
@@ -86,7 +86,7 @@ class Stages:
 
     def _read(self) -> tuple[dict[GroupKey, list[Chunk]], dict[GroupKey, Counter[str]]]:
         new = {
-            self.queue.folder / "read" / digest(stamp, self.origins.options): source
+            self.shop.folder / "read" / digest(stamp, self.origins.options): source
             for stamp, source in self.sources.items()
             if stamp not in self.done
         }
@@ -101,7 +101,7 @@ class Stages:
                 say(f"warning: that tokenizer has never seen {language}")
         largest = sorted(new, key=lambda place: -sum(f.stat().st_size for f in new[place].files))
         read = partial(write_chunks, cleaning=self.cleaning, chunk_bytes=self.sizes.shard_bytes)
-        self.queue.finish({place: partial(read, new[place]) for place in largest}, "reading")
+        self.shop.finish({place: partial(read, new[place]) for place in largest}, "reading")
         chunks: dict[GroupKey, list[Chunk]] = defaultdict(list)
         dropped: dict[GroupKey, Counter[str]] = defaultdict(Counter)
         for place, source in new.items():
@@ -132,7 +132,7 @@ class Stages:
             )
             for _, family in chunks
         }
-        self.queue.finish(pieces, "selecting")
+        self.shop.finish(pieces, "selecting")
         return {
             (kind, family): [
                 Part(family, chunk, partial(self._selection(family).kept, kind, number))
@@ -180,7 +180,7 @@ class Stages:
                 place = self.folder / "written" / f"{kind}.{name_of(family)}.{number}"
                 pieces[place] = partial(write, kind, part)
                 written[kind, family].append(place)
-        self.queue.finish(pieces, "writing shards")
+        self.shop.finish(pieces, "writing shards")
         return written
 
     def _assemble(

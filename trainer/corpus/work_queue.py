@@ -32,7 +32,7 @@ class WorkQueue:
     @contextmanager
     def joined(self) -> Iterator[None]:
         """The last to leave clears up, unless it leaves by an error."""
-        lock = self.folder.with_suffix(".lock")
+        lock = self.folder.with_name(f"{self.folder.name}.lock")
         with holding(lock, wait=True, shared=True):
             if not self._has_locks:
                 say(

@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,8 +15,9 @@ from unicoder.model.convert import to_transformers
 from unicoder.model.convert.configs import config_for_transformers
 from unicoder.model.families.family import LANGUAGES
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.files import atomic_output, dump_record, parse_record
+from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.outputs import contents, has_fields, refuse_foreign, replacing_folder
 from unicoder.trainer.export.model_card import model_card
 from unicoder.trainer.inference.classifier import Classifier
 from unicoder.trainer.inference.embedder import Embedder
@@ -40,7 +40,7 @@ class Contents:
 def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
     """Returns the largest difference from our own outputs, as a share of the largest of those."""
     require("sentence_transformers" if sentences else "transformers", "export")
-    _check_replaceable(out)
+    refuse_foreign(out, _exported_names(out))
     ours = Embedder.open(name, "cpu")
     config, weights = ours.model.config, dict(ours.model.state_dict())
     if sentences:
@@ -51,14 +51,14 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
         config = replace(config, language_embeddings=False, languages=(lang,))
 
     caveat = ours.tokenizer.export_caveat
-    with quietly(), atomic_output(out) as draft:
+    with quietly(), replacing_folder(out, _exported_names) as draft:
         write = _write_sentence_model if sentences else _write_model
         with writing_tensors(draft):
             write(draft, config, weights, ours.tokenizer)
         card = model_card(config, lang, sentences, caveat)
         (draft / CARD).write_text(card, encoding="utf-8")
-        contents = dump_record(Contents(list(_names_in(draft))), FORMAT)
-        (draft / CONTENTS).write_text(contents, encoding="utf-8")
+        record = dump_record(Contents(list(contents(draft))), FORMAT)
+        (draft / CONTENTS).write_text(record, encoding="utf-8")
         probed = lang or (config.languages[-1] if config.language_embeddings else None)
         outputs = _label_outputs if config.labels else _model_outputs
         pairs = (_sentence_outputs if sentences else outputs)(draft, ours, probed)
@@ -74,23 +74,10 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
     return difference
 
 
-def _check_replaceable(out: Path) -> None:
-    """The folder is replaced whole, so it must hold an earlier export and nothing else."""
-    own, record = set[str](), out / CONTENTS
-    if record.is_file():
-        own = {CONTENTS, *parse_record(record.read_bytes(), Contents, FORMAT, record).names}
-    for name in _names_in(out) if out.exists() else ():
-        if name not in own:
-            raise UserError(
-                f"{out} holds {name}, which `export` did not write; choose another --out"
-            )
-
-
-def _names_in(folder: Path) -> Iterator[str]:
-    for path in sorted(folder.iterdir()):
-        yield path.name
-        if path.is_dir():
-            yield from (f"{path.name}/{name}" for name in _names_in(path))
+def _exported_names(out: Path) -> set[str]:
+    if not has_fields(record := out / CONTENTS, "format", "names"):
+        return set()
+    return {CONTENTS, *parse_record(record.read_bytes(), Contents, FORMAT, record).names}
 
 
 def _language_to_fold(config: ModelConfig, lang: str | None, sentences: bool) -> str | None:

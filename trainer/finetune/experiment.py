@@ -9,13 +9,13 @@ from functools import cache, partial
 from itertools import chain, product
 from pathlib import Path
 
+from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.base.files import atomic_output
 from unicoder.trainer.base.languages import canonical
 from unicoder.trainer.base.lock import exclusive
 from unicoder.trainer.finetune.job import PREDICTIONS, FinetuneJob, held_in
 from unicoder.trainer.finetune.protocol import Protocol, Trial
-from unicoder.trainer.finetune.report import ModelResult, Report, Score
+from unicoder.trainer.finetune.report import REPORT_FILES, ModelResult, Report, Score
 from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.task import Choice, steps_a_pass
 from unicoder.trainer.formats.items import Item, TaskName
@@ -24,10 +24,13 @@ from unicoder.trainer.inference.classifier import Classifier
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.metrics import read_lines
+from unicoder.trainer.runtime.run_folder import outputs_of
 from unicoder.trainer.runtime.session import Session, open_session
 from unicoder.trainer.runtime.stopping import Signals, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.finetune import FinetuneSettings
+
+LARGE_BATCH = 1024  # up to this, a batch may be larger than the training set
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,8 @@ def finetune(
     """Trains and tests what is still to do. There is a report once all is finished."""
     with open_session(settings, file, signals) as session, ExitStack() as stack:
         cluster = session.cluster
-        source = cluster.together(lambda: SavedModel(settings.model))
+        cluster.by_leader(lambda: _check_out(settings))
+        source = cluster.patiently(lambda: SavedModel(settings.model))
         protocol = cluster.together(lambda: protocol_of(task, settings, source.config, cluster.say))
         models = cluster.together(lambda: planned_models(protocol))
         tests = cluster.together(
@@ -67,10 +71,17 @@ def finetune(
         rows = list(dict.fromkeys(trial.row for trial in protocol.trials))
         report = Report(task, settings.model, rows, protocol.columns, protocol.averaged, trained)
         cluster.by_leader(lambda: report.write(settings.out))
-        for warning in report.warnings():
-            cluster.say(warning)
         cluster.say(f"wrote results.json, results.md and results.png in {settings.out}")
         return Stop.NO, report
+
+
+def _check_out(settings: FinetuneSettings) -> None:
+    if settings.out.resolve() == settings.data.resolve():
+        raise UserError(
+            f"--out is the --data folder, so the results would be read as data; "
+            f"choose another --out, such as {settings.out / 'run'}"
+        )
+    outputs_of(settings.out).check(*REPORT_FILES)
 
 
 def protocol_of(
@@ -102,6 +113,10 @@ def planned_models(protocol: Protocol) -> list[PlannedModel]:
         trials = [trial for trial in protocol.trials if trial.trained_on == languages]
         train, dev = splits[languages]
         steps = settings.steps or settings.epochs * steps_a_pass(train, settings.batch_size)
+        if settings.batch_size > max(LARGE_BATCH, examples := sum(map(len, train.values()))):
+            raise UserError(
+                f"--batch-size {settings.batch_size}: there are only {examples:,} examples"
+            )
         warmup = steps // 10 if settings.warmup is None else settings.warmup
         own = {"seed": seed, "out": out, "steps": steps, "warmup": warmup}
         models.append(PlannedModel(settings.model_copy(update=own), train, dev, trials))
@@ -157,7 +172,8 @@ def _predict(
     found = list(chain.from_iterable(cluster.gather(found)))
 
     def write() -> None:
-        with atomic_output(path) as draft, draft.open("w", encoding="utf-8") as file:
+        writing = outputs_of(path.parents[1]).writing(f"{PREDICTIONS}/{path.name}")
+        with writing as draft, draft.open("w", encoding="utf-8") as file:
             for item, (label, probability) in zip(items, found, strict=True):
                 line = {
                     **_described(item),

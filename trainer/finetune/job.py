@@ -19,6 +19,7 @@ from unicoder.trainer.model_files.model_folder import CONFIG
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime import checkpoint
 from unicoder.trainer.runtime.resume import changes
+from unicoder.trainer.runtime.run_folder import check_run_folder, outputs_of
 from unicoder.trainer.runtime.schedule import Decay
 from unicoder.trainer.runtime.session import Session
 from unicoder.trainer.runtime.stopping import Stop
@@ -43,7 +44,8 @@ def _read_terms(out: Path) -> dict[str, Any]:
 
 
 def held_in(out: Path) -> tuple[int, tuple[str, ...]] | None:
-    """The seed and the languages of the training that has begun there."""
+    """Returns the seed and the languages of the training that has begun there, if one has."""
+    outputs_of(out).check(TERMS)
     terms = _read_terms(out) if (out / TERMS).exists() else None
     return (terms["--seed"], tuple(terms["training set"])) if terms else None
 
@@ -77,13 +79,16 @@ class FinetuneJob:
                 if stop := session.set_up(self, stack).train():
                     return stop
             gc.collect()  # the engine is full of cycles, and the next needs its memory
-            cluster.by_leader(lambda: files.publish(out / BEST, out / "model"))
-        cluster.by_leader(lambda: files.remove(out / "checkpoints"))
+            cluster.by_leader(lambda: outputs_of(out).publish(out / BEST, "model"))
+        cluster.by_leader(lambda: _remove_checkpoints(out))
         return Stop.NO
 
     def is_finished(self) -> bool:
         """Whether its folder has its model already. A folder that holds another run is refused."""
         out = self.settings.out
+        outputs_of(out).check(TERMS, BEST, PREDICTIONS)
+        if not outputs_of(out).names() & {TERMS, f"model/{CONFIG}"}:
+            check_run_folder(out)
         finished = (out / "model" / CONFIG).exists()
         if not (finished or checkpoint.saved_steps(out)):
             return False
@@ -118,14 +123,21 @@ class FinetuneJob:
     def task(self, model: ModelConfig, slicing: Slicing) -> FinetuneTask:
         return FinetuneTask(self.settings, self.train, self.dev, model, self.tokenizer, slicing)
 
+    def warnings(self, afresh: bool) -> list[str]:
+        return []
+
     def begin(self, afresh: bool) -> dict[str, str]:
-        out = self.settings.out
+        outputs = outputs_of(self.settings.out)
         if afresh:  # a first attempt may have come as far as an epoch's end
-            files.remove(out / BEST)
-            files.remove(out / PREDICTIONS)
-        with files.atomic_output(out / TERMS) as draft:
-            draft.write_text(files.dump_record(Terms(self.terms), FORMAT), encoding="utf-8")
+            outputs.remove(BEST)
+            outputs.remove(PREDICTIONS)
+        outputs.write_text(TERMS, files.dump_record(Terms(self.terms), FORMAT))
         return {}
+
+
+def _remove_checkpoints(out: Path) -> None:
+    checkpoint.remove_old(out, keep=0)
+    outputs_of(out).remove("checkpoints")
 
 
 def _sizes(sets: Sets) -> str:

@@ -7,10 +7,12 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 from unicoder.trainer.base.console import markdown, table
-from unicoder.trainer.base.files import atomic_output, dump_record
+from unicoder.trainer.base.files import dump_record
 from unicoder.trainer.finetune.task import Choice
+from unicoder.trainer.runtime.run_folder import outputs_of
 
 FORMAT, AVERAGE, FLAG = 1, "average", "†"
+REPORT_FILES = "report.json", "results.json", "results.md", "results.png"
 COLLAPSED = 0.97  # the share of predictions in one class, if under 0.9 of the labels are
 
 
@@ -93,7 +95,9 @@ class Report:
     def __str__(self) -> str:
         """A line for each language, as fifteen columns would not fit a terminal."""
         lines = [[c, *(self._cell(row, c) for row in self.rows)] for c in [*self.columns, AVERAGE]]
-        return "\n".join([table(["accuracy, %", *self.rows], lines), *self._notes()])
+        return "\n".join(
+            [table(["accuracy, %", *self.rows], lines), *self._notes(), *self.warnings()]
+        )
 
     def write(self, out: Path) -> None:
         columns = [*self.columns, AVERAGE]
@@ -105,11 +109,10 @@ class Report:
             ),
             "results.json": json.dumps(self.results(), indent=1),
         }
-        with atomic_output(out / "results.png") as draft:
+        with outputs_of(out).writing("results.png") as draft:
             self._chart(draft)
         for name, content in contents.items():
-            with atomic_output(out / name) as draft:
-                draft.write_text(content.rstrip() + "\n", encoding="utf-8")
+            outputs_of(out).write_text(name, content.rstrip() + "\n")
 
     def _chart(self, path: Path) -> None:
         from matplotlib.figure import Figure

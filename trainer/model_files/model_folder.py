@@ -1,8 +1,11 @@
 """A stored model: config.json, the tokenizer, and whole fp32 weights by name."""
 
 import hashlib
+import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors
@@ -11,16 +14,22 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.base.files import atomic_output, dump_record, parse_record
+from unicoder.trainer.base.files import atomic_output, dump_record, parse_record, sha256
 from unicoder.trainer.tokenizer import Tokenizer
 
 CONFIG, FORMAT = "config.json", 1
 WEIGHTS, PICKLED_WEIGHTS = "model.safetensors", "pytorch_model.bin"  # only others' models have that
 CHECKPOINTS, STEP = "checkpoints/step-*", "step.txt"
+CHECKSUMS = "checksums.json"
+
+
+@dataclass(frozen=True)
+class Checksums:
+    sha256: dict[str, str]  # by file name, as in a checkpoint's record
 
 
 def description(config: ModelConfig, tokenizer: Tokenizer) -> dict[str, bytes]:
-    """The files beside the weights, by name."""
+    """Returns the files that lie beside the weights, by name."""
     return {CONFIG: dump_record(config, FORMAT).encode(), tokenizer.file_name: tokenizer.content}
 
 
@@ -33,34 +42,63 @@ def save_model(
     notes: Mapping[str, bytes] | None = None,
 ) -> None:
     with atomic_output(folder) as draft:
-        draft.mkdir()
-        (draft / STEP).write_text(f"{step}\n")
-        for name, content in {**description(config, tokenizer), **(notes or {})}.items():
-            (draft / name).write_bytes(content)
-        with writing_tensors(draft):
-            safetensors.torch.save_file(dict(weights), draft / WEIGHTS)
+        write_model(draft, config, tokenizer, weights, step, notes)
+
+
+def write_model(
+    folder: Path,
+    config: ModelConfig,
+    tokenizer: Tokenizer,
+    weights: Mapping[str, Tensor],
+    step: int,
+    notes: Mapping[str, bytes] | None,
+) -> None:
+    """Makes and fills a new folder. `notes` are further files, by name."""
+    folder.mkdir()
+    (folder / STEP).write_text(f"{step}\n")
+    for name, content in {**description(config, tokenizer), **(notes or {})}.items():
+        (folder / name).write_bytes(content)
+    with writing_tensors(folder):
+        safetensors.torch.save_file(dict(weights), folder / WEIGHTS)
+    checksums = Checksums({name: sha256(folder / name) for name in (WEIGHTS, tokenizer.file_name)})
+    (folder / CHECKSUMS).write_text(dump_record(checksums, FORMAT))
+
+
+def verify(folder: Path, *prefixes: str) -> None:
+    """Checks the files whose names start so. A model of release 0.1.0 has no checksums."""
+    for record in filter(Path.exists, (folder / CHECKSUMS, folder / "checkpoint.json")):
+        for name, digest in parse_record(
+            record.read_bytes(), Checksums, FORMAT, record
+        ).sha256.items():
+            if name.startswith(prefixes) and sha256(folder / name) != digest:
+                raise UserError(
+                    f"{folder / name} is damaged: its checksum is not the one in {record.name}; "
+                    "restore it, or use another checkpoint"
+                )
 
 
 @contextmanager
 def writing_tensors(folder: Path) -> Iterator[None]:
-    """safetensors has an error of its own for a full disk, and makes its files private."""
+    """Rust libraries have errors of their own for a full disk, and make their files private."""
     try:
         yield
-    except safetensors.SafetensorError as error:
-        raise OSError(str(error)) from None
+    except Exception as error:  # `tokenizers` has no narrower kind
+        if found := re.search(r"\(os error (\d+)\)", str(error)):
+            raise OSError(int(found[1]), os.strerror(int(found[1]))) from None
+        raise
     for path in folder.rglob("*.safetensors"):
         path.chmod((folder / CONFIG).stat().st_mode)
 
 
 def tensor_files(folder: Path, name: str) -> list[Path]:
-    """That file, or else its numbered parts; and never a copy such as model_old.safetensors."""
+    """Finds that file, or else its numbered parts, but never a copy such as model_old.safetensors."""
     path = folder / name
     parts = folder.glob(f"{path.stem}-[0-9][0-9][0-9][0-9]*{path.suffix}")
     return [path] if path.exists() else sorted(parts)
 
 
 def fingerprint_of(folder: Path) -> str:
-    """From a thousand places in each file of weights, of which any training changes some."""
+    """Hashes a thousand places in each file of weights; any training changes some."""
     digest = hashlib.sha256()
     for path in (*tensor_files(folder, WEIGHTS), *tensor_files(folder, PICKLED_WEIGHTS)):
         with path.open("rb") as file:
@@ -71,7 +109,7 @@ def fingerprint_of(folder: Path) -> str:
 
 
 def find_model(path: Path) -> Path:
-    """A model folder or a checkpoint; or in a run, its model, unless a checkpoint is later."""
+    """Returns `path` if it is a model; or a run's model, unless a checkpoint is later."""
     stamp, checkpoints = path / "model" / STEP, sorted(path.glob(CHECKPOINTS), reverse=True)
     finished = f"step-{stamp.read_text().strip():0>9}" if stamp.exists() else ""
     later = [folder for folder in checkpoints if folder.name > finished]

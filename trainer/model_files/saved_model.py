@@ -1,8 +1,9 @@
 """Whatever a user may give as MODEL: a run, a checkpoint, a model folder, XLM or XLM-R."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -11,67 +12,102 @@ from unicoder.errors import UserError
 from unicoder.model.convert.configs import config_from_transformers
 from unicoder.model.ops.backends import select_kernels
 from unicoder.model.unicoder import OPTIONAL_WEIGHTS, Unicoder
+from unicoder.trainer.base import gpu
+from unicoder.trainer.base.files import DRAFT, reading_patiently
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.manifest import FILE_NAME
 from unicoder.trainer.model_files import huggingface
 from unicoder.trainer.model_files.model_folder import (
+    CHECKPOINTS,
     CONFIG,
+    STEP,
     find_model,
     fingerprint_of,
     read_config,
     read_tensors,
+    verify,
 )
 from unicoder.trainer.tokenizer import Tokenizer, open_tokenizer
 
+Part = TypeVar("Part")
+
 
 class SavedModel:
-    """Reads, or downloads, only the parts that are asked for."""
+    """A model by its name. Only the parts that are asked for are read, or downloaded."""
 
     def __init__(self, name: str) -> None:
-        self.name, self._folder = name, find_model(huggingface.fetch(name, huggingface.DESCRIPTION))
-        theirs = huggingface.read_description(self._folder / CONFIG)
+        self.name, self._root = name, huggingface.fetch(name, huggingface.DESCRIPTION)
+        theirs = self._read(lambda folder: huggingface.read_description(folder / CONFIG))
         self._foreign = theirs is not None
-        self.config = (
-            config_from_transformers(theirs, name) if theirs else read_config(self._folder)
-        )
+        self.config = config_from_transformers(theirs, name) if theirs else self._read(read_config)
+
+    def _read(self, read: Callable[[Path], Part]) -> Part:
+        """Reads from the latest state of a run, and again if training replaces that meanwhile."""
+        while True:
+            before = self._states()
+            try:
+                return reading_patiently(lambda: read(find_model(self._root)))
+            except (UserError, OSError):
+                if self._states() == before:
+                    raise
+
+    def _states(self) -> list[Path]:
+        stamp = self._root / "model" / STEP
+        return [
+            *sorted(self._root.glob(CHECKPOINTS)),
+            *self._root.glob(f".model.*{DRAFT}"),
+            *[stamp] * stamp.exists(),
+        ]
 
     @cached_property
     def version(self) -> str:
         """Changes if the name comes to mean a later state of the model."""
-        folder = self._folder.resolve()
         if huggingface.is_hub_name(self.name):
+            folder = self._root.resolve()
             return f"{folder.parent.name}/{folder.name}"  # its commit
-        return fingerprint_of(folder)
+        return self._read(fingerprint_of)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
         if not self._foreign:
-            return open_tokenizer(self._folder)
-        tokenizer = huggingface.read_tokenizer(self._folder, self.name)
+            return self._read(_checked_tokenizer)
+        tokenizer = huggingface.read_tokenizer(find_model(self._root), self.name)
         if len(tokenizer) > self.config.vocab_size:
             raise UserError(f"the tokenizer of {self.name} has more pieces than the model has rows")
         return tokenizer
 
     def weights(self) -> dict[str, Tensor]:
-        """All of them, of the right shapes. A foreign model gets our two small heads, untrained."""
+        """Reads and checks every weight. Any of our small heads that it lacks comes untrained."""
         with torch.device("meta"):
             model = Unicoder(self.config)
         if self._foreign:
             weights = huggingface.read_weights(self.name, self.config)
         else:
-            weights = dict(read_tensors(self._folder))
+            weights = self._read(_checked_weights)
         weights = dict(model.initial_weights(0, only=OPTIONAL_WEIGHTS)) | weights
         for name in _misfits(weights, model.state_dict()):
             raise UserError(f"the weights of {self.name} do not fit its {CONFIG}: {name}")
         return weights
 
     def model(self, device_name: str | None = None) -> Unicoder:
-        """By default on a GPU, if there is one."""
-        device = torch.device(device_name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        """Builds the model for inference, by default on a GPU if there is one."""
+        device = torch.device(device_name or gpu.default_device(training=False))
         with torch.device("meta"):
             model = Unicoder(self.config, select_kernels("auto", device, torch.float32))
         model.load_state_dict(self.weights(), assign=True)
         return model.to(device).eval()
+
+
+def _checked_tokenizer(folder: Path) -> Tokenizer:
+    verify(folder, "tokenizer")
+    return open_tokenizer(folder)
+
+
+def _checked_weights(folder: Path) -> dict[str, Tensor]:
+    verify(folder, "model")
+    weights = dict(read_tensors(folder))
+    (folder / CONFIG).stat()  # raises if a checkpoint was removed before all its parts were read
+    return weights
 
 
 def _misfits(found: dict[str, Tensor], expected: dict[str, Tensor]) -> Iterator[str]:
@@ -83,5 +119,5 @@ def _misfits(found: dict[str, Tensor], expected: dict[str, Tensor]) -> Iterator[
 
 
 def tokenizer_of(name: str) -> Tokenizer:
-    """That of a MODEL, or of prepared data."""
+    """Opens the tokenizer of a MODEL, or of prepared data."""
     return (Dataset(name) if Path(name, FILE_NAME).is_file() else SavedModel(name)).tokenizer

@@ -40,6 +40,10 @@ def defaults_from(init_from: str, run: Path) -> dict[str, Any]:
 def new_config(
     settings: PretrainSettings, dataset: Dataset, source: SavedModel | None
 ) -> ModelConfig:
+    if (settings.sentence_layer or 0) > settings.layers:
+        raise UserError(
+            f"--sentence-layer {settings.sentence_layer}: the last is {settings.layers}"
+        )
     manifest = dataset.manifest
     shape = settings.architecture, settings.layers, settings.hidden, settings.heads
     config = ModelConfig(

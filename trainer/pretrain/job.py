@@ -4,10 +4,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 
+import torch
+
 from unicoder.errors import UserError, suggest
 from unicoder.model.config import ModelConfig
 from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.example import SIDE_LENGTH
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.data.manifest import Manifest
 from unicoder.trainer.data.remote import Cache
@@ -15,6 +18,7 @@ from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.model_files.warm_start import new_config, resumed_config
 from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS
 from unicoder.trainer.objectives.report import decoded_examples
+from unicoder.trainer.pretrain.advice import epochs_by_language, frozen_rows, repetition
 from unicoder.trainer.pretrain.task import PretrainTask
 from unicoder.trainer.runtime.schedule import Decay
 from unicoder.trainer.runtime.session import open_session
@@ -22,6 +26,9 @@ from unicoder.trainer.runtime.stopping import Signals, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import flag
+
+# FLOPs. A CPU takes about ten seconds over so many, and step 1 does not wait for more.
+SLOW = 1.5e12
 
 
 def pretrain(settings: PretrainSettings, file: DeepSpeedFile, signals: Signals) -> Stop:
@@ -74,7 +81,26 @@ class PretrainJob:
         return new_config(self.settings, self.dataset, self.source)
 
     def task(self, model: ModelConfig, slicing: Slicing) -> PretrainTask:
-        return PretrainTask(self.dataset, self.settings, model.languages, slicing)
+        slow = not torch.cuda.is_available() and self.evaluation_flops(model) > slicing.ranks * SLOW
+        return PretrainTask(self.dataset, self.settings, model.languages, slicing, not slow)
+
+    def evaluation_flops(self, model: ModelConfig) -> int:
+        """Roughly counts the work of one held-out evaluation: a forward pass, with no backward."""
+        settings, groups = self.settings, self.dataset.manifest.groups
+        held_out = sum(g.held_out_sentences * g.tokens // max(1, g.sentences) for g in groups)
+        tokens = min(settings.eval_examples * len(settings.objectives) * SIDE_LENGTH, 3 * held_out)
+        return model.flops(tokens, tokens * SIDE_LENGTH, tokens // 4) // 3
+
+    @cached_property
+    def epochs(self) -> dict[str, float]:
+        return epochs_by_language(self.dataset.manifest, self.settings)
+
+    def warnings(self, afresh: bool) -> list[str]:
+        frozen = afresh and self.settings.freeze_embeddings
+        return [
+            *(frozen_rows(self.source, self.tokenizer) if frozen else ()),
+            *repetition(self.epochs),
+        ]
 
     def begin(self, afresh: bool) -> dict[str, str]:
         examples = decoded_examples(self.dataset, self.settings.objectives)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Load, Slicing, load
-from unicoder.trainer.data.plan import ExampleStreams, Plan
+from unicoder.trainer.data.plan import ExampleStreams, Plan, Work
 from unicoder.trainer.evaluation.retrieval import Pairs, held_out_pairs
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.objectives import objectives_named
@@ -22,6 +22,8 @@ HELD_OUT_SEED = 0  # the same masks for every run, so that runs can be compared
 
 
 class PretrainTask:
+    """Unless it `evaluates_at_once`, step 1 has no held-out evaluation."""
+
     def __init__(
         self,
         dataset: Dataset,
@@ -53,9 +55,17 @@ class PretrainTask:
         self._loss_weights: Mapping[str, float] = settings.loss_weights
 
     def load(self, step: int) -> Load:
-        """This rank's slice of a step. Runs in a worker process."""
+        """Builds this rank's slice of a step. It runs in a worker process."""
         work, size = self._slicing.part(self._plan.work(step)), self._plan.batch_size
         return load(self._examples, work, self._slicing.micro_batches(size))
+
+    def sample(self, step: int, sequences: int, micro_batches: int) -> tuple[Load, float]:
+        """Builds about that many sequences of a step, and says what share of its batch they are."""
+        size, work = self._plan.batch_size, self._plan.work(step)
+        picks, sets = (-(-len(some) * sequences // size) for some in work)
+        part = Work(work.picks[:picks], work.sets[:sets])
+        share = (len(part.picks) + sum(map(len, part.sets))) / size
+        return load(self._examples, part, micro_batches), share
 
     def weights(self, targets: Tensor) -> Tensor:
         """Each objective's loss is its mean over its own targets in the global batch."""
@@ -74,7 +84,9 @@ class PretrainTask:
         return values
 
     def evaluates(self, step: int) -> bool:
-        return bool(self._eval_every) and (step in (1, self._steps) or not step % self._eval_every)
+        return bool(self._eval_every) and (
+            step in (self._first, self._steps) or not step % self._eval_every
+        )
 
     def evaluate(self, run: Run) -> dict[str, float]:
         engine = run.engine

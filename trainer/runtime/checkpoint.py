@@ -6,7 +6,6 @@ record lists a checksum for every file, so later damage is found before anything
 
 from __future__ import annotations
 
-import errno
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -22,6 +21,7 @@ from unicoder.trainer.base import files
 from unicoder.trainer.base.console import say
 from unicoder.trainer.model_files.model_folder import CHECKPOINTS, read_tensors
 from unicoder.trainer.runtime.counters import Counters
+from unicoder.trainer.runtime.run_folder import outputs_of
 
 if TYPE_CHECKING:
     from unicoder.trainer.runtime.engine import Engine
@@ -54,24 +54,26 @@ def read_record(folder: Path) -> Checkpoint:
     return files.parse_record((folder / RECORD).read_bytes(), Checkpoint, FORMAT, folder / RECORD)
 
 
-def newest_sound(run: Path) -> Checkpoint | None:
-    """Damaged ones that are newer are set aside, with a warning."""
-    damaged: list[Path] = []
+def newest_sound(run: Path, set_aside: bool = True) -> Checkpoint | None:
+    """Finds the newest checkpoint that is intact. Damaged ones after it are renamed.
+
+    Only a wrong checksum or a missing file is damage. Any other error leaves everything as it is.
+    """
+    damaged: list[str] = []
     for step in reversed(saved_steps(run)):
         folder = folder_of(run, step)
         try:
-            checkpoint = _verified(folder)
+            checkpoint = files.reading_patiently(partial(_verified, folder))
         except files.NewerFormatError:
             raise
-        except (UserError, OSError) as error:
-            if isinstance(error, OSError) and error.errno not in (errno.ENOENT, errno.EIO):
-                raise
+        except (UserError, FileNotFoundError, NotADirectoryError) as error:
+            damaged.append(name := str(folder.relative_to(run)))
+            outputs_of(run).check(name)
             cause = files.explain(error) if isinstance(error, OSError) else error
             say(f"warning: the checkpoint of step {step} is damaged: {cause}")
-            damaged.append(folder)
         else:
-            for folder in damaged:
-                files.publish(folder, folder.with_name(f"damaged-{folder.name}"))
+            for name in damaged if set_aside else ():
+                outputs_of(run).publish(run / name, name.replace("step-", "damaged-step-"))
             return checkpoint
     if damaged:
         raise UserError(
@@ -91,7 +93,7 @@ def _verified(folder: Path) -> Checkpoint:
 
 
 def sealed(checkpoint: Checkpoint) -> Checkpoint:
-    """With the checksum of the record itself among the others."""
+    """Adds the checksum of the record itself to the others."""
     others = {name: digest for name, digest in checkpoint.sha256.items() if name != RECORD}
     text = files.dump_record(replace(checkpoint, sha256=others), FORMAT)
     return replace(checkpoint, sha256=others | {RECORD: hashlib.sha256(text.encode()).hexdigest()})
@@ -108,7 +110,7 @@ def save(
 ) -> None:
     """All ranks take part, and rank 0 writes. `beside` makes the checkpoint a model folder too."""
     folder, digests = folder_of(run, checkpoint.step), {}
-    draft, cluster = files.draft_of(folder), engine.cluster
+    draft, cluster, outputs = files.draft_of(folder), engine.cluster, outputs_of(run)
 
     def on_disk(work: Callable[[], object]) -> None:
         def attempt() -> None:
@@ -124,7 +126,7 @@ def save(
         cluster.by_leader(attempt)
 
     def begin() -> None:
-        for leftover in folder.parent.glob(".step-*"):
+        for leftover in folder.parent.glob(f".*{files.DRAFT}"):
             files.remove(leftover)
         draft.mkdir(parents=True)
 
@@ -139,10 +141,8 @@ def save(
             write(name, content)
         record = sealed(replace(checkpoint, sha256=digests))
         write(RECORD, files.dump_record(record, FORMAT).encode())
-        files.publish(draft, folder)
-        for step in saved_steps(run)[:-keep]:
-            old = folder_of(run, step)
-            files.remove(old.rename(files.draft_of(old)))  # hidden first, so never seen half gone
+        outputs.publish(draft, str(folder.relative_to(run)))
+        remove_old(run, keep)
 
     on_disk(begin)
     for prefix, state in STATES.items():
@@ -151,8 +151,14 @@ def save(
     on_disk(finish)
 
 
+def remove_old(run: Path, keep: int) -> None:
+    """Removes all but the newest `keep`. One in which the user has put a file stays."""
+    for step in saved_steps(run)[::-1][keep:]:
+        outputs_of(run).remove(str(folder_of(run, step).relative_to(run)))
+
+
 def _parts(tensors: Iterable[tuple[str, Tensor]], keep: bool) -> Iterator[dict[str, Tensor]]:
-    """The same number of parts on every rank, though empty unless it is to `keep` them."""
+    """Deals tensors into files. Each rank gets as many, but empty unless it must `keep` them."""
     part: dict[str, Tensor] = {}
     size = 0
     for name, tensor in tensors:

@@ -1,6 +1,7 @@
 """The ranks of a job: who they are, whoever launched them, and how they come to agree."""
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.parallel import TensorParallel
+from unicoder.trainer.base import gpu
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import explain, kind_of
 from unicoder.trainer.base.launch import granted_cores, launched_ranks
@@ -20,11 +22,12 @@ from unicoder.trainer.base.workers import usable_cores
 from unicoder.trainer.runtime.watchdog import Watchdog
 
 Result = TypeVar("Result")
+PATIENCE = timedelta(hours=12)
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """Agreements go over gloo, on the host, so that they never wait for a GPU."""
+    """One rank's view of the job. Agreements go over gloo, and so never wait for a GPU."""
 
     rank: int
     size: int
@@ -52,14 +55,14 @@ class Cluster:
             say(message)
 
     def sum(self, values: Tensor) -> Tensor:
-        """Over the data-parallel ranks. Ranks that share a model count once."""
+        """Sums over the data-parallel ranks. Ranks that share a model count once."""
         return self._reduce(values.cpu() * (self.tensor.rank == 0), dist.ReduceOp.SUM)
 
     def highest(self, *values: int) -> list[int]:
         return self._reduce(torch.tensor(values, dtype=torch.int64), dist.ReduceOp.MAX).tolist()
 
     def gather(self, value: Result) -> list[Result]:
-        """Every rank's."""
+        """Returns every rank's value."""
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value, self.host_group)
@@ -86,6 +89,19 @@ class Cluster:
             raise shared if self.is_leader else type(shared)()  # the user reads it once
         return result
 
+    def patiently(self, work: Callable[[], Result]) -> Result:
+        """Does as `together` does, for work such as a download, whose slowness is no hang."""
+
+        def work_and_wait() -> Result:
+            try:
+                return work()
+            finally:
+                if self.size > 1:
+                    dist.monitored_barrier(self.host_group, PATIENCE)
+
+        with self.watchdog.paused():
+            return self.together(work_and_wait)
+
     def by_leader(self, work: Callable[[], Result]) -> Result:
         """Rank 0 does `work`, and all get its result or its failure."""
         result: Result = self._broadcast(self.together(work if self.is_leader else lambda: None), 0)
@@ -107,7 +123,11 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
             f"--tensor-parallel {tensor_parallel} must divide the number of ranks, which is {size}"
         )
     device = torch.device("cpu")
-    if torch.cuda.is_available():
+    # Triton's cache is in the home folder, where ranks on several nodes trip over each other.
+    os.environ.setdefault(
+        "TRITON_CACHE_DIR", f"{tempfile.gettempdir()}/unicoder-{os.getuid()}-triton"
+    )
+    if gpu.default_device(training=True) == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
         torch.cuda.set_device(device)
         os.environ["LOCAL_RANK"] = str(device.index)  # DeepSpeed takes it for the device's number
@@ -130,8 +150,9 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
         host_group = dist.new_group(backend="gloo", timeout=timeout)
     except RuntimeError as error:
         address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
+        cause = str(error) if "nccl" in str(error).lower() else str(error).splitlines()[0]
         raise ConnectionError(
-            f"the ranks cannot meet at {address}: {str(error).splitlines()[0]}; "
+            f"the ranks cannot meet at {address}: {cause}; "
             "choose another port (deepspeed --master_port, or MASTER_PORT), "
             "or name the network's interface in GLOO_SOCKET_IFNAME"
         ) from None

@@ -86,7 +86,13 @@ class Engine:
             first = error.errors()[0]
             key = ".".join(map(str, first["loc"]))
             raise UserError(f"DeepSpeed refuses {key} in its JSON: {first['msg']}") from None
-        except (AssertionError, ValueError, DeepSpeedConfigError) as error:
+        except (
+            AssertionError,
+            AttributeError,
+            TypeError,
+            ValueError,
+            DeepSpeedConfigError,
+        ) as error:
             raise UserError(f"DeepSpeed refuses its JSON: {error}") from None
         self._create_moments()
         self._tick_within_a_step()

@@ -45,7 +45,7 @@ def choose_precision(
     native: list[Precision],
     device: torch.device,
 ) -> tuple[Precision, str | None]:
-    """The precision to use, and a note if it needs one. Only a flag can force emulated bf16."""
+    """Returns the precision to use, and any note on it. Only a flag can force emulated bf16."""
     wanted = forced or preferred
     if wanted is None or wanted in native:
         return wanted or native[0], None
@@ -55,17 +55,23 @@ def choose_precision(
 
 
 def choose_micro_batch(config: ModelConfig, precision: Precision, device: torch.device) -> int:
-    """On a GPU, the largest power of two whose activations fit in a third of the memory."""
     if device.type != "cuda":
         return CPU_MICRO_BATCH
+    return fitting_micro_batch(
+        config, precision, torch.cuda.get_device_properties(device).total_memory
+    )
+
+
+def fitting_micro_batch(config: ModelConfig, precision: Precision, memory: float) -> int:
+    """Returns the largest power of two whose activations fit in a third of a GPU's memory."""
     # A block keeps 16 values a token for each unit of width; word recovery's logits need room too.
     sequence = 256 * 16 * config.layers * config.hidden * DTYPES[precision].itemsize
-    fit = max(1, torch.cuda.get_device_properties(device).total_memory // 3 // sequence)
+    fit = max(1, memory // 3 // sequence)
     return min(LARGEST_MICRO_BATCH, 1 << int(fit).bit_length() - 1)
 
 
 def matmul_flops(device: torch.device, dtype: torch.dtype, size: int, repeats: int) -> list[float]:
-    """The FLOP/s of each of several bare size × size products, by the faster library."""
+    """Times several bare size × size products by the faster library, in FLOP/s."""
     a, b = torch.randn(2, size, size, device=device).to(dtype)
     faster = device.type == "cpu" and dtype == torch.float32 and onednn.is_faster()
     linear = onednn.Linear.apply if faster else torch.nn.functional.linear
@@ -78,7 +84,7 @@ def matmul_flops(device: torch.device, dtype: torch.dtype, size: int, repeats: i
 
 
 def peak_flops(device: torch.device, precision: Precision) -> float:
-    """What utilisation is measured against: the data sheet's figure, or else a bare product's."""
+    """Returns what utilisation is measured against: the data sheet's, or a bare product's."""
     for name, peak in GPU_PEAKS.items():
         if name in device_name(device) and precision != "fp32":
             return peak
@@ -92,12 +98,12 @@ def peak_memory(device: torch.device) -> int:
 
 
 def check_host_memory(needed: float) -> None:
-    """Linux would grant the memory, and kill the process later without a word."""
+    """Refuses what the node cannot hold. Linux would grant it, and kill the process later."""
     if needed > (total := psutil.virtual_memory().total):
         raise UserError(
-            f"out of memory: weights, gradients and Adam need {needed / 1e9:.0f} GB on this node, "
-            f"which has {total / 1e9:.0f}; choose a smaller --model, or more nodes with "
-            "ds_configs/zero3.json"
+            f"out of memory: the model, Adam and the batches need {needed / 1e9:,.0f} GB on this "
+            f"node, which has {total / 1e9:.0f}; choose a smaller --model or --batch-size, or more "
+            "nodes with ds_configs/zero3.json"
         )
 
 

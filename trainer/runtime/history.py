@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from unicoder.trainer.formats.text import read_yaml
 from unicoder.trainer.runtime.checkpoint import saved_steps
-from unicoder.trainer.runtime.metrics import METRICS, read_lines
-
-CONFIG, STARTS, LOCK = "config.yaml", "starts.jsonl", ".lock"
+from unicoder.trainer.runtime.metrics import read_lines
+from unicoder.trainer.runtime.progress import held_out
+from unicoder.trainer.runtime.run_folder import METRICS, STARTS
+from unicoder.trainer.settings.run_record import CONFIG
 
 
 def is_run(path: Path) -> bool:
@@ -16,16 +16,17 @@ def is_run(path: Path) -> bool:
 
 def summarise(run: Path) -> dict[str, Any]:
     latest: dict[str, Any] = {}
-    held_out: dict[str, Any] = {}
+    first = last = None
     for line, _ in read_lines(run / METRICS):
         latest = line
-        held_out = line if "eval/loss" in line else held_out
-    checkpoints, steps = saved_steps(run), int(read_yaml(run / CONFIG)["steps"])
+        last = held_out(line["step"], line) or last
+        first = first or last
+    checkpoints, steps = saved_steps(run), read_run_record(run / CONFIG).settings["steps"]
     step = max([latest.get("step", 0), *checkpoints])
     starts = [start for start, _ in read_lines(run / STARTS)]
 
     def losses(line: dict[str, Any], prefix: str) -> dict[str, float | None]:
-        """By objective; or in fine-tuning, the one that there is."""
+        """Picks out each objective's loss; or in fine-tuning, the one that there is."""
         named = {key.removeprefix(prefix): line[key] for key in line if key.startswith(prefix)}
         return named or ({"labels": line[prefix.rstrip("/")]} if line else {})
 
@@ -37,7 +38,9 @@ def summarise(run: Path) -> dict[str, Any]:
         "tokens_per_second": latest.get("tokens_per_second"),
         "seconds_left": max(0, steps - step) * latest["seconds_per_step"] if latest else None,
         "loss": losses(latest, "loss/"),
-        "held_out_loss": losses(held_out, "eval/loss/"),
+        "held_out_loss": last["loss"] if last else {},
+        "held_out": last,
+        "first_held_out": first,
         "skipped_steps": latest.get("skipped_steps", 0),
         "checkpoints": checkpoints,
         "restarts": len(starts) - 1,

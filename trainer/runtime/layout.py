@@ -1,16 +1,18 @@
 """How a run is laid out on this job's hardware. Any of it may change when the run resumes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+import torch
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.ops import Kernels
-from unicoder.model.ops.backends import select_kernels
+from unicoder.model.ops.backends import BACKENDS, select_kernels
 from unicoder.model.unicoder import TrainingPlan, Unicoder
 from unicoder.trainer.data.loader import Slicing
-from unicoder.trainer.runtime import hardware
+from unicoder.trainer.runtime import costs, hardware
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.engine import Engine
 from unicoder.trainer.runtime.monitor import Meter
@@ -44,6 +46,17 @@ class Layout:
         build = partial(Unicoder, model, self.kernels, cluster.tensor, plan)
         return cluster.together(lambda: Engine(build, self.deepspeed, self.adam, cluster, verbose))
 
+    def check_fit(self, settings: RunSettings, model: ModelConfig) -> None:
+        """Refuses at once what cannot fit even by the lowest count."""
+        cluster, stage = self.cluster, self.deepspeed["zero_optimization"]["stage"]
+        state = costs.state_bytes(model, stage, cluster.data_ranks, cluster.tensor.size)
+        waiting = settings.loader_workers + 2  # steps' batches, in the workers and in the rank
+        batches = waiting * settings.batch_size / cluster.data_ranks * costs.BYTES_A_SEQUENCE
+        on_cpu = cluster.device.type == "cpu"
+        hardware.check_host_memory(cluster.local_size * (batches + state * on_cpu))
+        if not on_cpu and state > 4 * torch.cuda.get_device_properties(cluster.device).total_memory:
+            raise MemoryError  # not even if Adam's state is offloaded
+
     def meter(self) -> Meter:
         return Meter(self.cluster.size * hardware.peak_flops(self.cluster.device, self.precision))
 
@@ -64,10 +77,9 @@ def choose_layout(
     accumulation = slicing.micro_batches(settings.batch_size)
     deepspeed, notes = file.for_engine(precision, slicing.micro_batch_size, accumulation)
     stage, dtype = deepspeed["zero_optimization"]["stage"], hardware.DTYPES[precision]
-    kernels = cluster.together(lambda: select_kernels(settings.kernels, device, dtype))
+    kernels = _common_kernels(settings.kernels, dtype, cluster)
     if device.type == "cpu":
         deepspeed["zero_optimization"].setdefault("reduce_bucket_size", CPU_BUCKET)
-        cluster.together(lambda: _check_fit(model, stage, cluster))
 
     adam, scheduler = file.owned.optimizer.params, file.owned.scheduler
     record = {
@@ -77,6 +89,7 @@ def choose_layout(
         "gradient_clipping": deepspeed["gradient_clipping"],
         "adam": adam.model_dump(mode="json", exclude={"lr", "torch_adam"}),
         "scheduler": scheduler.model_dump() if scheduler else decay,
+        "passed_on": file.passed_on,
     }
     lines = [
         f"running: {cluster.size} × {hardware.device_name(device)}, {precision}, "
@@ -89,13 +102,15 @@ def choose_layout(
     return Layout(cluster, precision, slicing, kernels, deepspeed, adam, schedule, record, lines)
 
 
-def _check_fit(model: ModelConfig, stage: int, cluster: Cluster) -> None:
-    """Against the least that a parameter takes: 12 bytes of optimiser state and 4 of the rest."""
-    parameters = (model.block_parameters + model.vocab_size * model.hidden) / cluster.tensor.size
-    shared = {0: 0, 1: 12, 2: 14, 3: 16}[stage]
-    hardware.check_host_memory(
-        cluster.local_size * parameters * (16 - shared + shared / cluster.data_ranks)
-    )
+def _common_kernels(name: str, dtype: torch.dtype, cluster: Cluster) -> Kernels:
+    """Back ends round differently, so if one rank must fall back, they all do."""
+    own = cluster.together(lambda: select_kernels(name, cluster.device, dtype))
+    found = cluster.gather((list(BACKENDS).index(own.name), own.summary))
+    if (lowest := max(found))[0] == min(found)[0]:
+        return own
+    name = list(BACKENDS)[lowest[0]]
+    common = cluster.together(lambda: select_kernels(name, cluster.device, dtype))
+    return replace(common, summary=f"{lowest[1]}, as rank {found.index(lowest)} has no better")
 
 
 def _check_heads(model: ModelConfig, ranks: int) -> None:

@@ -14,6 +14,7 @@ from unicoder.trainer.data.loader import Load
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.monitor import Display, Meter, profiler
 from unicoder.trainer.runtime.run import Run
+from unicoder.trainer.runtime.run_folder import PROFILE
 from unicoder.trainer.runtime.stopping import Clock, Stop
 
 
@@ -24,10 +25,10 @@ class Task(Protocol):
         """Builds this rank's slice of a step. It runs in a worker process."""
 
     def weights(self, targets: Tensor) -> Tensor:
-        """The loss weight of one target of each group, from the counts in the global batch."""
+        """Returns each group's weight for one target, from the counts in the global batch."""
 
     def report(self, totals: Tensor, targets: Tensor) -> dict[str, float]:
-        """Losses and accuracies, from the global batch's sums and counts."""
+        """Returns losses and accuracies, from the global batch's sums and counts."""
 
     def evaluates(self, step: int) -> bool: ...
 
@@ -60,9 +61,10 @@ class Loop:
                 evaluate = self.task.evaluates(step)
                 if evaluate or step in (1, settings.steps) or step % settings.log_every == 0:
                     values = self._measure(totals, targets)
+                    display.show(step, values)
                     values |= self._evaluate() if evaluate else {}
                     run.log(values)
-                    display.show(step, values)
+                    display.show_held_out(step, values)
 
                 healthy = self._check_health()
                 if (stop := self._save_or_stop(step, healthy)) and step < settings.steps:
@@ -85,7 +87,7 @@ class Loop:
 
     @contextmanager
     def _saving_if_it_fails(self) -> Iterator[None]:
-        """A bad shard need not cost the steps before it."""
+        """Saves before an error ends the run, so that a bad shard costs no steps."""
         try:
             yield
         except UserError:
@@ -126,16 +128,19 @@ class Loop:
             return self.task.evaluate(self.run)
 
     def _check_health(self) -> bool:
-        """Whether the last step was finite. If not, no checkpoint is let push out a good one."""
+        """Says whether the last step was finite. If not, no checkpoint may push out a good one."""
         skipped = self.run.engine.counters.skipped_in_a_row
 
         def refuse() -> None:
             raise UserError(
-                f"the last {skipped} steps, up to {self.run.step}, had non-finite gradients. The "
+                f"the last {skipped} steps, up to {self.run.step}, had non-finite gradients. Any "
                 "checkpoints are from before them: resume with a lower --lr, or another --precision"
             )
 
-        if skipped >= self.run.settings.max_skipped:
+        learnt_nothing = (
+            self.run.step == self.run.settings.steps and not self.run.engine.counters.updates
+        )
+        if skipped >= self.run.settings.max_skipped or learnt_nothing:
             self.run.engine.cluster.by_leader(refuse)
         return not skipped
 
@@ -143,6 +148,6 @@ class Loop:
         settings = self.run.settings
         if not (settings.profile and self.run.engine.cluster.is_leader):
             return lambda: None
-        recording = profiler(settings.profile, settings.out / "profile.json")
+        recording = profiler(settings.profile, settings.out / PROFILE)
         stack.enter_context(recording)
         return recording.step

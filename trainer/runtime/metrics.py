@@ -17,8 +17,8 @@ from torch.utils.tensorboard import summary
 
 from unicoder.trainer.base import files
 from unicoder.trainer.runtime.pictures import Pictures
+from unicoder.trainer.runtime.run_folder import METRICS, TENSORBOARD, outputs_of
 
-METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
 _FRAME = struct.Struct("<QI")  # of a record in an event file: its length, and a checksum of that
 
 
@@ -59,13 +59,19 @@ class Metrics:
 
     def __init__(self, run: Path, step: int) -> None:
         self._lines, folder = run / METRICS, run / TENSORBOARD
+        outputs = outputs_of(run)
+        earlier = [
+            path
+            for path in sorted(folder.glob("events.out.tfevents.*"))
+            if outputs.owns(f"{TENSORBOARD}/{path.name}")
+        ]
+        self._events = folder / f"events.out.tfevents.{int(time.time())}.{len(earlier):05}"
+        outputs.add(METRICS, f"{TENSORBOARD}/{self._events.name}")
         folder.mkdir(exist_ok=True)
         self._lines.touch()
         _cut(self._lines, ((line["step"], end) for line, end in read_lines(self._lines)), step)
-        earlier = sorted(folder.glob("events.out.tfevents.*"))
         for path in earlier:
             _cut(path, _read_events(path), step)
-        self._events = folder / f"events.out.tfevents.{int(time.time())}.{len(earlier):05}"
         self._first_step = step + 1
         self._write(0, file_version="brain.Event:2")
         # Tells a TensorBoard that is already open to forget the same steps.

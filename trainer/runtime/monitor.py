@@ -6,16 +6,18 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from tqdm import tqdm
 
 from unicoder.trainer.base.console import duration, say
-from unicoder.trainer.base.files import atomic_output
+from unicoder.trainer.runtime.progress import held_out, held_out_lines
+from unicoder.trainer.runtime.run_folder import outputs_of
 
 
 class Meter:
-    """Speed over the steps since it was last read. Evaluating and saving are not counted."""
+    """Measures the speed of the steps since it was last read, without evaluating and saving."""
 
     def __init__(self, peak_flops: float) -> None:
         self._peak = peak_flops
@@ -49,10 +51,11 @@ class Meter:
 
 
 class Display:
-    """A bar on a terminal; in a log, a line for each logged step."""
+    """Shows a bar on a terminal, or in a log a line for each logged step."""
 
     def __init__(self, step: int, steps: int, visible: bool) -> None:
         self._steps, self._visible = steps, visible
+        self._first: dict[str, Any] | None = None
         hidden = None if visible else True
         self._bar = tqdm(total=steps, initial=step, unit="step", dynamic_ncols=True, disable=hidden)
 
@@ -68,11 +71,12 @@ class Display:
         else:
             left = duration((self._steps - step) * values["seconds_per_step"])
             say(f"step {step}/{self._steps}: {status}, {left} left")
-        prefix = "eval/loss/"
-        if losses := [
-            f"{k.removeprefix(prefix)} {v:.3f}" for k, v in values.items() if k.startswith(prefix)
-        ]:
-            say(f"held-out loss at step {step}: {', '.join(losses)}")
+
+    def show_held_out(self, step: int, values: Mapping[str, float]) -> None:
+        now = held_out(step, values)
+        self._first = self._first or now
+        for name, text in held_out_lines(now, self._first).items() if now and self._visible else ():
+            say(f"{name} {text}")
 
     def close(self) -> None:
         self._bar.close()
@@ -82,7 +86,7 @@ def profiler(steps: int, trace: Path) -> torch.profiler.profile:
     """Records `steps` steps, after two that warm up."""
 
     def keep(recorded: torch.profiler.profile) -> None:
-        with atomic_output(trace) as draft:
+        with outputs_of(trace.parent).writing(trace.name) as draft:
             recorded.export_chrome_trace(str(draft))
         say(f"wrote {trace}; open it at ui.perfetto.dev")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from unicoder.trainer.base.files import atomic_output
+from unicoder.trainer.runtime.run_folder import outputs_of
 
 CELL = 16  # pixels
 LOW, HIGH = np.array([255, 255, 255]), np.array([8, 48, 107])
@@ -34,11 +34,11 @@ class Pictures:
 
     def write_projector(self, tensorboard: Path) -> None:
         """Only the latest vectors are kept."""
-        with atomic_output(tensorboard / "projector") as draft:
+        outputs = outputs_of(tensorboard.parent)
+        with outputs.writing(f"{tensorboard.name}/projector") as draft:
             draft.mkdir()
             np.savetxt(draft / "vectors.tsv", self.vectors, "%.4g", "\t")
             rows = [("language", "sentence"), *self.labels]
             lines = (f"{language}\t{' '.join(text.split())}\n" for language, text in rows)
             (draft / "labels.tsv").write_text("".join(lines), encoding="utf-8")
-        with atomic_output(tensorboard / "projector_config.pbtxt") as draft:
-            draft.write_text(PROJECTOR)
+        outputs.write_text(f"{tensorboard.name}/projector_config.pbtxt", PROJECTOR)

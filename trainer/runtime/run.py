@@ -5,55 +5,48 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import yaml
-
-from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.base import launch
-from unicoder.trainer.base.console import duration
-from unicoder.trainer.base.files import atomic_output
 from unicoder.trainer.base.lock import exclusive
 from unicoder.trainer.model_files import model_folder
 from unicoder.trainer.runtime import checkpoint
 from unicoder.trainer.runtime.checkpoint import Checkpoint
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.engine import WEIGHT, Engine
-from unicoder.trainer.runtime.history import CONFIG, LOCK, STARTS
-from unicoder.trainer.runtime.metrics import METRICS, TENSORBOARD, Metrics
+from unicoder.trainer.runtime.metrics import Metrics
 from unicoder.trainer.runtime.pictures import Pictures
-from unicoder.trainer.settings.loading import FORMAT
+from unicoder.trainer.runtime.run_folder import (
+    LOCK,
+    STARTS,
+    check_run_folder,
+    outputs_of,
+)
 from unicoder.trainer.settings.run import RunSettings
+from unicoder.trainer.settings.run_record import CONFIG, dump_run_record
 from unicoder.trainer.tokenizer import Tokenizer
 
 
 def claim(settings: RunSettings, cluster: Cluster, stack: ExitStack) -> Checkpoint | None:
-    """Become the folder's one writer until `stack` closes, and find where to resume."""
+    """Becomes the folder's one writer until `stack` closes, and finds where to resume."""
     out = settings.out
 
     def take() -> Checkpoint | None:
+        check_run_folder(out, bool(settings.profile))
         stack.enter_context(exclusive(out / LOCK, out))
-        found = checkpoint.newest_sound(out)
-        # With no checkpoint, training starts afresh: over a first attempt's logs, but no more.
-        in_the_way = ["model", *([] if (out / STARTS).exists() else [CONFIG, METRICS, TENSORBOARD])]
-        for name in in_the_way:
-            if found is None and (out / name).exists():
-                raise UserError(
-                    f"{out} has no checkpoint to resume from, and starting afresh would "
-                    f"overwrite its {name}; choose another --out"
-                )
-        return found
+        return checkpoint.newest_sound(out)
 
     found = cluster.by_leader(take)
-    stack.enter_context(cluster.watchdog.watching(out / ".heartbeats", settings.hang_timeout))
+    stack.enter_context(
+        cluster.watchdog.watching(out / ".unicoder-heartbeats", settings.hang_timeout)
+    )
     return found
 
 
 @dataclass
 class Run:
-    """Every rank calls every method, and rank 0 writes."""
+    """A run that is under way. Every rank calls every method, and rank 0 writes."""
 
     settings: RunSettings
     record: dict[str, Any]  # the settings, and what the launch and DeepSpeed's JSON add to them
@@ -63,6 +56,7 @@ class Run:
     engine: Engine
     step: int = 0
     tokens: int = 0
+    chosen: tuple[str, ...] = ()  # the settings in `record` that were left to the hardware
 
     def begin(self, saved: Checkpoint | None, texts: Mapping[str, str]) -> None:
         if saved:
@@ -72,15 +66,12 @@ class Run:
         self.engine.cluster.by_leader(lambda: self._open_logs(texts))
 
     def _open_logs(self, texts: Mapping[str, str]) -> None:
-        out, limit = self.settings.out, self.settings.time_limit
+        out = self.settings.out
         start = {"time": round(time.time()), "step": self.step, "job": launch.job_id()}
         earlier = (out / STARTS).read_text() if (out / STARTS).exists() else ""
-        with atomic_output(out / STARTS) as draft:
-            draft.write_text(earlier + json.dumps(start) + "\n")
-        resolved = {"format": FORMAT, **self.record, "time_limit": limit and duration(limit)}
-        described = yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True)
-        with atomic_output(out / CONFIG) as draft:
-            draft.write_text(described, encoding="utf-8")
+        described = dump_run_record(self.record, self.chosen)
+        outputs_of(out).write_text(STARTS, earlier + json.dumps(start) + "\n")
+        outputs_of(out).write_text(CONFIG, described)
         self._metrics = Metrics(out, self.step)
         for name, text in {"config": described, **texts}.items():
             self._metrics.text(name, text)
@@ -103,11 +94,18 @@ class Run:
         self._saved_step = self.step
 
     def export(self, name: str = "model", notes: Mapping[str, bytes] | None = None) -> None:
-        cluster, folder = self.engine.cluster, self.settings.out / name
+        """Writes the model as it is now, to that folder in the run's."""
+        cluster = self.engine.cluster
         weights = {
             name: tensor.to("cpu", copy=True)
             for name, tensor in self.engine.read(WEIGHT)
             if cluster.is_leader
         }
-        save = partial(model_folder.save_model, folder, self.model, self.tokenizer, weights)
-        cluster.by_leader(lambda: save(self.step, notes))
+
+        def write() -> None:
+            with outputs_of(self.settings.out).writing(name) as draft:
+                model_folder.write_model(
+                    draft, self.model, self.tokenizer, weights, self.step, notes
+                )
+
+        cluster.by_leader(write)

@@ -1,11 +1,11 @@
 """The set-up of a run, for any task: from its settings to a loop that is ready to train."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 from unicoder.model.config import ModelConfig
 from unicoder.model.parallel import split_of
@@ -17,9 +17,10 @@ from unicoder.trainer.model_files.model_folder import read_config
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.model_files.warm_start import first_weights
 from unicoder.trainer.runtime import checkpoint, hardware
+from unicoder.trainer.runtime.checkpoint import Checkpoint
 from unicoder.trainer.runtime.cluster import Cluster, join
 from unicoder.trainer.runtime.engine import WEIGHT
-from unicoder.trainer.runtime.layout import choose_layout
+from unicoder.trainer.runtime.layout import Layout, choose_layout
 from unicoder.trainer.runtime.loop import Loop, Task
 from unicoder.trainer.runtime.resume import compare
 from unicoder.trainer.runtime.run import Run, claim
@@ -52,8 +53,23 @@ class Job(Protocol):
 
     def task(self, model: ModelConfig, slicing: Slicing) -> Task: ...
 
+    def warnings(self, afresh: bool) -> list[str]:
+        """Says which of its settings cannot work."""
+
     def begin(self, afresh: bool) -> Mapping[str, str]:
         """Rank 0 writes the task's own files, and returns texts for TensorBoard."""
+
+
+class Checked(NamedTuple):
+    """A run whose settings have passed every check."""
+
+    model: ModelConfig
+    layout: Layout
+    record: dict[str, Any]  # every setting, as RUN/config.yaml and the checkpoints hold it
+    rate: Callable[[int], float]
+    task: Task
+    notes: list[str]  # of what has changed since the checkpoint
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -64,19 +80,17 @@ class Session:
     file: DeepSpeedFile
     clock: Clock
 
-    def set_up(self, job: Job, stack: ExitStack) -> Loop:
-        """Takes the run's folder, and builds its engine, until `stack` closes.
-
-        All that can be refused is refused before the model is built or the run is written to.
-        """
+    def check(self, job: Job, saved: Checkpoint | None, on_this_machine: bool = True) -> Checked:
+        """Refuses all that can be refused before the model is built. It writes nothing."""
         cluster, together, settings = self.cluster, self.cluster.together, job.settings
-        saved = claim(settings, cluster, stack)
         folder = saved and checkpoint.folder_of(settings.out, saved.step)
-        model = together(lambda: job.config(read_config(folder) if folder else None))
+        model = cluster.patiently(lambda: job.config(read_config(folder) if folder else None))
         model = replace(model, dropout=settings.dropout)
         layout = choose_layout(settings, self.file, model, cluster, job.decay)
-        settings = settings.model_copy(update=layout.settings)
-        record, notes = settings.model_dump(mode="json") | layout.record, []
+        if on_this_machine:
+            together(lambda: layout.check_fit(settings, model))
+        record = settings.model_copy(update=layout.settings).model_dump(mode="json") | layout.record
+        notes = []
         if saved:
             notes.append(f"resuming from step {saved.step}, in {settings.out}")
             new_data = record.get("new_data", False)
@@ -84,6 +98,18 @@ class Session:
         schedule = layout.schedule, record["lr"], record["warmup"], settings.steps
         rate = together(lambda: learning_rate(*schedule))
         task = together(lambda: job.task(model, layout.slicing))
+        warnings = [
+            *_warm_up_warning(record["warmup"], settings.steps),
+            *together(lambda: job.warnings(afresh=not saved)),
+        ]
+        return Checked(model, layout, record, rate, task, notes, warnings)
+
+    def set_up(self, job: Job, stack: ExitStack) -> Loop:
+        """Takes the run's folder, and builds its engine, until `stack` closes."""
+        cluster = self.cluster
+        saved = claim(job.settings, cluster, stack)
+        model, layout, record, rate, task, notes, warnings = self.check(job, saved)
+        settings = job.settings.model_copy(update=layout.settings)
 
         # Before the model exists: a forked worker keeps a copy of every page that then changes.
         steps = range(saved.step + 1 if saved else 1, settings.steps + 1)
@@ -95,15 +121,35 @@ class Session:
         name, shape = record.get("init_from") or record["model"], f"{model.layers} × {model.hidden}"
         cluster.say(f"model: {name}, {model.architecture} {shape}, {count:,} parameters")
         cluster.say("\n".join([f"data: {job.summary}", *layout.description, *notes]))
+        for warning in warnings:
+            cluster.say(f"warning: {warning}")
         if saved:
             engine.write(WEIGHT, engine.model.initial_weights(settings.seed, OPTIONAL_WEIGHTS))
         else:
             start = partial(first_weights, engine.model, settings.seed, job.source, job.tokenizer)
-            engine.write(WEIGHT, together(start))
+            engine.write(WEIGHT, cluster.patiently(start))
 
         run = Run(settings, record, job.fingerprints, model, job.tokenizer, engine)
+        run.chosen = self._left_to_the_hardware(job.settings)
         run.begin(saved, cluster.by_leader(lambda: job.begin(afresh=not saved)))
         return Loop(run, task, loads, rate, self.clock, layout.meter(), job.extensible)
+
+    def _left_to_the_hardware(self, settings: RunSettings) -> tuple[str, ...]:
+        given = {
+            "kernels": settings.kernels != "auto",
+            "precision": settings.precision or self.file.precision,
+            "micro_batch_size": settings.micro_batch_size,
+        }
+        return tuple(name for name, value in given.items() if not value)
+
+
+def _warm_up_warning(warmup: int, steps: int) -> Iterator[str]:
+    if warmup > steps:
+        yield (
+            f"the warm-up of {warmup:,} steps is longer than the run, which reaches only "
+            f"{steps / warmup:.0%} of its learning rate; unless you will extend it, "
+            f"use --warmup {steps // 10}"
+        )
 
 
 @contextmanager

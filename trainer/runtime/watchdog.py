@@ -24,10 +24,19 @@ class Watchdog:
     def __init__(self, rank: int, ranks: int) -> None:
         self._rank, self._ranks, self._progress = rank, ranks, 0
         self._folder: Path | None = None
+        self._paused = False
 
     def tick(self) -> None:
         """Every rank must tick at the same places, and just before it waits for the others."""
         self._progress += 1
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._paused = True
+        try:
+            yield
+        finally:
+            self._paused = False
 
     @contextmanager
     def watching(self, folder: Path, timeout: float) -> Iterator[None]:
@@ -39,9 +48,10 @@ class Watchdog:
             yield
         except RuntimeError as error:
             if self._ranks > 1 and any(word in str(error).lower() for word in ("gloo", "nccl")):
-                # The first sentence, less its source line.
+                # NCCL gives the cause in its last lines, and gloo in its first sentence.
                 cause = re.sub(r"\[/\S+\] ", "", str(error)).partition(". ")[0]
-                self._give_up(f"contact with the other ranks is lost ({cause[:200]})")
+                cause = str(error) if "nccl" in str(error).lower() else cause
+                self._give_up(f"contact with the other ranks is lost ({cause})")
             raise
         finally:
             done.set()
@@ -54,7 +64,10 @@ class Watchdog:
             if done.wait(BEAT):
                 return
             # Beats are counted, not seconds, so that a suspended job is not taken for a hung one.
-            seen, idle = self._progress, idle + BEAT if seen == self._progress else 0
+            seen, idle = (
+                self._progress,
+                (idle + BEAT) * (seen == self._progress and not self._paused),
+            )
             if idle >= timeout:
                 self._give_up(f"no progress for {timeout:g} s (--hang-timeout)")
 

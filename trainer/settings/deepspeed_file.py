@@ -2,6 +2,7 @@
 
 import copy
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ PASSED_ON = (
     "steps_per_print", "tensorboard", "wall_clock_breakdown", "wandb",
     "zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer",
 )  # fmt: skip
+OFFLOADS, MAX_DEPTH = ("offload_optimizer", "offload_param"), 20
 OPTIMIZERS = ("adam", "adamw", "fusedadam")  # checkpoints hold Adam's two moments
 SCHEDULERS = ("WarmupLR", "WarmupDecayLR", "WarmupCosineLR")
 
@@ -79,46 +81,49 @@ class DeepSpeedFile:
             raise UserError(f"{path}: {error}") from None
         if not isinstance(content, dict):
             raise UserError(f"{path} must hold one JSON object")
+        return cls.of(content, str(path))
+
+    @classmethod
+    def of(cls, content: Section, name: str) -> "DeepSpeedFile":
+        """Checks a file's content. Every key that is refused is named, in one message."""
+        if _depth(content) > MAX_DEPTH:
+            raise UserError(f"{name} is nested over {MAX_DEPTH} deep, which no DeepSpeed file is")
+        content = copy.deepcopy(content)
         passed_on = {key: content.pop(key) for key in PASSED_ON if key in content}
         if "bfloat16" in content:  # DeepSpeed's older spelling
             content["bf16"] = content.pop("bfloat16")
-        try:
-            file = cls(str(path), _Owned(**content), passed_on)
-        except ValidationError as error:
-            first = error.errors()[0]
-            key, cause = ".".join(map(str, first["loc"])), first["msg"]
-            if first["type"] == "extra_forbidden":
-                known = (
-                    [*_Owned.model_fields, *PASSED_ON]
-                    if key in content
-                    else AdamSettings.model_fields
-                )
-                cause = f"unknown or not supported; {suggest(str(first['loc'][-1]), known)}"
-            raise UserError(f"{path}: {key}: {cause}") from None
-        file._refuse_unsupported()
+        problems = []
+        while True:  # what is refused is taken out, so that the rest can be checked too
+            try:
+                file = cls(name, _Owned(**content), passed_on)
+                break
+            except ValidationError as error:
+                problems.append(_take_out(content, error.errors()[0]))
+        for key in OFFLOADS:
+            section = file.owned.zero_optimization.get(key) or {}
+            if isinstance(section, dict) and section.get("device", "none") in ("none", None):
+                file.owned.zero_optimization.pop(key, None)
+        if problems := [*problems, *file._unsupported()]:
+            raise UserError(f"{name}: " + "\n  ".join(problems))
         return file
 
-    def _refuse_unsupported(self) -> None:
+    def _unsupported(self) -> Iterator[str]:
         owned, zero = self.owned, self.owned.zero_optimization
-        offloads = [zero.get(key) or {} for key in ("offload_optimizer", "offload_param")]
         if owned.optimizer.type.lower() not in OPTIMIZERS:
-            problem = f"optimizer {owned.optimizer.type} is not supported; use Adam or AdamW"
-        elif owned.scheduler and owned.scheduler.type not in SCHEDULERS:
-            problem = (
-                f"scheduler {owned.scheduler.type} is not supported; use {', '.join(SCHEDULERS)}"
-            )
-        elif self.stage not in (0, 1, 2, 3):
-            problem = "zero_optimization.stage must be 0, 1, 2 or 3"
-        elif owned.bf16.get("enabled") and owned.fp16.get("enabled"):
-            problem = "bf16 and fp16 are both enabled; choose one"
-        elif any(
-            not isinstance(o, dict) or o.get("device") == "nvme" or o.get("ratio", 1) != 1
-            for o in offloads
-        ):
-            problem = 'the only offload supported is a whole one, {"device": "cpu"}'
-        else:
-            return
-        raise UserError(f"{self.name}: {problem}")
+            yield f"optimizer {owned.optimizer.type} is not supported; use Adam or AdamW"
+        if owned.scheduler and owned.scheduler.type not in SCHEDULERS:
+            yield f"scheduler {owned.scheduler.type} is not supported; use {', '.join(SCHEDULERS)}"
+        if self.stage not in (0, 1, 2, 3):
+            yield "zero_optimization.stage must be 0, 1, 2 or 3"
+        if owned.bf16.get("enabled") and owned.fp16.get("enabled"):
+            yield "bf16 and fp16 are both enabled; choose one"
+        for key in (key for key in OFFLOADS if key in zero):
+            offload = zero[key] if isinstance(zero[key], dict) else {}
+            if offload.get("device") != "cpu" or offload.get("ratio", 1) != 1:
+                yield f'{key}: the only offload supported is a whole one, {{"device": "cpu"}}'
+        every = self.passed_on.get("steps_per_print", 1)
+        if every is not None and not (isinstance(every, int | float) and every >= 1):
+            yield "steps_per_print must be 1 or more"
 
     @property
     def stage(self) -> int:
@@ -127,7 +132,7 @@ class DeepSpeedFile:
 
     @property
     def precision(self) -> Precision | None:
-        """None if the file leaves it open."""
+        """The precision that the file asks for, or None if it leaves that open."""
         owned = self.owned
         if owned.torch_autocast.get("enabled"):
             return "fp16" if owned.torch_autocast.get("dtype") in ("float16", "fp16") else "bf16"
@@ -136,7 +141,7 @@ class DeepSpeedFile:
         return "fp32" if "enabled" in owned.bf16 else None
 
     def settings(self, data_ranks: int) -> dict[str, Any]:
-        """Those of `Settings` that the file gives. The batch size wins where the three disagree."""
+        """Returns the settings that it gives. The batch size wins where the three disagree."""
         owned = self.owned
         batch, micro = owned.train_batch_size, owned.train_micro_batch_size_per_gpu
         if accumulation := owned.gradient_accumulation_steps:
@@ -155,10 +160,10 @@ class DeepSpeedFile:
     def for_engine(
         self, precision: Precision, micro_batch_size: int, accumulation: int
     ) -> tuple[Section, list[str]]:
-        """What DeepSpeed is given, and a note on each correction made to the user's file."""
+        """Returns what DeepSpeed is given, and a note on each correction to the user's file."""
         owned, notes = self.owned, []
         zero = {**copy.deepcopy(owned.zero_optimization), "stage": self.stage}
-        offload = any(zero.get(key) for key in ("offload_optimizer", "offload_param"))
+        offload = any(key in zero for key in OFFLOADS)
         data_types = {} if precision == "fp32" else owned.data_types
         if zero["stage"] == 0 and (precision != "fp32" or offload):
             # At stage 0, bf16 takes a dummy Adam step at start-up, and the masters have no names.
@@ -187,6 +192,33 @@ class DeepSpeedFile:
             "timers": {"throughput": {"enabled": False}},  # it would wait for the GPU at each call
             "zero_force_ds_cpu_optimizer": False,  # torch's fused Adam needs no compiler
         }, notes
+
+
+def _depth(content: Any) -> int:
+    depth, level = 0, [content]
+    while level := [
+        inner
+        for each in level
+        if isinstance(each, dict | list)
+        for inner in (each.values() if isinstance(each, dict) else each)
+    ]:
+        depth += 1
+    return depth
+
+
+def _take_out(content: Section, error: Any) -> str:
+    """Removes the key that pydantic has refused, and says why it was."""
+    section, (key, *inner) = content, error["loc"]
+    while inner and isinstance(section[key], dict) and inner[0] in section[key]:
+        section, (key, *inner) = section[key], inner
+    del section[key]
+    cause = error["msg"]
+    if error["type"] == "extra_forbidden":
+        known = (
+            [*_Owned.model_fields, *PASSED_ON] if section is content else AdamSettings.model_fields
+        )
+        cause = f"unknown or not supported; {suggest(key, known)}"
+    return f"{'.'.join(map(str, error['loc']))}: {cause}"
 
 
 def _without_auto(pairs: list[tuple[str, Any]]) -> Section:

@@ -54,7 +54,7 @@ class FinetuneSettings(RunSettings):
 
     # Last, as it hides the function of that name.
     setting: Annotated[list[Literal[Transfer, "all"]], Words] = setting(
-        "data", f"{', '.join(TRANSFERS)}, several of them, or all", ["test"]
+        "data", f"{', '.join(TRANSFERS)}, several of them, or all", ["test"], min_length=1
     )
 
     @property

@@ -4,6 +4,7 @@ A flag overrides DeepSpeed's JSON, which overrides the recipe, which overrides t
 recipe's batch size overrides the JSON's, as its rate and steps would mean nothing at another.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from os import PathLike, fspath
@@ -19,9 +20,9 @@ from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.presets import PRESETS
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import RunSettings, flag, lower_case
+from unicoder.trainer.settings.run_record import FORMAT, is_run_record, read_run_record
 
 SHIPPED_BATCH = 512  # in ds_configs/
-FORMAT = 1  # of recipes and RUN/config.yaml
 DEEPSPEED_OWNS = {
     "micro_batch_size": "train_micro_batch_size_per_gpu",
     "precision": "bf16 or fp16",
@@ -41,14 +42,22 @@ def load_settings(
     for name in flags.keys() - kind.model_fields:
         raise UserError(f"unknown setting {name}; {suggest(name, kind.model_fields)}")
     flags = {name: _plain(value) for name, value in flags.items() if value is not None}
-    layers = {str(recipe): read_recipe(Path(recipe), kind)} if recipe else {}
+    record = read_run_record(Path(recipe)) if recipe and is_run_record(Path(recipe)) else None
+    if record and not record.settings.keys() <= kind.model_fields.keys():
+        raise UserError(f"{recipe} is of a run of another command, or has unknown settings")
+    layers = (
+        {str(recipe): record.settings if record else read_recipe(Path(recipe), kind)}
+        if recipe
+        else {}
+    )
     file = DeepSpeedFile.read(Path(deepspeed_config)) if deepspeed_config else DeepSpeedFile()
     first = validate(kind, layers, flags)
     from_json = file.settings(max(1, launched_ranks() // first.tensor_parallel))
     # The shipped files serve every command, so their batch size is only a default.
     if "batch_size" in first.model_fields_set or from_json.get("batch_size") == SHIPPED_BATCH:
         from_json.pop("batch_size", None)
-    return validate(kind, {**inherit(first), **layers, file.name: from_json}, flags), file
+    settings = validate(kind, {**inherit(first), **layers, file.name: from_json}, flags)
+    return settings, record.beneath(file) if record else file
 
 
 def _plain(value: Any) -> Any:
@@ -93,6 +102,8 @@ def _preset(layers: Layers, flags: Mapping[str, Any]) -> Layers:
     preset = lower_case(given.get("model", PretrainSettings.model_fields["model"].default))
     if not isinstance(preset, str) or preset not in PRESETS:
         hint = suggest(preset if isinstance(preset, str) else "", PRESETS)
+        if re.search("/|bert|xlm", str(preset)) or Path(str(given["model"])).is_dir():
+            hint = f"to continue from a trained model, use --init-from {given['model']}"
         raise UserError(f"{origin('model')}: unknown preset; {hint}")
     return {f"--model {preset}": PRESETS[preset]._asdict()}
 
@@ -101,13 +112,24 @@ def validate(kind: type[Kind], layers: Layers, flags: Mapping[str, Any]) -> Kind
     """Merges the layers and the flags. An error names the one that gave the bad value."""
     layers = {**_preset(layers, flags), **layers} if kind is PretrainSettings else layers
     try:
-        return kind(**_merged(layers, flags))
+        settings = kind(**_merged(layers, flags))
     except ValidationError as error:
         first = error.errors()[0]
         value = f" {first['input']}" if isinstance(first["input"], str | int | float) else ""
         cause = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
-        cause = cause.replace("Field required", "must be given")
+        cause = {"missing": "must be given", "too_short": "must not be empty"}.get(
+            first["type"], cause
+        )
         raise UserError(f"{_origin(layers, flags, str(first['loc'][0]))}{value}: {cause}") from None
+    if (
+        isinstance(settings, PretrainSettings)
+        and "layers" in flags
+        and "sentence_layer" not in flags
+    ):
+        # A recipe's sentence layer gives way to a flag that leaves fewer blocks.
+        layer = settings.sentence_layer and min(settings.sentence_layer, settings.layers)
+        return settings.model_copy(update={"sentence_layer": layer})
+    return settings
 
 
 def _merged(layers: Layers, flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,14 +24,14 @@ def lower_case(value: Any) -> Any:
 
 
 def _names(value: Any) -> Any:
-    """`mlm,tlm`, or a list."""
+    """Takes `mlm,tlm` for a list."""
     if isinstance(value, str):
         value = re.findall(r"[^,;\s]+", value)
     return [lower_case(name) for name in value] if isinstance(value, list) else value
 
 
 def _numbers_by_name(value: Any) -> Any:
-    """`mlm=2,tlm=1`, or a mapping."""
+    """Takes `mlm=2,tlm=1` for a mapping."""
     if isinstance(value, str):
         value = dict(name.partition("=")[::2] for name in _names(value))
     return {lower_case(k): v for k, v in value.items()} if isinstance(value, dict) else value
@@ -48,7 +48,7 @@ def _seconds(value: Any) -> Any:
 
 Count = Annotated[int, Field(ge=1, le=10**12)]
 Natural = Annotated[int, Field(ge=0, le=10**12)]
-Positive = Annotated[float, Field(gt=0)]
+Positive = Annotated[float, Field(gt=0, le=1e9)]
 ByObjective = Annotated[dict[str, Positive], BeforeValidator(_numbers_by_name)]
 Precision = Literal["bf16", "fp16", "fp32"]
 Word = BeforeValidator(lower_case)
@@ -95,7 +95,9 @@ class RunSettings(BaseModel):
     )
 
     log_every: Count = setting("watching", "steps between lines of metrics", 10)
-    profile: Natural = setting("watching", "record a torch.profiler trace of this many steps", 0)
+    profile: int = setting(
+        "watching", "record a torch.profiler trace of this many steps", 0, ge=0, le=1000
+    )
     verbose: bool = setting("watching", "show DeepSpeed's own messages", False)
 
     save_every: Natural = setting("safety", "steps between checkpoints; 0 is by minutes only", 1000)
@@ -104,7 +106,9 @@ class RunSettings(BaseModel):
     time_limit: Annotated[Count | None, BeforeValidator(_seconds)] = setting(
         "safety", "HH:MM:SS; save and stop shortly before this much time has passed", None
     )
-    hang_timeout: Positive = setting("safety", "seconds without progress that end the job", 600)
+    hang_timeout: float = setting(
+        "safety", "seconds without progress that end the job", 600, gt=0, le=604_800
+    )
     max_skipped: Count = setting("safety", "non-finite steps in a row that end the job", 25)
 
     @classmethod

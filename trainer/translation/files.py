@@ -69,9 +69,7 @@ class Translation:
             for line in islice(lines(path), most):
                 yield from sentences(line, self.source) or [""]
 
-        pair = f".{self.source}-{self.target}"
-        name = stem.name.removesuffix(pair) + pair
-        outs = [stem.with_name(f"{name}.{side}") for side in (self.source, self.target)]
+        outs = document_files(stem, self.source, self.target)
         if path.resolve() in [out.resolve() for out in outs]:
             raise UserError(f"--out {stem} would overwrite {path}; choose another")
         with atomic_output(outs[0]) as first, atomic_output(outs[1]) as second:
@@ -92,6 +90,13 @@ class Translation:
         ]
         with atomic_output(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             _write(records, file, out.suffix.lower())
+
+
+def document_files(stem: Path, source: str, target: str) -> list[Path]:
+    pair = f".{source}-{target}"
+    return [
+        stem.with_name(f"{stem.name.removesuffix(pair)}{pair}.{side}") for side in (source, target)
+    ]
 
 
 def table_rows(

@@ -39,7 +39,7 @@ class Memory:
 @contextmanager
 def database_for(out: Path) -> Iterator[sqlite3.Connection]:
     """Beside the output, until that is whole."""
-    path = out.with_name(f".{out.name}.translations")
+    path = out.with_name(f".{out.name}.unicoder-translations")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path)) as database:

@@ -8,7 +8,8 @@ from unicoder.api.prepare import prepare
 from unicoder.api.pretrain import pretrain
 from unicoder.trainer.base.console import say
 from unicoder.trainer.objectives import THE_PAPERS
-from unicoder.trainer.runtime.metrics import METRICS, TENSORBOARD, read_lines
+from unicoder.trainer.runtime.metrics import read_lines
+from unicoder.trainer.runtime.run_folder import METRICS, TENSORBOARD
 from unicoder.trainer.sample import write_sample_corpus, write_sample_labels
 
 

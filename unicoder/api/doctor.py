@@ -7,6 +7,7 @@ import torch
 
 from unicoder.api.command import Result, command
 from unicoder.model.ops.backends import BACKENDS, UnavailableError, select_kernels
+from unicoder.trainer.base import gpu
 from unicoder.trainer.runtime import hardware
 
 PACKAGES = ("unicoder-trainer", "torch", "deepspeed", "triton", "webdataset", "sentencepiece")
@@ -26,17 +27,15 @@ def doctor() -> Result:
             backends[name] = f"unavailable: {error}"
     report = {
         "device": hardware.device_name(device),
-        "gpus": torch.cuda.device_count(),
+        "gpus": torch.cuda.device_count() if device.type == "cuda" else 0,
         "precisions": ", ".join(precisions),
         "kernels": select_kernels("auto", device, dtype).name,
         **{f"kernels/{name}": state for name, state in backends.items()},
         "slurm": shutil.which("sbatch") or "no sbatch on the PATH; it is needed on a cluster only",
         **{name: _version(name) for name in PACKAGES},
     }
-    if device.type == "cpu" and shutil.which("nvidia-smi"):
-        report["warning"] = (
-            "this machine has an NVIDIA driver, but torch finds no GPU; is it a CPU build?"
-        )
+    if device.type == "cpu" and (problem := gpu.gpu_problem()):
+        report["warning"] = problem.message
     return report
 
 

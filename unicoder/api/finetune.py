@@ -14,6 +14,7 @@ class Results(dict[str, dict[str, float]]):
     """Percentages by setting and language. `table` shows them with their spread and warnings."""
 
     table: str
+    warnings: list[str]
 
 
 @taking(FinetuneSettings)
@@ -37,5 +38,5 @@ def finetune(
     raise_if_stopped(stop)
     assert report
     results = Results(report.results())
-    results.table = str(report)
+    results.table, results.warnings = str(report), report.warnings()
     return results

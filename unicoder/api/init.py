@@ -7,8 +7,9 @@ from pathlib import Path
 from unicoder.api.command import Result, StrPath, command
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import atomic_output
-from unicoder.trainer.settings.loading import DEEPSPEED_OWNS, FORMAT
+from unicoder.trainer.settings.loading import DEEPSPEED_OWNS
 from unicoder.trainer.settings.pretrain import PretrainSettings
+from unicoder.trainer.settings.run_record import FORMAT
 
 SHIPPED = ("ds_configs/*.json", "slurm/*.sbatch", "slurm/launch.sh", "trainer/main.py")
 SITE = """\

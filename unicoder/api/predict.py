@@ -9,6 +9,7 @@ from pydantic import InstanceOf
 
 from unicoder.api.command import Names, Result, StrPath, command, names_in
 from unicoder.trainer.base.files import atomic_output, check_output
+from unicoder.trainer.base.outputs import claiming_file
 from unicoder.trainer.inference.predictions import as_line, predictions
 
 
@@ -21,6 +22,7 @@ def predict(
     columns: Names = (),
     out: StrPath | InstanceOf[TextIOBase] | None = None,
     json: bool = False,
+    overwrite: bool = False,
 ) -> list[Result]:
     """Returns the label, its probability and the line, for each line or record of `file`.
 
@@ -34,6 +36,7 @@ def predict(
         return list(rows)
     with ExitStack() as stack:
         if path:
+            stack.enter_context(claiming_file(path, overwrite))
             out = stack.enter_context(
                 stack.enter_context(atomic_output(path)).open("w", encoding="utf-8")
             )

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from os import PathLike, fspath
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from unicoder.api.command import Count, Names, Result, StrPath, as_json, command, names_in
 from unicoder.errors import UserError, suggest
@@ -16,6 +19,8 @@ from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.model_files.saved_model import tokenizer_of
 from unicoder.trainer.objectives.report import counts
 
+Pieces = Annotated[Count, Field(le=2_000_000)]
+
 
 @command
 def prepare(
@@ -28,10 +33,10 @@ def prepare(
     keep: Names = (),
     max_ratio: float = 3,
     fresh: bool = False,
-    workers: Count | None = None,
-    vocab_size: Count | None = None,
+    workers: Annotated[Count, Field(le=1024)] | None = None,
+    vocab_size: Pieces | None = None,
     tokenizer: StrPath | None = None,
-    extend_vocab: Count | None = None,
+    extend_vocab: Pieces | None = None,
     trim_vocab: bool = False,
 ) -> Result:
     """Turns a corpus into a tokenizer and shards, and returns the counts of what they hold.

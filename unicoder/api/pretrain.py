@@ -1,30 +1,61 @@
 """`unicoder pretrain`."""
 
-from typing import Any
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from unicoder.api.command import Result, StrPath, command, taking
+from pydantic import Field
+
+from unicoder.api.command import Count, Result, StrPath, command, taking
 from unicoder.api.process import listening, raise_if_stopped
+from unicoder.errors import UserError
+from unicoder.trainer.runtime.stopping import Signals
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.loading import Layers, load_settings
 from unicoder.trainer.settings.pretrain import PretrainSettings
+from unicoder.trainer.settings.run import Word
+from unicoder.trainer.settings.run_record import CONFIG, read_run_record
 
 
 @taking(PretrainSettings)
 @command
 def pretrain(
-    *, deepspeed_config: StrPath | None = None, recipe: StrPath | None = None, **settings: Any
+    *,
+    deepspeed_config: StrPath | None = None,
+    recipe: StrPath | None = None,
+    resume: StrPath | None = None,
+    dry_run: bool = False,
+    gpus: Annotated[Count, Field(le=100_000)] | None = None,
+    gpu_type: Annotated[Literal["a100", "h100", "h200"], Word] = "h100",
+    **settings: Any,
 ) -> Result:
     """Pre-trains a model, or resumes, and returns the state of the run as `inspect` gives it.
 
-    A setting that is left out comes from `deepspeed_config`, `recipe` or the preset. A signal or
-    the time limit saves the run and raises `StoppedError`, and Ctrl-C raises `KeyboardInterrupt`.
+    A setting that is left out comes from `deepspeed_config`, `recipe` or the preset; or, given
+    the run to `resume`, from that. A signal or the time limit saves the run and raises
+    `StoppedError`, and Ctrl-C saves it and raises `KeyboardInterrupt`.
+
+    A `dry_run` writes nothing. It returns the tokens, each language's epochs, and the memory and
+    time on this machine, or on that many `gpus`.
     """
-    with listening() as signals:
+    if gpus and not dry_run:
+        raise UserError("--gpus is for --dry-run; a run takes the GPUs that its launcher gives it")
+    if resume:
+        if recipe or Path(settings.get("out") or resume).resolve() != Path(resume).resolve():
+            raise UserError("--resume names the run and its settings; leave out --out and --recipe")
+        if not Path(resume, CONFIG).is_file():
+            raise UserError(f"--resume {resume}: no run has started there, as it has no {CONFIG}")
+        read_run_record(recipe := Path(resume, CONFIG))  # which must not pass for an empty recipe
+        settings["out"] = resume
+    with nullcontext(Signals()) if dry_run else listening() as signals:
         resolved, file = pretrain_settings(deepspeed_config, recipe, **settings)
         # Only now, as torch takes seconds to import: a typing error need not wait for it.
+        from unicoder.trainer.pretrain import dry_run as checking
         from unicoder.trainer.pretrain import job
         from unicoder.trainer.runtime.history import summarise
 
+        if dry_run:
+            return checking.dry_run(resolved, file, gpus, gpu_type.upper())
         raise_if_stopped(job.pretrain(resolved, file, signals))
     return summarise(resolved.out)
 

@@ -1,16 +1,21 @@
 """`unicoder translate`."""
 
+from contextlib import ExitStack
 from os import fspath
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from unicoder.api.command import Count, Names, Result, StrPath, command, names_in
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import check_output
 from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.outputs import claiming_file
 from unicoder.trainer.formats.labelled import is_table
 from unicoder.trainer.formats.text import COMPRESSED_SUFFIXES
-from unicoder.trainer.translation.files import Translation, table_rows
+from unicoder.trainer.translation.files import Translation, document_files, table_rows
 from unicoder.trainer.translation.memory import Memory, database_for
 from unicoder.trainer.translation.translator import Translator
 
@@ -27,8 +32,9 @@ def translate(
     columns: Names = (),
     max_rows: Count | None = None,
     prompt: str = "",
-    beams: Count = 1,
-    batch_size: Count = 32,
+    beams: Annotated[Count, Field(le=100)] = 1,
+    batch_size: Annotated[Count, Field(le=65_536)] = 32,
+    overwrite: bool = False,
 ) -> Result:
     """Translates labelled examples, lines or `documents`, and returns the files that it wrote.
 
@@ -45,14 +51,18 @@ def translate(
     if is_table(path, columns) and not documents:
         rows = table_rows(path, source, columns, most)
     terms = fspath(translator), source, target, beams, prompt
-    model, written = Translator(*terms), [out]
-    with database_for(out) as database:
+    written = document_files(out, source, target) if documents else [out]
+    with ExitStack() as stack:
+        for each in written:
+            check_output(each, path)
+            stack.enter_context(claiming_file(each, overwrite))
+        model, database = Translator(*terms), stack.enter_context(database_for(out))
         memory = Memory(database, repr(terms), model, batch_size)
         translation = Translation(memory, source, target)
         if rows:
             translation.write_table(rows, out)
         elif documents:
-            written = translation.write_documents(path, out, most)
+            translation.write_documents(path, out, most)
         else:
             translation.write_lines(path, out, most)
     if unchanged := translation.unchanged:

@@ -1,0 +1,161 @@
+"""The one rule for outputs: a command changes or removes only what an earlier run of it wrote.
+
+It knows that by its own record, and never by a name. Anything else in the way is refused before
+the work starts. An output has one of three shapes:
+
+    a file                        `claiming_file` keeps its checksum in a hidden file beside it
+    a folder, written whole       `replacing_folder` is given the list that the folder holds
+    a folder, written in parts    `Outputs` keeps a hidden list in it
+"""
+
+import json
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from unicoder.errors import UserError
+from unicoder.trainer.base import files
+from unicoder.trainer.base.lock import holding
+
+RECORD, FORMAT = ".unicoder-outputs.json", 1
+
+
+@dataclass(frozen=True)
+class WrittenFile:
+    sha256: str
+
+
+@dataclass(frozen=True)
+class WrittenNames:
+    names: list[str]  # of files, relative to the folder
+
+
+def contents(folder: Path, name: str = "") -> Iterator[str]:
+    """Yields the files, links and empty folders at or under `name`, relative to `folder`."""
+    path = folder / name
+    if not path.is_dir():
+        yield from [name] if os.path.lexists(path) else []
+        return
+    for inner in sorted(path.iterdir()):
+        below = inner.relative_to(folder).as_posix()
+        if not inner.name.endswith(files.DRAFT):
+            yield from [below] if inner.is_symlink() else list(contents(folder, below)) or [below]
+
+
+def refuse_foreign(folder: Path, own: Collection[str], names: Iterable[str] = ("",)) -> None:
+    """Refuses if anything but the files that are `own` lies at or under those names."""
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise UserError(f"{folder} is not a folder; choose another --out")
+    known = {*own, *(parent.as_posix() for name in own for parent in Path(name).parents)}
+    for found in (found for name in names for found in contents(folder, name)):
+        if found not in known:
+            raise UserError(
+                f"{folder} holds {found}, which this command did not write; "
+                "move that away, or choose another --out"
+            )
+
+
+@contextmanager
+def replacing_folder(folder: Path, own: Callable[[Path], Collection[str]]) -> Iterator[Path]:
+    """Yields a draft that replaces `folder`, if that holds nothing but what `own` lists."""
+    refuse_foreign(folder, own(folder))
+    with files.atomic_output(folder) as draft:
+        yield draft
+        refuse_foreign(folder, own(folder))  # again, as the work may have taken hours
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What commands have written in a folder that the user may keep other files in too."""
+
+    folder: Path
+    # Lists them from the outputs' own records, in a folder that was written before it had a list.
+    earlier: Callable[[Path], Iterable[str]] = lambda _: ()
+
+    def names(self) -> set[str]:
+        path = self.folder / RECORD
+        if not path.is_file():
+            return set(self.earlier(self.folder))
+        return set(files.parse_record(path.read_bytes(), WrittenNames, FORMAT, path).names)
+
+    def check(self, *names: str) -> None:
+        refuse_foreign(self.folder, self.names(), names)
+
+    def owns(self, name: str) -> bool:
+        return self.names() >= set(contents(self.folder, name))
+
+    def add(self, *names: str) -> None:
+        """Records files before they are written, so that a crash leaves none unrecorded."""
+        present = {name for name in self.names() if os.path.lexists(self.folder / name)}
+        with files.atomic_output(self.folder / RECORD) as draft:
+            record = WrittenNames(sorted({*present, *names}))
+            draft.write_text(files.dump_record(record, FORMAT), encoding="utf-8")
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[Path]:
+        """Yields a draft of a file or a folder, which then takes the place of our own `name`."""
+        with files.atomic_output(self.folder / name) as draft:
+            yield draft
+            self._take(name, draft)
+
+    def write_text(self, name: str, text: str) -> None:
+        with self.writing(name) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+    def publish(self, source: Path, name: str) -> None:
+        """Renames a file or folder of ours."""
+        self._take(name, source)
+        files.publish(source, self.folder / name)
+
+    def _take(self, name: str, source: Path) -> None:
+        self.check(name)
+        self.add(*(Path(name, inner).as_posix() for inner in contents(source)))
+
+    def remove(self, name: str) -> None:
+        """Removes a file or a folder, unless the user has put anything in it."""
+        path = self.folder / name
+        if os.path.lexists(path) and not path.is_symlink() and self.owns(name):
+            files.remove(files.draft_of(path))
+            files.remove(path.rename(files.draft_of(path)))  # hidden first, so never seen half gone
+
+
+@contextmanager
+def claiming_file(path: Path, overwrite: bool = False) -> Iterator[None]:
+    """Makes this process the one writer of `path`, and records what it leaves there."""
+    if path.exists() and not path.is_file():
+        raise UserError(f"--out {path} is a folder, a pipe or a device; name an ordinary file")
+    record = path.resolve().with_name(f".{path.resolve().name}.unicoder")
+    if path.exists() and path.stat().st_size and not (overwrite or _is_recorded(path, record)):
+        raise UserError(
+            f"{path} was not written by this command, or has changed since; "
+            "choose another --out, or add --overwrite"
+        )
+    # Closing the record would free its lock, so it stays open for as long.
+    with holding(record, wait=False) as held, record.open("r+") as file:
+        if not held:
+            raise UserError(f"another command is writing {path}; wait, or choose another --out")
+        try:
+            yield
+            file.truncate(0)
+            file.write(files.dump_record(WrittenFile(files.sha256(path)), FORMAT))
+        finally:
+            file.flush()
+            if not record.stat().st_size:
+                record.unlink()
+
+
+def _is_recorded(path: Path, record: Path) -> bool:
+    with suppress(FileNotFoundError, UserError):
+        written = files.parse_record(record.read_bytes(), WrittenFile, FORMAT, record)
+        return written.sha256 == files.sha256(path)
+    return False
+
+
+def has_fields(path: Path, *fields: str) -> bool:
+    """Whether a file is a JSON object with those fields, or its first line is."""
+    for read in (path.read_bytes, lambda: path.read_bytes().partition(b"\n")[0]):
+        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+            return isinstance(found := json.loads(read()), dict) and found.keys() >= set(fields)
+    return False

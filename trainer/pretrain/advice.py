@@ -1,0 +1,54 @@
+"""Warnings about settings under which pre-training runs, but cannot learn what was meant."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from unicoder.trainer.data.manifest import Manifest
+from unicoder.trainer.data.plan import language_mixture
+from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.objectives import objectives_named
+from unicoder.trainer.settings.pretrain import PretrainSettings
+from unicoder.trainer.tokenizer import Tokenizer
+
+MANY_EPOCHS = 100
+
+
+def epochs_by_language(manifest: Manifest, settings: PretrainSettings) -> dict[str, float]:
+    """Says how often the whole run reads each language's tokens, on average; the highest first."""
+    shares = {name: settings.shares.get(name, 1) for name in settings.objectives}
+    read, held = defaultdict[str, float](float), defaultdict[str, dict[str, float]](dict)
+    for name, objective in objectives_named(settings.objectives).items():
+        sequences = settings.steps * settings.batch_size * shares[name] / sum(shares.values())
+        groups = objective.groups(manifest)
+        for group, share in zip(
+            groups, language_mixture(groups, settings.alpha).shares, strict=True
+        ):
+            passes = (
+                sequences * share / sum(getattr(shard, objective.unit) for shard in group.train)
+            )
+            for language in group.languages:
+                held[language][f"{group.kind} {group.name}"] = tokens = group.tokens / len(
+                    group.languages
+                )
+                read[language] += passes * tokens
+    epochs = {language: read[language] / sum(held[language].values()) for language in read}
+    return dict(sorted(epochs.items(), key=lambda item: -item[1]))
+
+
+def repetition(epochs: Mapping[str, float]) -> Iterator[str]:
+    if often := [f"{name} {count:,.0f}" for name, count in epochs.items() if count >= MANY_EPOCHS]:
+        more = f", and {len(often) - 5} more" if often[5:] else ""
+        yield (
+            "some languages are read so many times that they may be learnt by heart "
+            f"({', '.join(often[:5])}{more}); "
+            "add text, lower --steps, or raise --alpha to draw small languages less"
+        )
+
+
+def frozen_rows(source: SavedModel | None, tokenizer: Tokenizer) -> Iterator[str]:
+    """Given that the token embeddings are frozen, warns of those that were never trained."""
+    if new := len(set(tokenizer.pieces).difference(source.tokenizer.pieces if source else ())):
+        yield (
+            f"{new:,} new rows of the vocabulary are frozen, and so will never be trained; "
+            "add --no-freeze-embeddings"
+        )

@@ -1,0 +1,226 @@
+"""`pretrain --dry-run`: every check that a run makes, and what it would cost. It writes nothing.
+
+On this machine the cost is measured, from a few steps of the real engine on part of a batch. For
+other GPUs it is computed.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+import torch
+
+from unicoder.errors import UserError
+from unicoder.model.config import ModelConfig
+from unicoder.trainer.base.console import muted_stdout
+from unicoder.trainer.data.dataset import Dataset, is_remote
+from unicoder.trainer.data.loader import Slicing
+from unicoder.trainer.model_files.warm_start import first_weights
+from unicoder.trainer.pretrain.job import PretrainJob
+from unicoder.trainer.pretrain.task import PretrainTask
+from unicoder.trainer.runtime import checkpoint, costs, hardware
+from unicoder.trainer.runtime.engine import WEIGHT, Engine
+from unicoder.trainer.runtime.layout import Layout
+from unicoder.trainer.runtime.run_folder import check_run_folder
+from unicoder.trainer.runtime.session import open_session
+from unicoder.trainer.runtime.stopping import Signals
+from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.settings.pretrain import PretrainSettings
+
+SAMPLE = 2000  # sequences, from which a step's tokens are counted
+TIMED_SECONDS, TIMED_STEPS = 5, 30  # steps are timed until either is reached
+DISK_SPEED = 300e6  # bytes a second, to hash and write a checkpoint
+
+
+class Cost(NamedTuple):
+    hardware: str
+    seconds_per_step: float
+    memory_gb: float  # the peak on one rank: on its GPU, or else resident
+    available_gb: float
+
+
+def dry_run(
+    settings: PretrainSettings, file: DeepSpeedFile, gpus: int | None, gpu_type: str
+) -> dict[str, Any]:
+    started, out = time.monotonic(), settings.out
+    here = settings
+    if gpus:  # this machine need only be able to check the rest
+        here = settings.model_copy(update={"tensor_parallel": 1, "kernels": "auto"})
+    with open_session(here, file, Signals()) as session:
+        cluster = session.cluster
+        job = cluster.together(lambda: PretrainJob(here, cluster.say))
+        cluster.by_leader(lambda: _check_files(settings, job.dataset))
+        saved = cluster.by_leader(lambda: checkpoint.newest_sound(out, set_aside=False))
+        model, layout, _, _, task, notes, warnings = session.check(
+            job, saved, on_this_machine=not gpus
+        )
+        assert isinstance(task, PretrainTask)
+        step = cluster.together(lambda: _mean_step(task, model, settings.batch_size))
+        if gpus:
+            _check_without_the_gpus(job, model, layout, afresh=not saved)
+            cost = _computed(settings, file, model, step, gpus, gpu_type)
+        else:
+            with (
+                muted_stdout(not settings.verbose),
+                closing(_engine(job, model, layout, not saved)) as engine,
+            ):
+                starting = time.monotonic() - started
+                cost = _measured(engine, task, layout, step, settings.batch_size)
+        left = max(0, settings.steps - (saved.step if saved else 0))
+        seconds = left * cost.seconds_per_step
+        saves = (
+            max(left / (settings.save_every or 1e30), seconds / 60 / settings.save_minutes) + 1.3
+        )
+        evaluations = (
+            left // settings.eval_every + 1 + task.evaluates(1) if settings.eval_every else 0
+        )
+        seconds += evaluations * job.evaluation_flops(model) / step.flops * cost.seconds_per_step
+        seconds += saves * (size := 12 * costs.parameters_of(model)) / DISK_SPEED
+        disk = (settings.keep_checkpoints + 1.4) * size  # with the one being written, and the model
+        return {
+            "model": f"{model.architecture} {model.layers} × {model.hidden}",
+            "data": job.summary,
+            "steps": left,
+            "tokens": round(left * step.tokens),
+            "epochs": job.epochs,
+            **cost._asdict(),
+            "estimated": bool(gpus),
+            "seconds": seconds + (0 if gpus else starting),
+            "disk_gb": disk / 1e9,
+            "notes": notes,
+            "warnings": [*warnings, *_shortages(cost, disk, out)],
+        }
+
+
+def _nearest_folder(path: Path) -> Path:
+    return next(folder for folder in (path.resolve(), *path.resolve().parents) if folder.exists())
+
+
+def _check_files(settings: PretrainSettings, dataset: Dataset) -> None:
+    """Checks what a run finds out only by writing, or as it comes to each shard."""
+    check_run_folder(settings.out, bool(settings.profile))
+    if not ((folder := _nearest_folder(settings.out)).is_dir() and os.access(folder, os.W_OK)):
+        raise UserError(f"cannot write in {folder}; choose another --out")
+    for group in () if is_remote(settings.data) else dataset.manifest.groups:
+        for shard in (*group.train, *group.held_out):
+            dataset.block(shard, dataset.index(shard)[0])
+
+
+def _mean_step(task: PretrainTask, model: ModelConfig, batch_size: int) -> costs.Step:
+    steps = range(1, 1 + max(6, min(SAMPLE // batch_size, 60)))
+    samples = (task.sample(step, min(batch_size, SAMPLE // 6), 1) for step in steps)
+    tokens, attended, words = torch.stack([load.work / share for load, share in samples]).mean(0)
+    return costs.Step(float(tokens), model.flops(int(tokens), int(attended), int(words)))
+
+
+def _engine(job: PretrainJob, model: ModelConfig, layout: Layout, afresh: bool) -> Engine:
+    """Builds the run's engine, but for at most two micro-batches a step."""
+    count = min(2, layout.deepspeed["gradient_accumulation_steps"])
+    short = replace(layout, deepspeed=layout.deepspeed | {"gradient_accumulation_steps": count})
+    engine, source = (
+        short.engine(model, job.plan, job.settings.verbose),
+        job.source if afresh else None,
+    )
+    weights = layout.cluster.patiently(
+        lambda: first_weights(engine.model, 0, source, job.tokenizer)
+    )
+    engine.write(WEIGHT, weights)
+    return engine
+
+
+def _measured(
+    engine: Engine, task: PretrainTask, layout: Layout, step: costs.Step, batch_size: int
+) -> Cost:
+    """Times the micro-batches apart from the update, as only they grow with the batch."""
+    cluster, count = layout.cluster, min(2, layout.slicing.micro_batches(batch_size))
+    sequences = -(
+        -batch_size * count // (cluster.data_ranks * layout.slicing.micro_batches(batch_size))
+    )
+    marks: list[float] = []
+
+    def mark(*_: object) -> None:
+        if cluster.device.type == "cuda":
+            torch.cuda.synchronize()
+        marks.append(time.perf_counter())
+
+    engine.model.register_forward_pre_hook(mark)
+    whole = update = flops = 0.0
+    for number in range(TIMED_STEPS + 1):  # the first warms up
+        load, _ = cluster.together(lambda: task.sample(number + 1, sequences, count))  # noqa: B023
+        marks.clear()
+        engine.step(load.batches, task.weights(load.targets), lr=0)
+        mark()
+        if number:
+            parts = [later - earlier for earlier, later in pairwise(marks)]
+            whole, flops = (
+                whole + sum(parts),
+                flops + engine.model.config.flops(*load.work.tolist()),
+            )
+            update += (parts[1] - parts[0]) if count == 2 else 0
+        if cluster.highest(whole > TIMED_SECONDS)[0]:
+            break
+    update = max(0, update)
+    seconds = update / number + (whole - update) / flops * step.flops / cluster.data_ranks
+    name = f"{cluster.size} × {hardware.device_name(cluster.device)}, {layout.precision}"
+    if cluster.device.type == "cuda":
+        total = torch.cuda.get_device_properties(cluster.device).total_memory
+        return Cost(name, seconds, hardware.peak_memory(cluster.device) / 1e9, total / 1e9)
+    # The heap keeps what a step has used. Saving holds one file of a checkpoint twice over.
+    saving = 2 * min(checkpoint.PART_BYTES, 4 * costs.parameters_of(engine.model.config))
+    memory = psutil.Process().memory_info().rss + saving
+    return Cost(
+        name, seconds, memory / 1e9, psutil.virtual_memory().total / cluster.local_size / 1e9
+    )
+
+
+def _check_without_the_gpus(
+    job: PretrainJob, model: ModelConfig, layout: Layout, afresh: bool
+) -> None:
+    """Opens the source's weights, and has DeepSpeed read its JSON with a miniature of the model."""
+    if afresh and job.source:
+        job.source.weights()
+    miniature = replace(model, layers=1, sentence_layer=1, hidden=2 * model.heads, feed_forward=8)
+    with muted_stdout(not job.settings.verbose):
+        layout.engine(miniature, job.plan, job.settings.verbose).close()
+
+
+def _computed(
+    settings: PretrainSettings,
+    file: DeepSpeedFile,
+    model: ModelConfig,
+    step: costs.Step,
+    gpus: int,
+    kind: str,
+) -> Cost:
+    sharing, memory = settings.tensor_parallel, costs.GPU_MEMORY[kind]
+    if gpus % sharing or model.heads % sharing:
+        raise UserError(
+            f"--tensor-parallel {sharing} must divide --gpus, and the {model.heads} attention heads"
+        )
+    precision, ranks = settings.precision or file.precision or "bf16", gpus // sharing
+    most = settings.micro_batch_size or hardware.fitting_micro_batch(model, precision, memory)
+    count = Slicing(0, ranks, most).micro_batches(settings.batch_size)
+    stage, width = max(file.stage, precision != "fp32"), hardware.DTYPES[precision].itemsize
+    tokens, recompute = step.tokens / ranks / count, settings.activation_checkpointing
+    needed = costs.state_bytes(model, stage, ranks, sharing)
+    if "offload_optimizer" in file.owned.zero_optimization:
+        needed -= 12 * costs.parameters_of(model) / gpus
+    needed += costs.activation_bytes(model, tokens, width, recompute) / sharing
+    # Recomputing is a second forward pass, and fp32 has no tensor cores.
+    flops = step.flops * (4 / 3 if recompute else 1) * (15 if precision == "fp32" else 1)
+    seconds = costs.gpu_seconds(model, flops, gpus, kind, stage, count)
+    return Cost(f"{gpus} × {kind}, {precision}", seconds, needed / 1e9, memory / 1e9)
+
+
+def _shortages(cost: Cost, disk: float, out: Path) -> Iterator[str]:
+    if cost.memory_gb > cost.available_gb:
+        yield f"a rank has only {cost.available_gb:,.0f} GB of memory; {hardware.MEMORY_ADVICE}"
+    if disk > (free := shutil.disk_usage(_nearest_folder(out)).free):
+        yield f"only {free / 1e9:,.1f} GB are free for {out}; make room, or lower --keep-checkpoints"

@@ -1,0 +1,77 @@
+"""Whether a run is learning: its held-out figures, with the worst languages first."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from statistics import fmean
+from typing import Any
+
+WORST_SHOWN = 3
+
+
+def held_out(step: int, values: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Gathers them from a line of metrics, if it has an evaluation."""
+    if not ({"eval/loss", "eval/retrieval"} & values.keys()):
+        return None
+    losses, by_language, pairs = {}, defaultdict[str, dict[str, float]](dict), {}
+    for key, value in values.items():
+        value = value if value is not None and math.isfinite(value) else None
+        match key.split("/"):
+            case ["eval", "loss", objective]:
+                losses[objective] = value
+            case ["eval", "retrieval", pair]:
+                pairs[pair] = value or 0
+            case ["eval", objective, language] if objective != "accuracy" and value is not None:
+                by_language[objective][language] = value
+    first = next(iter(by_language.values()), {})  # objectives' losses cannot be averaged
+    languages = {
+        name: {"loss": first[name]} for name in sorted(first, key=lambda name: -first[name])
+    }
+    for language in dict.fromkeys(tag for each in by_language.values() for tag in each):
+        if own := [
+            v
+            for pair, v in pairs.items()
+            if pair.startswith(f"{language}-") or pair.endswith(f"-{language}")
+        ]:
+            languages.setdefault(language, {})["retrieval"] = fmean(own)
+    return {
+        "step": step,
+        "loss": losses or {"labels": values.get("eval/loss")},
+        "retrieval": values.get("eval/retrieval"),
+        "pairs": dict(sorted(pairs.items(), key=lambda item: item[1])),
+        "languages": languages,
+    }
+
+
+def held_out_lines(now: dict[str, Any] | None, first: dict[str, Any] | None) -> dict[str, str]:
+    """Describes the loss and the retrieval, which stands beside that of the `first` evaluation."""
+    if not now:
+        return {"held-out loss": "none yet"}
+
+    def listed(values: Mapping[str, float | None], form: str) -> str:
+        return ", ".join(
+            f"{k} {'not finite' if v is None else f'{v:{form}}'}" for k, v in values.items()
+        )
+
+    def worst(values: Mapping[str, float], form: str) -> str:
+        return (
+            f"; worst: {listed(dict(list(values.items())[:WORST_SHOWN]), form)}"
+            if len(values) > 1
+            else ""
+        )
+
+    first = first if first and first["step"] < now["step"] else None
+    losses = {name: row["loss"] for name, row in now["languages"].items() if "loss" in row}
+    lines = {
+        "held-out loss": f"at step {now['step']:,}: {listed(now['loss'], '.3f')}{worst(losses, '.2f')}"
+    }
+    if now["retrieval"] is not None:
+        before = (
+            f" ({first['retrieval']:.1f}% at step {first['step']:,})"
+            if first and first["retrieval"] is not None
+            else ""
+        )
+        lines["retrieval"] = (
+            f"at step {now['step']:,}: {now['retrieval']:.1f}%{before}{worst(now['pairs'], '.1f')}"
+        )
+    return lines

@@ -1,0 +1,83 @@
+"""RUN/config.yaml, which holds every setting of a run, and serves as a recipe."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from unicoder.errors import UserError
+from unicoder.trainer.base.console import duration
+from unicoder.trainer.base.files import check_format
+from unicoder.trainer.formats.text import read_settings_text, read_yaml
+from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
+
+CONFIG, FORMAT = "config.yaml", 1  # recipes share its format
+_OF_ONE_START = "ranks", "new_data", "profile"
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """A run's record, divided again between the settings and DeepSpeed's JSON."""
+
+    settings: dict[str, Any]
+    deepspeed: dict[str, Any]
+
+    def beneath(self, file: DeepSpeedFile) -> DeepSpeedFile:
+        """Returns `file`, with the run's own value for each key that it leaves out."""
+        own = {**file.owned.model_dump(exclude_unset=True), **file.passed_on}
+        kept = {
+            key: value
+            for key, value in self.deepspeed.items()
+            if not (file.precision and key in ("bf16", "fp16"))
+        }
+        return DeepSpeedFile.of(kept | own, file.name)
+
+
+def dump_run_record(record: Mapping[str, Any], chosen: Collection[str]) -> str:
+    """`chosen` are the settings that were left to the hardware, and so are on the next start."""
+    limit = record["time_limit"] and duration(record["time_limit"])
+    more = {
+        "time_limit": limit,
+        "chosen_for_the_hardware": list(chosen),
+        "started_in": str(Path.cwd()),
+    }
+    return yaml.safe_dump({"format": FORMAT, **record, **more}, sort_keys=False, allow_unicode=True)
+
+
+def is_run_record(path: Path) -> bool:
+    return path.is_file() and read_yaml(path).keys() >= {"ranks", "zero_optimization"}
+
+
+def read_run_record(path: Path) -> RunRecord:
+    if not (is_run_record(path) and "steps" in read_yaml(path)):
+        raise UserError(f"{path} is missing or damaged; the run's first command writes it again")
+    record = yaml.safe_load(read_settings_text(path))
+    try:
+        check_format(record.pop("format"), FORMAT, path)
+        return _divided(record)
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error}); restore it") from None
+
+
+def _divided(record: dict[str, Any]) -> RunRecord:
+    for name in (*_OF_ONE_START, *record.pop("chosen_for_the_hardware", ["kernels"])):
+        record.pop(name, None)
+    if record.get("init_from"):
+        del record["model"]
+    data = Path(record.pop("started_in", ""), record["data"])
+    if not Path(record["data"]).exists() and data.exists():  # it is resumed from another folder
+        record["data"] = str(data)
+    deepspeed = {key: record.pop(key) for key in ("zero_optimization", "gradient_clipping")}
+    deepspeed |= {"optimizer": {"params": record.pop("adam")}, **record.pop("passed_on", {})}
+    if isinstance(scheduler := record.pop("scheduler"), dict):
+        deepspeed["scheduler"] = scheduler
+    if precision := record.pop("precision", None):
+        deepspeed |= {
+            "bf16": {"enabled": precision == "bf16"},
+            "fp16": {"enabled": precision == "fp16"},
+        }
+    return RunRecord(
+        {name: value for name, value in record.items() if value is not None}, deepspeed
+    )
