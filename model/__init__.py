@@ -1,1 +1,1 @@
-"""The encoder and its heads. Knows nothing of files of text, DeepSpeed or the trainer."""
+"""The encoder and its heads, which know nothing of text files, DeepSpeed or the trainer."""

@@ -1,4 +1,4 @@
-"""What the model reads: sequences of every objective, end to end, with no padding."""
+"""The model's input: the sequences of every objective, laid end to end with no padding."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,10 @@ class Packing:
 
 @dataclass(frozen=True)
 class Recovery:
-    """The R word-recovery sequences, which come last in the packing. Padding points at row 0."""
+    """The inputs of a batch's R word-recovery sequences, which come last in the packing.
+
+    X is the sentence to recover, and Y is its translation. Padding points at row 0.
+    """
 
     queries: Tensor  # [R, n] rows of X
     keys: Tensor  # [R, m] rows of Y, which lie after the T rows and never reach the encoder
@@ -25,14 +28,16 @@ class Recovery:
 
 @dataclass(frozen=True)
 class Contrast:
-    """C sets of P translation pairs. Their sentences, [C, P, 2], come first in the packing."""
+    """A batch's C sets of P translation pairs, whose sentences come first in the packing."""
 
-    groups: Tensor  # [C, P, 2] of each sentence, as in Targets
+    groups: Tensor  # [C, P, 2] each sentence's group, as in `Targets`
     rivals: Tensor  # [C, P, P] false where two pairs share a sentence, and so cannot be told apart
 
 
 @dataclass(frozen=True)
 class Targets:
+    """The N predictions that one head must make in a batch, with their right answers."""
+
     rows: Tensor  # [N] the rows whose states make a prediction
     labels: Tensor  # [N]
     groups: Tensor  # [N] targets of one group share a loss weight and are reported together
@@ -40,11 +45,13 @@ class Targets:
 
 @dataclass(frozen=True)
 class Batch:
+    """One micro-batch of T packed tokens, with the targets of every head."""
+
     tokens: Tensor  # [T + the tokens of word recovery's Y]
-    positions: Tensor  # as tokens
-    languages: Tensor  # as tokens
+    positions: Tensor  # the same shape as `tokens`
+    languages: Tensor  # the same shape as `tokens`
     packing: Packing
     contrast: Contrast
     recovery: Recovery
     words: Targets  # labels are token ids
-    pairs: Targets  # of whole sequences: 1 for a translation and 0 otherwise, or a class
+    pairs: Targets  # one label a sequence: 1 for a translation and 0 otherwise, or a class

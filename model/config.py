@@ -9,6 +9,8 @@ from unicoder.model.families.family import Architecture, Family
 
 @dataclass(frozen=True)
 class ModelConfig:
+    """A model's family, sizes, languages and labels, which are stored with its weights."""
+
     vocab_size: int
     languages: tuple[str, ...]
     architecture: str
@@ -22,8 +24,8 @@ class ModelConfig:
     feed_forward: int = 0
     eps: float = 0
     sentence_layer: int = 0  # the block whose mean output is a sentence's vector
-    labels: tuple[str, ...] = ()  # of a fine-tuned model's classifier
-    paired: bool = False  # whether that was trained on pairs of texts
+    labels: tuple[str, ...] = ()  # the classes of a fine-tuned model
+    paired: bool = False  # whether the classifier was trained on pairs of texts
 
     def __post_init__(self) -> None:
         if self.architecture not in FAMILIES:
@@ -52,11 +54,14 @@ class ModelConfig:
 
     @property
     def block_parameters(self) -> int:
-        """The weights in all the blocks' matrices: four for attention, two feed-forward."""
+        """The number of weights in the blocks' matrices: four for attention, two feed-forward."""
         return self.layers * self.hidden * (4 * self.hidden + 2 * self.feed_forward)
 
     def flops(self, tokens: int, attended: int, targets: int) -> int:
-        """Useful work, forward and backward. `attended` is the sum of squared sequence lengths."""
+        """Counts the useful floating-point operations of a forward and a backward pass.
+
+        `attended` is the sum of the squared sequence lengths.
+        """
         output = self.hidden * (self.vocab_size + self.hidden * self.switches.output_transform)
         attention = 2 * self.layers * self.hidden
         return 6 * (tokens * self.block_parameters + attended * attention + targets * output)

@@ -5,7 +5,10 @@ from torch import Tensor, nn
 
 
 class DAN(nn.Module):
-    """A sentence's mean token embedding, then feed-forward layers. Paraphrases come out close."""
+    """Encodes a sentence so that its paraphrases lie close to it.
+
+    It takes the mean of the token embeddings, and applies feed-forward layers.
+    """
 
     def __init__(self, vocab_size: int, width: int = 64) -> None:
         super().__init__()
@@ -14,6 +17,6 @@ class DAN(nn.Module):
         self.layers = nn.Sequential(nn.Linear(width, width), nn.Tanh(), nn.Linear(width, width))
 
     def forward(self, tokens: Tensor, starts: Tensor) -> Tensor:
-        """Unit vectors [sentences, width] for sentences laid end to end."""
+        """Returns unit vectors [sentences, width] for sentences laid end to end."""
         mean = F.normalize(self.average(tokens, starts), dim=1)
         return F.normalize(mean + self.layers(mean), dim=1)

@@ -1,4 +1,4 @@
-"""The encoder's input: token + position + language."""
+"""The encoder's input, which is the sum of the token, position and language embeddings."""
 
 from torch import Tensor, nn
 

@@ -20,6 +20,8 @@ from unicoder.model.parallel import ColumnLinear, RowLinear, TensorParallel, new
 
 
 class Norm(nn.Module):
+    """LayerNorm with a learnt gain and shift."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.eps = config.eps
@@ -31,7 +33,10 @@ class Norm(nn.Module):
 
 
 class AddNorm(nn.Module):
-    """bias + dropout + residual + LayerNorm. `bias` is that of the projection before it."""
+    """Ends a sub-layer with bias, dropout, the residual sum and LayerNorm, in one kernel.
+
+    `bias` belongs to the projection before it.
+    """
 
     def __init__(self, config: ModelConfig, kernels: Kernels) -> None:
         super().__init__()
@@ -63,6 +68,8 @@ class FeedForward(nn.Module):
 
 
 class Block(nn.Module):
+    """One Transformer layer: self-attention, then a feed-forward network."""
+
     def __init__(self, config: ModelConfig, kernels: Kernels, parallel: TensorParallel) -> None:
         super().__init__()
         self.attention = Attention(config, kernels, parallel)
@@ -77,6 +84,8 @@ class Block(nn.Module):
 
 
 class Encoder(nn.Module):
+    """The stack of blocks. With `recompute`, it saves memory by running each block twice."""
+
     def __init__(
         self, config: ModelConfig, kernels: Kernels, parallel: TensorParallel, recompute: bool
     ) -> None:
@@ -87,7 +96,7 @@ class Encoder(nn.Module):
         self.blocks = nn.ModuleList(Block(config, kernels, parallel) for _ in range(config.layers))
 
     def forward(self, x: Tensor, packing: Packing, layers: Sequence[int]) -> list[Tensor]:
-        """States [T, h] after each of `layers`, numbered as `transformers`' hidden states are."""
+        """Returns the states [T, h] after each of `layers`, numbered as in `transformers`."""
         if self.pre_norm:
             residual = F.dropout(x, self.dropout, self.training)
             normed = self.norm(residual)
@@ -98,7 +107,7 @@ class Encoder(nn.Module):
             if depth in layers:
                 states[depth] = residual
             if self.recompute and self.training:
-                # The other form compares saved parameters' shapes, which ZeRO-3 changes.
+                # The non-reentrant form checks saved parameters' shapes, which ZeRO-3 changes.
                 residual, normed = checkpoint(block, residual, normed, packing, use_reentrant=True)
             else:
                 residual, normed = block(residual, normed, packing)

@@ -22,17 +22,18 @@ class TensorParallel:
     group: dist.ProcessGroup | None = None
 
     def share(self, total: int) -> range:
-        """This rank's part of `total` rows. The last may be short: any vocabulary can be split."""
+        """Returns this rank's part of `total` rows. The last may be short, so any total splits."""
         width = -(-total // self.size)
         return range(total)[self.rank * width :][:width]
 
     def sum_(self, x: Tensor) -> Tensor:
+        """Sums `x` over the ranks, in place."""
         if self.size > 1:
             dist.all_reduce(x, group=self.group)
         return x
 
     def stack(self, x: Tensor) -> Tensor:
-        """Every rank's `x`, along a new first dimension."""
+        """Gathers every rank's `x` along a new first dimension."""
         if self.size == 1:
             return x[None]
         stacked = x.new_zeros(self.size, *x.shape)
@@ -40,16 +41,19 @@ class TensorParallel:
         return self.sum_(stacked)
 
     def fan_out(self, x: Tensor) -> Tensor:
-        """Megatron's f: `x` itself, whose gradient is summed over the ranks."""
+        """Returns `x`, and sums its gradient over the ranks. This is Megatron's f."""
         return x if self.size == 1 else _FanOut.apply(x, self)
 
     def fan_in(self, x: Tensor) -> Tensor:
-        """Megatron's g: the sum of `x` over the ranks, whose gradient passes through."""
+        """Sums `x` over the ranks, and passes its gradient through. This is Megatron's g."""
         return x if self.size == 1 else _FanIn.apply(x, self)
 
     @contextmanager
     def private_randomness(self, device: torch.device) -> Iterator[None]:
-        """Ranks draw the same dropout for the states they share, but not for their own heads."""
+        """Gives each rank its own random numbers, for the dropout of its own attention heads.
+
+        Elsewhere the ranks draw the same dropout, as they hold the same states.
+        """
         if self.size == 1:
             yield
             return
@@ -88,11 +92,12 @@ class Split:
     the copies of a shared parameter would drift apart by rounding.
     """
 
-    shape: tuple[int, ...]  # of the whole
+    shape: tuple[int, ...]  # of the whole parameter
     dim: int | None
     parallel: TensorParallel
 
     def part(self, whole: Tensor) -> Tensor:
+        """Cuts this rank's part out of the whole tensor."""
         if self.dim is None:
             return whole
         share = self.parallel.share(self.shape[self.dim])
@@ -101,6 +106,7 @@ class Split:
         return F.pad(part, [0, 0] * (part.dim() - self.dim - 1) + [0, missing]) if missing else part
 
     def whole(self, part: Tensor) -> Tensor:
+        """Gathers the whole tensor from the ranks' parts. All the ranks must call it."""
         if self.dim is None or self.parallel.size == 1:
             return part
         whole, share = part.new_zeros(self.shape), self.parallel.share(self.shape[self.dim])
@@ -111,21 +117,25 @@ class Split:
 def new_parameter(
     *shape: int, dim: int | None = None, parallel: TensorParallel | None = None
 ) -> nn.Parameter:
-    """This rank's part of a parameter, unset: values come by name, whatever the layout."""
+    """Allocates this rank's part of a parameter that is split along `dim`.
+
+    It is not initialised: values are loaded later by name, so that they are the same on any layout.
+    """
     split = Split(shape, dim, parallel or TensorParallel())
     parameter = nn.Parameter(torch.empty(split.part(torch.empty(shape, device="meta")).shape))
-    # DeepSpeed reads the second, to count a shared parameter once in the gradient norm.
+    # DeepSpeed reads `tensor_model_parallel`, to count a shared parameter once in the norm.
     vars(parameter).update(division=split, tensor_model_parallel=dim is not None)
     return parameter
 
 
 def split_of(parameter: nn.Parameter) -> Split:
+    """Returns how a parameter from `new_parameter` is divided among the ranks."""
     split: Split = vars(parameter)["division"]
     return split
 
 
 class ColumnLinear(nn.Module):
-    """Each rank computes a share of the outputs."""
+    """A linear layer in which each rank computes a share of the outputs."""
 
     def __init__(
         self, inputs: int, outputs: int, parallel: TensorParallel, linear: Linear, bias: bool
@@ -140,7 +150,10 @@ class ColumnLinear(nn.Module):
 
 
 class RowLinear(nn.Module):
-    """Each rank reads a share of the inputs. The bias belongs to the next layer, which fuses it."""
+    """A linear layer in which each rank reads a share of the inputs.
+
+    It has no bias: the next layer holds that, and fuses it with its own work.
+    """
 
     def __init__(self, inputs: int, outputs: int, parallel: TensorParallel, linear: Linear) -> None:
         super().__init__()
@@ -152,7 +165,7 @@ class RowLinear(nn.Module):
 
 
 class Embedding(nn.Module):
-    """A table, of which each rank holds a share of the rows if `parallel` is given."""
+    """An embedding table, whose rows are shared among the ranks if `parallel` is given."""
 
     def __init__(self, rows: int, width: int, parallel: TensorParallel | None = None) -> None:
         super().__init__()

@@ -23,7 +23,7 @@ class WordRecovery(nn.Module):
         self.scorer = new_parameter(3 * hidden)
 
     def forward(self, embedded: Tensor, recovery: Recovery) -> Tensor:
-        """z for every real query, [queries, h], from the batch's embeddings."""
+        """Returns z for every real query, [queries, h], from the batch's embeddings."""
         x = F.embedding(recovery.queries, embedded)  # [R, n, h]
         y = F.embedding(recovery.keys, embedded)  # [R, m, h]
         _, w2, w3 = self.scorer.chunk(3)

@@ -19,7 +19,7 @@ from unicoder.model.parallel import TensorParallel, new_parameter, split_of
 from unicoder.model.recovery import WordRecovery
 
 INIT_STD = 0.02
-# The weights that a saved model may lack, as others' models lack our two small heads.
+# The weights that a saved model may lack, as imported ones lack these two small heads.
 OPTIONAL_WEIGHTS = ("word_recovery.", *(f"{h.attribute}." for h in HEADS.values() if h.optional))
 
 
@@ -35,7 +35,7 @@ class TrainingPlan:
 
 
 class Unicoder(nn.Module):
-    """The encoder and its heads. It is built unset: fill it from `initial_weights` or a file."""
+    """The encoder and its heads. It is built uninitialised: load `initial_weights` or a file."""
 
     def __init__(
         self,
@@ -61,11 +61,11 @@ class Unicoder(nn.Module):
 
     @property
     def depth(self) -> int:
-        """How many blocks training runs."""
+        """The number of blocks that training runs."""
         return self.config.sentence_layer if self.active == {"contrast"} else self.config.layers
 
     def _freeze_what_is_unused(self) -> None:
-        """What is frozen has no gradient, no Adam state and no traffic between ranks."""
+        """Freezes what the plan does not train, which saves gradients, Adam state and traffic."""
         idle = (head for name, head in HEADS.items() if name not in self.active)
         unused = [getattr(self, head.attribute, None) for head in idle]
         unused += list(self.encoder.blocks)[self.depth :]
@@ -76,10 +76,11 @@ class Unicoder(nn.Module):
         self.output_bias.requires_grad_("words" in self.active)
 
     def encode(self, batch: Batch, layer: int | None = None) -> Tensor:
-        """States [T, h] after block `layer`: 0 is the embeddings, and the default the last."""
+        """Returns the states [T, h] after block `layer`, or the last. 0 is the embeddings."""
         return self.encode_layers(batch, [self.config.layers if layer is None else layer])[0]
 
     def encode_layers(self, batch: Batch, layers: Sequence[int]) -> list[Tensor]:
+        """Returns the states [T, h] after each of `layers`, from one pass."""
         embedded = self.embeddings(batch.tokens, batch.positions, batch.languages)
         if "recovery" in self.plan.heads:
             recovered = self.word_recovery(embedded, batch.recovery)
@@ -89,9 +90,10 @@ class Unicoder(nn.Module):
         return states
 
     def forward(self, batch: Batch, weights: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, each target counting `weights[its group]`; and [groups, 2] sums of loss, hits.
+        """Returns the loss, and each group's sums of losses and right answers, [groups, 2].
 
-        Every head of the plan runs, on zero rows if need be: ZeRO aborts if the ranks differ.
+        A target counts `weights[its group]` in the loss. Every head of the plan runs, on zero rows
+        if need be, as ZeRO aborts if the ranks differ.
         """
         sentence, last = self.encode_layers(batch, [self.config.sentence_layer, self.depth])
         encoded = Encoded(self, batch, last, sentence, weights)
@@ -104,7 +106,10 @@ class Unicoder(nn.Module):
     def initial_weights(
         self, seed: int, only: tuple[str, ...] = ("",)
     ) -> Iterator[tuple[str, Tensor]]:
-        """Whole fp32 tensors, one at a time. Each depends only on the seed and its name."""
+        """Yields the name and starting value of each parameter that has a prefix in `only`.
+
+        Each value is a whole fp32 tensor, which depends only on the seed and its name.
+        """
         for name, parameter in self.named_parameters():
             if not name.startswith(only):
                 continue

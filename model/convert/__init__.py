@@ -14,7 +14,7 @@ QKV = "attention.qkv"
 
 
 def _tensors(ours: str, theirs: str) -> list[tuple[str, str]]:
-    """Spells out a module's two tensors, or returns a tensor's names as they are."""
+    """Expands a module's name into those of its two tensors; a tensor's name stays as it is."""
     if ours.endswith(("norm", "after_attention", "after_feed_forward")):
         return [(f"{ours}.gain", f"{theirs}.weight"), (f"{ours}.shift", f"{theirs}.bias")]
     if ours.endswith(("dense", "scores")):
@@ -48,7 +48,11 @@ def _names(config: ModelConfig) -> Iterator[tuple[str, ...]]:
 
 
 def to_transformers(config: ModelConfig, weights: Mapping[str, Tensor]) -> Weights:
-    """Without the tied copies, which `transformers` makes itself, and our two small heads."""
+    """Returns our weights under the names, and in the layout, that `transformers` uses.
+
+    It leaves out the tied copies, which `transformers` makes itself, and the weights of word
+    recovery and the pair classifier.
+    """
     converted = {}
     for ours, *theirs in _names(config):
         if ours == LANGUAGES and not config.language_embeddings:
@@ -62,7 +66,10 @@ def to_transformers(config: ModelConfig, weights: Mapping[str, Tensor]) -> Weigh
 
 
 def from_transformers(config: ModelConfig, weights: Mapping[str, Tensor], source: str) -> Weights:
-    """Every weight must be there, and none be left over but tied copies and the unused pooler."""
+    """Returns a `transformers` model's weights under our names, in fp32.
+
+    Every weight must be there, and none may be left over but tied copies and the unused pooler.
+    """
     names = list(_names(config))
     expected = {name for _, *theirs in names for name in theirs}
     spare = (".pooler.", ".decoder.", "pred_layer.proj.weight", "position_ids", "token_type_ids")

@@ -9,6 +9,7 @@ from unicoder.model.families import FAMILIES
 
 
 def config_from_transformers(theirs: Mapping[str, Any], source: str) -> ModelConfig:
+    """Reads a config.json, and refuses a model that our encoder cannot reproduce."""
     kind, readable = theirs.get("model_type"), {n: f for n, f in FAMILIES.items() if f.read_config}
     for architecture, family in readable.items():
         if family.model_type == kind and family.read_config:
@@ -27,7 +28,7 @@ def config_from_transformers(theirs: Mapping[str, Any], source: str) -> ModelCon
 
 
 def config_for_transformers(config: ModelConfig, ids: Mapping[str, int]) -> dict[str, Any]:
-    """`ids` are those of the bos, eos, pad, unk and mask tokens."""
+    """Returns the content of a config.json. `ids` gives the bos, eos, pad, unk and mask tokens."""
     shared: dict[str, Any] = {"vocab_size": config.vocab_size, "layer_norm_eps": config.eps}
     shared |= {f"{role}_token_id": ids[role] for role in ("bos", "eos", "pad")}
     if config.labels:

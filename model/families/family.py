@@ -7,7 +7,7 @@ LANGUAGES = "embeddings.languages.weight"
 
 
 class Architecture(NamedTuple):
-    """The switches of the encoder."""
+    """The options in which one family's encoder differs from another's."""
 
     pre_norm: bool  # LayerNorm before each sub-layer, rather than after its residual sum
     output_transform: bool  # dense + GELU + LayerNorm before the tied output
@@ -16,10 +16,10 @@ class Architecture(NamedTuple):
 
 
 class Family(NamedTuple):
-    """One line of the table of families.
+    """A family of models: its architecture, and how `transformers` names and configures it.
 
-    Tables of names go from ours to those of `transformers`. One of ours that ends in `norm`,
-    `dense` or `scores` stands for both of that module's tensors.
+    `names` and `classifier` map our names to those of `transformers`. One of ours that ends in
+    `norm`, `dense` or `scores` stands for both of that module's tensors.
     """
 
     switches: Architecture
@@ -29,8 +29,8 @@ class Family(NamedTuple):
     # first norm, up, down and second norm.
     block: Callable[[int, int], list[str]]
     classifier: Mapping[str, str]
-    write_config: Callable[[Any, Mapping[str, int]], dict[str, Any]]  # from a `ModelConfig`
-    read_config: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None  # to its fields
+    write_config: Callable[[Any, Mapping[str, int]], dict[str, Any]]  # takes a `ModelConfig`
+    read_config: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None  # gives its fields
     assumed: Mapping[str, Any] = {}  # their settings that our encoder takes for granted
     takes_languages: bool = False  # whether their class can be told each token's language
 

@@ -4,7 +4,7 @@ from unicoder.model.families.family import LANGUAGES, Architecture, Family, bert
 
 
 def block(layer: int, layers: int) -> list[str]:
-    """Each of our norms ends a sub-layer, and each of theirs begins the next."""
+    """Names a block's modules. Each of our norms ends a sub-layer; theirs begins the next."""
     name = f"bert.encoder.layer.{layer}"
     following = f"layer.{layer + 1}.attention.ln" if layer + 1 < layers else "ln"
     return bert_block(name, f"{name}.ln", f"bert.encoder.{following}")

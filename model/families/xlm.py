@@ -7,6 +7,7 @@ from unicoder.model.families.family import LANGUAGES, Architecture, Family
 
 
 def block(layer: int, _: int) -> list[str]:
+    """Names a block's modules in `transformers`, in the order that `Family.block` gives."""
     attention = (f"attentions.{layer}.{part}_lin" for part in ("q", "k", "v", "out"))
     rest = (
         f"layer_norm1.{layer}",
@@ -18,8 +19,9 @@ def block(layer: int, _: int) -> list[str]:
 
 
 def read_config(theirs: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the fields of `ModelConfig` that XLM's config.json gives."""
     has_languages = theirs.get("n_langs", 1) > 1 and theirs.get("use_lang_emb", True)
-    ids = theirs["lang2id"] if has_languages else {}  # rows are matched by name, so it must say
+    ids = theirs["lang2id"] if has_languages else {}  # required: rows are matched by name
     return {
         "vocab_size": theirs.get("vocab_size") or theirs["n_words"],
         "languages": tuple(sorted(ids, key=lambda language: int(ids[language]))),
@@ -32,6 +34,7 @@ def read_config(theirs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def write_config(config: Any, ids: Mapping[str, int]) -> dict[str, Any]:
+    """Returns the entries of config.json that are particular to XLM."""
     languages = config.languages if config.language_embeddings else ()
     return {
         "n_layers": config.layers,

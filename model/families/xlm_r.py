@@ -7,11 +7,13 @@ from unicoder.model.families.family import Architecture, Family, bert_block, ber
 
 
 def block(layer: int, _: int) -> list[str]:
+    """Names a block's modules in `transformers`, in the order that `Family.block` gives."""
     name = f"roberta.encoder.layer.{layer}"
     return bert_block(name, f"{name}.attention.output.LayerNorm", f"{name}.output.LayerNorm")
 
 
 def read_config(theirs: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the fields of `ModelConfig` that XLM-R's config.json gives."""
     return {
         "vocab_size": theirs["vocab_size"],
         "languages": (),

@@ -8,7 +8,7 @@ from unicoder.model.heads.head import Encoded, Linear, Scored, classify
 
 
 class Classifier(nn.Module):
-    """A fine-tuned model's head. It has the shape that `transformers` gives its family."""
+    """A fine-tuned model's head, in the shape that `transformers` gives to its family."""
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()

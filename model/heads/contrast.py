@@ -11,7 +11,7 @@ SHARPNESS = 20  # cosines are multiplied by it
 
 
 def sentence_means(states: Tensor, packing: Packing, count: int) -> Tensor:
-    """The mean state of each of the first `count` sequences, [count, h], in fp32."""
+    """Returns the mean state of each of the first `count` sequences, [count, h], in fp32."""
     rows = states[: sum(packing.lengths[:count])].float()
     if not count:
         return rows
@@ -19,9 +19,9 @@ def sentence_means(states: Tensor, packing: Packing, count: int) -> Tensor:
 
 
 def contrast_logits(states: Tensor, packing: Packing, contrast: Contrast, margin: float) -> Tensor:
-    """[C, P, 2, P]: each sentence's scores for the other side's. Pair p's answer is p.
+    """Scores each sentence against every sentence on the other side of its set, [C, P, 2, P].
 
-    As in LaBSE, the translation must win by a `margin` of cosine.
+    The right answer for pair p is p. As in LaBSE, it must win by a `margin` of cosine.
     """
     means = sentence_means(states, packing, contrast.groups.numel())
     x, y = F.normalize(means, dim=1).view(*contrast.groups.shape, means.shape[1]).unbind(2)

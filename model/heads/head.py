@@ -31,15 +31,17 @@ class Scored(NamedTuple):
 
 
 class Head(NamedTuple):
-    """One line of the table of heads."""
+    """A head's entry in `HEADS`: how it computes its loss, and how its module is built."""
 
     score: Callable[[Encoded], Scored]
-    attribute: str = ""  # of the model, which holds the head's module and so names its weights
+    attribute: str = ""  # the model's attribute that holds the module, and so names its weights
     build: Callable[[ModelConfig], nn.Module | None] | None = None
     optional: bool = False  # whether a saved model may lack it, and then gets an untrained one
 
 
 class Linear(nn.Module):
+    """A linear layer with a bias, which every rank holds whole."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.weight = new_parameter(outputs, inputs)

@@ -10,6 +10,8 @@ from unicoder.model.ops.output_loss import output_loss
 
 
 class OutputTransform(nn.Module):
+    """The dense layer, GELU and LayerNorm that some families put before the tied output."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.dense = Linear(config.hidden, config.hidden)

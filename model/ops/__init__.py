@@ -1,4 +1,4 @@
-"""Fused operations. `reference` defines each one, and `backends` picks who computes it."""
+"""The fused operations. `reference` defines each one, and `backends` picks its implementation."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ AddNorm = Callable[
 
 @dataclass(frozen=True)
 class Kernels:
-    """One implementation of each operation. What a back end leaves out is the plain one."""
+    """A back end's implementation of each operation. Any that it leaves out is the plain one."""
 
     name: str = "plain"
     summary: str = "torch's own operators, torch's fused Adam"

@@ -23,7 +23,10 @@ FLAGS = "-std=c++17 -O3 -march=native -fno-math-errno -fno-trapping-math -fopenm
 
 @cache
 def library(dtype: torch.dtype) -> ctypes.CDLL:
-    """Built once for each kind of processor, in the user's cache. An OSError says why not."""
+    """Loads the C++ kernels, or raises an OSError that says why it cannot.
+
+    They are compiled once for each kind of processor, into the user's cache.
+    """
     if dtype not in SCALARS:
         raise OSError(f"the C++ kernels do not cover {dtype}")
     command = [*shlex.split(os.environ.get("CXX", "c++")), *FLAGS.split()]
@@ -56,6 +59,7 @@ def _compile(command: list[str]) -> bytes:
 
 
 def launch(name: str, programs: int, first: Tensor, *rest: Tensor | int | float) -> None:
+    """Calls the kernel `name`, in the library that was built for the dtype of `first`."""
     getattr(library(first.dtype), name)(*map(_to_c, (programs, first, *rest)))
 
 
@@ -66,7 +70,7 @@ def _to_c(value: Tensor | int | float) -> object:
 
 
 class Attention(torch.autograd.Function):
-    """torch's own fused attention for CPUs takes neither dropout nor packed sequences."""
+    """Attention in C++, as torch's fused CPU kernel takes neither dropout nor packed sequences."""
 
     @staticmethod
     def forward(ctx: Any, qkv: Tensor, packing: Packing, dropout: float) -> Tensor:

@@ -8,7 +8,7 @@ from unicoder.model.ops import reference
 
 
 def attention(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
-    """[T, heads, 3, d] → [T, heads, d]."""
+    """Maps [T, heads, 3, d] to [T, heads, d], by FlashAttention wherever that can run."""
     size, longest, bounds = qkv.shape[-1], max(packing.lengths), packing.bounds
     ampere = qkv.is_cuda and torch.cuda.get_device_capability(qkv.device) >= (8, 0)
     if not ampere or qkv.dtype == torch.float32 or size % 8 or size > 128:

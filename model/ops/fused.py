@@ -17,17 +17,23 @@ CPU_PROGRAMS, GPU_PROGRAMS = 64, 1024
 
 
 def draw_seed(dropout: float) -> int:
-    """From the host's generator, which costs no synchronisation and which recomputation replays."""
+    """Draws a seed for dropout from the host's generator.
+
+    That costs no synchronisation with the GPU, and recomputation replays it.
+    """
     return int(torch.randint(2**31 - 1, ())) if dropout else 0
 
 
 def _partial_sums(like: Tensor, vectors: int) -> Tensor:
+    """Allocates a row for each program, in which it sums its part of the vectors' gradients."""
     rows, width = like.shape
     programs = min(rows, GPU_PROGRAMS if like.is_cuda else CPU_PROGRAMS)
     return like.new_empty(programs, vectors, width, dtype=torch.float32)
 
 
 class AddNorm(torch.autograd.Function):
+    """Computes `reference.add_norm` with one kernel in each direction."""
+
     @staticmethod
     def forward(
         ctx: Any,
@@ -70,6 +76,8 @@ class AddNorm(torch.autograd.Function):
 
 
 class BiasGelu(torch.autograd.Function):
+    """Computes `reference.bias_gelu` with one kernel in each direction."""
+
     @staticmethod
     def forward(ctx: Any, launch: Launch, x: Tensor, bias: Tensor) -> Tensor:
         x = x.contiguous()
@@ -88,10 +96,12 @@ class BiasGelu(torch.autograd.Function):
 
 
 def logit_statistics(launch: Launch, logits: Tensor) -> Tensor:
+    """Computes `reference.logit_statistics` with one kernel."""
     statistics = logits.new_empty(len(logits), 2, dtype=torch.float32)
     launch("logit_statistics", len(logits), logits, statistics, logits.stride(0), logits.shape[1])
     return statistics.T
 
 
 def softmax_(launch: Launch, logits: Tensor, log_total: Tensor, labels: Tensor) -> None:
+    """Computes `reference.softmax_` with one kernel."""
     launch("softmax", len(logits), logits, log_total, labels, logits.stride(0), logits.shape[1])

@@ -1,4 +1,4 @@
-"""fp32 products on AMD processors, where MKL, which torch calls, leaves AVX-512 unused."""
+"""Multiplies in fp32 with oneDNN, for AMD processors, where torch's MKL leaves AVX-512 unused."""
 
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,10 @@ from torch import Tensor
 
 
 def is_faster() -> bool:
-    """By the processor's make, and not by timing, which could differ when a run resumes."""
+    """Tells whether oneDNN beats MKL on this processor.
+
+    It goes by the processor's make, as a timing could differ when a run resumes.
+    """
     info = Path("/proc/cpuinfo")
     wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
     return (
@@ -25,6 +28,8 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class Linear(torch.autograd.Function):
+    """Computes `F.linear` and its gradients with oneDNN."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)

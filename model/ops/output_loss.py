@@ -32,10 +32,10 @@ def output_loss(
     kernels: Kernels,
     parallel: TensorParallel,
 ) -> tuple[Tensor, Tensor]:
-    """Σ weight × cross-entropy; and [N, 2], each row's loss and whether its label scored highest.
+    """Returns Σ weight × cross-entropy, and [N, 2]: each row's loss and whether it was right.
 
-    states [N, h]; table [V, h] and bias [V], this rank's share; labels [N], counted from the
-    share's first row; weights [N].
+    `states` is [N, h] and `weights` [N]. `table` [V, h] and `bias` [V] are this rank's share of the
+    vocabulary, and `labels` [N] count from that share's first row.
     """
     result: tuple[Tensor, Tensor] = _OutputLoss.apply(
         parallel.fan_out(states), table, bias, labels, weights, kernels, parallel,
@@ -47,7 +47,7 @@ def output_loss(
 def _score(
     logits: Tensor, labels: Tensor, kernels: Kernels, parallel: TensorParallel
 ) -> tuple[Tensor, Tensor]:
-    """Each row's log-sum-exp over the whole vocabulary; and [rows, 2] loss and hit."""
+    """Returns each row's log-sum-exp over the whole vocabulary, and its loss and hit [rows, 2]."""
     columns = labels.clamp(0, logits.shape[1] - 1)
     picked = logits.gather(1, columns[:, None]).T.float() * (columns == labels)  # [1, rows]
     shares = parallel.stack(

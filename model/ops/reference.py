@@ -22,7 +22,10 @@ def add_norm(
     pre_norm: bool,
     layer_norm: Callable[..., Tensor] = F.layer_norm,
 ) -> tuple[Tensor, Tensor]:
-    """The next residual and the next sub-layer's input, both [T, h]."""
+    """Adds dropout(x + bias) to the residual, and normalises the sum.
+
+    Returns the next residual and the next sub-layer's input, both [T, h].
+    """
     total = residual + F.dropout(x + bias, dropout)
     normed = layer_norm(total, normalized_shape=gain.shape, weight=gain, bias=shift, eps=eps)
     return total if pre_norm else normed, normed
@@ -33,7 +36,10 @@ def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
 
 
 def attention(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
-    """[T, heads, 3, d] → [T, heads, d]. Neighbours of one length go together, so none is padded."""
+    """Attends within each sequence, mapping [T, heads, 3, d] to [T, heads, d].
+
+    Neighbouring sequences of one length are computed together, so none is padded.
+    """
     runs = [(len(list(run)), length) for length, run in groupby(packing.lengths)]
     mixed = []
     for shape, rows in zip(
@@ -46,12 +52,12 @@ def attention(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
 
 
 def logit_statistics(logits: Tensor) -> Tensor:
-    """[N, V] → [2, N] in fp32: each row's log-sum-exp, and its maximum."""
+    """Returns each row's log-sum-exp and its maximum, [2, N] in fp32, for logits [N, V]."""
     return torch.stack([logits.float().logsumexp(1), logits.amax(1).float()])
 
 
 def softmax_(logits: Tensor, log_total: Tensor, labels: Tensor) -> None:
-    """Overwrite logits with the loss's gradient: the softmax, less 1 at a label in range."""
+    """Overwrites the logits with the loss's gradient: the softmax, less 1 at a label in range."""
     gradient = logits.float().sub_(log_total[:, None]).exp_()
     columns = labels.clamp(0, logits.shape[1] - 1)
     gradient.scatter_add_(1, columns[:, None], -(columns == labels).float()[:, None])
@@ -59,4 +65,5 @@ def softmax_(logits: Tensor, log_total: Tensor, labels: Tensor) -> None:
 
 
 def adam(groups: Iterable[Any], decoupled: bool, **settings: Any) -> torch.optim.Optimizer:
+    """Returns torch's fused Adam, or AdamW if the weight decay is `decoupled`."""
     return (torch.optim.AdamW if decoupled else torch.optim.Adam)(groups, fused=True, **settings)

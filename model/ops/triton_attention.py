@@ -24,7 +24,7 @@ BACKWARD = {"QUERIES": 64, "KEYS": 64, "num_warps": 4, "num_stages": 3}
 
 
 def attention(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
-    """[T, heads, 3, d] → [T, heads, d]. What these kernels do not cover goes to torch's."""
+    """Maps [T, heads, 3, d] to [T, heads, d]. Cases that these kernels lack go to torch's."""
     half = qkv.dtype == torch.float16 or (qkv.dtype == torch.bfloat16 and qkv.is_cuda)
     ampere = not qkv.is_cuda or torch.cuda.get_device_capability(qkv.device) >= (8, 0)
     if not (half and ampere and qkv.shape[-1] in HEAD_SIZES):
@@ -60,7 +60,7 @@ class _Attention(torch.autograd.Function):
 
 @triton.jit
 def _locate(bounds: tl.tensor, task: tl.tensor, HEADS: tl.constexpr) -> tuple[tl.tensor, ...]:
-    """A task's head, and its sequence's first row and length."""
+    """Returns a task's head, and the first row and the length of its sequence."""
     first = tl.load(bounds + task // HEADS)
     return task % HEADS, first.to(tl.int64), tl.load(bounds + task // HEADS + 1) - first
 
@@ -69,13 +69,17 @@ def _locate(bounds: tl.tensor, task: tl.tensor, HEADS: tl.constexpr) -> tuple[tl
 def _tile(
     start: tl.tensor, places: tl.tensor, length: tl.tensor, STEP: tl.constexpr, SIZE: tl.constexpr
 ) -> tl.tensor:
+    """Loads the rows at `places`, with zeros for those past the end of the sequence."""
     at = start + places[:, None] * STEP + tl.arange(0, SIZE)[None, :]
     return tl.load(at, mask=places[:, None] < length, other=0.0)
 
 
 @triton.jit
 def _hashes(salt: tl.tensor, places: tl.tensor) -> tl.tensor:
-    """Odd, so that the product of a query's and a key's is uniform: multiply-shift hashing."""
+    """Hashes each place to an odd number, for multiply-shift hashing.
+
+    The product of a query's hash and a key's is then uniform, and decides their dropout.
+    """
     return mix(salt + places.to(tl.uint32) * 0x9E3779B9) | 1
 
 

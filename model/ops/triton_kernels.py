@@ -24,7 +24,7 @@ def launch(name: str, programs: int, first: Tensor, *rest: Tensor | int | float)
 
 @triton.jit
 def mix(x: tl.tensor) -> tl.tensor:
-    """MurmurHash3's finaliser: a fifth of Philox's work, and ample for dropout."""
+    """Hashes by MurmurHash3's finaliser: a fifth of Philox's work, and ample for dropout."""
     x = (x ^ (x >> 16)) * 0x85EBCA6B
     x = (x ^ (x >> 13)) * 0xC2B2AE35
     return x ^ (x >> 16)
@@ -103,7 +103,10 @@ def add_norm_backward(
 
 @triton.jit
 def _gaussian(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """The cdf and density from one exponential: Abramowitz and Stegun 26.2.17, error 8e-8."""
+    """Returns the normal cdf and density, from one exponential.
+
+    The formula is Abramowitz and Stegun's 26.2.17, whose error is 8e-8.
+    """
     density = 0.39894228 * tl.exp2(-0.72134752 * x * x)
     t = 1 / (1 + 0.2316419 * tl.abs(x))
     series = 0.31938153 + t * (
@@ -172,7 +175,7 @@ def softmax(
     columns = start + tl.arange(0, BLOCK)
     at, shift = logits + row * stride + columns, tl.load(log_total + row)
     is_label = (columns == tl.load(labels + row).to(tl.int32)).to(tl.float32)
-    if start + BLOCK <= width:  # as above
+    if start + BLOCK <= width:  # unmasked where possible, as in `logit_statistics`
         tl.store(at, tl.exp(tl.load(at).to(tl.float32) - shift) - is_label)
     else:
         inside = columns < width

@@ -1,4 +1,4 @@
-"""The fourth stage: a chunk's rows become blocks of token ids, with their hard negatives."""
+"""The fourth stage of `prepare`, which turns rows into blocks of token ids with hard negatives."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,10 +27,11 @@ class BlockMaker:
 
     def __post_init__(self) -> None:
         self.rows, self.scores = 0, np.zeros(3)
-        self.sides = np.zeros((len(self.part.languages), 3), np.int64)  # as in Tally
+        self.sides = np.zeros((len(self.part.languages), 3), np.int64)  # words, tokens, unknown
         self.token_counts = np.zeros(len(self.tokenizer), np.int64)
 
     def blocks(self) -> Iterator[Block]:
+        """Yields the kept rows in blocks of about `block_tokens`, never dividing a passage."""
         chunk, kept = self.part.chunk, self.part.kept()
         hashes, passage = chunk.hashes()[kept], chunk.opens().cumsum()[kept]
         opens = (np.diff(passage, prepend=0) > 0).tolist()

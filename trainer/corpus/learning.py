@@ -1,4 +1,4 @@
-"""The third stage: the tokenizer and the DAN, each learnt from a bounded sample of the chunks."""
+"""The third stage of `prepare`, which learns the tokenizer and the DAN from bounded samples."""
 
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -32,11 +32,15 @@ class Part:
 
     @classmethod
     def whole(cls, languages: tuple[str, ...], chunk: Chunk) -> "Part":
+        """Returns a part that keeps every row of the chunk."""
         return cls(languages, chunk, lambda: np.ones_like(chunk.opens()))
 
 
 def sample(parts: Sequence[tuple[Part, slice]], size: int) -> list[Row]:
-    """Of those sides, the distinct rows of lowest hash: uniform, and the same in any order."""
+    """Draws up to `size` distinct rows from the given sides of the parts.
+
+    It takes those of lowest hash, so the sample is uniform, and the same in any order of the parts.
+    """
 
     def keys_of(part: Part, sides: slice) -> Keys:
         keys: Keys = part.chunk.hashes()[:, sides].sum(1)
@@ -56,7 +60,10 @@ def sample(parts: Sequence[tuple[Part, slice]], size: int) -> list[Row]:
 
 
 def _lines(parts: Sequence[Part], languages: Sequence[str]) -> Iterator[list[str]]:
-    """Held-out ones too: a trimmed vocabulary must not lose their pieces."""
+    """Yields a sample of each language's lines.
+
+    Held-out lines count too, as a trimmed vocabulary must not lose their pieces.
+    """
     for language in languages:
         sides = [
             (Part.whole(part.languages, part.chunk), slice(side, side + 1))
@@ -73,6 +80,7 @@ def _languages(parts: Sequence[Part]) -> list[str]:
 
 
 def new_tokenizer(parts: Sequence[Part], size: int) -> Tokenizer:
+    """Trains a tokenizer of up to `size` pieces, giving each language equal weight."""
     languages = _languages(parts)
     say(f"training the tokenizer, equally on {len(languages)} language(s)")
     tokenizer = train_tokenizer(common_words(_lines(parts, languages), len(languages), size), size)
@@ -85,6 +93,7 @@ def new_tokenizer(parts: Sequence[Part], size: int) -> Tokenizer:
 
 
 def fitted(tokenizer: Tokenizer, parts: Sequence[Part], new_pieces: int, trim: bool) -> Tokenizer:
+    """Fits an existing tokenizer to the corpus, by adding pieces or trimming unused ones."""
     samples = list(_lines(parts, _languages(parts))) if new_pieces or trim else []
     if new_pieces:
         tokenizer = extended(tokenizer, [*balance(samples), *chain(*samples)], new_pieces)
@@ -96,7 +105,7 @@ def fitted(tokenizer: Tokenizer, parts: Sequence[Part], new_pieces: int, trim: b
 
 
 def new_dan(parts: Sequence[Part], tokenizer: Tokenizer) -> DAN | None:
-    """`parts` are of sentence pairs."""
+    """Trains a DAN on a sample of the sentence pairs in `parts`. Returns None if they have none."""
     pairs, corpora = sorted({part.languages for part in parts}), []
     for languages in pairs:
         own = [(part, slice(2)) for part in parts if part.languages == languages]

@@ -1,4 +1,4 @@
-"""Noticing where two aligned files have slipped by a line or two.
+"""Detects where two line-aligned files have slipped out of step by a line or two.
 
 A long sentence has a long translation. So after a slip, one side's lengths follow the other's
 neighbours more closely than they follow its own lines.
@@ -18,7 +18,7 @@ MOST_WARNINGS = 3
 
 
 def warn_of_slips(source: Source, rows: Iterable[Row], warnings: list[str]) -> Iterator[Row]:
-    """`rows` as they are. Each new slip adds to `warnings`."""
+    """Yields `rows` unchanged, and adds a message to `warnings` for each new slip."""
     remaining, before, line, slipped = iter(rows), np.zeros((0, 2)), 0, False
     while window := list(islice(remaining, WINDOW)):
         lengths = np.log1p([(len(first), len(second)) for first, second in window])
@@ -39,6 +39,7 @@ def warn_of_slips(source: Source, rows: Iterable[Row], warnings: list[str]) -> I
 
 
 def _shift(lengths: NDArray[np.float64]) -> int:
+    """Returns the number of lines by which the two sides seem to have slipped, or 0."""
     x, y = lengths.T
     if len(x) < FEWEST or (own := _correlation(x, y)) > 1 - CLOSER:
         return 0
@@ -52,6 +53,6 @@ def _correlation(x: NDArray[np.float64], y: NDArray[np.float64]) -> float:
 
 
 def _onset(lengths: NDArray[np.float64], shift: int) -> int:
-    """The place up to which the lines fit best as they are, and after which shifted."""
+    """Finds where a slip begins: the lines fit best as they are before it, and shifted after."""
     x, y = (lengths - lengths.mean(0)).T
     return int(np.cumsum([0, *(abs(x - y) - abs(x - np.roll(y, -shift)))]).argmin())

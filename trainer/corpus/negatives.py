@@ -1,4 +1,4 @@
-"""Hard negatives for paraphrase classification: train a DAN, then let it choose.
+"""Mines hard negatives for paraphrase classification, by training a DAN and letting it choose.
 
 Nothing but meaning may tell a negative from a true pair. So within a block the second sentences
 are *permuted* among pairs of nearly the same length: a negative comes from the same source, has the
@@ -30,26 +30,26 @@ _KEEP_OWN, _FORBIDDEN = -1e3, -1e9  # scores beside cosines: a last resort, and 
 
 
 def pair_keys(first: Keys, second: Keys) -> Keys:
-    """One hash for a pair of sentence hashes."""
+    """Combines the hashes of two sentences into one for the pair."""
     return first * np.uint64(0x9E3779B97F4A7C15) + second
 
 
 @dataclass(frozen=True)
 class Listed:
-    """The true pairs of those first sentences that have several translations. Both are sorted."""
+    """The true pairs of each first sentence that has several translations, as sorted hashes."""
 
     firsts: Keys
     pairs: Keys
 
     @classmethod
     def among(cls, hashes: Keys) -> "Listed":
-        """`hashes` [pairs, 2] are the sentences'."""
+        """Finds them among the pairs whose sentences have these `hashes`, [pairs, 2]."""
         keys, places = np.unique(pair_keys(*hashes.T), return_index=True)
         firsts, counts = np.unique(hashes[places, 0], return_counts=True)
         return cls(firsts[counts > 1], keys[is_in(hashes[places, 0], firsts[counts > 1])])
 
     def matches(self, hashes: Keys) -> NDArray[np.bool]:
-        """[pairs, pairs]: whether the corpus lists a first sentence and a second as a pair."""
+        """Tells whether the corpus pairs each first sentence with each second, [pairs, pairs]."""
         found: NDArray[np.bool] = (hashes[:, 1:] == hashes[:, 1]) | (hashes[:, :1] == hashes[:, 0])
         several = is_in(hashes[:, 0], self.firsts)
         found[several] |= is_in(pair_keys(hashes[several, :1], hashes[:, 1]), self.pairs)
@@ -57,6 +57,7 @@ class Listed:
 
 
 def is_in(keys: Keys, ordered: Keys) -> NDArray[np.bool]:
+    """Tells whether each key is in the sorted array `ordered`."""
     if not len(ordered):
         return np.zeros(keys.shape, bool)
     found: NDArray[np.bool] = ordered[ordered.searchsorted(keys).clip(max=len(ordered) - 1)] == keys
@@ -71,7 +72,10 @@ def _vectors(dan: DAN, sentences: Sentences) -> Tensor:
 
 
 def train_dan(corpora: Sequence[tuple[Sentences, Sentences]], vocab_size: int) -> DAN:
-    """On the two sides of each language pair in turn; a batch's other pairs are the negatives."""
+    """Trains a DAN to match sentences with their translations, on each language pair in turn.
+
+    The other pairs of a batch are the negatives.
+    """
     torch.manual_seed(0)
     dan, rng = DAN(vocab_size), np.random.default_rng(0)
     optimizers = [
@@ -93,15 +97,18 @@ def train_dan(corpora: Sequence[tuple[Sentences, Sentences]], vocab_size: int) -
 
 @dataclass(frozen=True)
 class Mined:
+    """The hard negatives of one block, and how close the DAN finds them."""
+
     negatives: NDArray[np.int32]  # [n, 2]: a pair, and the pair whose second sentence it borrows
     scores: NDArray[np.float64]  # the DAN's summed cosines: true pairs, these, random candidates
 
 
 @torch.no_grad()
 def mine(dan: DAN, tokens: Ints, sizes: NDArray[np.int64], hashes: Keys, listed: Listed) -> Mined:
-    """`tokens` are sentences of those `sizes`, a pair's two together; `hashes` is [pairs, 2].
+    """Chooses a hard negative for each sentence pair of a block.
 
-    A pair with no admissible partner gets no negative, and is then not used as a positive either.
+    `tokens` holds sentences of those `sizes`, a pair's two together; `hashes` is [pairs, 2]. A pair
+    with no admissible partner gets no negative, and is then not used as a positive either.
     """
     vectors = dan(torch.from_numpy(tokens).long(), torch.from_numpy(sizes.cumsum() - sizes))
     x, y, lengths = vectors[::2], vectors[1::2], sizes[1::2].astype(np.float32)

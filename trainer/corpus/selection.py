@@ -1,4 +1,4 @@
-"""The second stage: which rows are trained on, and which held out. It looks at hashes alone.
+"""The second stage of `prepare`, which chooses by hashes alone the rows to train on and hold out.
 
 A family is all the text in one language, or in one pair: a pair held out of `parallel` must not be
 trained on in `documents`. Text that an earlier run wrote stays as it is, and new text yields to it.
@@ -24,22 +24,25 @@ SEEN = "seen.npz"
 
 @dataclass(frozen=True)
 class Selection:
-    """A family's, as files in a folder."""
+    """The files in which `select` records its choices for one family."""
 
     folder: Path
 
     def kept(self, kind: Kind, number: int) -> NDArray[np.bool]:
-        """Of the rows of that kind's chunk of that number."""
+        """Returns a mask of the rows to train on, in that kind's chunk of that number."""
         kept: NDArray[np.bool] = np.load(self.folder / f"{kind}.{number}.npy")
         return kept
 
     def held_out(self, kind: Kind) -> Chunk:
+        """Returns the chunk that holds this kind's held-out text."""
         return Chunk(self.folder / f"{kind}.held_out")
 
     def listed(self) -> Listed:
+        """Returns the true pairs that must never be used as negatives."""
         return Listed(*(np.load(self.folder / f"{name}.npy", "r") for name in ("firsts", "pairs")))
 
     def dropped(self, kind: Kind) -> Counter[str]:
+        """Counts the rows that are left out of training, by reason."""
         counts = np.load(self.folder / f"{kind}.dropped.npy").tolist()
         return Counter(dict(zip((DUPLICATE, HELD_OUT), counts, strict=True)))
 
@@ -51,7 +54,11 @@ def select(
     deduplicate: bool,
     folder: Path,
 ) -> None:
-    """`earlier` is the family's `SEEN` in the data being added to: its rows' hashes, by kind."""
+    """Chooses a family's held-out and training rows, and writes the `Selection` to `folder`.
+
+    When adding to prepared data, `earlier` is the family's `SEEN` file there, which holds the
+    hashes of its rows by kind.
+    """
     seen: dict[str, Keys] = dict(np.load(earlier)) if earlier else {}
     selection, banned = Selection(folder), [seen.get("held_out", np.zeros(0, np.uint64))]
     trained = np.unique(np.concatenate([banned[0], *(seen[k].ravel() for k in KINDS if k in seen)]))
@@ -82,7 +89,10 @@ def select(
 
 
 def _hold_out(chunks: Sequence[Chunk], hashes: Keys, most: int, trained: Keys) -> list[Passage]:
-    """Those of lowest hash, of `most` rows in all, no two opening with the same sentence."""
+    """Chooses the passages to hold out: those of lowest hash, up to `most` rows in all.
+
+    No two of them open with the same sentence.
+    """
     budget = min(most, max(1, int(len(hashes) * HELD_OUT_SHARE)))
     opens = [chunk.opens() for chunk in chunks]
     starts = np.flatnonzero(np.concatenate(opens))
@@ -106,4 +116,4 @@ def _hold_out(chunks: Sequence[Chunk], hashes: Keys, most: int, trained: Keys) -
         ]
         for passage in chosen
     }
-    return [found[passage] for passage in chosen[keys[chosen].argsort()]]  # its start is a sample
+    return [found[passage] for passage in chosen[keys[chosen].argsort()]]  # any prefix is uniform

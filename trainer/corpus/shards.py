@@ -1,4 +1,4 @@
-"""Writing one chunk as a WebDataset tar, with an index beside it."""
+"""Writes one chunk as a WebDataset tar, with an index beside it."""
 
 import tarfile
 import zlib
@@ -22,10 +22,12 @@ FORMAT, _RECORD, _COUNTS = 1, "written.json", "counts.npy"
 
 @dataclass(frozen=True)
 class Written:
+    """The record of a finished shard, with the counts that the manifest needs."""
+
     shard: Shard
     rows: int
-    sides: list[list[int]]  # as in Tally
-    scores: list[float]  # the DAN's, summed
+    sides: list[list[int]]  # each side's words, tokens and unknown tokens
+    scores: list[float]  # the DAN's summed cosines, as in `Mined`
 
     @classmethod
     def read(cls, folder: Path) -> "Written":
@@ -33,16 +35,18 @@ class Written:
 
 
 def token_counts_in(folder: Path) -> NDArray[np.int64]:
-    """[2, n]: the tokens that occur, and how often."""
+    """Returns the tokens that occur in a written shard, and how often, as [2, n]."""
     counts: NDArray[np.int64] = np.load(folder / _COUNTS)
     return counts
 
 
 def describe(root: Path, name: str) -> File:
+    """Returns the manifest's entry for a file: its name, size and checksum."""
     return File(name, (root / name).stat().st_size, sha256(root / name))
 
 
 def write_shard(maker: BlockMaker, kind: Kind, folder: Path) -> None:
+    """Writes the maker's blocks to `folder`, with their index, token counts and record."""
     entries: list[tuple[int, ...]] = []
     # A fixed time, so that the same text gives the same bytes.
     with (folder / "shard.tar").open("wb") as file, webdataset.TarWriter(file, mtime=0) as tar:

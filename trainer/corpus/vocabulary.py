@@ -1,4 +1,4 @@
-"""Training the tokenizer."""
+"""Trains the tokenizer."""
 
 import io
 import re
@@ -13,18 +13,18 @@ from unicoder.errors import UserError
 from unicoder.trainer.tokenizer import Tokenizer
 from unicoder.trainer.tokenizer.pieces import Pieces
 
-WORD_CHARACTERS = 100  # of distinct words, for each piece to be learnt. They bound the memory.
+WORD_CHARACTERS = 100  # characters of distinct words kept for each piece; this bounds the memory
 FEWEST_CHARACTERS, WEIGHT = 2_000_000, 10_000_000
 
 
 def balance(samples: Collection[list[str]]) -> list[str]:
-    """As many lines of every language as the median one has: the smaller ones are repeated."""
+    """Takes as many lines from every language as the median one has, repeating the smaller ones."""
     quota = median_high(len(lines) for lines in samples)
     return list(chain.from_iterable(islice(cycle(lines), quota) for lines in samples))
 
 
 def common_words(samples: Iterable[list[str]], languages: int, vocab_size: int) -> Counter[str]:
-    """Each language's commonest, counted as if it had as many lines as any other.
+    """Counts each language's commonest words, as if all the languages had equally many lines.
 
     BPE never merges across a space, so words and their counts are all that it needs.
     """
@@ -39,7 +39,7 @@ def common_words(samples: Iterable[list[str]], languages: int, vocab_size: int) 
 
 
 def train_tokenizer(words: Counter[str], vocab_size: int) -> Tokenizer:
-    """BPE with `vocab_size` pieces, or as many as `words` can fill."""
+    """Trains a BPE tokenizer of `vocab_size` pieces, or of as many as `words` can fill."""
     model, specials = io.BytesIO(), Pieces.specials
     try:
         sentencepiece.SentencePieceTrainer.train(

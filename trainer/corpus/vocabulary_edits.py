@@ -1,4 +1,4 @@
-"""Fitting a trained model's vocabulary to a corpus."""
+"""Fits a trained model's vocabulary to a corpus."""
 
 import io
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 def extended(tokenizer: Tokenizer, lines: Sequence[str], most: int) -> Tokenizer:
-    """With up to `most` new pieces learnt from `lines`, and every new character. Old ids stay."""
+    """Adds up to `most` pieces learnt from `lines`, and every new character. Old ids stay."""
     model, alphabet = io.BytesIO(), len(set("".join(lines)))
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(lines),
@@ -38,7 +38,10 @@ def extended(tokenizer: Tokenizer, lines: Sequence[str], most: int) -> Tokenizer
 
 
 def trimmed(tokenizer: Tokenizer, lines: Sequence[str]) -> Tokenizer:
-    """With what `lines` use, and every single character, so that nothing new becomes unknown."""
+    """Drops the pieces that `lines` do not use.
+
+    Every single character stays, so that nothing new becomes unknown.
+    """
     used = {tokenizer.pieces[token] for line in lines for token in tokenizer.encode([line])[0]}
     if isinstance(tokenizer, Pieces):  # BPE reaches a piece through its parts
         used = {p[start:stop] for p in used for stop in range(len(p) + 1) for start in range(stop)}

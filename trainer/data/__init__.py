@@ -1,1 +1,1 @@
-"""Shards out: the index, the step plan, masking, packing and the loader."""
+"""Reads prepared shards into batches: the index, the step plan, masking, packing and the loader."""

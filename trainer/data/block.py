@@ -22,7 +22,7 @@ INDEX = np.dtype(
 
 @dataclass(frozen=True)
 class Block:
-    """With two languages, row r is the sentences 2r and 2r + 1."""
+    """Tokenised sentences in flat arrays. With two languages, row r is sentences 2r and 2r + 1."""
 
     tokens: Ints  # every sentence, each followed by </s>
     sentences: Ints  # [sentences + 1] where each starts in `tokens`
@@ -30,7 +30,7 @@ class Block:
     negatives: Ints  # [n, 2] a row, and the row whose second sentence is its hard negative
 
     def sentence(self, row: int, side: int) -> Ints:
-        """One side of a row, without its </s>."""
+        """Returns the tokens of one side of a row, without its </s>."""
         start, stop = self.sentences[2 * row + side : 2 * row + side + 2]
         return self.tokens[start : stop - 1]
 

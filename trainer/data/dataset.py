@@ -22,7 +22,7 @@ def is_remote(address: str) -> bool:
 
 
 class Dataset:
-    """Holds no file open between reads, so the number of shards does not matter."""
+    """Reads a prepared corpus. It keeps no file open, so it can have any number of shards."""
 
     def __init__(self, address: str, cache: Cache | None = None) -> None:
         self.address = address.rstrip("/")
@@ -42,12 +42,15 @@ class Dataset:
         self.tokenizer.edited_from = self.manifest.edited_from
 
     def token_counts(self) -> NDArray[np.int64]:
+        """Returns how often each token occurs in the corpus, by id."""
         return self._array(self.manifest.token_counts)
 
     def index(self, shard: Shard) -> NDArray[np.void]:
+        """Returns a shard's index, which has a row of `INDEX` for each block."""
         return self._array(shard.index)
 
     def block(self, shard: Shard, entry: np.void) -> Block:
+        """Reads and checks the block that a row of the shard's index describes."""
         with self._open(shard.tar) as tar:
             intact = tar.seek(0, io.SEEK_END) == shard.tar.size
             tar.seek(int(entry["offset"]))

@@ -7,8 +7,8 @@ import numpy as np
 
 from unicoder.trainer.data.block import Ints
 
-STREAM_LENGTH = 256  # mlm and xmlm
-SIDE_LENGTH = 128  # each side of a pair, with its delimiters
+STREAM_LENGTH = 256  # tokens in a sequence of mlm or xmlm
+SIDE_LENGTH = 128  # the most tokens on each side of a pair, with its delimiters
 _NONE = np.zeros(0, np.int32)
 
 
@@ -21,11 +21,13 @@ class Segment(NamedTuple):
 
 @dataclass(frozen=True)
 class Example:
+    """One sequence for the model to read, with what it must predict."""
+
     segments: tuple[Segment, ...]
     target_places: Ints = field(default_factory=lambda: _NONE)  # counted over all the segments
     target_tokens: Ints = field(default_factory=lambda: _NONE)
     label: int | None = None  # for the first token's state: 1 for a translation, or a class
-    recover_from: Segment | None = None  # word recovery's Y
+    recover_from: Segment | None = None  # the translation that word recovery attends to
 
     @property
     def length(self) -> int:
@@ -33,5 +35,5 @@ class Example:
 
 
 def segment(language: int, *parts: Ints | int) -> Segment:
-    """From runs of tokens and single tokens."""
+    """Joins runs of tokens and single tokens into one segment."""
     return Segment(np.concatenate([[p] if isinstance(p, int) else p for p in parts]), language)

@@ -1,4 +1,4 @@
-"""One rank's slice of a global batch, as micro-batches."""
+"""Builds one rank's slice of a global batch, as micro-batches."""
 
 from dataclasses import dataclass
 
@@ -24,25 +24,30 @@ class Slicing:
     micro_batch_size: int
 
     def slots(self, total: int) -> range:
+        """Returns this rank's places in a batch of `total` sequences."""
         return range(total * self.rank // self.ranks, total * (self.rank + 1) // self.ranks)
 
     def part(self, work: Work) -> Work:
+        """Returns this rank's share of a step's work."""
         slots = self.slots(len(work.picks))
         return Work(work.picks[slots.start : slots.stop], work.sets[self.rank :: self.ranks])
 
     def micro_batches(self, total: int) -> int:
-        """The same on every rank, as ZeRO requires."""
+        """Counts the micro-batches in a step, which ZeRO needs to be the same on every rank."""
         return -(-total // (self.ranks * self.micro_batch_size))
 
 
 @dataclass(frozen=True)
 class Load:
+    """One rank's micro-batches for a step, with counts of their targets and their cost."""
+
     batches: list[Batch]
-    targets: Tensor  # [objectives, languages] how many; a target's group is its flat place here
+    targets: Tensor  # [objectives, languages] counts; a target's group is its flat index here
     work: Tensor  # [3] tokens encoded, the sum of squared lengths, word targets
 
 
 def load(examples: ExampleStreams, work: Work, micro_batches: int) -> Load:
+    """Builds the examples that `work` names, and packs them into `micro_batches` batches."""
     shape = len(examples.objectives), len(examples.language_ids)
     contrast_group = work.sets[0][0].objective * shape[1] if work.sets else 0
     batches = []
@@ -57,7 +62,7 @@ def load(examples: ExampleStreams, work: Work, micro_batches: int) -> Load:
 
 
 def counted(batches: list[Batch], micro_batches: int, shape: tuple[int, int]) -> Load:
-    """`batches`, filled up to `micro_batches`, with their targets and their cost."""
+    """Counts the targets and the cost of `batches`, and adds fillers up to `micro_batches`."""
     targets = torch.zeros(shape[0] * shape[1], dtype=torch.int64)
     for batch in batches:
         groups = [batch.words.groups, batch.pairs.groups, batch.contrast.groups.flatten()]

@@ -1,4 +1,4 @@
-"""DATA/manifest.json: what a prepared corpus holds."""
+"""The records of DATA/manifest.json, which says what a prepared corpus holds."""
 
 import hashlib
 from dataclasses import dataclass, replace
@@ -14,6 +14,8 @@ FILE_NAME, FORMAT = "manifest.json", 1
 
 @dataclass(frozen=True)
 class File:
+    """A file of the prepared corpus, with the size and the checksum that it must have."""
+
     # A remote manifest's names reach paths and `pipe:` commands, so they are held to plain ones.
     name: Annotated[str, Field(pattern=r"^(\w[\w-]*/)*\w[\w.-]*$")]
     size: int
@@ -22,6 +24,8 @@ class File:
 
 @dataclass(frozen=True)
 class Shard:
+    """A tar of blocks and its index, with counts of what they yield."""
+
     tar: File
     index: File
     examples: int  # streams, pairs or alternating sequences, by the group's kind
@@ -30,7 +34,7 @@ class Shard:
 
 @dataclass(frozen=True)
 class DanScores:
-    """The DAN's mean cosine between a sentence and each of these."""
+    """The DAN's mean cosine between a sentence and each of three kinds of partner."""
 
     translation: float
     mined_negative: float
@@ -39,10 +43,10 @@ class DanScores:
 
 @dataclass(frozen=True)
 class Tally:
-    """Of one language's side of a group."""
+    """The counts of words and tokens on one language's side of a group."""
 
     words: int  # between spaces
-    tokens: int  # less the ends of sentences
+    tokens: int  # not counting the </s> that ends each sentence
     unknown: int
 
 
@@ -68,12 +72,15 @@ class Group:
 
     @property
     def fingerprint(self) -> str:
+        """A short hash of the group's languages and training shards."""
         digests = [*self.languages, *(shard.tar.sha256 for shard in self.train)]
         return hashlib.sha256(" ".join(digests).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """The languages, tokenizer and groups of text in a prepared corpus."""
+
     languages: tuple[str, ...]
     vocab_size: int
     tokenizer: File
@@ -83,11 +90,12 @@ class Manifest:
     fingerprint: str = ""
 
     def fingerprints(self) -> dict[str, str]:
-        """Part by part, so that a resumed run can name what changed."""
+        """Returns a hash of each part, so that a resumed run can name the one that changed."""
         parts = {f"{group.kind} {group.name}": group.fingerprint for group in self.groups}
         return {"tokenizer": self.tokenizer.sha256[:16], **parts}
 
     def dump(self) -> str:
+        """Returns the text of manifest.json, with a fingerprint of the whole."""
         fingerprint = hashlib.sha256(" ".join(self.fingerprints().values()).encode()).hexdigest()
         return dump_record(replace(self, fingerprint=fingerprint), FORMAT)
 

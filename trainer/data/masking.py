@@ -1,4 +1,4 @@
-"""Choosing and corrupting the tokens that a masked language model predicts."""
+"""Chooses and corrupts the tokens that a masked language model predicts."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,8 @@ RARITY = -0.5  # XLM's exponent: rare tokens are chosen more often
 
 
 class Masker:
+    """Makes a masked example of some segments, choosing rare tokens more often, as XLM does."""
+
     def __init__(self, token_counts: NDArray[np.int64], specials: Specials) -> None:
         self.specials = specials
         self.weights = np.maximum(token_counts, 1) ** RARITY

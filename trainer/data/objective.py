@@ -14,6 +14,8 @@ from unicoder.trainer.formats.kinds import Kind
 
 @dataclass(frozen=True)
 class Draw:
+    """Everything that an objective is given to make one example."""
+
     block: Block
     number: int  # of the example, among those that the block yields for this objective
     languages: Sequence[int]  # the id of each side's language
@@ -31,18 +33,18 @@ class Draw:
 
 @dataclass(frozen=True)
 class Objective:
-    """One line of the table of objectives."""
+    """An objective's entry in `OBJECTIVES`: how it makes an example, and from what text."""
 
     build: Callable[[Draw], Example]
     kind: Kind
-    needs: str
-    heads: tuple[str, ...] = ("words",)  # of the model
+    needs: str  # the text that it needs, in words for the user
+    heads: tuple[str, ...] = ("words",)  # the model's heads that it trains
     unit: str = "examples"  # the count in a shard's index that numbers its draws
     repeats: int = 1  # draws of each unit in an epoch
     in_sets: bool = False  # whether its examples are each other's rivals, and so stay together
 
     def groups(self, manifest: Manifest, split: str = "train") -> list[Group]:
-        """The groups of text that can feed it."""
+        """Returns the groups of text from which this objective can make examples."""
         return [
             group
             for group in manifest.groups

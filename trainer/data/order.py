@@ -31,7 +31,7 @@ class Mixture:
         return [float(share) for share in self._counts / self._counts.sum()]
 
     def __getitem__(self, place: int) -> tuple[int, int]:
-        """Whose turn `place` is, and how many turns that source has had before."""
+        """Returns the source whose turn `place` is, and how many turns it has had before."""
         cycle, slot = divmod(place, len(self._sources))
         source = int(self._sources[slot])
         return source, cycle * int(self._counts[source]) + int(self._turns[slot])
@@ -57,7 +57,7 @@ class Stream:
         return int(self._counts.sum())
 
     def __getitem__(self, place: int) -> tuple[Block, int]:
-        """A block, and the number of an example in it."""
+        """Returns the block that holds the example at `place`, and the example's number in it."""
         if not 0 <= place - self._start < len(self._order):
             self._open_window(place)
         example = self._order[place - self._start]
@@ -67,6 +67,7 @@ class Stream:
         return self._blocks[member], int(example - self._firsts[member])
 
     def _open_window(self, place: int) -> None:
+        """Finds the few blocks among which `place` falls, and shuffles their examples."""
         epoch, offset = divmod(place, len(self))
         seed = [*self._seed, epoch]
         shards, offset, seed = _window(self._counts, self._width, offset, seed)
@@ -87,9 +88,9 @@ class Stream:
 def _window(
     counts: NDArray[np.int64], width: int, offset: int, seed: list[int]
 ) -> tuple[NDArray[np.int64], int, list[int]]:
-    """Shuffle the parts, and deal them into windows of at most `width`; find the one at `offset`.
+    """Shuffles the parts, deals them into windows of at most `width`, and finds that at `offset`.
 
-    Returns its parts, the offset within it, and a seed of its own.
+    Returns the window's parts, the offset within it, and a seed of its own.
     """
     order = np.random.default_rng(seed).permutation(len(counts))
     windows = -(-len(order) // width)

@@ -1,4 +1,4 @@
-"""Examples of any objective, end to end in one `Batch`."""
+"""Packs examples of any objective end to end in one `Batch`."""
 
 from collections.abc import Sequence
 from dataclasses import is_dataclass, replace
@@ -21,9 +21,11 @@ def pack(
     contrasted: Sequence[Sequence[Example]] = (),
     contrast_group: int = 0,
 ) -> Batch:
-    """A target's group is its example's entry in `first_groups`, plus the target's language.
+    """Lays the examples end to end in one batch, with no padding.
 
-    `contrasted` are sets of pairs, whose sentences come first, each a sequence of its own. Word
+    A target's group is its example's entry in `first_groups`, plus the target's language.
+
+    `contrasted` holds sets of pairs, whose sentences come first, each a sequence of its own. Word
     recovery comes last; the other examples keep their order.
     """
     sentences = [Example((side,)) for pairs in contrasted for e in pairs for side in e.segments]
@@ -65,7 +67,7 @@ def pack(
         pairs=Targets(
             _ids(bounds[pairs]),
             _ids([examples[pair].label or 0 for pair in pairs]),
-            _ids(groups[pairs] + languages[bounds[pairs + 1] - 1]),  # the second sentence's
+            _ids(groups[pairs] + languages[bounds[pairs + 1] - 1]),  # the second's language
         ),
     )
 
@@ -86,13 +88,17 @@ def _ids(values: ArrayLike) -> Tensor:
 
 
 def _padded(starts: NDArray[Any], sizes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool]]:
+    """Returns each segment's rows, padded with 0 to the longest, and a mask of the real ones."""
     steps = np.arange(sizes.max(initial=1))
     mask = steps < sizes[:, None]
     return (starts[:, None] + steps) * mask, mask
 
 
 def to_device(value: Movable, device: torch.device) -> Movable:
-    """A tensor, or a dataclass of them. Pinned, so that the host does not wait for the copy."""
+    """Copies a tensor, or a dataclass of them, to `device`.
+
+    The copy goes through pinned memory, so that the host does not wait for it.
+    """
     moved: Any = value
     if device.type == "cpu":
         return value

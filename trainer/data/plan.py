@@ -23,17 +23,22 @@ SET_SIZE = 32
 
 
 class Pick(NamedTuple):
+    """The address of one example, from which any process can build it."""
+
     objective: int  # its place in the plan's objectives
     group: int  # its place among that objective's groups
     place: int  # in that group's stream
 
 
 class Work(NamedTuple):
+    """The examples of a step, or one rank's share of them."""
+
     picks: list[Pick]
     sets: list[list[Pick]]  # contrastive's, each of which one micro-batch must hold whole
 
 
 def language_mixture(groups: Sequence[Group], alpha: float) -> Mixture:
+    """Mixes the groups in proportion to their numbers of sentences, to the power `alpha`."""
     return Mixture([group.sentences**alpha for group in groups])
 
 
@@ -67,7 +72,7 @@ class ExampleStreams:
         ]
 
     def _seed_of(self, objective: str, group: Group) -> list[int]:
-        """By name, so that leaving out an objective or a language does not reorder the others."""
+        """Seeds by name, so that leaving out an objective or a language reorders no other."""
         return [self._seed, zlib.crc32(f"{objective} {group.name}".encode())]
 
     def __getitem__(self, pick: Pick) -> Example:
@@ -78,7 +83,7 @@ class ExampleStreams:
         return self.table[pick.objective].build(Draw(block, number, languages, self._masker, rng))
 
     def first(self, count: int, set_size: int = SET_SIZE) -> Work:
-        """About `count` distinct examples of each objective, shared equally among its groups."""
+        """Picks about `count` distinct examples of each objective, equally from its groups."""
         work = Work([], [])
         for objective, streams in enumerate(self.streams):
             for group, stream in enumerate(streams):
@@ -96,7 +101,10 @@ def _set(objective: int, group: int, turn: int, size: int) -> list[Pick]:
 
 
 class Plan:
-    """A pair counts as one sequence of the batch. Contrastive's share is rounded to whole sets."""
+    """Decides which examples make up each step's global batch.
+
+    A pair counts as one sequence of the batch. Contrastive's share is rounded to whole sets.
+    """
 
     def __init__(
         self,
@@ -130,7 +138,7 @@ class Plan:
         self._objectives = Mixture([weights[objective] for objective in self._in_turn])
 
     def work(self, step: int) -> Work:
-        """A step's global batch. Steps count from 1."""
+        """Returns a step's global batch. Steps count from 1."""
         if not self._alternate:
             singles = self.batch_size - self._sets * self._set_size
             turns = (self._objectives[(step - 1) * singles + slot] for slot in range(singles))

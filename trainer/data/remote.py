@@ -1,4 +1,4 @@
-"""Shards at an address, fetched into a bounded cache that a node's ranks share."""
+"""Fetches remote shards into a bounded cache that a node's ranks share."""
 
 import hashlib
 import os
@@ -31,11 +31,15 @@ _FINAL = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 @dataclass(frozen=True)
 class Cache:
+    """Where fetched files are kept, and how much room they may take."""
+
     folder: Path | None = None
     gigabytes: float = 50
 
 
 class Remote:
+    """The files of a prepared corpus at a URL or a `pipe:` address."""
+
     def __init__(self, address: str, cache: Cache) -> None:
         self.address, self.capacity = address.rstrip("/"), cache.gigabytes * 1e9
         self.folder = cache.folder or Path(tempfile.gettempdir(), f"unicoder-{os.getuid()}")
@@ -48,9 +52,11 @@ class Remote:
             )
 
     def read_unlisted(self, name: str) -> bytes:
+        """Fetches a file that has no known checksum, such as the manifest, without caching it."""
         return self._fetch(name, lambda stream: stream.read(MAX_MANIFEST))
 
     def open(self, file: File) -> IO[bytes]:
+        """Opens the cached copy of `file`, after fetching and checking it if there is none."""
         path = self.folder / f"{file.sha256}.cached"
         with suppress(FileNotFoundError):
             os.utime(path)  # the least recently used goes first
@@ -91,6 +97,7 @@ class Remote:
 
 
 def _may_pass(error: BaseException) -> bool:
+    """Tells whether an error may be temporary, and so is worth another attempt."""
     refused = isinstance(error, urllib.error.HTTPError) and error.code in _FINAL
     return isinstance(error, OSError | HTTPException) and not refused
 

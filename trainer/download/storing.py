@@ -1,4 +1,4 @@
-"""A download takes its place in the corpus only when it is whole, and has been checked."""
+"""Puts a download in its place in the corpus, once it is whole and has been checked."""
 
 import shutil
 import zipfile
@@ -15,6 +15,7 @@ MAX_EXPANSION = 100  # text shrinks about threefold in a zip
 
 
 def store(download: Download, corpus: Path, web: Web) -> None:
+    """Fetches a file under a hidden name, checks it, and moves or unpacks it into place."""
     place = corpus / download.place
     partial = place.with_name(f".{place.name}.download")
     web.fetch(download.url, partial)
@@ -64,7 +65,7 @@ def _verify_zip(path: Path) -> None:
 
 
 def _unpack(path: Path, folder: Path, top: str) -> None:
-    """As ordinary files, so that a link in the archive leads nowhere."""
+    """Unpacks a zip's members as ordinary files, so that a link in the archive leads nowhere."""
     folder.mkdir()
     with zipfile.ZipFile(path) as archive:
         for name in (each.member for each in unzipped(path) if isinstance(each, Zipped)):

@@ -1,4 +1,4 @@
-"""HTTP: asking for sizes and lists, and fetching a file in as many attempts as it takes."""
+"""An HTTP client that asks for sizes and lists, and carries on a download that breaks."""
 
 import json
 import shutil
@@ -23,11 +23,15 @@ MAX_REPLY, _BLOCK = 1 << 24, 1 << 20  # bytes
 
 
 class NotFoundError(UserError):
+    """The server answered 404."""
+
     pass
 
 
 @dataclass(frozen=True)
 class Web:
+    """Makes requests, with retries. With a `mirror`, it asks for MIRROR/HOST/PATH instead."""
+
     mirror: str | None = None
 
     @contextmanager
@@ -41,33 +45,35 @@ class Web:
             yield reply
 
     def json(self, url: str) -> Any:
+        """Fetches and parses a reply in JSON."""
+
         def read() -> bytes:
             with self._open(url) as reply:
                 return reply.read(MAX_REPLY)
 
         try:
-            return json.loads(_patiently(url, read))
+            return json.loads(_with_retries(url, read))
         except (ValueError, RecursionError):
             raise UserError(f"{url} did not answer in JSON; try again later") from None
 
     def size(self, url: str) -> int:
-        """0 if the server does not say."""
+        """Returns a file's size in bytes, or 0 if the server does not say."""
 
         def ask() -> int:
             with self._open(url, "HEAD") as reply:
                 return _length(reply)
 
-        return _patiently(url, ask)
+        return _with_retries(url, ask)
 
     def fetch(self, url: str, partial: Path) -> None:
-        """Carries on from what `partial` holds, unless the file has changed since."""
+        """Downloads into `partial`, carrying on from what it holds unless the file has changed."""
         partial.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
-        _patiently(url, lambda: self._attempt(url, partial), lambda: partial.stat().st_size)
+        _with_retries(url, lambda: self._attempt(url, partial), lambda: partial.stat().st_size)
 
     def _attempt(self, url: str, partial: Path) -> None:
         version = version_of(partial)
-        # One byte again, so that a file that is already whole is no special case.
+        # The last byte is fetched again, so that a file that is already whole is no special case.
         start = max(0, partial.stat().st_size - 1) if version.exists() else 0
         resume = {"Range": f"bytes={start}-", "If-Range": version.read_text()} if start else {}
         with self._open(url, "GET", **resume) as reply, partial.open("r+b") as file:
@@ -77,7 +83,7 @@ class Web:
                 raise HTTPException("it sent another part than was asked for")
             file.truncate(file.seek(start))
             tag = reply.headers.get("ETag", "")
-            strong = "" if tag.startswith("W/") else tag  # If-Range takes no weak one
+            strong = "" if tag.startswith("W/") else tag  # If-Range takes no weak ETag
             if validator := strong or reply.headers.get("Last-Modified"):
                 version.write_text(validator)
             else:
@@ -92,7 +98,7 @@ class Web:
 
 
 def version_of(partial: Path) -> Path:
-    """Where the server's name for this state of the file is kept."""
+    """Returns the path that keeps the ETag or the date of a partly downloaded file."""
     return partial.with_name(f"{partial.name}.version")
 
 
@@ -101,8 +107,11 @@ def _length(reply: HTTPResponse) -> int:
     return int(length) if length.isdecimal() else 0
 
 
-def _patiently(url: str, work: Callable[[], Result], done: Callable[[], int] = int) -> Result:
-    """An attempt that gets further than any before it does not count as a failure."""
+def _with_retries(url: str, work: Callable[[], Result], done: Callable[[], int] = int) -> Result:
+    """Retries `work`, and turns its last failure into an error for the user.
+
+    `done` measures progress. An attempt that gets further than any before it is not a failure.
+    """
     while True:
         before = done()
         try:
@@ -120,5 +129,6 @@ def _patiently(url: str, work: Callable[[], Result], done: Callable[[], int] = i
 
 
 def _may_pass(error: BaseException) -> bool:
+    """Tells whether an error may be temporary, and so is worth another attempt."""
     refused = isinstance(error, HTTPError) and error.code < 500 and error.code not in (408, 429)
     return isinstance(error, OSError | HTTPException) and not refused

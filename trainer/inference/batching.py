@@ -32,6 +32,7 @@ class Inference:
 
     @classmethod
     def open(cls, model: str | PathLike[str], device: str | None = None) -> Self:
+        """Loads a stored model and its tokenizer onto `device`."""
         saved = SavedModel(fspath(model))
         return cls(saved.model(device), saved.tokenizer)
 
@@ -44,6 +45,7 @@ class Inference:
 
 
 def language_row(config: ModelConfig, lang: str | None) -> int:
+    """Returns a language's row in the model's language embeddings, or 0 if it has none."""
     if not config.language_embeddings:
         return 0
     if lang is None or canonical(lang) not in config.languages:

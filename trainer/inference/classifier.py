@@ -1,4 +1,4 @@
-"""Labels from a fine-tuned model."""
+"""Labels texts with a fine-tuned model."""
 
 from collections.abc import Sequence
 
@@ -22,9 +22,10 @@ def to_example(
     length: int,
     label: int | None = None,
 ) -> Example:
-    """`<s> A </s></s> B </s>`, or XLM's `</s> A </s> B </s>`, with continuous positions.
+    """Tokenises a text, or a pair, into one sequence of at most `length` tokens.
 
-    The longer text is cut first, as `transformers` cuts it.
+    The layout is `<s> A </s></s> B </s>`, or XLM's `</s> A </s> B </s>`, with continuous positions.
+    The longer text is cut first, as `transformers` cuts it. `row` is the language's embedding row.
     """
     texts = [texts] if isinstance(texts, str) else texts
     start, end = tokenizer.specials.start, tokenizer.specials.end
@@ -52,7 +53,7 @@ class Classifier(Inference):
 
     @torch.no_grad()
     def probabilities(self, texts: Sequence[Texts], lang: str | None) -> NDArray[np.float32]:
-        """Returns [texts, labels]. Each text is cut to the model's positions."""
+        """Returns each label's probability, [texts, labels]. Texts are cut to fit the model."""
         if isinstance(texts, str):
             raise TypeError("give a list of texts, not one string")
         config, found = self.model.config, np.empty((len(texts), len(self.labels)), np.float32)

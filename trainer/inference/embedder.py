@@ -1,4 +1,4 @@
-"""Sentence vectors from a stored model."""
+"""Computes sentence vectors with a stored model."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,7 +20,7 @@ class Embedder(Inference):
     """Gives a vector for each sentence, or for each token."""
 
     def skips(self, languages: Sequence[str]) -> bool:
-        """Whether the model lacks one of them, which it then says."""
+        """Tells whether the model lacks one of the languages, and if so says that it is skipped."""
         config = self.model.config
         unknown = [lang for lang in languages if lang not in config.languages]
         if lacking := config.language_embeddings and bool(unknown):
@@ -30,10 +30,10 @@ class Embedder(Inference):
     def embed(
         self, sentences: Sequence[str], lang: str | None = None, layer: int | None = None
     ) -> NDArray[np.float32]:
-        """[sentences, hidden]: the mean over `<s> sentence </s>` of the output of block `layer`.
+        """Returns a vector for each sentence, [sentences, hidden].
 
-        0 is the embeddings; the default is the model's sentence layer. A sentence is cut to the
-        model's positions.
+        It is the mean over `<s> sentence </s>` of the output of block `layer`. 0 is the embeddings;
+        the default is the model's sentence layer. A sentence is cut to the model's positions.
         """
         if isinstance(sentences, str):
             raise TypeError("embed takes a list of sentences, not one string")
@@ -44,7 +44,7 @@ class Embedder(Inference):
     def embed_ids(
         self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]
     ) -> NDArray[np.float32]:
-        """[layers, sentences, hidden]."""
+        """Returns the vectors of tokenised sentences at each layer, [layers, sentences, hidden]."""
         vectors = np.empty((len(layers), len(sentences), self.model.config.hidden), np.float32)
         for rows, packing, states in self._batches(sentences, lang, layers):
             means = [sentence_means(layer, packing, len(rows)) for layer in states]
@@ -54,7 +54,7 @@ class Embedder(Inference):
     def token_states(
         self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]
     ) -> list[NDArray[np.float32]]:
-        """[layers, tokens, hidden] for each sentence, without the special tokens."""
+        """Returns each sentence's states, [layers, tokens, hidden], without the special tokens."""
         found: dict[int, NDArray[np.float32]] = {}
         for rows, packing, states in self._batches(sentences, lang, layers):
             parts = torch.stack(states).float().cpu().split(packing.lengths, dim=1)
@@ -72,7 +72,7 @@ class Embedder(Inference):
         return self.states(examples, layers)
 
     def layer(self, layer: int | None) -> int:
-        """`layer`, checked; or else the default."""
+        """Checks that the model has `layer`, and returns it. None means the sentence layer."""
         layers = self.model.config.layers
         if layer is not None and not 0 <= layer <= layers:
             raise UserError(f"--layer {layer}: this model has 0 (the embeddings) to {layers}")

@@ -29,5 +29,5 @@ def objectives_named(names: Iterable[str]) -> dict[str, Objective]:
 
 
 def count_examples(kind: Kind, block: Block) -> int:
-    """What a shard's index records for a block."""
+    """Counts the examples that a block of this kind yields, for its shard's index."""
     return {"mono": mlm.count, "parallel": tlm.count, "documents": xmlm.count}[kind](block)

@@ -14,6 +14,7 @@ TEXT = STREAM_LENGTH - 1  # after <s>
 
 
 def count(block: Block) -> int:
+    """Counts the streams that a block yields."""
     return -(-(len(block.tokens) - 1) // TEXT)  # a last </s> on its own makes no stream
 
 

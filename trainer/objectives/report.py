@@ -1,4 +1,4 @@
-"""A prepared corpus as people read it: counts, sampling shares and decoded examples."""
+"""Describes a prepared corpus for people: counts, sampling shares and decoded examples."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from unicoder.trainer.objectives import OBJECTIVES, objectives_named
 
 
 def counts(manifest: Manifest, alpha: float) -> dict[str, Any]:
+    """Returns a corpus's sizes by language and group, and each group's share of an objective."""
     shares = {}
     for name, objective in OBJECTIVES.items():
         if groups := objective.groups(manifest):
@@ -51,7 +52,7 @@ def _by_language(manifest: Manifest) -> dict[str, dict[str, float]]:
 def decoded_examples(
     dataset: Dataset, objectives: Sequence[str], count: int = 2
 ) -> dict[str, list[str]]:
-    """As the model will see them."""
+    """Returns `count` examples of each objective as text, just as the model will see them."""
     examples = ExampleStreams(
         dataset, objectives_named(objectives), dataset.manifest.languages, seed=0
     )

@@ -13,6 +13,7 @@ from unicoder.trainer.data.objective import Draw
 
 
 def count(block: Block) -> int:
+    """Counts the sentence pairs in a block."""
     return len(block.sentences) // 2
 
 

@@ -18,7 +18,10 @@ from unicoder.trainer.data.objective import Draw
 
 
 def _sequences(block: Block) -> NDArray[np.int64]:
-    """How many sequences each document yields, [documents × 2]: row r is on side (r + lead) % 2."""
+    """Counts the sequences of each document with each language leading, [documents × 2].
+
+    Row r is taken from side (r + lead) % 2.
+    """
     lengths = np.diff(block.sentences).reshape(-1, 2)  # [rows, side]
     lengths[1::2] = lengths[1::2, ::-1]  # [rows, lead]
     totals: NDArray[np.int64] = np.add.reduceat(lengths, block.passages[:-1], dtype=np.int64)
@@ -26,6 +29,7 @@ def _sequences(block: Block) -> NDArray[np.int64]:
 
 
 def count(block: Block) -> int:
+    """Counts the sequences that a block's documents yield."""
     return int(_sequences(block).sum())
 
 

@@ -1,4 +1,4 @@
-"""The one door to DeepSpeed: a model under ZeRO, whose state is read and written by name."""
+"""Runs a model under DeepSpeed's ZeRO. This is the only module that imports `deepspeed`."""
 
 import logging
 import os
@@ -40,6 +40,8 @@ _SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis"
 
 
 class Engine:
+    """A model and its Adam optimiser under ZeRO, whose state is read and written by name."""
+
     def __init__(
         self,
         build: Callable[[], Unicoder],
@@ -57,12 +59,12 @@ class Engine:
             config = {**config, "gradient_clipping": 0}
         self._log_level = deepspeed.utils.logger.level
         deepspeed.utils.logger.setLevel(logging.INFO if verbose else logging.ERROR)
-        if not verbose:  # what torch says of DeepSpeed's calls
+        if not verbose:  # hide torch's warnings about DeepSpeed's calls
             warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\.distributed")
         # None of DeepSpeed's operators is used. Probing for them takes a second, and compiling
         # the one for shared memory a minute.
         deepspeed.ops.__compatible_ops__ = {}
-        # It would go on with the process groups of an earlier call, which no longer exist.
+        # DeepSpeed would keep the process groups of an earlier run, which no longer exist.
         deepspeed.comm.comm.cdb = deepspeed.utils.groups.mpu = None
         deepspeed.utils.groups._WORLD_GROUP = torch.distributed.group.WORLD
         deepspeed.init_distributed(torch.distributed.get_backend(), verbose=verbose)
@@ -99,13 +101,14 @@ class Engine:
             self._zero.check_overflow = lambda partition_gradients: None
 
     def close(self) -> None:
-        """Lets go of the hooks and buffers that would outlive it, before another is built."""
+        """Releases the hooks and buffers that would outlive the engine. Call it before another."""
         self._engine.destroy()
         deepspeed.utils.logger.setLevel(self._log_level)
         if self._heap:
             self._heap.close()
 
     def _construction(self, config: Section, grid: Any) -> AbstractContextManager[Any]:
+        """Returns the context in which to build the model, for this ZeRO stage."""
         if self.stage < 3:
             return self.cluster.device
         # Each layer is partitioned as soon as it is built, so no rank ever holds the whole model.
@@ -115,7 +118,7 @@ class Engine:
         return partitioning
 
     def _tick_within_a_step(self) -> None:
-        """So that a rank stuck in the backward pass or in Adam is seen to be behind the others."""
+        """Ticks the watchdog in the backward pass and in Adam, so a rank stuck there is seen."""
         tick = self.cluster.watchdog.tick
         self._adam.register_step_post_hook(lambda *_: tick())
         for parameter in self.model.parameters():
@@ -123,7 +126,7 @@ class Engine:
                 parameter.register_hook(lambda _: tick())
 
     def _create_moments(self) -> None:
-        """Adam makes them at its first step, which is too late to load a checkpoint into them."""
+        """Creates Adam's moments before its first step, so that a checkpoint can fill them."""
         masters = self._adam.param_groups[0]["params"]
         for master in self._zero.fp32_partitioned_groups_flat if self.stage == 3 else masters:
             self._adam.state[master] = {name: torch.zeros_like(master) for name in MOMENTS}
@@ -132,7 +135,10 @@ class Engine:
             self._zero._lazy_init_hp_params_optimizer_state()
 
     def step(self, batches: Sequence[Batch], weights: Tensor, lr: float) -> Tensor:
-        """One optimiser step, skipped if not finite. Returns this rank's totals, on the device."""
+        """Takes one optimiser step, or skips it if the gradient is not finite.
+
+        Returns this rank's sums of losses and right answers, [groups, 2], on the device.
+        """
         for group in self._adam.param_groups:
             group["lr"] = lr
         self._engine.train()
@@ -156,6 +162,7 @@ class Engine:
         return torch.stack(totals).sum(0)
 
     def _clip_unpartitioned(self) -> bool:
+        """Clips the gradient under ZeRO 0, and tells whether it is finite."""
         norm = clip_grad_norm_(self.model.parameters(), self._clipping, mpu=self._engine.mpu)
         self.grad_norm = norm
         if not (finite := bool(norm.isfinite())):
@@ -164,6 +171,7 @@ class Engine:
 
     @torch.no_grad()
     def evaluate(self, batches: Iterable[Batch], groups: int) -> Tensor:
+        """Returns this rank's sums of losses and right answers, [groups, 2], without training."""
         self._engine.eval()
         weights, totals = torch.zeros(groups, device=self.cluster.device), []
         for batch in batches:
@@ -173,7 +181,7 @@ class Engine:
 
     @torch.no_grad()
     def encode(self, batch: Batch, layers: Sequence[int]) -> list[Tensor]:
-        """All ranks must give the same batch."""
+        """Returns the states after each of `layers`. All ranks must give the same batch."""
         self._engine.eval()
         self.cluster.watchdog.tick()
         return self.model.encode_layers(batch, layers)
@@ -183,12 +191,14 @@ class Engine:
         return float(self._zero.loss_scale) if self.stage else 1.0
 
     def snapshot(self) -> Counters:
+        """Returns the counters for a checkpoint, with the current state of fp16's loss scaler."""
         if self._engine.fp16_enabled() and self._zero.dynamic_loss_scale:
             scaler = self._zero.loss_scaler
             self.counters.loss_scaler = {name: getattr(scaler, name) for name in _SCALER_STATE}
         return self.counters
 
     def restore(self, counters: Counters) -> None:
+        """Sets the counters, Adam's count of steps and the loss scaler from a `snapshot`."""
         self.counters = counters
         for state in self._adam.state.values():
             state["step"].fill_(counters.updates)
@@ -198,7 +208,10 @@ class Engine:
             vars(self._zero.loss_scaler).update(counters.loss_scaler)
 
     def read(self, state: str) -> Iterator[tuple[str, Tensor]]:
-        """Each parameter's whole fp32 `WEIGHT`, or one of its `MOMENTS`. All ranks take part."""
+        """Yields each parameter's whole fp32 `WEIGHT`, or one of its `MOMENTS`, by name.
+
+        All ranks must take part.
+        """
         for name, parameter in self.model.named_parameters():
             self.cluster.watchdog.tick()
             if not parameter.requires_grad:  # frozen: it has no fp32 copy, and no moments
@@ -216,7 +229,7 @@ class Engine:
 
     @torch.no_grad()
     def write(self, state: str, tensors: Iterable[tuple[str, Tensor]]) -> None:
-        """The inverse of `read`, on any layout."""
+        """Sets weights or moments from the whole tensors that `read` gave, on any layout."""
         parameters = dict(self.model.named_parameters())
         for name, whole in tensors:
             self.cluster.watchdog.tick()
@@ -250,7 +263,7 @@ class Engine:
 
 
 def _grid(cluster: Cluster) -> SimpleNamespace:
-    """The `mpu` through which DeepSpeed learns of tensor parallelism."""
+    """Builds the `mpu` object through which DeepSpeed learns of tensor parallelism."""
     return SimpleNamespace(
         get_model_parallel_rank=lambda: cluster.tensor.rank,
         get_model_parallel_world_size=lambda: cluster.tensor.size,
@@ -264,7 +277,7 @@ def _grid(cluster: Cluster) -> SimpleNamespace:
 def deepspeed_schedule(
     scheduler: Scheduler, lr: float, warmup: int, steps: int
 ) -> Callable[[int], float]:
-    """One of DeepSpeed's schedules as a function of the step, so that it has no state to save."""
+    """Wraps a DeepSpeed schedule as a function of the step, so that it has no state to save."""
     holder = torch.optim.SGD([torch.zeros(0)], lr=lr)
     params = {**scheduler.params, "warmup_num_steps": max(warmup, 1)}
     if scheduler.type != "WarmupCosineLR":

@@ -1,4 +1,4 @@
-"""Host memory when training on a CPU: kept between steps, and yet bounded."""
+"""Keeps freed memory between steps of training on a CPU, within a bound."""
 
 import ctypes
 import os
@@ -15,7 +15,7 @@ SLACK = 1.3
 
 
 class Heap:
-    """glibc hands large blocks back to the kernel, so every step would fault them in again."""
+    """Makes glibc keep large freed blocks, which every step would otherwise fault in again."""
 
     def __init__(self) -> None:
         for name, capacity in _PLAN_CACHES.items():
@@ -27,7 +27,7 @@ class Heap:
         self._needed, self._fresh = 0, True
 
     def close(self) -> None:
-        """Goes back to glibc's defaults."""
+        """Restores glibc's defaults."""
         if self._libc:
             self._libc.mallopt(_M_MMAP_MAX, 65536)
             self._libc.mallopt(_M_TRIM_THRESHOLD, 128 << 10)

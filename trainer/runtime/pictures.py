@@ -1,4 +1,4 @@
-"""What TensorBoard shows of alignment, beside the scalars."""
+"""The pictures of alignment that TensorBoard shows beside the scalars."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,20 +20,22 @@ PROJECTOR = """embeddings {
 
 @dataclass(frozen=True)
 class Pictures:
+    """The data for a heat map of one sentence pair, and for the embedding projector."""
+
     cosines: NDArray[np.float32]  # [n, m] between the tokens of one fixed pair
     legend: str
     vectors: NDArray[np.float32]  # [sentences, h]
     labels: list[tuple[str, str]]  # each one's language and text
 
     def heat_map(self) -> NDArray[np.uint8]:
-        """[height, width, 3]; the darker, the closer."""
+        """Draws the cosines as an image [height, width, 3], in which darker means closer."""
         cosines = np.nan_to_num(self.cosines)
         shade = ((cosines - cosines.min()) / max(np.ptp(cosines), 1e-9))[..., None]
         image: NDArray[np.uint8] = (LOW + shade * (HIGH - LOW)).astype(np.uint8)
         return image.repeat(CELL, 0).repeat(CELL, 1)
 
     def write_projector(self, tensorboard: Path) -> None:
-        """Only the latest vectors are kept."""
+        """Writes the vectors for TensorBoard's projector, in place of any earlier ones."""
         with atomic_output(tensorboard / "projector") as draft:
             draft.mkdir()
             np.savetxt(draft / "vectors.tsv", self.vectors, "%.4g", "\t")

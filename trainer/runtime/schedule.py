@@ -1,4 +1,4 @@
-"""The learning rate."""
+"""The schedules of the learning rate."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +14,7 @@ FIRST_RATE = 1e-7
 def learning_rate(
     schedule: Scheduler | Decay, lr: float, warmup: int, steps: int
 ) -> Callable[[int], float]:
+    """Returns the function from a step to its rate, by our schedule or one of DeepSpeed's."""
     if isinstance(schedule, Scheduler):
         return deepspeed_schedule(schedule, lr, warmup, steps)
     if schedule == "linear":
@@ -22,12 +23,12 @@ def learning_rate(
 
 
 def inverse_square_root(step: int, lr: float, warmup: int) -> float:
-    """XLM's: a straight line up to `lr` at step `warmup`, then lr · √(warmup / step)."""
+    """Rises in a line to `lr` at step `warmup`, then falls as lr · √(warmup / step), as in XLM."""
     if step < warmup:
         return FIRST_RATE + (lr - FIRST_RATE) * step / warmup
     return float(lr * (max(warmup, 1) / step) ** 0.5)
 
 
 def linear(step: int, lr: float, warmup: int, steps: int) -> float:
-    """A straight line up to `lr` at step `warmup`, and another down to 0 just after the last."""
+    """Rises in a line to `lr` at step `warmup`, then falls to 0 just after the last step."""
     return lr * min(step / max(warmup, 1), (steps + 1 - step) / max(steps + 1 - warmup, 1))

@@ -1,4 +1,4 @@
-"""Text to token ids and back: by our own SentencePiece model, by XLM-R's, or by XLM's."""
+"""Turns text into token ids and back, by our own SentencePiece model, XLM-R's or XLM's."""
 
 from pathlib import Path
 
@@ -13,6 +13,7 @@ KINDS = {kind.file_name: kind for kind in (Pieces, Unigram, Moses)}  # each is s
 
 
 def parse_tokenizer(file_name: str, content: bytes, where: object) -> Tokenizer:
+    """Builds the kind of tokenizer that is stored as `file_name`. Errors name it as `where`."""
     try:
         return KINDS[file_name](content)
     except UserError:
@@ -24,6 +25,7 @@ def parse_tokenizer(file_name: str, content: bytes, where: object) -> Tokenizer:
 
 
 def open_tokenizer(folder: Path) -> Tokenizer:
+    """Loads the tokenizer in a folder, whichever kind it is."""
     for name in KINDS:
         if (folder / name).is_file():
             return parse_tokenizer(name, (folder / name).read_bytes(), folder / name)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 @dataclass(frozen=True)
 class Specials:
-    """The ids that are not text."""
+    """The ids of the special tokens, which stand for no text."""
 
     start: int = 0  # <s>, the paper's [CLS]
     pad: int = 1
@@ -27,6 +27,8 @@ class Specials:
 
 
 class Tokenizer(ABC):
+    """A vocabulary and its rules for cutting text, built from the bytes of one stored file."""
+
     file_name: ClassVar[str]
     pieces: list[str]  # by id
     specials: Specials
@@ -45,7 +47,7 @@ class Tokenizer(ABC):
         return hashlib.sha256("\n".join(self.pieces).encode()).hexdigest()[:16]
 
     def encode(self, sentences: Sequence[str], lang: str | None = None) -> list[list[int]]:
-        """With no special tokens, whatever the text says: a literal `<mask>` stays text."""
+        """Returns each sentence's ids, with no special tokens: a literal `<mask>` stays text."""
         forbidden = self.specials.ids - {self.specials.unknown}
         return [
             ids if forbidden.isdisjoint(ids) else self._encode([_defused(text)], lang)[0]
@@ -53,7 +55,7 @@ class Tokenizer(ABC):
         ]
 
     def decode(self, ids: Iterable[int]) -> str:
-        """Special tokens are spelled out."""
+        """Returns the text of `ids`, with the special tokens spelled out."""
         parts = (
             " ".join(self.pieces[token] for token in run) if special else self._decode(list(run))
             for special, run in groupby(map(int, ids), self.specials.ids.__contains__)
@@ -68,17 +70,18 @@ class Tokenizer(ABC):
 
     @abstractmethod
     def cut(self, piece: str) -> list[int]:
-        """The ids that spell a new piece, which opens a word only if it has a ▁."""
+        """Returns the ids that spell a new piece, which opens a word only if it has a ▁."""
 
     @abstractmethod
     def for_transformers(self) -> Any:
-        """A stock `transformers` tokenizer that gives the same ids."""
+        """Returns a stock `transformers` tokenizer that gives the same ids."""
 
     @abstractmethod
     def edited(self, kept: Sequence[int], added: Sequence[tuple[str, float]]) -> "Tokenizer":
-        """With only the ids `kept`, in order, and then new pieces with their scores."""
+        """Returns a copy that has the ids `kept`, in order, and then the scored pieces `added`."""
 
     def fast_for_transformers(self, backend: Any) -> Any:
+        """Wraps a `tokenizers` back end for `transformers`, and names its special tokens."""
         from transformers import PreTrainedTokenizerFast
 
         specials = self.specials
@@ -91,5 +94,8 @@ class Tokenizer(ABC):
 
 
 def _defused(text: str) -> str:
-    """Normalised first, as the tokenizers would make a full-width ＜ into <."""
+    """Puts a space after each <, so that no text reads as a special token.
+
+    The text is normalised first, as the tokenizers would make a full-width ＜ into <.
+    """
     return unicodedata.normalize("NFKC", text).replace("<", "< ")

@@ -15,6 +15,8 @@ FIXED = "XLM's fastBPE vocabulary cannot be extended or trimmed; XLM-R's and our
 
 
 class Moses(Tokenizer):
+    """XLM's tokenizer, whose rules depend on the language and whose vocabulary is fixed."""
+
     file_name = "tokenizer.xlm.json"
     export_caveat = (
         "`transformers` cuts all text for XLM by the rules of English, so in other languages some "
@@ -43,6 +45,7 @@ class Moses(Tokenizer):
 
     @classmethod
     def of(cls, theirs: Any) -> "Moses":
+        """Builds one from an `XLMTokenizer` of `transformers`."""
         stored = {
             "format": FORMAT,
             "lower": theirs.do_lowercase_and_remove_accent,

@@ -14,6 +14,8 @@ CACHED_WORDS, LONGEST_CACHED = 150_000, 20
 
 
 class Pieces(Tokenizer):
+    """The SentencePiece BPE tokenizer that `unicoder prepare` trains."""
+
     file_name = "tokenizer.model"
     specials = Specials()
 
@@ -26,7 +28,7 @@ class Pieces(Tokenizer):
             raise ValueError("another project's model")
 
     def _encode(self, sentences: list[str], lang: str | None) -> list[list[int]]:
-        """No piece spans a space, and most words have been seen before: looking up is faster."""
+        """Encodes word by word through a cache, as most words recur and no piece spans a space."""
         split = [sentence.split(" ") for sentence in sentences]
         known = self._words = self._words if len(self._words) < CACHED_WORDS else {}
         new = list(set(chain.from_iterable(split)).difference(known))
@@ -42,6 +44,7 @@ class Pieces(Tokenizer):
 
     @cached_property
     def _unprefixed(self) -> sentencepiece.SentencePieceProcessor:
+        """The same model, but one that neither adds a space before the text nor strips any."""
         model = ModelProto.FromString(self.content)
         model.normalizer_spec.add_dummy_prefix = False
         model.normalizer_spec.remove_extra_whitespaces = False

@@ -9,6 +9,8 @@ from unicoder.trainer.tokenizer.base import Specials, Tokenizer
 
 
 class Unigram(Tokenizer):
+    """A tokenizer.json that the `tokenizers` library runs: XLM-R's, or one that we exported."""
+
     file_name = "tokenizer.json"
 
     def __init__(self, content: bytes) -> None:
