@@ -11,6 +11,7 @@ from tests.corpora import write
 from tests.job import metrics
 from unicoder.errors import UserError
 from unicoder.trainer.evaluation.alignment import error_rate, mutual_neighbours
+from unicoder.trainer.evaluation.retrieval import held_out_pairs
 from unicoder.trainer.formats.word_links import Gold, read_gold
 
 links = st.sets(st.tuples(st.integers(0, 2), st.integers(0, 3)))
@@ -64,11 +65,22 @@ def test_a_sentence_aligns_with_its_copy_on_the_test_split_at_every_layer(foreig
     assert json.loads(cli(*evaluate, tmp_path / "gold.en-fr.dev.tsv")[1])["average"] == 100
 
 
-def test_tensorboard_shows_retrieval_a_heat_map_and_the_sentence_vectors(reference, data, cli):
+def test_tensorboard_shows_retrieval_a_heat_map_and_the_sentence_vectors(
+    reference, data, dataset, cli
+):
     logged = metrics(reference)[-1]
     flags = "--model", reference, "--data", data, "--max-pairs", 5, "--json"
-    expected = json.loads(cli("evaluate", "retrieval", *flags)[1])["languages"]
-    assert {name: logged[f"eval/retrieval/{name}"] for name in expected} == expected
+    model, expected = unicoder.load(reference), {}
+    for languages, rows in held_out_pairs(dataset, 5).items():
+        sides = zip(zip(*rows, strict=True), languages, strict=True)
+        x, y = (model.embed_ids(ids, lang, [model.layer(None)])[0] for ids, lang in sides)
+        cosines = x @ y.T / np.outer(np.linalg.norm(x, axis=1), np.linalg.norm(y, axis=1))
+        name = "-".join(languages)
+        expected[name] = 100 * np.mean([cosines.argmax(axis) == range(5) for axis in (0, 1)])
+    assert len(expected) == 5
+    assert {name: logged[f"eval/retrieval/{name}"] for name in expected} == pytest.approx(expected)
+    printed = json.loads(cli("evaluate", "retrieval", *flags)[1])["languages"]
+    assert printed == pytest.approx(expected)
 
     folder = reference / "tensorboard"
     assert [image.step for image in EventAccumulator(str(folder)).Reload().Images("alignment")] == [
@@ -81,6 +93,4 @@ def test_tensorboard_shows_retrieval_a_heat_map_and_the_sentence_vectors(referen
     ]
     assert len(vectors) == len(labels) - 1 == 50
     language, sentence = labels[-1]
-    np.testing.assert_allclose(
-        vectors[-1:], unicoder.load(reference).embed([sentence], language), atol=1e-3
-    )
+    np.testing.assert_allclose(vectors[-1:], model.embed([sentence], language), atol=1e-3)

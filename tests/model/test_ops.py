@@ -1,4 +1,4 @@
-"""Each fused operation against its plain reference in float64. Without a GPU, Triton interprets."""
+"""Each back end against the literal formulas in float64. Without a GPU, Triton interprets."""
 
 import platform
 from itertools import accumulate
@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from tests.models import mixed_examples, small_model
 from unicoder.model.batch import Packing
-from unicoder.model.ops import PLAIN, cpu, onednn, reference
+from unicoder.model.ops import PLAIN, cpu, onednn
 from unicoder.model.ops import output_loss as losses
 from unicoder.model.ops.backends import select_kernels
 from unicoder.model.parallel import TensorParallel
@@ -38,10 +38,10 @@ class BackEnd:
         bounds = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=self.device)
         return Packing(lengths, bounds)
 
-    def check(self, fused, plain, *inputs):
-        """Values and gradients, by the relative norm of the error."""
+    def check(self, fused, literal, *inputs):
+        """Compares values and gradients, by the relative norm of the error."""
         results = []
-        for function, dtype in ((fused, self.dtype), (plain, torch.float64)):
+        for function, dtype in ((fused, self.dtype), (literal, torch.float64)):
             leaves = [x.detach().to(dtype).requires_grad_() for x in inputs]
             torch.manual_seed(1)
             outputs = function(*leaves)
@@ -64,14 +64,24 @@ def back_end(request):
 SHAPES = [(0, 16), (1, 33), (67, 100), (3, 2500), *[(3000, 1024)] * GPU]
 
 
+EPS = 0.1  # large enough that a misplaced one shows in half precision
+
+
+def literal_add_norm(x, bias, residual, gain, shift, pre_norm=False, mask=1):
+    total = residual + (x + bias) * mask
+    centred = total - total.mean(1, keepdim=True)
+    normed = centred / ((centred**2).mean(1, keepdim=True) + EPS).sqrt() * gain + shift
+    return (total, normed) if pre_norm else (normed, normed)
+
+
 @pytest.mark.parametrize("pre_norm", [False, True])
 @pytest.mark.parametrize(("rows", "width"), SHAPES)
 def test_add_norm(back_end, rows, width, pre_norm):
     x, residual = back_end.random(2, rows, width)
     bias, gain, shift = back_end.random(3, width)
     back_end.check(
-        lambda *inputs: back_end.kernels.add_norm(*inputs, 1e-5, 0.0, pre_norm),
-        lambda *inputs: reference.add_norm(*inputs, 1e-5, 0.0, pre_norm),
+        lambda *inputs: back_end.kernels.add_norm(*inputs, EPS, 0.0, pre_norm),
+        lambda *inputs: literal_add_norm(*inputs, pre_norm),
         x, bias, residual, gain, shift,
     )  # fmt: skip
 
@@ -89,17 +99,12 @@ def residual_mask(back_end, rows, width, seed):
 
 def test_add_norm_uses_one_dropout_mask_forward_and_backward(back_end):
     mask = residual_mask(back_end, 9, 70, seed=1)
-
-    def plain(x, bias, residual, gain, shift):
-        return reference.add_norm(
-            (x + bias) * mask / 0.75, 0, residual, gain, shift, 1e-5, 0, False
-        )
-
     x, residual = back_end.random(2, 9, 70)
     bias, gain, shift = back_end.random(3, 70)
     back_end.check(
-        lambda *inputs: back_end.kernels.add_norm(*inputs, 1e-5, 0.25, False),
-        plain, x, bias, residual, gain, shift,
+        lambda *inputs: back_end.kernels.add_norm(*inputs, EPS, 0.25, False),
+        lambda *inputs: literal_add_norm(*inputs, mask=mask.double() / 0.75),
+        x, bias, residual, gain, shift,
     )  # fmt: skip
 
 
@@ -110,10 +115,14 @@ def test_dropout_is_independent_across_rows_columns_and_calls(back_end):
         assert (a * b).mean().item() == pytest.approx(0.75**2, abs=0.009)
 
 
+def literal_bias_gelu(x, bias):
+    return (x + bias) * (1 + torch.erf((x + bias) / 2**0.5)) / 2
+
+
 @pytest.mark.parametrize(("rows", "width"), SHAPES)
 def test_bias_gelu(back_end, rows, width):
     inputs = 3 * back_end.random(rows, width), back_end.random(width)
-    back_end.check(back_end.kernels.bias_gelu, reference.bias_gelu, *inputs)
+    back_end.check(back_end.kernels.bias_gelu, literal_bias_gelu, *inputs)
 
 
 @pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 5, 33), (67, 100, 16)])
@@ -212,6 +221,17 @@ def test_logit_rows_beyond_two_to_the_31(back_end):
     back_end.kernels.softmax_(logits, log_total, labels)
     expected = values.float().softmax(1) - F.one_hot(labels, 100)
     assert_close(logits.float(), expected, atol=ERROR[back_end.dtype], rtol=0)
+
+
+@pytest.mark.parametrize("decoupled", [False, True])
+def test_adam_decays_the_weights_or_adds_to_their_gradient(decoupled):
+    weight, gradient = torch.tensor([1.0, -2.0, 3.0]), torch.tensor([-0.2, 0.4, 0.1])
+    pull = gradient if decoupled else gradient + 0.5 * weight
+    # At the first step, the corrected moments are the gradient and its square.
+    expected = weight - 0.1 * (pull / (pull.abs() + 0.01) + 0.5 * weight * decoupled)
+    weight.grad = gradient
+    PLAIN.adam([weight], decoupled, lr=0.1, eps=0.01, weight_decay=0.5).step()
+    assert_close(weight, expected)
 
 
 def loss_curve(kernels, device, architecture):

@@ -1,14 +1,20 @@
 import json
 
 import pytest
+import torch
 import yaml
+from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.job import metrics
 from tests.training import curve, refused, train, write_config
+from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.stages import Sizes
-from unicoder.trainer.objectives import THE_PAPERS
+from unicoder.trainer.data.loader import load
+from unicoder.trainer.data.plan import ExampleStreams, Plan
+from unicoder.trainer.model_files.model_folder import read_config
+from unicoder.trainer.objectives import THE_PAPERS, objectives_named
 
 
 def test_tensorboards_own_reader_finds_the_scalars_and_texts(trained):
@@ -38,7 +44,8 @@ def test_the_held_out_loss_of_every_token_objective_falls(reference):
         assert last[f"eval/loss/{name}"] < first[f"eval/loss/{name}"] - 0.2
 
 
-def test_a_users_own_deepspeed_file(data, tmp_path):
+def test_a_users_own_deepspeed_file(data, dataset, tmp_path):
+    adam = {"weight_decay": 0.1, "betas": (0.8, 0.9), "eps": 1e-5}
     config = write_config(
         tmp_path / "ds.json",
         train_batch_size="auto",
@@ -47,19 +54,34 @@ def test_a_users_own_deepspeed_file(data, tmp_path):
         gradient_clipping="auto",
         steps_per_print=1000,
         fp16={"enabled": "auto"},
-        optimizer={"type": "AdamW", "params": {"lr": "auto", "weight_decay": 0.01}},
+        optimizer={"type": "AdamW", "params": {"lr": "auto", **adam}},
         scheduler={"type": "WarmupDecayLR", "params": {"warmup_max_lr": 0.01, "warmup_num_steps": 2,
                    "warmup_min_lr": 0, "warmup_type": "linear", "total_num_steps": "auto"}},
         zero_optimization={"stage": 2, "reduce_bucket_size": "auto",
                            "offload_optimizer": {"device": "cpu"}},
     )  # fmt: skip
     unset = dict.fromkeys(["batch_size", "lr", "warmup"])
-    run = train(tmp_path / "run", data, stage=config, ranks=2, steps=6, **unset).out
+    run = train(tmp_path / "run", data, stage=config, ranks=2, steps=6, dropout=0, **unset).out
     resolved = yaml.safe_load((run / "config.yaml").read_text())
-    assert (resolved["batch_size"], resolved["adam"]["weight_decay"]) == (12, 0.01)
-    assert [lr for (lr,) in curve(run, "lr")] == pytest.approx(
-        [0, 0.005, 0.01, 0.0075, 0.005, 0.0025]
-    )
+    assert (resolved["batch_size"], resolved["adam"]["weight_decay"]) == (12, 0.1)
+    rates = [0, 0.005, 0.01, 0.0075, 0.005, 0.0025]
+    assert [lr for (lr,) in curve(run, "lr")] == pytest.approx(rates)
+
+    model = Unicoder(read_config(run / "model"))
+    model.load_state_dict(dict(model.initial_weights(seed=1)))
+    optimizer = torch.optim.AdamW(model.parameters(), **adam)
+    examples = ExampleStreams(dataset, objectives_named(THE_PAPERS), dataset.manifest.languages, 1)
+    plan = Plan(examples, batch_size=12)
+    for step, rate in enumerate(rates, 1):
+        loaded = load(examples, plan.work(step), micro_batches=1)
+        counts = loaded.targets.sum(1, keepdim=True).expand_as(loaded.targets)
+        model(loaded.batches[0], 1 / counts.flatten())[0].backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.step()
+        optimizer.zero_grad()
+    saved = load_file(run / "model/model.safetensors")
+    torch.testing.assert_close(saved, model.state_dict(), atol=1e-4, rtol=0)
 
 
 def test_a_precision_that_the_hardware_lacks_is_replaced_aloud(data, tmp_path):
