@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from huggingface_hub import constants, file_download, hf_hub_download, hf_hub_url
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 from tests.corpora import parquet, sentences, zipped
 from tests.labelled import nli_rows, squad, tsv
@@ -47,10 +49,11 @@ class Handler(BaseHTTPRequestHandler):
         if content is None:
             return self.send_error(404)
         tag, start = f'"{hashlib.md5(content).hexdigest()}"', 0
-        if self.headers["If-Range"] == tag:
+        if self.headers["Range"] and self.headers.get("If-Range", tag) == tag:
             start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
         self.send_response(206 if start else 200)
         self.send_header("ETag", tag)
+        self.send_header("X-Repo-Commit", "0" * 40)  # as the hub does
         self.send_header("Content-Length", len(content) - start)
         self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
         self.end_headers()
@@ -130,6 +133,51 @@ def test_a_broken_download_carries_on_unless_the_file_has_changed(
     assert download("MultiUN", "--langs", "en,ru")[0] == 0
     assert server.starts[-1] == (0 if changed else 499)
     assert (tmp_path / "corpus/parallel/MultiUN.en-ru.zip").read_bytes() == server.files[MOSES]
+
+
+@pytest.fixture
+def hub_download(server, tmp_path, monkeypatch):
+    """Fetches the Wikipedia file with `huggingface_hub`, to show why our own client stays.
+
+    If the tests that use this fail, the library may have learnt to do the job.
+    """
+    endpoint = f"http://127.0.0.1:{server.server_port}/huggingface.co"
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", endpoint)  # these two are what HF_ENDPOINT sets
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(file_download.time, "sleep", lambda _: None)
+    file = {"repo_id": "wikimedia/wikipedia", "filename": LISTING["path"], "repo_type": "dataset"}
+    assert hf_hub_url(**file).startswith(endpoint)  # or the tests would ask the real hub
+    folders = {"local_dir": tmp_path / "hub", "cache_dir": tmp_path / "cache"}
+    return lambda: hf_hub_download(**file, **folders, token=False)
+
+
+def test_the_hubs_library_will_not_use_a_mirror_when_offline(
+    hub_download, download, server, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(LocalEntryNotFoundError):
+        hub_download()
+    assert server.starts == []
+    assert download("wikipedia", "--langs", "ru")[0] == 0
+    assert [path.read_bytes() for path in (tmp_path / "corpus/mono/ru").iterdir()] == [ARTICLES]
+
+
+def test_the_hubs_library_starts_a_broken_download_again_and_leaves_files_of_its_own(
+    hub_download, server, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 100)  # so that it writes what arrives
+    server.cut_at = 500
+    with pytest.raises(Exception, match="complete message body"):
+        hub_download()
+    assert server.starts[-1] == 500  # it does carry on within one call
+    server.cut_at = None
+    hub_download()
+    assert server.starts[-1] == 0
+    assert (tmp_path / "hub" / LISTING["path"]).read_bytes() == ARTICLES
+    assert (tmp_path / "hub/.cache").is_dir()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""An HTTP client that asks for sizes and lists, and carries on a download that breaks."""
+"""An HTTP client that asks for sizes and lists, and carries on a download that breaks.
+
+`huggingface_hub` cannot replace it: that refuses a mirror when offline, and drops a partial file.
+"""
 
 import json
 import shutil
