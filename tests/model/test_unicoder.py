@@ -14,8 +14,9 @@ from tests.models import (
     recovery,
     small_model,
 )
-from unicoder.model.config import ARCHITECTURES, ModelConfig
+from unicoder.model.config import ModelConfig
 from unicoder.model.convert import to_transformers
+from unicoder.model.families import FAMILIES
 from unicoder.model.families.family import LANGUAGES
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.example import Example
@@ -39,7 +40,7 @@ def oracle(architecture):
     return transformers.AutoModelForMaskedLM.from_config(config).eval()
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", FAMILIES)
 def test_states_and_loss_are_those_of_transformers(architecture):
     ours, theirs = small_model(architecture).eval(), oracle(architecture)
     if architecture == "xlm-r":  # which has no languages there
@@ -66,7 +67,7 @@ def test_the_paper_size_has_xlms_parameters_and_two_small_heads():
     )
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", FAMILIES)
 def test_a_packed_batch_gives_the_states_that_each_sequence_gives_alone(architecture):
     model, examples = small_model(architecture), mixed_examples()
     alone = torch.cat([model.encode(pack([example])) for example in examples])

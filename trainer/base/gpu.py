@@ -40,8 +40,8 @@ def gpu_problem() -> Problem | None:
     build, release = torch.version.cuda, torch.__version__.partition("+")[0]
     major = int(driver.partition(".")[0])
     if build and int(build.partition(".")[0]) <= major:
-        cause = f"torch {release} (CUDA {build}) cannot start the GPU, whose driver is for CUDA {driver}"
-        return Problem(f"{cause}; check the node with nvidia-smi", bool(visible))
+        cause = f"torch {release}, built for CUDA {build}, cannot start a GPU"
+        return Problem(f"{cause} with this driver for CUDA {driver}; check the node", bool(visible))
     kind = f"is built for CUDA {build}" if build else "is a CPU build"
     remedy = "the driver must be upgraded, to one for CUDA 12 or later"
     if wheels := BUILDS.get(min(major, max(BUILDS))):

@@ -101,15 +101,22 @@ def describe_downloads(result: dict[str, Any]) -> str:
 
 
 def describe_demo(result: dict[str, Any]) -> str:
-    rows = [[name, *(f"{x:.2f}" for x in losses)] for name, losses in result["losses"].items()]
+    moments = result["before"], result["after"]
+    rows = [
+        [f"{name} loss", *(f"{each['loss'][name]:.2f}" for each in moments)]
+        for name in moments[0]["loss"]
+    ]
+    rows.append(["retrieval among 100, %", *(f"{each['retrieval']:.1f}" for each in moments)])
+    learnt = table(["held out", *(f"step {each['step']}" for each in moments)], rows)
+    labels = "The classifier had labels in English only. Chance is 33.3."
     program = (
         "tensorboard"
         if shutil.which("tensorboard")
         else str(Path(sys.executable).with_name("tensorboard"))
     )
     curves = shlex.join([program, "--logdir", result["tensorboard"]])
-    parts = table(["held-out loss", "before", "after"], rows), result["classifier"].table
-    return "\n\n".join([*parts, f"See the curves: {curves}"])
+    parts = learnt, f"{labels}\n{result['classifier'].table}", f"See the curves: {curves}"
+    return "\n" + "\n\n".join(parts)
 
 
 def describe_dry_run(plan: dict[str, Any]) -> str:

@@ -79,7 +79,7 @@ def verify(folder: Path, *prefixes: str) -> None:
 
 @contextmanager
 def writing_tensors(folder: Path) -> Iterator[None]:
-    """Rust libraries have errors of their own for a full disk, and make their files private."""
+    """Turns Rust libraries' errors for a full disk into ours, and opens their private files."""
     try:
         yield
     except Exception as error:  # `tokenizers` has no narrower kind
@@ -91,7 +91,7 @@ def writing_tensors(folder: Path) -> Iterator[None]:
 
 
 def tensor_files(folder: Path, name: str) -> list[Path]:
-    """Finds that file, or else its numbered parts, but never a copy such as model_old.safetensors."""
+    """Finds that file, or its numbered parts, but never a copy such as model_old.safetensors."""
     path = folder / name
     parts = folder.glob(f"{path.stem}-[0-9][0-9][0-9][0-9]*{path.suffix}")
     return [path] if path.exists() else sorted(parts)

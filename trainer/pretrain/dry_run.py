@@ -223,4 +223,4 @@ def _shortages(cost: Cost, disk: float, out: Path) -> Iterator[str]:
     if cost.memory_gb > cost.available_gb:
         yield f"a rank has only {cost.available_gb:,.0f} GB of memory; {hardware.MEMORY_ADVICE}"
     if disk > (free := shutil.disk_usage(_nearest_folder(out)).free):
-        yield f"only {free / 1e9:,.1f} GB are free for {out}; make room, or lower --keep-checkpoints"
+        yield f"only {free / 1e9:,.1f} GB are free for {out}; lower --keep-checkpoints"

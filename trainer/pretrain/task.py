@@ -30,7 +30,9 @@ class PretrainTask:
         settings: PretrainSettings,
         languages: Sequence[str],
         slicing: Slicing,
+        evaluates_at_once: bool = True,
     ) -> None:
+        self._first = 1 if evaluates_at_once else 0
         self._objectives, self._languages, self._slicing = settings.objectives, languages, slicing
         self._examples = ExampleStreams(
             dataset, objectives_named(settings.objectives), languages, settings.seed

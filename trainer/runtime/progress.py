@@ -47,31 +47,22 @@ def held_out_lines(now: dict[str, Any] | None, first: dict[str, Any] | None) -> 
     """Describes the loss and the retrieval, which stands beside that of the `first` evaluation."""
     if not now:
         return {"held-out loss": "none yet"}
-
-    def listed(values: Mapping[str, float | None], form: str) -> str:
-        return ", ".join(
-            f"{k} {'not finite' if v is None else f'{v:{form}}'}" for k, v in values.items()
-        )
-
-    def worst(values: Mapping[str, float], form: str) -> str:
-        return (
-            f"; worst: {listed(dict(list(values.items())[:WORST_SHOWN]), form)}"
-            if len(values) > 1
-            else ""
-        )
-
-    first = first if first and first["step"] < now["step"] else None
+    step = f"at step {now['step']:,}"
     losses = {name: row["loss"] for name, row in now["languages"].items() if "loss" in row}
-    lines = {
-        "held-out loss": f"at step {now['step']:,}: {listed(now['loss'], '.3f')}{worst(losses, '.2f')}"
-    }
+    lines = {"held-out loss": f"{step}: {_listed(now['loss'], 3)}{_worst(losses, 2)}"}
     if now["retrieval"] is not None:
-        before = (
-            f" ({first['retrieval']:.1f}% at step {first['step']:,})"
-            if first and first["retrieval"] is not None
-            else ""
-        )
-        lines["retrieval"] = (
-            f"at step {now['step']:,}: {now['retrieval']:.1f}%{before}{worst(now['pairs'], '.1f')}"
-        )
+        before = ""
+        if first and first["step"] < now["step"] and first["retrieval"] is not None:
+            before = f" ({first['retrieval']:.1f}% at step {first['step']:,})"
+        lines["retrieval"] = f"{step}: {now['retrieval']:.1f}%{before}{_worst(now['pairs'], 1)}"
     return lines
+
+
+def _listed(values: Mapping[str, float | None], digits: int) -> str:
+    shown = {k: "not finite" if v is None else f"{v:.{digits}f}" for k, v in values.items()}
+    return ", ".join(f"{name} {value}" for name, value in shown.items())
+
+
+def _worst(values: Mapping[str, float], digits: int) -> str:
+    worst = dict(list(values.items())[:WORST_SHOWN])
+    return f"; worst: {_listed(worst, digits)}" if len(values) > 1 else ""

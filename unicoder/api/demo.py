@@ -1,42 +1,74 @@
 """`unicoder demo`."""
 
 from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
 
 from unicoder.api.command import Result, StrPath, command
 from unicoder.api.finetune import finetune
 from unicoder.api.prepare import prepare
 from unicoder.api.pretrain import pretrain
 from unicoder.trainer.base.console import say
-from unicoder.trainer.objectives import THE_PAPERS
-from unicoder.trainer.runtime.metrics import read_lines
-from unicoder.trainer.runtime.run_folder import METRICS, TENSORBOARD
-from unicoder.trainer.sample import write_sample_corpus, write_sample_labels
+from unicoder.trainer.base.outputs import Outputs
+from unicoder.trainer.runtime.run_folder import TENSORBOARD
+from unicoder.trainer.sample.phrases import demo_files
+
+PRETRAINING: dict[str, Any] = {
+    "model": "tiny",
+    "layers": 2,
+    "sentence_layer": 2,
+    "language_embeddings": False,
+    "objectives": "mlm,tlm,wr,pc,xmlm,contrastive",
+    "shares": "tlm=6,wr=2,pc=2,xmlm=2,contrastive=13",
+    "contrastive_pairs": 16,
+    "batch_size": 32,
+    "steps": 250,
+    "warmup": 20,
+    "lr": 7e-4,
+    "dropout": 0,
+    "eval_every": 125,
+    "eval_examples": 100,
+    "log_every": 50,
+    "loader_workers": 0,
+}
+FINE_TUNING: dict[str, Any] = {
+    "lr": 3e-4,
+    "epochs": 4,
+    "dropout": 0,
+    "freeze_embeddings": True,
+    "log_every": 1000,
+    "loader_workers": 0,
+}
 
 
 @command
-def demo(*, out: StrPath = "runs/demo") -> Result:
+def demo(*, out: StrPath = "runs/demo", seed: Annotated[int, Field(ge=0, lt=2**31)] = 1) -> Result:
     """Goes the whole way, offline, on a bundled sample, and returns what the model learnt."""
-    corpus, data, run, labelled = (
-        Path(out, name) for name in ("corpus", "data", "run", "labelled")
-    )
-    if not (data / "manifest.json").exists():
-        say("preparing the bundled sample: model-written stories in five languages")
-        write_sample_corpus(corpus)
-        prepare(corpus, out=data, vocab_size=1500)
-    pretrain(data=data, out=run, model="tiny", steps=200, batch_size=20, warmup=30, eval_every=50)
-    first, *_, last = (line for line, _ in read_lines(run / METRICS) if "eval/loss" in line)
-    say("\nfine-tuning, on a toy task: does a sentence name a relative or a child?")
-    write_sample_labels(labelled)
+    torch.set_num_threads(1)  # so small a model gains little from more, and loses much if they wait
+    out = Path(out)
+    outputs, texts = Outputs(out), dict(demo_files())
+    outputs.check("corpus", "labelled")
+    for name, text in texts.items():
+        if not (out / name).exists():
+            outputs.write_text(name, text)
+    say("1 of 3: preparing model-written sentences in five languages")
+    prepare(out / "corpus", out=out / "data", vocab_size=800, held_out=100, workers=1)
+    say("\n2 of 3: pre-training a tiny model")
+    state = pretrain(data=out / "data", out=out / "run", seed=seed, **PRETRAINING)
+    say("\n3 of 3: fine-tuning on English labels alone: is it about food, work or leisure?")
     results = finetune(
         "classify",
-        model=run,
-        data=labelled,
-        out=Path(out, "tuned"),
-        setting="test,multilingual",
-        lr=2e-4,
-        epochs=6,
-        batch_size=16,
-        log_every=1000,
+        model=out / "run",
+        data=out / "labelled",
+        out=out / "tuned",
+        seed=seed,
+        **FINE_TUNING,
     )
-    losses = {name: [line[f"eval/loss/{name}"] for line in (first, last)] for name in THE_PAPERS}
-    return {"losses": losses, "classifier": results, "tensorboard": str(run / TENSORBOARD)}
+    return {
+        "before": state["first_held_out"],
+        "after": state["held_out"],
+        "classifier": results,
+        "tensorboard": str(out / "run" / TENSORBOARD),
+    }
