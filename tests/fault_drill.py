@@ -20,7 +20,7 @@ def drill(data: Path, folder: Path, kills: int, seed: int) -> Counter[str]:
     """How many kills fell where. Raises if a restart fails, or if the result differs."""
     rng, moments, out = random.Random(seed), Counter[str](), folder / "killed"
     flags = ["--deepspeed_config", ZERO2, "--data", data, "--steps", STEPS_A_KILL * kills]
-    flags += "--model tiny --batch-size 10 --save-every 2 --log-every 1 --eval-every 0".split()  # noqa: SIM905
+    flags += "--model tiny --batch-size 10 --save-every 2 --log-every 1 --eval-every 0".split()
     undisturbed = Job(folder / "undisturbed", flags, ranks=2).finish().out
     step_seconds = metrics(undisturbed)[-1]["seconds_per_step"]
 

@@ -28,7 +28,8 @@ else:
         """Imports a function when it is first used, so that `--help` does not wait for torch."""
         if name not in __all__:
             raise AttributeError(f"module 'unicoder' has no attribute {name!r}")
-        return getattr(import_module(f"unicoder.api.{name}"), name)
+        with import_module("unicoder.api.process").restoring_process():
+            return getattr(import_module(f"unicoder.api.{name}"), name)
 
     def __dir__() -> list[str]:
         return __all__

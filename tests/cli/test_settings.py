@@ -9,6 +9,7 @@ from unicoder.api.pretrain import pretrain_settings
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import duration
 from unicoder.trainer.cli.arguments import keywords, parse_command
+from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.loading import validate
 from unicoder.trainer.settings.pretrain import PretrainSettings
 
@@ -41,6 +42,32 @@ def test_a_flag_beats_the_json_which_beats_the_recipe_which_beats_the_preset(set
 def test_a_shipped_recipe_keeps_its_own_batch_size(settings):
     found = settings("--recipe adapt", deepspeed={"train_batch_size": 512})
     assert (found.objectives, found.batch_size) == (["contrastive"], found.contrastive_pairs)
+
+
+def test_a_recipes_sentence_layer_gives_way_to_fewer_layers(settings):
+    assert settings("--recipe adapt --layers 4").sentence_layer == 4
+
+
+def test_an_offload_to_no_device_is_none():
+    zero = {
+        "stage": 0,
+        "offload_optimizer": {"device": "none"},
+        "offload_param": {"device": "none"},
+    }
+    config, notes = DeepSpeedFile.of({"zero_optimization": zero}, "").for_engine("fp32", 1, 1)
+    assert (config["zero_optimization"], notes) == ({"stage": 0}, [])
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["prepare c --vocab-size 2000000000", "prepare c --workers 99999",
+     "prepare c --tokenizer t --extend-vocab 999999999", "pretrain --profile 99999999",
+     "pretrain --layers 99999", "finetune xnli --model m --data d --setting ,",
+     "translate f --translator t --source en --target fr --out o --beams 99999"],
+)  # fmt: skip
+def test_an_absurd_value_is_refused_at_once_by_name(cli, words):
+    code, _, said = cli(*words.split())
+    assert (code, said.startswith(f"error: {words.split()[-2]}")) == (2, True)
 
 
 def test_the_commented_recipe_changes_nothing(settings):
@@ -76,6 +103,15 @@ def test_files_as_windows_saves_them(settings, encoding):
         ({"deepspeed": '{\n"a": 1,\n}'}, "line 3: not valid JSON"),
         ({"deepspeed": {"train_batchsize": 1}}, "did you mean train_batch_size"),
         ({"deepspeed": {"optimizer": {"type": "Lamb"}}}, "use Adam or AdamW"),
+        ({"flags": "--model FacebookAI/xlm-roberta-base"}, "use --init-from FacebookAI/xlm-rob"),
+        ({"flags": "--hang-timeout 1e30"}, "--hang-timeout 1e30: must be less"),
+        ({"flags": "--shares mlm=1e308"}, "must be less"),
+        ({"deepspeed": {"steps_per_print": 0}}, "steps_per_print must be 1 or more"),
+        ({"deepspeed": '{"wandb":' + "[" * 700 + "]" * 700 + "}"}, "nested over 20 deep"),
+        (
+            {"deepspeed": {"amp": {}, "optimizer": {"type": "Lamb", "params": {"max_coeff": 1}}}},
+            "(?s)max_coeff: unknown.*amp: unknown.*Lamb is not supported",
+        ),
         ({"deepspeed": {"zero_optimization": {"stage": 4}}}, "must be 0, 1, 2 or 3"),
         ({"deepspeed": {"bf16": {"enabled": True}, "fp16": {"enabled": True}}}, "choose one"),
     ],

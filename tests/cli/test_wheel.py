@@ -46,13 +46,13 @@ def installed(tmp_path_factory):
     return run
 
 
-def test_the_demo_shows_each_objective_and_ends_with_a_table(installed, tmp_path):
+def test_the_demo_learns_to_match_sentences_and_to_label_other_languages(installed, tmp_path):
     shown = installed("unicoder", "demo", "--out", tmp_path)
-    rows = re.findall(r"^(\w+) +([\d.]+) +([\d.]+)$", shown, re.MULTILINE)[:5]
-    assert [name for name, *_ in rows] == ["mlm", "tlm", "wr", "pc", "xmlm"]
-    assert all(float(after) < float(before) - 0.5 for name, before, after in rows if name != "pc")
+    before, after = map(float, re.search(r"retrieval.* ([\d.]+) +([\d.]+)\n", shown).groups())
+    assert before < 10 < 50 < after
+    assert float(re.search(r"\naverage +([\d.]+)\n", shown)[1]) > 45  # chance is 33
+    assert "†" not in shown
     assert f"--logdir {tmp_path}/run/tensorboard" in shown
-    assert re.search(r"test +multilingual\n(\w+ +[\d.]+†? +[\d.]+†?\n){5}average", shown)
 
 
 def test_deepspeed_trains_from_the_folder_that_init_makes(installed, data, tmp_path):

@@ -99,3 +99,14 @@ def test_running_out_of_memory_names_the_settings(data, tmp_path):
 
     huge = {"layers": 48, "hidden": 1024, "heads": 16, "batch_size": 8192, "micro_batch_size": 8192}
     assert "lower --micro-batch-size" in refused(tmp_path / "run", data, precision="bf16", **huge)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_kernels_launch_on_the_device_of_their_tensors(dtype):
+    states = []
+    for device in map(torch.device, ("cuda:1", "cuda:0")):
+        model = small_model(kernels=select_kernels("triton", device, dtype)).to(device, dtype)
+        states.append(model.encode(to_device(pack(mixed_examples()), device)).cpu())
+        assert torch.cuda.current_device() == 0
+    torch.testing.assert_close(*states)

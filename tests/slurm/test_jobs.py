@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -181,6 +182,46 @@ def test_two_jobs_share_a_node_with_a_task_for_each_gpu(slurm, home, data):
     for job in jobs:
         assert slurm.show(job)["JobState"] == "RUNNING"
         assert "running: 2 ×" in log_of(home, job)
+
+
+def test_a_job_submitted_from_an_interactive_shell_is_one_job(slurm, home, data):
+    words = shlex.join(map(str, flags(data, steps=2)[2:]))
+    shell = "--ntasks-per-node=3", "--cpus-per-task=7", "--mem-per-cpu=1M", "--nodes=1", "--pty"
+    command = shlex.join(
+        ["srun", *shell, "bash", "-c", f"sbatch --parsable slurm/pretrain.sbatch {words} >id"]
+    )
+    slurm("script", "--quiet", "--return", "--command", command, "/dev/null", cwd=home)
+    job = (home / "id").read_text().strip()
+    assert slurm.ended(job)["JobState"] == "COMPLETED", log_of(home, job)
+    assert log_of(home, job).count("running:") == log_of(home, job).count("running: 2 ×") == 1
+
+
+def test_any_usual_way_of_asking_for_resources_works(slurm, home):
+    """The trainer is a stand-in that reports what its task was given."""
+    report = (
+        "echo task $SLURM_STEP_NUM_TASKS $SLURM_CPUS_PER_TASK $SLURM_GPUS_ON_NODE $SLURM_GPU_BIND"
+    )
+    (home / "python").write_text(f"#!/bin/sh\n{report}\n")
+    (home / "python").chmod(0o755)
+    (home / "slurm/site.sh").write_text("PYTHON=./python\n")
+    expected = {
+        "--mem=10G": "2 32 8",
+        "--mem-per-cpu=1G": "2 32 8",
+        "--mem-per-gpu=1G --cpus-per-gpu=5": "2 40 8",
+        "--cpus-per-task=6 --ntasks-per-node=8": "16 6 8",
+        "--gpus-per-node=2": "2 32 2",
+        "--gres=gpu:2": "2 32 2",
+        "--gpus-per-task=1 --ntasks-per-node=8": "16 4 8",
+        "--gpus-per-task=1": "2 32 8",
+    }
+    jobs = {
+        asked: slurm("sbatch", "--parsable", *asked.split(), "slurm/pretrain.sbatch", cwd=home)
+        for asked in expected
+    }
+    for job in jobs.values():
+        slurm.ended(job)
+    found = {asked: set(log_of(home, job).splitlines()) for asked, job in jobs.items()}
+    assert found == {asked: {f"task {given} none"} for asked, given in expected.items()}
 
 
 def test_the_scripts_pass_shellcheck():

@@ -1,0 +1,124 @@
+"""The Python API, in the process that calls it."""
+
+import inspect
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+from nbclient import NotebookClient
+
+import unicoder
+from tests.labelled import write_animals
+from tests.training import ROOT
+from unicoder.trainer.cli.flags import FLAGS
+
+PROGRAM = """
+import json, logging, os, signal, sys, warnings
+import torch, transformers
+from transformers.utils import logging as theirs
+import unicoder
+
+def state():
+    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGUSR1
+    root = logging.getLogger()
+    return {
+        "signals": [*map(signal.getsignal, numbers), signal.set_wakeup_fd(-1)],
+        "environment": dict(os.environ),
+        "logging": (root.level, root.manager.disable, list(root.handlers), theirs.get_verbosity()),
+        "bars": (theirs.is_progress_bar_enabled(), theirs.set_tqdm_hook(None)),
+        "warnings": list(warnings.filters),
+        "torch": (torch.get_num_threads(), torch.get_rng_state().tolist()),
+        "ranks": torch.distributed.is_initialized(),
+    }
+
+corpus, labels, foreign = sys.argv[1:]
+small = dict(data="data", model="tiny", hidden=32, batch_size=16, warmup=2, eval_examples=8)
+before = state()
+unicoder.prepare(corpus, out="data", vocab_size=1000, langs=["en", "fr"], workers=1)
+try:
+    unicoder.pretrain(out="run", objectives="mlm,nothing", **small)
+except unicoder.UserError as error:
+    refusal = str(error)
+unicoder.pretrain(out="run", steps=3, **small)
+resumed = unicoder.pretrain(resume="run", steps=6)
+unicoder.pretrain(out="whole", steps=6, **small)
+average = unicoder.evaluate("retrieval", model="run", data="data")["average"]
+results = unicoder.finetune("classify", model="run", data=labels, out="tuned", epochs=1)
+unicoder.export("tuned", out="exported", lang="en")
+vectors = unicoder.load("run").embed(["Hi"], lang="en", precision="auto")
+predicted = unicoder.load("tuned").predict(["Hi"], lang="en")
+unicoder.load(foreign)
+changed = [name for name, value in state().items() if value != before[name]]
+print(json.dumps([changed, refusal, resumed, average, results, vectors.shape, predicted]))
+"""
+
+
+def test_the_whole_way_in_one_process_which_is_left_as_it_was(corpus, foreign, tmp_path, cli):
+    words = corpus, write_animals(tmp_path / "labels"), foreign["xlm-r"]
+    shown = subprocess.check_output([sys.executable, "-c", PROGRAM, *words], cwd=tmp_path)
+    changed, refusal, resumed, average, results, shape, ((label, chance),) = json.loads(shown)
+    assert changed == []
+    assert "unknown objective nothing" in refusal
+    assert resumed == json.loads(cli("inspect", tmp_path / "run", "--json")[1])
+    assert (resumed["step"], resumed["restarts"]) == (6, 1)
+    run, whole = (tmp_path / name / "model/model.safetensors" for name in ("run", "whole"))
+    assert run.read_bytes() == whole.read_bytes()
+    assert results == json.loads((tmp_path / "tuned/results.json").read_text())
+    assert (0 <= average <= 100, shape) == (True, [1, 32])
+    assert label in ("Bird", "Cat", "Dog") and 1 / 3 <= chance <= 1
+
+
+def test_the_notebook_runs_and_draws_its_plot(tmp_path):
+    notebook = nbformat.read(ROOT / "examples/from_text_to_a_plot.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_a_commands_flags_are_its_functions_keywords_with_the_defaults_that_help_gives(
+    command, cli
+):
+    function = getattr(unicoder, command)
+    parameters = inspect.signature(function).parameters
+    usage = cli(command, "--help")[1].partition("\n\n")[0]
+    flags = {flag.replace("-", "_") for flag in re.findall(r"(?<=[\[ ])--(?!no-)([\w-]+)", usage)}
+    keywords = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
+    assert flags - {"json"} == keywords - {"json"}
+    assert f"`{command}(" in (ROOT / "docs/api.md").read_text()
+    for usage, text in FLAGS[command].items():
+        default = parameters[usage.split()[0].lstrip("-").replace("-", "_")].default
+        if (said := re.search(r"default: ([\w/]+)\)?$", text)) and default is not None:
+            assert said[1].lower() == str(default)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: unicoder.prepare("c", vocab_sise=1), "did you mean vocab_size"),
+        (lambda: unicoder.prepare("c", workers=0), "--workers: must be greater"),
+        (lambda: unicoder.pretrain(stepz=1), "did you mean steps"),
+        (lambda: unicoder.finetune("classify"), "--data: must be given"),
+        (lambda: unicoder.evaluate("speed", model="m", data="d"), "'retrieval' or 'alignment'"),
+        (lambda: unicoder.embed(Path("nowhere"), model="m", out="v"), "nowhere"),
+    ],
+)
+def test_a_mistake_raises_a_user_error(call, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(unicoder.UserError, match=message):
+        call()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_rounded_copy_gives_nearly_the_same_vectors(trained):
+    model, texts = unicoder.load(trained.out), ["The cat slept.", "A dog."]
+    exact, rounded = (model.embed(texts, "en", precision=each) for each in ("fp32", "bf16"))
+    assert 0 < np.abs(exact - rounded).max() < 0.05 * np.abs(exact).max()
+    assert np.array_equal(model.embed(texts, "en"), exact)
+    with pytest.raises(unicoder.UserError, match="has no labels"):
+        model.predict(texts, "en")
