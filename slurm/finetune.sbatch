@@ -9,7 +9,8 @@
 #SBATCH --job-name=unicoder-finetune
 #SBATCH --nodes=1
 #SBATCH --gpus-per-node=1
-#SBATCH --mincpus=4
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=4
 #SBATCH --time=24:00:00
 #SBATCH --signal=USR1@300
 #SBATCH --requeue

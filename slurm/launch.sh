@@ -20,9 +20,12 @@ program=("${PYTHON:-python3}" trainer/main.py "$@")
 [[ " $* " =~ \ --(deepspeed[-_]config|resume)[\ =]|/config\.yaml\  ]] ||
   program+=(--deepspeed_config ds_configs/zero1.json)
 
-# Unless the job says, one task for each GPU that it sees on this node; with none, one task a node.
+# One task for each GPU that the job sees on this node, unless the user asked for another number
+# than the script's own, or the job has no GPUs.
 IFS=, read -ra gpus <<<"${CUDA_VISIBLE_DEVICES:-none}"
 asked=$(scontrol show job "$SLURM_JOB_ID" | grep -oP 'NtasksPerN:B:S:C=\K[1-9]\d*')
+usual=$(grep -soP '^#SBATCH --ntasks-per-node=\K\d+' "slurm/$1.sbatch")
+[[ -n $SLURM_GPUS_ON_NODE && $asked == "$usual" ]] && asked=
 tasks_per_node=${asked:-${#gpus[@]}}
 # The tasks share the cores. Nodes may have different numbers, listed as 32(x3),48.
 cores=$(grep -oP '(^|,)\K\d+' <<<"$SLURM_JOB_CPUS_PER_NODE" | sort -n | head -1)

@@ -9,7 +9,8 @@
 #SBATCH --job-name=unicoder
 #SBATCH --nodes=2
 #SBATCH --gpus-per-node=8
-#SBATCH --mincpus=32
+#SBATCH --ntasks-per-node=8
+#SBATCH --cpus-per-task=4
 #SBATCH --time=24:00:00
 #SBATCH --signal=USR1@300
 #SBATCH --requeue

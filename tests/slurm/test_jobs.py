@@ -203,16 +203,17 @@ def test_any_usual_way_of_asking_for_resources_works(slurm, home):
     )
     (home / "python").write_text(f"#!/bin/sh\n{report}\n")
     (home / "python").chmod(0o755)
-    (home / "slurm/site.sh").write_text("PYTHON=./python\n")
-    expected = {
+    (home / "slurm/site.sh").write_text(
+        "PYTHON=./python\n[[ $GPUS ]] && export CUDA_VISIBLE_DEVICES=0,1,2,3,4,5,6,7\n"
+    )
+    expected = {  # tasks, and the cores and GPUs that each sees
         "--mem=10G": "2 32 8",
-        "--mem-per-cpu=1G": "2 32 8",
-        "--mem-per-gpu=1G --cpus-per-gpu=5": "2 40 8",
-        "--cpus-per-task=6 --ntasks-per-node=8": "16 6 8",
+        "--mem-per-gpu=1G": "2 32 8",
+        "--cpus-per-task=6 --ntasks-per-node=2": "4 6 8",
         "--gpus-per-node=2": "2 32 2",
         "--gres=gpu:2": "2 32 2",
-        "--gpus-per-task=1 --ntasks-per-node=8": "16 4 8",
         "--gpus-per-task=1": "2 32 8",
+        "--gpus-per-task=1 --export=ALL,GPUS=real": "16 4 8",
     }
     jobs = {
         asked: slurm("sbatch", "--parsable", *asked.split(), "slurm/pretrain.sbatch", cwd=home)
@@ -220,6 +221,12 @@ def test_any_usual_way_of_asking_for_resources_works(slurm, home):
     }
     for job in jobs.values():
         slurm.ended(job)
+    more = "--gpus-per-node=8", "--export=ALL,GPUS=real", "slurm/finetune.sbatch"
+    jobs["fine-tuning on 8"], expected["fine-tuning on 8"] = (
+        slurm("sbatch", "--parsable", "-c8", *more, cwd=home),
+        "8 1 8",
+    )
+    slurm.ended(jobs["fine-tuning on 8"])
     found = {asked: set(log_of(home, job).splitlines()) for asked, job in jobs.items()}
     assert found == {asked: {f"task {given} none"} for asked, given in expected.items()}
 
