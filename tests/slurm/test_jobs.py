@@ -198,12 +198,11 @@ def test_a_job_submitted_from_an_interactive_shell_is_one_job(slurm, home, data)
 
 def test_any_usual_way_of_asking_for_resources_works(slurm, home):
     """The trainer is a stand-in that reports what its task was given."""
-    report = (
-        "echo task $SLURM_STEP_NUM_TASKS $SLURM_CPUS_PER_TASK $SLURM_GPUS_ON_NODE $SLURM_GPU_BIND"
-    )
+    report = "echo task $SLURM_STEP_NUM_TASKS $SLURM_CPUS_PER_TASK $SLURM_GPUS_ON_NODE $BIND"
     (home / "python").write_text(f"#!/bin/sh\n{report}\n")
     (home / "python").chmod(0o755)
     (home / "slurm/site.sh").write_text(
+        "srun() { BIND=$(grep -oP 'gpu-bind=\\K\\w+' <<<$*) command srun \"$@\"; }\n"
         "PYTHON=./python\n[[ $GPUS ]] && export CUDA_VISIBLE_DEVICES=0,1,2,3,4,5,6,7\n"
     )
     expected = {  # tasks, and the cores and GPUs that each sees
