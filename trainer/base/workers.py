@@ -1,4 +1,4 @@
-"""Running a function ahead of its caller, in other processes.
+"""Runs a function ahead of its caller, in other processes.
 
 Neither torch's DataLoader nor a process pool will do: a scheduler signals every process of a job,
 and their workers die of it, which ends the rank before it has saved.
@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
-    """From the real affinity: a scheduler may grant fewer cores than the node has."""
+    """Counts the cores in this process's affinity, as a scheduler may grant only some."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -32,7 +32,7 @@ def usable_cores() -> int:
 def prefetch(
     function: Callable[[Item], Result], items: Sequence[Item], workers: int
 ) -> Iterator[Iterator[Result]]:
-    """`map(function, items)`, each worker one result ahead. With no workers, in this process."""
+    """Yields `map(function, items)`, computed ahead by workers, or here if there are none."""
     workers = min(workers, len(items))
     if not workers:
         yield map(function, items)
@@ -42,7 +42,7 @@ def prefetch(
     processes, receiver = [], ThreadPoolExecutor(1)
 
     def results() -> Iterator[Result]:
-        """A thread empties the pipe, so the next result is already here when it is wanted."""
+        """Yields the results in order, while a thread receives the next one."""
         coming: Future[Result] = receiver.submit(_receive, readers[0])
         for number in range(1, len(items) + 1):
             result = coming.result()

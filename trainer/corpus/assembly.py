@@ -1,4 +1,4 @@
-"""The last stage: shards, new and kept, are linked into DATA, and the manifest is written."""
+"""The last stage of `prepare` links new and kept shards into DATA, and writes the manifest."""
 
 import os
 import shutil
@@ -24,10 +24,10 @@ Family = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Origins:
-    """What DATA was made from, so that it can be added to. Training does not read it."""
+    """Records what DATA was made from, so that it can be added to. Training does not read it."""
 
     tokenizer: str  # a digest of the options that decide it
-    options: str  # and of all
+    options: str  # a digest of all the options
     stamps: dict[str, list[str]]  # of the sources, by family
 
     @classmethod
@@ -83,7 +83,7 @@ def is_intact(data: Path, file: File) -> bool:
 
 
 def is_whole(data: Path, manifest: Manifest, family: Family) -> bool:
-    """Whether a family's shards are intact, and so are the records that adding to it needs."""
+    """Says whether a family's shards are intact, with the records that adding to it needs."""
     if not (groups := [group for group in manifest.groups if group.languages == family]):
         return True
     try:
@@ -106,7 +106,7 @@ def empty_group(kind: Kind, family: Family) -> Group:
 def with_shards(
     group: Group, train: Sequence[Path], held_out: Path, dropped: Counter[str], root: Path
 ) -> Group:
-    """`group`, and the shards written in those folders, which are linked into `root`."""
+    """Returns `group` with the shards in those folders added, and links them into `root`."""
 
     def placed(split: str, folders: Sequence[Path]) -> tuple[tuple[Shard, ...], list[Written]]:
         shards, written = list(getattr(group, split)), list(map(Written.read, folders))

@@ -1,4 +1,4 @@
-"""A folder in which any number of processes, on any nodes, share out pieces of work.
+"""A work queue is a folder in which processes, on any nodes, share out pieces of work.
 
 A piece's result is a folder that appears whole. Whoever holds its lock makes it, and the kernel
 frees the lock of a process that dies. So there is nothing else to assign, or to resume from.
@@ -31,7 +31,7 @@ class WorkQueue:
 
     @contextmanager
     def joined(self) -> Iterator[None]:
-        """The last to leave clears up, unless it leaves by an error."""
+        """Joins the queue. The last process to leave removes the folder, unless it failed."""
         lock = self.folder.with_name(f"{self.folder.name}.lock")
         with holding(lock, wait=True, shared=True):
             if not self._has_locks:
@@ -44,7 +44,7 @@ class WorkQueue:
                 remove(self.folder)
 
     def finish(self, pieces: Pieces, what: str) -> None:
-        """Returns when all are made, by whichever process."""
+        """Makes the missing pieces, and returns once this process or another has made them all."""
         left = [place for place in pieces if not place.exists()]
         if len(left) < len(pieces):
             say(f"{what}: {len(pieces) - len(left):,} of {len(pieces):,} are done already")

@@ -1,1 +1,1 @@
-"""Writing a model for `transformers` or `sentence-transformers`."""
+"""This package writes a model for `transformers` or `sentence-transformers`."""

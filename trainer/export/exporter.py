@@ -1,4 +1,4 @@
-"""`unicoder export`: a model for stock `transformers` or `sentence-transformers`, checked."""
+"""Exports a model for stock `transformers` or `sentence-transformers`, and checks its outputs."""
 
 import json
 import tempfile
@@ -32,13 +32,13 @@ CARD, CONTENTS, FORMAT = "README.md", "export.json", 1
 
 @dataclass(frozen=True)
 class Contents:
-    """What an export wrote, and so what a later one may delete."""
+    """Lists the files that an export wrote, which a later one may therefore delete."""
 
     names: list[str]
 
 
 def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
-    """Returns the largest difference from our own outputs, as a share of the largest of those."""
+    """Exports a model, and returns its largest error as a share of our largest output."""
     require("sentence_transformers" if sentences else "transformers", "export")
     refuse_foreign(out, _exported_names(out))
     ours = Embedder.open(name, "cpu")
@@ -118,7 +118,7 @@ def _write_model(
 
 
 def _name_tokenizer_portably(folder: Path) -> None:
-    """Version 5 calls the class TokenizersBackend, which version 4 does not know."""
+    """Renames the class TokenizersBackend, which `transformers` 5 writes and 4 does not know."""
     path = folder / "tokenizer_config.json"
     settings = json.loads(path.read_bytes())
     if settings["tokenizer_class"] == "TokenizersBackend":
@@ -151,7 +151,7 @@ def _write_sentence_model(
 
 @torch.no_grad()
 def _model_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
-    """Our logits and theirs, each from the text through its own tokenizer."""
+    """Returns our logits and the export's, each computed through its own tokenizer."""
     from transformers import AutoModelForMaskedLM, AutoTokenizer
 
     tokenizer, model = (
@@ -179,7 +179,7 @@ def _model_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple
 
 
 def _label_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
-    """Our probabilities and those of their pipeline, for a single text and for a pair."""
+    """Returns our probabilities and those of the export's pipeline, for a text and for a pair."""
     from transformers import pipeline
 
     theirs = pipeline("text-classification", str(folder), device="cpu", top_k=None)

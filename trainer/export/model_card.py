@@ -1,4 +1,4 @@
-"""The README.md of an exported model."""
+"""Writes the text of an exported model's README.md."""
 
 import yaml
 

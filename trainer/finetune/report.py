@@ -1,4 +1,4 @@
-"""The table of accuracies: on the terminal, as JSON, as Markdown and as a bar chart."""
+"""Reports the accuracies on the terminal, as JSON, as Markdown and as a bar chart."""
 
 import json
 from collections.abc import Iterator
@@ -21,9 +21,9 @@ class Score:
     row: str
     column: str
     accuracy: float
-    predicted: dict[str, int]  # how often each label was
+    predicted: dict[str, int]  # how often each label was predicted
     gold: dict[str, int]
-    predictions: str  # their file
+    predictions: str  # the path of the file that holds them
 
     @property
     def collapsed(self) -> bool:
@@ -93,7 +93,7 @@ class Report:
         return [f"The average leaves out {', '.join(left_out)}."] * bool(left_out)
 
     def __str__(self) -> str:
-        """A line for each language, as fifteen columns would not fit a terminal."""
+        """Returns a table with a line for each language, as columns would not fit a terminal."""
         lines = [[c, *(self._cell(row, c) for row in self.rows)] for c in [*self.columns, AVERAGE]]
         return "\n".join(
             [table(["accuracy, %", *self.rows], lines), *self._notes(), *self.warnings()]

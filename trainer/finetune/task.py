@@ -27,7 +27,7 @@ Drawn = tuple[str, Item]  # with its language
 
 @dataclass(frozen=True)
 class Choice:
-    """Stored with the model that it chose."""
+    """Records which epoch was best on the dev set. It is stored with that epoch's model."""
 
     epoch: int
     step: int
@@ -60,14 +60,14 @@ class FinetuneTask:
         self._pool = _pooled(self.train)
 
     def drawn(self, step: int) -> list[Drawn]:
-        """A step's global batch. The languages are mixed, and a pass ends on a smaller batch."""
+        """Returns a step's global batch, of mixed languages. A pass ends on a smaller batch."""
         size = self.settings.batch_size
         epoch, place = divmod(step - 1, steps_a_pass(self.train, size))
         order = _order(len(self._pool), self.settings.seed, epoch)
         return [self._pool[number] for number in order[place * size : (place + 1) * size]]
 
     def load(self, step: int) -> Load:
-        """This rank's slice of a step. Runs in a worker process."""
+        """Builds this rank's slice of a step. It runs in a worker process."""
         micro_batches = self.slicing.micro_batches(self.settings.batch_size)
         length = min(self.settings.max_length, self.model.positions)
         return self._load(self.drawn(step), micro_batches, length)

@@ -1,4 +1,4 @@
-"""XLM and XLM-R as `transformers` stores them, in a folder or on the Hugging Face hub."""
+"""Reads XLM and XLM-R as `transformers` stores them, in a folder or on the Hugging Face hub."""
 
 import json
 import pickle
@@ -59,7 +59,7 @@ class _TerminalBar(tqdm):  # type: ignore[type-arg]
 
 
 def fetch(name: str, patterns: list[str]) -> Path:
-    """The folder that holds these files of a model, downloaded if it is on the hub."""
+    """Returns a model's folder, first downloading the matching files if it is on the hub."""
     if not is_hub_name(name):
         return Path(name)
     import huggingface_hub
@@ -80,7 +80,7 @@ def fetch(name: str, patterns: list[str]) -> Path:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without `transformers`' bars and advice, for a caller that checks the outcome itself."""
+    """Silences `transformers`' bars and advice, for a caller that checks the outcome itself."""
     from transformers import logging
 
     level = logging.get_verbosity()
@@ -101,13 +101,13 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
 
     try:
         if not any((folder / file).exists() for file in ("tokenizer.json", *DESCRIPTION[1:])):
-            raise FileNotFoundError("it has no tokenizer files")  # and would get an empty one
+            raise FileNotFoundError("it has no tokenizer files")  # or it would load as empty
         with quietly():
             theirs = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         if hasattr(theirs, "bpe_ranks"):
             return Moses.of(theirs)
         return Unigram(theirs.backend_tokenizer.to_str().encode())
-    except Exception as error:  # of any kind: its own, its libraries', or a missing package
+    except Exception as error:  # `transformers` and its libraries raise errors of any kind
         raise UserError(
             f"cannot read the tokenizer of {name}: {str(error).strip()[:300]}"
         ) from None
@@ -127,7 +127,7 @@ def read_weights(name: str, config: ModelConfig) -> dict[str, Tensor]:
 
 
 def read_description(path: Path) -> dict[str, object] | None:
-    """The content of a config.json, if it is one of `transformers`'."""
+    """Returns the content of a config.json that `transformers` wrote, or else None."""
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""The model that a run trains: its shape, and the weights that it takes from `--init-from`."""
+"""Decides the shape of a run's model, and the weights that it takes from `--init-from`."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -22,11 +22,11 @@ from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import flag
 from unicoder.trainer.tokenizer import Tokenizer
 
-CLASSIFIER = "classifier."  # always starts afresh
+CLASSIFIER = "classifier."  # weights with this prefix are never inherited
 
 
 def defaults_from(init_from: str, run: Path) -> dict[str, Any]:
-    """In place of a preset's. A run that has saved no longer needs its source."""
+    """Returns the defaults that replace a preset's, from the run's checkpoint or its source."""
     for folder in sorted(run.glob(CHECKPOINTS), reverse=True):
         with suppress(UserError, OSError):  # damage is reported when the run resumes
             config = read_config(folder)
@@ -113,7 +113,7 @@ def first_weights(
 
 
 def _inherited(source: SavedModel, config: ModelConfig, tokenizer: Tokenizer) -> dict[str, Tensor]:
-    """Those of `source`, for a model that may have fewer blocks, and other languages and pieces."""
+    """Returns the weights of `source`, fitted to the new model's blocks, languages and pieces."""
     weights = {
         name: tensor
         for name, tensor in source.weights().items()
@@ -131,7 +131,7 @@ def _inherited(source: SavedModel, config: ModelConfig, tokenizer: Tokenizer) ->
 
 
 def _by_piece(table: Tensor, old: Tokenizer, new: Tokenizer) -> Tensor:
-    """A new piece starts as the mean of those that the old tokenizer cut it into."""
+    """Maps a table's rows to the new vocabulary. A new piece gets the mean of its old parts."""
     if old.vocabulary == new.vocabulary:
         return table[: len(new)]
     ids = {piece: token for token, piece in enumerate(old.pieces)}

@@ -22,7 +22,7 @@ HELD_OUT_SEED = 0  # the same masks for every run, so that runs can be compared
 
 
 class PretrainTask:
-    """Unless it `evaluates_at_once`, step 1 has no held-out evaluation."""
+    """Gives the loop its pre-training batches. Step 1 is evaluated only if `evaluates_at_once`."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class PretrainTask:
         return load(self._examples, part, micro_batches), share
 
     def weights(self, targets: Tensor) -> Tensor:
-        """Each objective's loss is its mean over its own targets in the global batch."""
+        """Returns weights that make each objective's loss a mean over its targets on all ranks."""
         weights = torch.tensor([self._loss_weights.get(name, 1.0) for name in self._objectives])
         return (weights / targets.sum(1).clamp(min=1)).repeat_interleave(len(self._languages))
 

@@ -1,4 +1,4 @@
-"""How well the languages are aligned, during training."""
+"""Measures how well the languages are aligned during training, by held-out retrieval."""
 
 from statistics import fmean
 

@@ -1,4 +1,4 @@
-"""Checkpoints that hold whole tensors by name, and so resume on any layout.
+"""A checkpoint holds whole tensors by name, and so resumes on any layout.
 
 One is written under a hidden name, flushed, and renamed; only then are older ones removed. Its
 record lists a checksum for every file, so later damage is found before anything is loaded.
@@ -108,7 +108,7 @@ def load(run: Path, checkpoint: Checkpoint, engine: Engine) -> None:
 def save(
     run: Path, checkpoint: Checkpoint, engine: Engine, beside: Mapping[str, bytes], keep: int
 ) -> None:
-    """All ranks take part, and rank 0 writes. `beside` makes the checkpoint a model folder too."""
+    """Saves a checkpoint, which `beside` makes a model folder too. All ranks must call it."""
     folder, digests = folder_of(run, checkpoint.step), {}
     draft, cluster, outputs = files.draft_of(folder), engine.cluster, outputs_of(run)
 
@@ -152,13 +152,13 @@ def save(
 
 
 def remove_old(run: Path, keep: int) -> None:
-    """Removes all but the newest `keep`. One in which the user has put a file stays."""
+    """Removes all but the newest `keep` checkpoints, sparing any that holds a user's file."""
     for step in saved_steps(run)[::-1][keep:]:
         outputs_of(run).remove(str(folder_of(run, step).relative_to(run)))
 
 
 def _parts(tensors: Iterable[tuple[str, Tensor]], keep: bool) -> Iterator[dict[str, Tensor]]:
-    """Deals tensors into files. Each rank gets as many, but empty unless it must `keep` them."""
+    """Groups tensors into files. Every rank yields as many groups, empty unless `keep`."""
     part: dict[str, Tensor] = {}
     size = 0
     for name, tensor in tensors:

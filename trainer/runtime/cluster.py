@@ -27,7 +27,7 @@ PATIENCE = timedelta(hours=12)
 
 @dataclass(frozen=True)
 class Cluster:
-    """One rank's view of the job. Agreements go over gloo, and so never wait for a GPU."""
+    """A cluster is one rank's view of the job. Ranks agree over gloo, never waiting for a GPU."""
 
     rank: int
     size: int
@@ -90,7 +90,7 @@ class Cluster:
         return result
 
     def patiently(self, work: Callable[[], Result]) -> Result:
-        """Does as `together` does, for work such as a download, whose slowness is no hang."""
+        """Runs `work` like `together`, but with the watchdog paused, as for a slow download."""
 
         def work_and_wait() -> Result:
             try:

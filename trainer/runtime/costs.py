@@ -1,4 +1,4 @@
-"""What a step costs in memory and time, by arithmetic. docs/performance.md has the figures."""
+"""Estimates a step's memory and time by arithmetic. docs/performance.md has the figures."""
 
 from typing import NamedTuple
 
@@ -21,18 +21,20 @@ class Step(NamedTuple):
 
 
 def parameters_of(model: ModelConfig) -> int:
-    """Counts those in the matrices, which are nearly all."""
+    """Counts the parameters in the model's matrices, which are nearly all that it has."""
     return model.block_parameters + model.vocab_size * model.hidden
 
 
 def state_bytes(model: ModelConfig, stage: int, data_ranks: int, tensor_ranks: int) -> float:
-    """A rank's weights, gradients and Adam. ZeRO shares 12, 14 or all of a parameter's 16 bytes."""
+    """Returns the bytes of a rank's weights, gradients and Adam state."""
+    # Each stage of ZeRO shares this many of a parameter's 16 bytes among the ranks.
     shared = {0: 0, 1: 12, 2: 14, 3: 16}[stage]
     return parameters_of(model) / tensor_ranks * (16 - shared + shared / data_ranks)
 
 
 def activation_bytes(model: ModelConfig, tokens: float, width: int, recompute: bool) -> float:
-    """A micro-batch's, at `width` bytes a value: 16 in each block for each unit, and the logits."""
+    """Returns the bytes of a micro-batch's activations and logits, at `width` bytes a value."""
+    # A block keeps 16 values for each token and hidden unit, or 2 if it is recomputed.
     values = 16 + 2 * model.layers if recompute else 16 * model.layers
     return width * (tokens * values * model.hidden + min(tokens, GPU_CHUNK_ROWS) * model.vocab_size)
 
@@ -40,7 +42,7 @@ def activation_bytes(model: ModelConfig, tokens: float, width: int, recompute: b
 def gpu_seconds(
     model: ModelConfig, flops: float, gpus: int, kind: str, stage: int, micro_batches: int
 ) -> float:
-    """A step's, if communication does not overlap computation."""
+    """Estimates a step's seconds, assuming that communication does not overlap computation."""
     launching = LAUNCH_SECONDS * model.layers * micro_batches
     computing = max(flops / gpus / (UTILISATION * GPU_PEAKS[kind]), launching)
     # Averaging a gradient takes 4 bytes, and gathering a weight 2.

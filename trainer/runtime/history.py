@@ -1,4 +1,4 @@
-"""What a run's folder says of the run, for `unicoder inspect`."""
+"""Summarises a run from the files in its folder, for `unicoder inspect`."""
 
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ def summarise(run: Path) -> dict[str, Any]:
     starts = [start for start, _ in read_lines(run / STARTS)]
 
     def losses(line: dict[str, Any], prefix: str) -> dict[str, float | None]:
-        """Picks out each objective's loss; or in fine-tuning, the one that there is."""
+        """Returns each objective's loss, or the single loss of a fine-tuning run."""
         named = {key.removeprefix(prefix): line[key] for key in line if key.startswith(prefix)}
         return named or ({"labels": line[prefix.rstrip("/")]} if line else {})
 

@@ -1,4 +1,4 @@
-"""How a run is laid out on this job's hardware. Any of it may change when the run resumes."""
+"""Lays a run out on this job's hardware. The layout may change when the run resumes."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -47,7 +47,7 @@ class Layout:
         return cluster.together(lambda: Engine(build, self.deepspeed, self.adam, cluster, verbose))
 
     def check_fit(self, settings: RunSettings, model: ModelConfig) -> None:
-        """Refuses at once what cannot fit even by the lowest count."""
+        """Refuses a run that cannot fit in memory even by the lowest estimate."""
         cluster, stage = self.cluster, self.deepspeed["zero_optimization"]["stage"]
         state = costs.state_bytes(model, stage, cluster.data_ranks, cluster.tensor.size)
         waiting = settings.loader_workers + 2  # steps' batches, in the workers and in the rank
@@ -55,7 +55,7 @@ class Layout:
         on_cpu = cluster.device.type == "cpu"
         hardware.check_host_memory(cluster.local_size * (batches + state * on_cpu))
         if not on_cpu and state > 4 * torch.cuda.get_device_properties(cluster.device).total_memory:
-            raise MemoryError  # not even if Adam's state is offloaded
+            raise MemoryError  # it would not fit even with Adam's state offloaded
 
     def meter(self) -> Meter:
         return Meter(self.cluster.size * hardware.peak_flops(self.cluster.device, self.precision))
@@ -64,7 +64,7 @@ class Layout:
 def choose_layout(
     settings: RunSettings, file: DeepSpeedFile, model: ModelConfig, cluster: Cluster, decay: Decay
 ) -> Layout:
-    """Nodes may differ, and the ranks must not: they take what suits them all."""
+    """Chooses a precision, a micro-batch and kernels that suit every rank, as nodes may differ."""
     device = cluster.device
     cluster.together(lambda: _check_heads(model, cluster.tensor.size))
     native = cluster.gather(hardware.native_precisions(device))
@@ -103,7 +103,7 @@ def choose_layout(
 
 
 def _common_kernels(name: str, dtype: torch.dtype, cluster: Cluster) -> Kernels:
-    """Back ends round differently, so if one rank must fall back, they all do."""
+    """Selects the best kernels that every rank has, since back ends round differently."""
     own = cluster.together(lambda: select_kernels(name, cluster.device, dtype))
     found = cluster.gather((list(BACKENDS).index(own.name), own.summary))
     if (lowest := max(found))[0] == min(found)[0]:

@@ -1,4 +1,4 @@
-"""RUN/metrics.jsonl and RUN/tensorboard, which never show a step twice."""
+"""Writes RUN/metrics.jsonl and RUN/tensorboard, so that they never show a step twice."""
 
 import json
 import math
@@ -23,7 +23,7 @@ _FRAME = struct.Struct("<QI")  # of a record in an event file: its length, and a
 
 
 def read_lines(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
-    """The objects of a JSON-lines file, each with where it ends, up to a line torn by a crash."""
+    """Yields each object of a JSON-lines file and its end offset, until a torn line."""
     if path.exists():
         with path.open("rb") as file:
             for line in file:
@@ -36,7 +36,7 @@ def read_lines(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
 
 
 def _read_events(path: Path) -> Iterator[tuple[int, int]]:
-    """Each event's step, and where it ends."""
+    """Yields the step and the end offset of each event in a TensorBoard file."""
     size = path.stat().st_size
     with path.open("rb") as file:
         while len(frame := file.read(_FRAME.size)) == _FRAME.size:
@@ -51,7 +51,7 @@ def _read_events(path: Path) -> Iterator[tuple[int, int]]:
 
 
 class Metrics:
-    """Carries on after `step`: whatever a lost attempt logged beyond it is cut off.
+    """Writes a run's logs after `step`, first cutting off what a lost attempt logged beyond it.
 
     Events are written at once, in this thread. TensorBoard's own writer has a thread of its own,
     whose death on a full disk leaves its caller waiting for ever.
@@ -74,7 +74,7 @@ class Metrics:
             _cut(path, _read_events(path), step)
         self._first_step = step + 1
         self._write(0, file_version="brain.Event:2")
-        # Tells a TensorBoard that is already open to forget the same steps.
+        # This tells a TensorBoard that is already open to forget the same steps.
         self._write(self._first_step, session_log=SessionLog(status=SessionLog.START))
 
     def log(self, step: int, values: Mapping[str, float]) -> None:
@@ -85,7 +85,7 @@ class Metrics:
         self._write(step, summary={"value": scalars})
 
     def text(self, name: str, text: str) -> None:
-        """Indented, so that Markdown leaves it as it is."""
+        """Logs a text to TensorBoard, indented so that Markdown leaves it as it is."""
         self._write(self._first_step, summary=summary.text(name, textwrap.indent(text, "    ")))
 
     def show(self, step: int, pictures: Pictures) -> None:

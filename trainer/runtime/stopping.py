@@ -1,4 +1,4 @@
-"""Reasons to save and stop early. Imports nothing slow, so it can listen from the first moment."""
+"""Decides when to save and stop early. It imports nothing slow, so it can listen from the start."""
 
 import os
 import signal
@@ -55,14 +55,14 @@ class Signals:
 
 
 def _quit_on_second_interrupt(signals: int) -> None:
-    """In a thread, as a handler cannot run while the main one waits for a GPU or another rank."""
+    """Exits on a second Ctrl-C. It runs in a thread, as handlers wait for a blocked main thread."""
     first = None
     while number := os.read(signals, 1):
         if number[0] == signal.SIGINT and first is None:
             first = time.monotonic()
             os.write(2, b"\nsaving after this step; Ctrl-C again quits without saving\n")
         elif number[0] == signal.SIGINT and time.monotonic() - (first or 0) > 1:
-            os._exit(INTERRUPTED)  # but not sooner: launchers repeat the first at once
+            os._exit(INTERRUPTED)  # a second must pass, as launchers repeat the first at once
 
 
 class Clock:
@@ -71,7 +71,7 @@ class Clock:
     def __init__(self, signals: Signals, time_limit: float | None, save_minutes: float) -> None:
         self._signals, self._limit, self._interval = signals, time_limit, 60 * save_minutes
         self._last_save = self._last_look = time.monotonic()
-        self._longest = 0.0  # step, with its evaluation and checkpoint
+        self._longest = 0.0  # seconds of the longest step, with its evaluation and checkpoint
 
     def reason_to_stop(self) -> Stop:
         now = time.monotonic()

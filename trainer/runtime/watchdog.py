@@ -2,7 +2,7 @@
 
 Each rank's thread writes how far its rank has come to a file. A rank whose file stops changing is
 dead or frozen; failing that, the rank that has come least far is the one the others wait for.
-Files, because the rendezvous store lives in rank 0, which may be the one that hangs.
+Files are used because the rendezvous store lives in rank 0, which may be the one that hangs.
 """
 
 import os
@@ -27,7 +27,7 @@ class Watchdog:
         self._paused = False
 
     def tick(self) -> None:
-        """Every rank must tick at the same places, and just before it waits for the others."""
+        """Counts progress. All ranks must tick at the same places, just before they wait."""
         self._progress += 1
 
     @contextmanager
