@@ -32,6 +32,11 @@ suitable_torch() {
 torch=${TORCH:-$(cat .venv/torch-build 2>/dev/null || suitable_torch)}
 echo "installing into .venv, with TORCH=$torch"
 
+# Every build has the same number, so pip would keep one of another kind.
+if [[ -x .venv/bin/python && $(cat .venv/torch-build 2>/dev/null) != "$torch" ]]; then
+  .venv/bin/python -m pip uninstall --quiet --quiet --yes torch
+fi
+
 if [[ $torch == system ]]; then
   version=$("$python" -c 'import importlib.metadata as m; print(m.version("torch"))' 2>/dev/null) ||
     fail "$python has no torch; load its module first, or leave TORCH out"
@@ -44,9 +49,6 @@ else
   "$python" -m venv .venv
   cp constraints.txt .venv/constraints.txt
   pinned=$(grep '^torch==' constraints.txt)
-  # Every build has the same number, so pip would keep one of another kind.
-  [[ $(cat .venv/torch-build 2>/dev/null) == "$torch" ]] ||
-    .venv/bin/python -m pip uninstall --quiet --quiet --yes torch
   if [[ $torch != cu130 ]] && ! "${pip[@]}" --no-deps --retries 1 --timeout 20 "$pinned" \
     --index-url "https://download.pytorch.org/whl/$torch"; then
     [[ $torch == cpu ]] || fail "PyTorch's index did not give $pinned for $torch; see docs/install.md"

@@ -5,17 +5,18 @@ RESUMABLE=75    # the trainer has saved, and stopped for a signal or a time limi
 USER_ERROR=2    # another attempt would fail in the same way
 MOST_FAILURES=3 # crashes with no checkpoint between them
 
+[[ -x .venv/bin/python ]] && PYTHON=${PYTHON:-.venv/bin/python}
+# shellcheck source=/dev/null
+[[ -f slurm/site.sh ]] && source slurm/site.sh
+program=("${PYTHON:-python3}" trainer/main.py "$@")
+[[ $1 == prepare ]] && exec "${program[@]}"
+
 # A job inherits the variables of the shell that submitted it. If that was itself in a job, they
 # describe the wrong one, and srun would take them for options.
 unset RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE SLURM_NPROCS SLURM_DISTRIBUTION SLURM_GRES \
   "${!SLURM_NTASKS@}" "${!SLURM_CPUS_PER_@}" "${!SLURM_CPU_BIND@}" "${!SLURM_MEM_PER_@}" \
   "${!SLURM_GPUS_PER_@}" SLURM_GPUS "${!SLURM_TRES_@}" "${!SLURM_PTY_@}" "${!SLURM_STEP_@}"
 
-[[ -x .venv/bin/python ]] && PYTHON=${PYTHON:-.venv/bin/python}
-# shellcheck source=/dev/null
-[[ -f slurm/site.sh ]] && source slurm/site.sh
-program=("${PYTHON:-python3}" trainer/main.py "$@")
-[[ $1 == prepare ]] && exec "${program[@]}"
 # A run that is resumed by name, or used as a recipe, has DeepSpeed settings of its own.
 [[ " $* " =~ \ --(deepspeed[-_]config|resume)[\ =]|/config\.yaml\  ]] ||
   program+=(--deepspeed_config ds_configs/zero1.json)

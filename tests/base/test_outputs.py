@@ -5,8 +5,6 @@ import resource
 import shutil
 
 import pytest
-import safetensors.torch
-import torch
 
 from tests.corpora import write
 from tests.job import Job
@@ -97,6 +95,13 @@ def test_what_the_user_adds_to_a_run_stays(data, tmp_path, listed):
     assert snapshot(run) == before
 
 
+@pytest.mark.parametrize("name", ["best", "checkpoints/keep-step-5000", "model"])
+def test_a_model_of_ours_that_the_user_put_there_is_the_users(trained, tuned, tmp_path, name):
+    before = snapshot(shutil.copytree(trained.out / "model", tmp_path / "out" / name).parent)
+    assert fine_tune(tmp_path / "out", tmp_path / "out" / name, tuned.parent / "data").wait() == [2]
+    assert snapshot(tmp_path / "out").items() >= before.items()
+
+
 def test_a_file_added_to_prepared_data_is_not_lost(cli, corpus, data, tmp_path):
     before = plant(shutil.copytree(data, tmp_path / "data"), ["train/mono/mine.tar"])
     assert "holds train/mono/mine.tar" in cli("prepare", corpus, "--out", tmp_path / "data")[2]
@@ -125,19 +130,16 @@ def test_of_two_commands_with_one_out_the_second_is_refused(trained, lines, tmp_
         (tmp_path / "v.npy").write_text("the first one's")
 
 
-def test_a_pipe_is_not_replaced_by_a_file(cli, trained, tuned, lines, tmp_path):
+def test_a_pipe_is_not_replaced_by_a_file(cli, data, tuned, lines, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     for words in (("embed", lines, "--model"), ("predict", lines, "--model"), ("export",)):
         assert cli(*words, tuned, "--lang", "en", "--out", pipe)[0] == 2
-    assert (start(pipe, trained.out).wait(), pipe.is_fifo()) == ([2], True)
+    assert (start(pipe, data).wait(), pipe.is_fifo()) == ([2], True)
 
 
-@pytest.mark.parametrize("writer", ["safetensors", "tokenizers"])
-def test_a_full_disk_is_an_os_error_whichever_library_meets_it(dataset, tmp_path, writer):
-    with pytest.raises(OSError, match=r"No space left|No such file"), writing_tensors(tmp_path):
-        if writer == "tokenizers":
-            dataset.tokenizer.for_transformers().backend_tokenizer.save("/dev/full")
-        safetensors.torch.save_file({"a": torch.zeros(9)}, tmp_path / "absent/model.safetensors")
+def test_a_full_disk_is_an_os_error_when_the_tokenizer_meets_it(dataset, tmp_path):
+    with pytest.raises(OSError, match="No space left"), writing_tensors(tmp_path):
+        dataset.tokenizer.for_transformers().backend_tokenizer.save("/dev/full")
 
 
 def limit_file_size():

@@ -11,6 +11,7 @@ import yaml
 from tests.job import Job, metrics, weights
 from tests.training import refused, start, train, write_config
 from unicoder.api.pretrain import pretrain_settings
+from unicoder.errors import UserError
 from unicoder.trainer.data.plan import ExampleStreams, Plan
 from unicoder.trainer.objectives import objectives_named
 from unicoder.trainer.pretrain import job as pretrain_job
@@ -23,7 +24,9 @@ def dry_run(out, data, **settings):
 
 
 def test_a_dry_run_writes_nothing_and_counts_the_runs_tokens(data, reference, tmp_path):
-    plan = dry_run(tmp_path / "run", data, micro_batch_size=3)
+    monitor = {"enabled": True, "output_path": str(tmp_path / "run")}
+    config = write_config(tmp_path / "ds.json", tensorboard=monitor)
+    plan = dry_run(tmp_path / "run", data, micro_batch_size=3, stage=config)
     assert not (tmp_path / "run").exists()
     assert plan["tokens"] == pytest.approx(metrics(reference)[-1]["tokens"], rel=0.05)
     assert (plan["estimated"], plan["steps"], len(plan["epochs"])) == (False, 20, 5)
@@ -91,6 +94,8 @@ def test_resume_and_the_record_as_a_recipe_need_no_other_flag(data, tmp_path):
     config.unlink()
     log = Job(run, ["--resume", run, "--steps", 6]).finish().log
     assert re.findall("changed .*", log) == ["changed steps: 3 → 6"]
+    with pytest.raises(UserError, match="has another model"):
+        pretrain_settings(recipe=whole / "config.yaml", model="small")
     again = Job(tmp_path / "again", ["--recipe", whole / "config.yaml"]).finish().out
     assert weights(run) == weights(again) == weights(whole)
     assert (

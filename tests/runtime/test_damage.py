@@ -13,8 +13,10 @@ from tests.runtime.test_faults import before_steps, poison
 from tests.training import refused, start
 from unicoder.errors import TransientError, UserError
 from unicoder.trainer.base import files
+from unicoder.trainer.base.outputs import RECORD
 from unicoder.trainer.model_files import saved_model
 from unicoder.trainer.runtime.checkpoint import folder_of, newest_sound, saved_steps
+from unicoder.trainer.runtime.run_folder import check_run_folder
 
 
 @pytest.fixture
@@ -69,6 +71,26 @@ def test_a_checkpoint_that_is_removed_while_it_is_read_gives_way_to_the_next(run
 
     monkeypatch.setattr(saved_model, "read_tensors", as_training_goes_on)
     assert (unicoder.load(run).embed(["Hi"], "en") == expected).all()
+
+
+@pytest.mark.parametrize("name", ["config.json", "checkpoint.json"])
+def test_a_damaged_checkpoint_is_set_aside_with_all_that_it_holds(run, name):
+    (run / RECORD).unlink()  # as release 0.1.0 left it
+    newer = shutil.copytree(folder_of(run, 10), folder_of(run, 11))
+    write(
+        run / "checkpoints",
+        {
+            f"{newer.name}/{name}": ["{"],
+            f"{newer.name}/notes": ["mine"],
+            f"damaged-{newer.name}/notes": ["earlier"],
+        },
+    )
+    check_run_folder(run)
+    assert newest_sound(run).step == 10
+    assert sorted(path.read_text() for path in run.glob("checkpoints/damaged-*/notes")) == [
+        "earlier\n",
+        "mine\n",
+    ]
 
 
 def test_a_run_can_be_used_while_it_trains(data, tmp_path):

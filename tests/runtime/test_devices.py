@@ -10,6 +10,7 @@ import time
 import pytest
 import torch
 
+from tests.job import free_port
 from tests.training import ROOT, refused, start, train
 from unicoder.errors import UserError
 from unicoder.trainer.base import gpu, launch
@@ -116,12 +117,14 @@ def download_slowly_and_check_the_timeout():
     weights, step = SavedModel.weights, Loop.step
 
     def slow(self):
-        time.sleep(11 * (os.environ["RANK"] == "1"))
+        time.sleep(11 * (os.environ["RANK"] == "0"))
         return weights(self)
 
     def checked(self, *arguments):
         group = self.run.engine._engine.seq_data_parallel_group
         assert group._get_backend(torch.device("cpu")).options._timeout.total_seconds() == 308
+        patient = self.run.engine.cluster.patient_group._get_backend(torch.device("cpu"))
+        assert patient.options._timeout.total_seconds() > 3600
         return step(self, *arguments)
 
     SavedModel.weights, Loop.step = slow, checked
@@ -147,3 +150,16 @@ def test_only_a_task_with_a_terminal_is_an_interactive_shell(monkeypatch, typed)
         task.kill()
     os.close(outer), os.close(terminal)
     assert has_peers != typed
+
+
+def test_ranks_can_meet_twice_under_torchrun(tmp_path):
+    (tmp_path / "twice.py").write_text("""
+import os, time
+from unicoder.trainer.runtime.cluster import join
+for _ in range(2):
+    with join(1, 30) as cluster:
+        assert cluster.gather(cluster.rank) == [0, 1]
+    time.sleep(int(os.environ["RANK"]))
+""")
+    launcher = "-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"
+    subprocess.run([sys.executable, *launcher, tmp_path / "twice.py"], check=True, timeout=200)

@@ -78,6 +78,8 @@ class Outputs:
         path = self.folder / RECORD
         if not path.is_file():
             return set(self.earlier(self.folder))
+        if not has_fields(path, "format"):
+            raise UserError(f"{path} is damaged; delete it, and the run's other records will serve")
         return set(files.parse_record(path.read_bytes(), WrittenNames, FORMAT, path).names)
 
     def check(self, *names: str) -> None:

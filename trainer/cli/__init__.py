@@ -59,7 +59,7 @@ def run(arguments: Namespace) -> None:
     as_json = getattr(arguments, "json", False)
     function = getattr(import_module(f"unicoder.api.{name}"), name)
     if name == "predict":  # row by row, as a file may be larger than memory
-        function(**{"out": sys.stdout, "json": as_json} | given)
+        function(**given | {"out": given.get("out") or sys.stdout, "json": as_json})
         return
     result = function(**given)
     if launch.is_leader() and (

@@ -25,7 +25,7 @@ OVERWRITE = "replace --out even if this command did not write it"
 LANG, COLUMNS = "the file's language", "the text column, or two"
 
 FLAGS: dict[str, dict[str, str]] = {
-    "demo": {"--out DIR": "default: runs/demo", "--seed N": "default: 1"},
+    "demo": {"--out DIR": "default: runs/sample", "--seed N": "default: 1"},
     "init": {"folder DIR": "nothing that is there already is replaced"},
     "doctor": {},
     "download": {

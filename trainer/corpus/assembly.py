@@ -64,6 +64,8 @@ def link(source: Path, target: Path) -> None:
 def prepared_names(data: Path) -> set[str]:
     """Lists the files that `prepare` wrote in `data`, as its manifest records them."""
     if not has_fields(path := data / FILE_NAME, "format", "token_counts", "groups"):
+        if has_fields(data / SOURCES / _RECORD, "format", "stamps"):
+            raise UserError(f"{path} is damaged or missing; restore it, or delete {data} yourself")
         return set()
     manifest = Manifest.parse(path.read_bytes(), str(path))
     names = {FILE_NAME, f"{SOURCES}/{_RECORD}", manifest.tokenizer.name, manifest.token_counts.name}

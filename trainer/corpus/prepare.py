@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
 from os.path import relpath
@@ -36,7 +37,10 @@ def prepare(
     fresh: bool = False,
 ) -> Manifest:
     """Unless `fresh`, what `out` already holds of this corpus stays, and so does its tokenizer."""
-    refuse_foreign(out, assembly.prepared_names(out))
+    work = out.resolve().with_name(f".{out.resolve().name}.unicoder-work")
+    # Another task of a job array may be replacing `out` just now.
+    with holding(work / "out.lock", wait=True) if work.exists() else nullcontext():
+        refuse_foreign(out, assembly.prepared_names(out))
     found, cleaning = find_sources(corpus, languages, out), cleaning or Cleaning()
     for file, reason in found.unused:
         say(f"not used, as {reason}: {file}")
@@ -54,7 +58,7 @@ def prepare(
     origins = Origins(pieces, options, dict(sorted(stamps.items())))
 
     out = out.resolve()
-    queue = WorkQueue(out.with_name(f".{out.name}.unicoder-work"), workers)
+    queue = WorkQueue(work, workers)
     with queue.joined():
         with holding(queue.folder / "out.lock", wait=True):
             earlier, done = (None, set[str]()) if fresh else _reusable(out, origins, sources)

@@ -36,6 +36,7 @@ from unicoder.trainer.settings.pretrain import PretrainSettings
 
 SAMPLE = 2000  # sequences, from which a step's tokens are counted
 TIMED_SECONDS, TIMED_STEPS = 5, 30  # steps are timed until either is reached
+MONITORS = "tensorboard", "csv_monitor", "wandb", "comet"  # DeepSpeed's own, which would write
 DISK_SPEED = 300e6  # bytes a second, to hash and write a checkpoint
 
 
@@ -51,6 +52,7 @@ def dry_run(
 ) -> dict[str, Any]:
     started, out = time.monotonic(), settings.out
     here = settings
+    file = replace(file, passed_on={k: v for k, v in file.passed_on.items() if k not in MONITORS})
     if gpus:  # this machine need only be able to check the rest
         here = settings.model_copy(update={"tensor_parallel": 1, "kernels": "auto"})
     with open_session(here, file, Signals()) as session:

@@ -10,6 +10,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +60,7 @@ def newest_sound(run: Path, set_aside: bool = True) -> Checkpoint | None:
 
     Only a wrong checksum or a missing file is damage. Any other error leaves everything as it is.
     """
-    damaged: list[str] = []
+    damaged: list[Path] = []
     for step in reversed(saved_steps(run)):
         folder = folder_of(run, step)
         try:
@@ -67,13 +68,13 @@ def newest_sound(run: Path, set_aside: bool = True) -> Checkpoint | None:
         except files.NewerFormatError:
             raise
         except (UserError, FileNotFoundError, NotADirectoryError) as error:
-            damaged.append(name := str(folder.relative_to(run)))
-            outputs_of(run).check(name)
+            damaged.append(folder)
             cause = files.explain(error) if isinstance(error, OSError) else error
             say(f"warning: the checkpoint of step {step} is damaged: {cause}")
         else:
-            for name in damaged if set_aside else ():
-                outputs_of(run).publish(run / name, name.replace("step-", "damaged-step-"))
+            for folder in damaged if set_aside else ():
+                names = (f"damaged-{folder.name}{f'.{n}' * bool(n)}" for n in count())
+                folder.rename(next(p for p in map(folder.with_name, names) if not p.exists()))
             return checkpoint
     if damaged:
         raise UserError(

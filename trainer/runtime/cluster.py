@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import count
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed.rendezvous import rendezvous
 
 from unicoder.errors import UserError
 from unicoder.model.parallel import TensorParallel
@@ -23,6 +25,7 @@ from unicoder.trainer.runtime.watchdog import Watchdog
 
 Result = TypeVar("Result")
 PATIENCE = timedelta(hours=12)
+_stores, _meetings = dict[str, Any](), count()
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Cluster:
     data_group: dist.ProcessGroup
     host_group: dist.ProcessGroup
     watchdog: Watchdog
+    patient_group: dist.ProcessGroup | None = None  # as `host_group`, but with a far longer timeout
 
     @property
     def is_leader(self) -> bool:
@@ -97,7 +101,7 @@ class Cluster:
                 return work()
             finally:
                 if self.size > 1:
-                    dist.monitored_barrier(self.host_group, PATIENCE)
+                    dist.barrier(self.patient_group)
 
         with self.watchdog.paused():
             return self.together(work_and_wait)
@@ -112,6 +116,16 @@ class Cluster:
         if self.size > 1:
             dist.broadcast_object_list(box, source, self.host_group)
         return box[0]
+
+
+def _new_store(rank: int, size: int, timeout: timedelta) -> Any:
+    """Returns where the ranks meet. A second call must not find the addresses of the first."""
+    if size == 1:
+        return dist.HashStore()  # type: ignore[attr-defined]  # which needs no port
+    address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
+    if address not in _stores:
+        _stores[address], *_ = next(rendezvous("env://", rank, size, timeout=timeout))
+    return dist.PrefixStore(f"unicoder-{next(_meetings)}", _stores[address])
 
 
 @contextmanager
@@ -138,17 +152,17 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
     if dist.is_initialized():
         raise UserError("this process has a process group already; destroy it before training")
     timeout = timedelta(seconds=hang_timeout + 300)  # after the watchdog, which can name the rank
-    alone = dist.HashStore() if size == 1 else None  # type: ignore[attr-defined]  # needs no port
     try:
         dist.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
-            store=alone,
+            store=_new_store(rank, size, timeout),
             rank=rank,
             world_size=size,
             timeout=timeout,
         )
         host_group = dist.new_group(backend="gloo", timeout=timeout)
-    except RuntimeError as error:
+        patient_group = dist.new_group(backend="gloo", timeout=PATIENCE)
+    except (RuntimeError, ValueError) as error:
         address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
         cause = str(error) if "nccl" in str(error).lower() else str(error).splitlines()[0]
         raise ConnectionError(
@@ -165,7 +179,9 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
     data_group, watchdog = group_of(grid.T), Watchdog(rank, size)
     finished = False
     try:
-        yield Cluster(rank, size, local_size, device, tensor, data_group, host_group, watchdog)
+        yield Cluster(
+            rank, size, local_size, device, tensor, data_group, host_group, watchdog, patient_group
+        )
         finished = True
     finally:
         if finished or size == 1:  # after a failure, it could wait for ever for another rank

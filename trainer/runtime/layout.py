@@ -17,12 +17,14 @@ from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.engine import Engine
 from unicoder.trainer.runtime.monitor import Meter
 from unicoder.trainer.runtime.schedule import Decay
-from unicoder.trainer.settings.deepspeed_file import AdamSettings, DeepSpeedFile, Scheduler, Section
+from unicoder.trainer.settings.deepspeed_file import (
+    CPU_BUCKET,
+    AdamSettings,
+    DeepSpeedFile,
+    Scheduler,
+    Section,
+)
 from unicoder.trainer.settings.run import Precision, RunSettings
-
-# DeepSpeed allocates its bucket anew in every step. At its default of 2 GB, the smallest block left
-# in the last one's place makes a heap that keeps its memory grow by as much again.
-CPU_BUCKET = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,8 @@ def choose_layout(
         "gradient_clipping": deepspeed["gradient_clipping"],
         "adam": adam.model_dump(mode="json", exclude={"lr", "torch_adam"}),
         "scheduler": scheduler.model_dump() if scheduler else decay,
-        "passed_on": file.passed_on,
+        "passed_on": file.passed_on
+        | file.owned.model_dump(include={"data_types", "fp16"}, exclude_unset=True),
     }
     lines = [
         f"running: {cluster.size} × {hardware.device_name(device)}, {precision}, "

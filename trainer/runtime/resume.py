@@ -46,5 +46,9 @@ def compare(
     fixed = {name: flag(name) for name in FIXED_FOR_A_RUN}
     before, now = ({fixed.get(k, k): v for k, v in s.items()} for s in (saved.settings, settings))
     changed = changes(settings["out"], before, now, fixed.values())
-    lines = [f"changed {name}: {change}" for name, change in changed.items() if name != "new_data"]
+    lines = [
+        f"changed {name}: {change}"
+        for name, change in changed.items()
+        if name not in ("new_data", "passed_on")
+    ]
     return lines + [f"changed data: {listed}"] * bool(parts)

@@ -48,13 +48,16 @@ def _vouched_for(run: Path) -> Iterator[str]:
         for name in filter(re.compile(pattern).fullmatch, found):
             yield (folder / name).relative_to(run).as_posix()
 
-    if has_fields(run / STARTS, "time", "step", "job"):
+    if has_started := has_fields(run / STARTS, "time", "step", "job"):
         yield from matching(_LOGS, run, STARTS, CONFIG, METRICS, PROFILE, TENSORBOARD)
-    for folder in (run / MODEL, run / "best", *run.glob("checkpoints/*step-*")):
-        if has_fields(folder / "config.json", "format", "architecture", "language_embeddings"):
+        yield from matching(_MODEL_FILES, run / MODEL, "")
+    for folder in run.glob(CHECKPOINTS):
+        is_ours = has_started or has_fields(folder / "checkpoint.json", "format", "counters")
+        if is_ours and re.fullmatch(r"step-\d{9}", folder.name):
             yield from matching(_MODEL_FILES, folder, "")
     if has_fields(run / "training.json", "format", "terms"):
         yield "training.json"
+        yield from matching(_MODEL_FILES, run / "best", "")
         for name in contents(run, "predictions"):
             yield from [name] * has_fields(run / name, "text_pair", "predicted", "probability")
     if has_fields(run / "report.json", "format", "started_from", "trained"):

@@ -21,6 +21,9 @@ PASSED_ON = (
     "zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer",
 )  # fmt: skip
 OFFLOADS, MAX_DEPTH = ("offload_optimizer", "offload_param"), 20
+# DeepSpeed allocates its bucket anew in every step. At its default of 2 GB, the smallest block left
+# in the last one's place makes a heap that keeps its memory grow by as much again.
+CPU_BUCKET = 5_000_000
 OPTIMIZERS = ("adam", "adamw", "fusedadam")  # checkpoints hold Adam's two moments
 SCHEDULERS = ("WarmupLR", "WarmupDecayLR", "WarmupCosineLR")
 

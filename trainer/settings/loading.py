@@ -45,6 +45,11 @@ def load_settings(
     record = read_run_record(Path(recipe)) if recipe and is_run_record(Path(recipe)) else None
     if record and not record.settings.keys() <= kind.model_fields.keys():
         raise UserError(f"{recipe} is of a run of another command, or has unknown settings")
+    for name in (
+        {"model", "init_from"} & flags.keys() if record and kind is PretrainSettings else ()
+    ):
+        if record and flags[name] != record.settings.get(name):
+            raise UserError(f"{flag(name)}: {recipe} has another model; leave one of them out")
     layers = (
         {str(recipe): record.settings if record else read_recipe(Path(recipe), kind)}
         if recipe

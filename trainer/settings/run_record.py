@@ -11,7 +11,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.console import duration
 from unicoder.trainer.base.files import check_format
 from unicoder.trainer.formats.text import read_settings_text, read_yaml
-from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.settings.deepspeed_file import CPU_BUCKET, DeepSpeedFile
 
 CONFIG, FORMAT = "config.yaml", 1  # recipes share its format
 _OF_ONE_START = "ranks", "new_data", "profile"
@@ -71,12 +71,14 @@ def _divided(record: dict[str, Any]) -> RunRecord:
         record["data"] = str(data)
     deepspeed = {key: record.pop(key) for key in ("zero_optimization", "gradient_clipping")}
     deepspeed |= {"optimizer": {"params": record.pop("adam")}, **record.pop("passed_on", {})}
+    if deepspeed["zero_optimization"].get("reduce_bucket_size") == CPU_BUCKET:
+        del deepspeed["zero_optimization"]["reduce_bucket_size"]  # which is set again on a CPU
     if isinstance(scheduler := record.pop("scheduler"), dict):
         deepspeed["scheduler"] = scheduler
     if precision := record.pop("precision", None):
         deepspeed |= {
             "bf16": {"enabled": precision == "bf16"},
-            "fp16": {"enabled": precision == "fp16"},
+            "fp16": {**deepspeed.get("fp16", {}), "enabled": precision == "fp16"},
         }
     return RunRecord(
         {name: value for name, value in record.items() if value is not None}, deepspeed

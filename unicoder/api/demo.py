@@ -44,7 +44,9 @@ FINE_TUNING: dict[str, Any] = {
 
 
 @command
-def demo(*, out: StrPath = "runs/demo", seed: Annotated[int, Field(ge=0, lt=2**31)] = 1) -> Result:
+def demo(
+    *, out: StrPath = "runs/sample", seed: Annotated[int, Field(ge=0, lt=2**31)] = 1
+) -> Result:
     """Goes the whole way, offline, on a bundled sample, and returns what the model learnt."""
     torch.set_num_threads(1)  # so small a model gains little from more, and loses much if they wait
     out = Path(out)

@@ -1,10 +1,12 @@
 """`unicoder.load`."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import InstanceOf
 
 from unicoder.api.command import StrPath, command
 from unicoder.errors import UserError, suggest
@@ -53,6 +55,8 @@ class Model(Embedder, Classifier):
 
 
 @command
-def load(model: StrPath, device: str | None = None) -> Model:
+def load(model: StrPath, device: str | InstanceOf[torch.device] | None = None) -> Model:
     """Opens a run, a model folder, XLM or XLM-R. `device` defaults to a GPU if there is one."""
-    return Model.open(model, device)
+    if device and not re.fullmatch(r"(cpu|cuda|mps|xpu)(:\d+)?", str(device)):
+        raise UserError(f"{device} is no device; give one such as cpu, cuda or cuda:1")
+    return Model.open(model, str(device) if device else None)

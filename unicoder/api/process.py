@@ -28,6 +28,9 @@ def restoring_process() -> Iterator[None]:
         if torch := sys.modules.get("torch"):
             stack.callback(torch.set_rng_state, torch.get_rng_state())
             stack.callback(torch.set_num_threads, torch.get_num_threads())
+            if torch.cuda.is_initialized():
+                stack.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+                stack.callback(torch.cuda.set_device, torch.cuda.current_device())
         try:
             yield
         finally:
