@@ -82,9 +82,9 @@ def test_any_language_tags_and_pairs_without_english(tmp_path):
         "parallel/a.pt-BR-zh_Hant.zh_Hant": RU,
     }
     dataset = prepared(tmp_path, files)
-    assert dataset.manifest.languages == ("gu", "pt-BR", "zh_Hant")
+    assert dataset.manifest.languages == ("gu", "pt-BR", "zh-Hant")
     sides = dict(texts(dataset, epoch(dataset, "tlm")[0]))
-    assert EN.index(sides["pt-BR"]) == RU.index(sides["zh_Hant"])
+    assert EN.index(sides["pt-BR"]) == RU.index(sides["zh-Hant"])
 
 
 def test_joiners_and_unseen_scripts_survive_and_a_typed_special_stays_text(tmp_path):

@@ -20,6 +20,12 @@ DRAFT = ".unicoder-partial"  # ends the name of whatever is being written, or be
 PAUSES = (0.5, 1, 2, 4)  # seconds before each new attempt at a read
 
 
+def from_home(path: Any) -> Any:
+    """A path with its leading `~` spelt out, which no shell does in a recipe or in Python."""
+    is_home = isinstance(path, str | os.PathLike) and os.fspath(path).startswith("~")
+    return os.path.expanduser(path) if is_home else path  # noqa: PTH111  Path's raises
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -22,7 +22,11 @@ REQUIRED = " (required)"
 MODEL = "a run, a checkpoint or a model folder; or XLM or XLM-R, by folder or hub name"
 LAYER = "the block whose output is pooled; 0 is the embeddings (default: the model's)"
 OVERWRITE = "replace --out even if this command did not write it"
-LANG, COLUMNS = "the file's language", "the text column, or two"
+LANG, COLUMNS = "the file's language", "the text column, or two, by name or by number"
+READING = {
+    "--encoding NAME": "of files that are not in Unicode, such as cp1252 or gbk",
+    "--sheet NAME": "of a workbook that has several tables",
+}
 
 FLAGS: dict[str, dict[str, str]] = {
     "demo": {"--out DIR": "default: runs/sample", "--seed N": "default: 1"},
@@ -50,6 +54,9 @@ FLAGS: dict[str, dict[str, str]] = {
         "--tokenizer NAME_OR_DIR": f"reuse that of prepared data, or of {MODEL}",
         "--extend-vocab N": "add up to N pieces to that tokenizer",
         "--trim-vocab": "drop its pieces that the corpus does not use",
+        "--pivot L": "the language that a file's several others are paired with (default: en)",
+        **READING,
+        "--dry-run": "only show how each file would be read",
     },
     "inspect": {
         "path DATA|RUN": "prepared data, or a run",
@@ -71,7 +78,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--translator NAME_OR_DIR": "Marian, NLLB, M2M-100 or T5" + REQUIRED,
         "--source L": "the input's language" + REQUIRED,
         "--target L": "the output's" + REQUIRED,
-        "--out OUTPUT": ".tsv, .csv, .jsonl or .txt" + REQUIRED,
+        "--out OUTPUT": ".tsv, .csv, .jsonl, .json or .txt" + REQUIRED,
         "--documents": "write OUTPUT.<a>-<b>.<a> and .<b>, for `xmlm`",
         "--columns A,B": COLUMNS,
         "--max-rows N": "a sample of the examples, or the first lines",
@@ -79,28 +86,34 @@ FLAGS: dict[str, dict[str, str]] = {
         "--beams N": "default: 1",
         "--batch-size N": "default: 32",
         "--overwrite": OVERWRITE,
+        **READING,
     },
     "predict": {
         "file FILE": "a table; or on each line a text, or two and a tab",
         "--model MODEL": "a fine-tuning run, or its model folder" + REQUIRED,
         "--lang L": LANG,
         "--columns A,B": COLUMNS,
-        "--out FILE": "in place of stdout",
+        "--out FILE": "in place of stdout; .csv and .tsv keep the input's columns",
+        **READING,
         "--overwrite": OVERWRITE,
     },
     "evaluate": {
         "benchmark BENCHMARK": "retrieval or alignment",
         "--model MODEL": MODEL + REQUIRED,
-        "--data DIR": "aligned files, or prepared data's held-out pairs; or gold links" + REQUIRED,
+        "--data PATH...": "pairs in any form, or prepared data; or gold links" + REQUIRED,
+        "--langs L,L": "the languages of two files, or two columns, whose names do not say",
         "--layer N": f"{LAYER}; `all` sweeps them",
         "--max-pairs N": "search among the first N pairs of each language",
+        **READING,
     },
     "embed": {
-        "file FILE": "a sentence a line",
+        "file FILE": "a sentence a line, or a table",
         "--model MODEL": MODEL + REQUIRED,
-        "--out VECTORS.npy": "a row for each line" + REQUIRED,
+        "--out VECTORS.npy": "a row for each line or record" + REQUIRED,
         "--lang L": LANG,
         "--layer N": LAYER,
+        "--columns NAME": "the text column, by name or by number",
+        **READING,
         "--overwrite": OVERWRITE,
     },
     "export": {

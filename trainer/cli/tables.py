@@ -45,6 +45,16 @@ def describe_counts(report: dict[str, Any]) -> str:
     return "\n".join(lines).rstrip()
 
 
+def describe_preparation(report: dict[str, Any]) -> str:
+    if "sources" not in report:
+        return describe_counts(report)
+    warnings = sum(len(source["warnings"]) for source in report["sources"])
+    return (
+        f"{len(report['sources']):,} source(s), {len(report['unused']):,} file(s) not used, "
+        f"{warnings:,} warning(s); nothing was written"
+    )
+
+
 def describe_run(state: dict[str, Any]) -> str:
     def losses(values: dict[str, float | None]) -> str:
         shown = (
@@ -145,7 +155,7 @@ def describe(command: str, result: Any, keywords: dict[str, Any]) -> str:
         "demo": lambda: describe_demo(result),
         "doctor": lambda: _labelled(result),
         "download": lambda: describe_downloads(result),
-        "prepare": lambda: describe_counts(result),
+        "prepare": lambda: describe_preparation(result),
         "inspect": lambda: describe_inspection(result),
         "pretrain": lambda: describe_dry_run(result) if keywords.get("dry_run") else "",
         "finetune": lambda: result.table,

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.lock import holding
 from unicoder.trainer.base.outputs import refuse_foreign
@@ -19,10 +18,11 @@ from unicoder.trainer.corpus.assembly import Origins, name_of
 from unicoder.trainer.corpus.cleaning import Cleaning
 from unicoder.trainer.corpus.exclusion import excluded_hashes
 from unicoder.trainer.corpus.stages import Sizes, Stages, digest
+from unicoder.trainer.corpus.survey import survey
 from unicoder.trainer.corpus.work_queue import WorkQueue
 from unicoder.trainer.data.manifest import FILE_NAME, Manifest
 from unicoder.trainer.formats.readers import Source
-from unicoder.trainer.formats.sources import LAYOUT, find_sources
+from unicoder.trainer.formats.text import Hints, hints_of
 from unicoder.trainer.tokenizer import Tokenizer
 
 
@@ -35,19 +35,19 @@ def prepare(
     workers: int = 1,
     cleaning: Cleaning | None = None,
     fresh: bool = False,
+    hints: Hints | None = None,
+    pivot: str | None = None,
 ) -> Manifest:
-    """Unless `fresh`, what `out` already holds of this corpus stays, and so does its tokenizer."""
+    """Writes a corpus's shards. Unless `fresh`, those in `out` stay, and so does its tokenizer."""
     work = out.resolve().with_name(f".{out.resolve().name}.unicoder-work")
     # Another task of a job array may be replacing `out` just now.
     with holding(work / "out.lock", wait=True) if work.exists() else nullcontext():
         refuse_foreign(out, assembly.prepared_names(out))
-    found, cleaning = find_sources(corpus, languages, out), cleaning or Cleaning()
-    for file, reason in found.unused:
-        say(f"not used, as {reason}: {file}")
-    if not found.sources:
-        raise UserError(f"no text found in {corpus}; expected {LAYOUT}")
-    for folder in found.evaluation:
-        cleaning = replace(cleaning, excluded=cleaning.excluded | excluded_hashes([folder]))
+    found, _ = survey(corpus, languages, out, hints, pivot, fresh)
+    cleaning = cleaning or Cleaning()
+    if found.evaluation:
+        tested = excluded_hashes(found.evaluation, hints)
+        cleaning = replace(cleaning, excluded=cleaning.excluded | tested)
     excluded = np.sort(np.fromiter(cleaning.excluded, np.uint64)).tobytes()
     pieces = digest(sizes.vocabulary, sizes.new_pieces, sizes.trim, tokenizer and tokenizer.content)
     options = digest(pieces, sizes, sorted(cleaning.keep), float(cleaning.max_ratio), excluded)
@@ -70,9 +70,10 @@ def prepare(
 
 
 def _stamp(source: Source, corpus: Path) -> str:
-    """Which source it is, a dot, and its files' sizes and times. The corpus may be moved."""
+    """Identifies a source, and after a dot its files' state. The corpus may be moved."""
     name = source.kind, source.languages, source.form, relpath(str(source.files[0]), corpus)
-    state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in source.files]
+    state: list[object] = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in source.files]
+    state += [hints for hints in map(hints_of, source.files) if hints != Hints()]
     return f"{digest(name)}.{digest(state)}"
 
 

@@ -133,6 +133,16 @@ class Stages:
             for _, family in chunks
         }
         self.shop.finish(pieces, "selecting")
+        kept = (
+            self._selection(family).kept(kind, number).any()
+            for (kind, family), own in chunks.items()
+            for number in range(len(own))
+        )
+        if not self.kept and not any(kept):
+            raise UserError(
+                "no line is left to train on, as all are held out or share a sentence with one "
+                "that is; check above that the files are read rightly, or give --held-out 0"
+            )
         return {
             (kind, family): [
                 Part(family, chunk, partial(self._selection(family).kept, kind, number))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unicoder.errors import UserError
+from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.manifest import Group
@@ -54,7 +55,11 @@ class ExampleStreams:
         split: str = "train",
     ) -> None:
         self.objectives, self.table, self._seed = list(objectives), list(objectives.values()), seed
-        self.language_ids = {language: number for number, language in enumerate(languages)}
+        self.language_ids = {
+            tag: languages.index(own)
+            for tag in (*languages, *dataset.manifest.languages)
+            if (own := matching(tag, languages))  # a model may spell a language another way
+        }
         self._masker = Masker(dataset.token_counts(), dataset.tokenizer.specials)
         self.groups = [objective.groups(dataset.manifest, split) for objective in self.table]
         self.streams = [

@@ -4,12 +4,15 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import langcodes
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
+from unicoder.trainer.base.languages import is_language, matching, standard
 from unicoder.trainer.download.web import NotFoundError, Web
 
 PAPER_LANGUAGES = "en ar bg de el es fr hi ru sw th tr ur vi zh"
@@ -21,6 +24,9 @@ OPUS_NAMES = {name.partition("@")[0].lower(): name for name in PAPER_PAIRS} | {
     "opensubtitles2018": "OpenSubtitles@v2018",
     "iitbombay": "IITB",
 }
+_TRADITIONAL = "zh_TW", "zh_tw", "zh_Hant", "zht"
+OPUS_CODES = {"zh": ("zh_CN", "zh_cn", "zhs", "cmn"), "zh-Hant": _TRADITIONAL,
+              "zh-TW": _TRADITIONAL, "ja": ("jp",), "no": ("nb",), "nb": ("no",)}  # fmt: skip
 HUB, WIKIPEDIA, DUMP = "https://huggingface.co", "datasets/wikimedia/wikipedia", "20231101"
 XNLI = "https://dl.fbaipublicfiles.com/XNLI"
 XQUAD = "https://raw.githubusercontent.com/google-deepmind/xquad/master"
@@ -30,6 +36,8 @@ TATOEBA_CODES = {"zh": "cmn", "sw": "swh", "fa": "pes", "ms": "zsm", "lv": "lvs"
 
 @dataclass(frozen=True)
 class Download:
+    """One file to fetch."""
+
     url: str
     place: str  # in the corpus
     size: int  # for the user to see; OPUS's is rounded
@@ -41,7 +49,7 @@ Downloads = Iterator[Download]
 
 
 def downloads(source: str, languages: Sequence[str], web: Web) -> list[Download]:
-    """A language that the source lacks is reported, and left out."""
+    """Lists a source's files in these languages. One that it lacks is reported, and left out."""
     name = source.lower()
     try:
         found = list(
@@ -60,7 +68,8 @@ def downloads(source: str, languages: Sequence[str], web: Web) -> list[Download]
 def _each(
     files: Callable[[str, Web], Downloads], name: str, languages: Sequence[str], web: Web
 ) -> Downloads:
-    for language in languages:
+    # These sources use a two-letter code where there is one. Wikipedia's longer ones are its own.
+    for language in (tag if len(standard(tag)) != 2 else standard(tag) for tag in languages):
         try:
             yield from list(files(language, web))
         except NotFoundError:
@@ -82,17 +91,31 @@ def _opus(source: str, languages: Sequence[str], web: Web) -> Downloads:
         raise UserError(f"{source!r} is not the name of a corpus")
     corpus = OPUS_NAMES.get(corpus.lower(), corpus).partition("@")[0]
     for other in languages[1:]:
-        first, second = sorted([languages[0], other])
-        query = {"corpus": corpus, "source": first, "target": second, "preprocessing": "moses"}
-        reply = web.json(f"{OPUS}?{urlencode(query | {'version': version or 'latest'})}")
-        name = f"/{first}-{second}.txt.zip".lower()
-        # It also lists each side's monolingual files.
-        files = [f for f in reply["corpora"] if f["url"].lower().endswith(name)]
-        if not files:
-            say(f"skipping {first}-{second}: OPUS has no such pair in {corpus}")
-        for file in files[-1:]:
-            place = f"parallel/{'-'.join(filter(None, [corpus, version]))}.{first}-{second}.zip"
-            yield Download(file["url"], place, 1024 * int(file["size"] or 0))
+        spellings = product(_opus_spellings(languages[0]), _opus_spellings(other))
+        for first, second in map(sorted, spellings):
+            if file := _opus_file(corpus, version, first, second, web):
+                place = f"parallel/{'-'.join(filter(None, [corpus, version]))}.{first}-{second}.zip"
+                yield Download(file["url"], place, 1024 * int(file["size"] or 0))
+                break
+        else:
+            pair = "-".join(sorted([languages[0], other]))
+            say(f"skipping {pair}: OPUS has no such pair in {corpus}")
+
+
+def _opus_spellings(tag: str) -> list[str]:
+    """The ways in which OPUS's corpora spell a language, with the user's own way first."""
+    plain = standard(tag)
+    own = [tag] if is_language(tag, letters=3) and "-" not in tag else []
+    joined = plain.replace("-", "_")
+    return list(dict.fromkeys([*own, joined, joined.lower(), *OPUS_CODES.get(plain, ())]))
+
+
+def _opus_file(corpus: str, version: str, first: str, second: str, web: Web) -> Any:
+    """OPUS's entry for a pair's Moses files, or None. It also lists each side's own files."""
+    query = {"corpus": corpus, "source": first, "target": second, "preprocessing": "moses"}
+    reply = web.json(f"{OPUS}?{urlencode(query | {'version': version or 'latest'})}")
+    name = f"/{first}-{second}.txt.zip".lower()
+    return next((f for f in reversed(reply["corpora"]) if f["url"].lower().endswith(name)), None)
 
 
 def _xnli(_: Sequence[str], web: Web) -> Downloads:
@@ -118,7 +141,9 @@ def _tatoeba(language: str, web: Web) -> Downloads:
 def _paper(languages: Sequence[str], web: Web) -> Downloads:
     yield from _NAMED["wikipedia"](languages, web)
     for corpus, its in PAPER_PAIRS.items():
-        yield from _opus(corpus, ["en", *(tag for tag in its.split() if tag in languages)], web)
+        yield from _opus(
+            corpus, ["en", *(tag for tag in its.split() if matching(tag, languages))], web
+        )
     for name in ("xnli", "xquad", "tatoeba"):
         yield from _NAMED[name](languages, web)
 

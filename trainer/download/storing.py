@@ -8,7 +8,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.files import atomic_output, publish, sha256
 from unicoder.trainer.download.catalogue import Download
 from unicoder.trainer.download.web import Web, version_of
-from unicoder.trainer.formats.tables import read_json
+from unicoder.trainer.formats.json_records import read_json
 from unicoder.trainer.formats.text import Zipped, open_bytes, opening, unzipped
 
 MAX_EXPANSION = 100  # text shrinks about threefold in a zip

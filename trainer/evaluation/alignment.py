@@ -1,6 +1,5 @@
 """Word alignment: mutual nearest neighbours among two sentences' tokens, against gold links."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, islice
@@ -13,12 +12,11 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.console import progress, say
 from unicoder.trainer.base.files import files_under
 from unicoder.trainer.evaluation.retrieval import model_tag, unit_rows
+from unicoder.trainer.formats.naming import read_name, why_not_data
+from unicoder.trainer.formats.text import File, Hints, suffix_of
 from unicoder.trainer.formats.word_links import Gold, Links, read_gold
 from unicoder.trainer.inference.embedder import Embedder
 
-_NAME = re.compile(
-    r"(?:.*\.)?([a-z]{2,3})-([a-z]{2,3})(?:\.\w+)?\.(?:tsv|txt)(?:\.\w+)?", re.IGNORECASE
-)
 _PAIRS_AT_ONCE = 256
 
 
@@ -59,28 +57,39 @@ def align(
 
 
 def evaluate_alignment(
-    embedder: Embedder, data: str, layers: Sequence[int], most_pairs: int | None = None
+    embedder: Embedder,
+    data: str | Sequence[str],
+    layers: Sequence[int],
+    most_pairs: int | None = None,
+    languages: Sequence[str] = (),
+    hints: Hints | None = None,
 ) -> list[dict[str, float]]:
     """Each layer's error rate by language. Where a pair has several splits, on its test split."""
-    files = defaultdict(list)
-    for path in [Path(data)] if Path(data).is_file() else files_under(Path(data)):
-        if match := _NAME.fullmatch(path.name):
+    given = [Path(path) for path in ([data] if isinstance(data, str) else data)]
+    files: dict[tuple[str, ...], list[File]] = defaultdict(list)
+    for path in chain(*(files_under(each) if each.is_dir() else [each] for each in given)):
+        pair = languages if languages and path in given else read_name(path).pair or ()
+        is_text = path in given or (suffix_of(path) in (".tsv", ".txt") and not why_not_data(path))
+        if len(pair) == 2 and is_text and set(pair) <= set(languages or pair):
             known = embedder.model.config.languages
-            files[tuple(model_tag(tag.lower(), known) for tag in match.groups())].append(path)
+            files[tuple(model_tag(tag, known) for tag in pair)].append((hints or Hints()).on(path))
+        else:
+            say(f"not used, as it is not a .tsv or .txt that is named for a wanted pair: {path}")
     one_source = len({source for source, _ in files}) == 1
     results: list[dict[str, float]] = [{} for _ in layers]
-    for languages, paths in progress(sorted(files.items()), len(files), "alignment"):
-        if embedder.skips(languages):
+    for pair, paths in progress(sorted(files.items()), len(files), "alignment"):
+        if embedder.skips(pair):
             continue
-        paths = [path for path in paths if ".test." in path.name.lower()] or paths
-        say(f"scoring {', '.join(path.name for path in paths)}")
+        paths = [path for path in paths if read_name(path).split == "test"] or paths
+        say(f"scoring {', '.join(path.name for path in paths)} as {'-'.join(pair)}")
         gold = list(islice(chain.from_iterable(map(read_gold, paths)), most_pairs))
         parts = (gold[at : at + _PAIRS_AT_ONCE] for at in range(0, len(gold), _PAIRS_AT_ONCE))
-        found = chain.from_iterable(align(embedder, part, languages, layers) for part in parts)
+        found = chain.from_iterable(align(embedder, part, pair, layers) for part in parts)
         for links, result in zip(zip(*found, strict=True), results, strict=True):
-            result[languages[1] if one_source else "-".join(languages)] = error_rate(links, gold)
+            result[pair[1] if one_source else "-".join(pair)] = error_rate(links, gold)
     if not results[0]:
         raise UserError(
-            f"{data} has no links in the model's languages; expected a file such as gold.en-fr.tsv"
+            f"{given[0]} has no links in the model's languages; expected a file such as "
+            "gold.en-fr.tsv, or give --langs"
         )
     return results

@@ -1,21 +1,22 @@
 """Sentence retrieval, as in XTREME: is a sentence's nearest neighbour its translation?"""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-import langcodes
 import numpy as np
 from numpy.typing import NDArray
 
 from unicoder.errors import UserError
-from unicoder.trainer.base.console import progress
-from unicoder.trainer.base.files import files_under
+from unicoder.trainer.base.console import progress, say
+from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.data.dataset import Dataset, is_remote
 from unicoder.trainer.data.manifest import FILE_NAME
-from unicoder.trainer.formats.pairing import pair_up
-from unicoder.trainer.formats.text import aligned_lines
+from unicoder.trainer.formats.listing import corpus_listing, reading_of
+from unicoder.trainer.formats.naming import read_name
+from unicoder.trainer.formats.sources import Found, find_pairs
+from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.inference.embedder import Embedder, Ids
 from unicoder.trainer.objectives import OBJECTIVES
 
@@ -40,54 +41,71 @@ def accuracy(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:
 
 
 def evaluate_retrieval(
-    embedder: Embedder, data: str, layers: Sequence[int], most_pairs: int | None = None
+    embedder: Embedder,
+    data: str | Sequence[str],
+    layers: Sequence[int],
+    most_pairs: int | None = None,
+    languages: Sequence[str] = (),
+    hints: Hints | None = None,
 ) -> list[dict[str, float]]:
-    """Each layer's accuracy by language, on Tatoeba-style files or on held-out pairs."""
+    """Each layer's accuracy by language, on files of pairs or on prepared data's held-out ones."""
+    paths = [data] if isinstance(data, str) else list(data)
+    data = ", ".join(paths)
     if prepared := is_remote(data) or Path(data, FILE_NAME).is_file():
         dataset = Dataset(data)
         if dataset.tokenizer.vocabulary != embedder.tokenizer.vocabulary:
             raise UserError(f"{data} was prepared with another tokenizer than the model's")
-    pairs = held_out_pairs(dataset, most_pairs) if prepared else _file_pairs(Path(data), embedder)
+        pairs = held_out_pairs(dataset, most_pairs)
+    else:
+        found = find_pairs(list(map(Path, paths)), languages, hints or Hints())
+        pairs = _file_pairs(found, embedder, most_pairs)
     # Results are named for the side that varies. Tatoeba puts that one first.
     shared = set.intersection(*map(set, pairs)) if pairs else set()
     if len(shared) == 2:
         shared = set() if prepared else {next(iter(pairs))[1]}
     results = {}
-    for languages, rows in progress(sorted(pairs.items()), len(pairs), "retrieval"):
-        if embedder.skips(languages):
+    for pair, rows in progress(sorted(pairs.items()), len(pairs), "retrieval"):
+        if embedder.skips(pair):
             continue
-        sides = zip(zip(*rows[:most_pairs], strict=True), languages, strict=True)
+        sides = zip(zip(*rows[:most_pairs], strict=True), pair, strict=True)
         vectors = [embedder.embed_ids(side, language, layers) for side, language in sides]
-        name = "-".join(side for side in languages if side not in shared)
+        name = "-".join(side for side in pair if side not in shared)
         results[name] = list(map(accuracy, *vectors))
     if not results:
         raise UserError(
             f"{data} has no pairs in the model's languages; expected files such as "
-            "tatoeba.fra-eng.fra and tatoeba.fra-eng.eng, or prepared data"
+            "tatoeba.fra-eng.fra and tatoeba.fra-eng.eng, or test.en-fr.tsv, or prepared data"
         )
     return [{name: results[name][at] for name in sorted(results)} for at in range(len(layers))]
 
 
-def _file_pairs(folder: Path, embedder: Embedder) -> Pairs:
-    """Sets of the same two languages are pooled, whichever way round their names have them."""
+def _file_pairs(found: Found, embedder: Embedder, most: int | None) -> Pairs:
+    """The files' pairs. Sets of the same two languages are pooled, whichever is named first."""
+    for line in corpus_listing(found, map(reading_of, found.sources)):
+        say(line)
     pairs: Pairs = defaultdict(list)
     encode = embedder.tokenizer.encode
-    for files in pair_up(files_under(folder), unused=[]):
-        first, second = (model_tag(tag, embedder.model.config.languages) for tag in files)
-        paths = list(files.values())
-        if first == "en" or (second, first) in pairs:
-            first, second, paths = second, first, paths[::-1]
-        for x, y in filter(all, aligned_lines(*paths)):
-            pairs[first, second].append((encode([x], first)[0], encode([y], second)[0]))
+    for source in found.sources:
+        named = read_name(source.files[0]).pair or source.languages
+        first, second = (
+            model_tag(tag, embedder.model.config.languages) for tag in source.languages
+        )
+        is_in_order = named[::-1] != source.languages
+        if "en" in source.languages:
+            is_in_order = source.languages[1] == "en"
+        is_in_order = (first, second) in pairs or (is_in_order and (second, first) not in pairs)
+        for row in islice(filter(all, source.rows(Counter())), most):
+            x, y = encode([row[0]], first)[0], encode([row[1]], second)[0]
+            if is_in_order:
+                pairs[first, second].append((x, y))
+            else:
+                pairs[second, first].append((y, x))
     return pairs
 
 
 def model_tag(tag: str, known: tuple[str, ...]) -> str:
-    """Tatoeba has ISO 639-3 codes: `deu` is de, and `cmn` is zh."""
-    if tag in known or not langcodes.tag_is_valid(tag):
-        return tag
-    short, macro = (langcodes.standardize_tag(tag, macro=macro) for macro in (False, True))
-    return short if short in known else macro
+    """A language's tag as the model spells it: Tatoeba's `cmn` may be its `zh`."""
+    return matching(tag, known) or standard(tag)
 
 
 def held_out_pairs(dataset: Dataset, most: int | None = None) -> Pairs:

@@ -16,7 +16,7 @@ from unicoder.model.convert.configs import config_for_transformers
 from unicoder.model.families.family import LANGUAGES
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import dump_record, parse_record
-from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.languages import matching
 from unicoder.trainer.base.outputs import contents, has_fields, refuse_foreign, replacing_folder
 from unicoder.trainer.export.model_card import model_card
 from unicoder.trainer.inference.classifier import Classifier
@@ -84,10 +84,10 @@ def _language_to_fold(config: ModelConfig, lang: str | None, sentences: bool) ->
     known = ", ".join(config.languages)
     if not config.language_embeddings:
         return None
-    if lang and canonical(lang) not in config.languages:
+    if lang and not matching(lang, config.languages):
         raise UserError(f"--lang {lang}: this model's languages are {known}")
     if lang or len(config.languages) == 1:
-        return canonical(lang or config.languages[0])
+        return matching(lang or config.languages[0], config.languages)
     if sentences or config.labels or not config.family.takes_languages:
         target = "sentence-transformers" if sentences else f"transformers' {config.architecture}"
         target = "a classifier's pipeline" if config.labels else target

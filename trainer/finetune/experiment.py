@@ -11,7 +11,7 @@ from pathlib import Path
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.base.lock import exclusive
 from unicoder.trainer.finetune.job import PREDICTIONS, FinetuneJob, held_in
 from unicoder.trainer.finetune.protocol import Protocol, Trial
@@ -20,6 +20,7 @@ from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.task import Choice, steps_a_pass
 from unicoder.trainer.formats.items import Item, TaskName
 from unicoder.trainer.formats.labelled_folder import Key, read_folder
+from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.inference.classifier import Classifier
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime.cluster import Cluster
@@ -68,6 +69,7 @@ def finetune(
             if stop := job.run(session) or _test(model, tests, session, trained):
                 cluster.say(f"stopped {stop.cause}, and saved; the same command resumes")
                 return stop, None
+        _predict_unlabelled(protocol, models[0].settings.out, cluster)
         rows = list(dict.fromkeys(trial.row for trial in protocol.trials))
         report = Report(task, settings.model, rows, protocol.columns, protocol.averaged, trained)
         cluster.by_leader(lambda: report.write(settings.out))
@@ -87,14 +89,22 @@ def _check_out(settings: FinetuneSettings) -> None:
 def protocol_of(
     task: TaskName, settings: FinetuneSettings, config: ModelConfig, say: Callable[[str], None]
 ) -> Protocol:
-    named = [canonical(tag) for tag in (*settings.source, *settings.target, *settings.train_langs)]
-    source, known = named[0] if settings.source else "en", [*named, *config.languages]
-    data = read_folder(settings.data, task, source, known, settings.columns, say, settings.out)
+    known, hints = _spellings(settings, config), Hints(settings.encoding, settings.sheet)
+    read = partial(read_folder, out=settings.out, hints=hints, overrides=settings.lang)
+    data = read(settings.data, task, (settings.source or ["en"])[0], known, settings.columns, say)
 
     def knows(language: str) -> bool:
         return not config.language_embeddings or language in config.languages
 
-    return Protocol(task, data, settings, knows, say)
+    return Protocol(task, data, settings, knows, say, config.languages)
+
+
+def _spellings(settings: FinetuneSettings, config: ModelConfig) -> list[str]:
+    """The languages that an earlier run, the model or a flag names, as the first spells them."""
+    _, trained_on = held_in(settings.out) or (0, ())
+    known = [*trained_on, *(tag for tag in config.languages if not matching(tag, trained_on))]
+    named = map(standard, (*settings.source, *settings.target, *settings.train_langs))
+    return known + [tag for tag in named if not matching(tag, known)]
 
 
 def planned_models(protocol: Protocol) -> list[PlannedModel]:
@@ -149,6 +159,16 @@ def _test(
     )
     trained.append(ModelResult(str(out / "model"), model.settings.seed, train, dev, choice, scores))
     return Stop.NO
+
+
+def _predict_unlabelled(protocol: Protocol, run: Path, cluster: Cluster) -> None:
+    """Labels the test data that has no labels of its own, with the model in `run`."""
+    classifier = cache(lambda: Classifier.open(run / "model", str(cluster.device)))
+    for key, items in protocol.unlabelled.items():
+        name = "-to-".join(filter(None, [key.translated_from, key.language]))
+        path = run / PREDICTIONS / f"{name}.unlabelled.jsonl"
+        _predict(cluster.together(classifier), key.language, items, path, cluster)
+        cluster.say(f"wrote {len(items):,} predictions, which cannot be scored, to {path}")
 
 
 def _described(item: Item) -> dict[str, str]:

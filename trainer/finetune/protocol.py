@@ -10,13 +10,13 @@ The best epoch is chosen on dev data in the languages trained on, and on no othe
 """
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from unicoder.errors import UserError
-from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.finetune.splits import Splits
 from unicoder.trainer.formats.items import Item, TaskName, originals
 from unicoder.trainer.formats.labelled_folder import Key, Labelled
@@ -34,19 +34,22 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Protocol:
+    """The trials that the settings ask for, checked against the data and the model."""
+
     task: TaskName
     data: Labelled
     settings: FinetuneSettings
     knows: Callable[[str], bool]  # whether the model can read a language
     say: Callable[[str], None]
+    model_languages: tuple[str, ...] = ()
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
         trainable = self.data.languages("train")
-        sources = tuple(dict.fromkeys(map(canonical, self.settings.source)))
+        sources = tuple(self._tags(self.settings.source))
         if not sources:
             original = [tag for tag in trainable if tag not in self.data.translations]
-            sources = ("en",) if "en" in original else tuple(original)
+            sources = (english,) if (english := matching("en", original)) else tuple(original)
             if not sources or (sources[1:] and self.data.languages("test")):
                 raise UserError(
                     f"{self.data.folder} has training data in {', '.join(trainable)}; "
@@ -58,6 +61,7 @@ class Protocol:
                     f"--source {language}: {self.data.folder} has training data only in "
                     f"{', '.join(trainable)}"
                 )
+        self._check_known(sources)
         return sources
 
     @cached_property
@@ -67,15 +71,21 @@ class Protocol:
 
     @cached_property
     def columns(self) -> list[str]:
-        """The targets; and, unless they were chosen, the sources' own test data beside them."""
+        """The table's columns: the targets and, unless those were chosen, the sources too."""
+        self._check_known(self._tags(self.settings.target))
         tested = (
             self.data.languages("train")
             if self.splits.carves_tests
             else list(self.splits.test_keys)
         )
-        if not (chosen := list(dict.fromkeys(map(canonical, self.settings.target)))):
+        predicted = {key.language for key in self.data.unlabelled} - set(tested)
+        if not (
+            chosen := [tag for tag in self._tags(self.settings.target) if tag not in predicted]
+        ):
+            if not any(map(self.knows, tested)):
+                self._check_known(tested)
             for language in (language for language in tested if not self.knows(language)):
-                self.say(f"skipping {language}: the model has no such language")
+                self.say(f"skipping {language}: {self._model_has}")
             chosen = sorted(filter(self.knows, tested), key=lambda name: name not in self.sources)
         elif shared := [language for language in chosen if language in self.sources]:
             raise UserError(
@@ -124,12 +134,38 @@ class Protocol:
         self._check(trials)
         return trials
 
+    @cached_property
+    def unlabelled(self) -> dict[Key, list[Item]]:
+        """The test data that has no labels, in the languages that the model can read."""
+        for key in (key for key in self.data.unlabelled if not self.knows(key.language)):
+            self.say(f"skipping {key.language}: {self._model_has}")
+        return {
+            key: items for key, items in self.data.unlabelled.items() if self.knows(key.language)
+        }
+
     def test(self, key: Key) -> list[Item]:
         return self._translated_test(key) if key.translated_from else self.splits.test(key.language)
 
+    def _tags(self, given: Iterable[str]) -> list[str]:
+        """The user's languages, as the data spells them."""
+        present = [key.language for key in (*self.data.sets, *self.data.unlabelled)]
+        return list(dict.fromkeys(matching(tag, present) or standard(tag) for tag in given))
+
+    @property
+    def _model_has(self) -> str:
+        return f"the model's languages are {', '.join(self.model_languages)}"
+
+    def _check_known(self, languages: Iterable[str]) -> None:
+        for language in (language for language in languages if not self.knows(language)):
+            raise UserError(
+                f"{self.settings.model} has language embeddings, and none for {language}: "
+                f"{self._model_has}. Choose among them with --source and --target, correct a "
+                f"file's language with --lang, or pre-train on {language} with --init-from"
+            )
+
     @cached_property
     def _all_languages(self) -> tuple[str, ...]:
-        chosen = list(map(canonical, self.settings.train_langs)) or self.targets
+        chosen = self._tags(self.settings.train_langs) or self.targets
         if not (self.settings.train_langs or self.settings.target):
             present = [name for name in chosen if Key("train", name) in self.data.sets]
             if present and (absent := [name for name in chosen if name not in present]):
@@ -159,12 +195,7 @@ class Protocol:
 
     def _check(self, trials: list[Trial]) -> None:
         trained = dict.fromkeys(language for trial in trials for language in trial.trained_on)
-        for language in [*trained, *self.columns]:
-            if not self.knows(language):
-                raise UserError(
-                    f"{self.settings.model} has language embeddings, and none for {language}; "
-                    "choose among its languages with --source and --target"
-                )
+        self._check_known([*trained, *self.columns])
         if self.splits.carves_tests and any(trial.tested_on.translated_from for trial in trials):
             raise UserError("translate-test needs files of test data, such as test.fr.csv")
         needed = [Key("train", language) for language in trained]
@@ -181,7 +212,7 @@ class Protocol:
             )
 
     def _command(self, key: Key) -> str:
-        """One for each file of the original."""
+        """The commands that make a missing translation, one for each file of the original."""
         source = key.translated_from or self.sources[0]
         original = self.splits.test_keys[source] if key.translated_from else Key("train", source)
         files, commands = self.data.files[original], []
@@ -192,5 +223,7 @@ class Protocol:
             words += ["--source", source, "--target", key.language, "--out", str(out)]
             if self.settings.columns:
                 words += ["--columns", ",".join(self.settings.columns[:-1])]
+            for name in ("encoding", "sheet"):
+                words += [f"--{name}", value] if (value := getattr(self.settings, name)) else []
             commands.append(shlex.join(words))
         return "\n  ".join(commands)

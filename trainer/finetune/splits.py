@@ -14,6 +14,8 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 2500
 
 @dataclass(frozen=True)
 class Splits:
+    """Divides the labelled sets, and sets examples aside where dev or test files are missing."""
+
     task: TaskName
     data: Labelled
     sources: tuple[str, ...]
@@ -59,7 +61,7 @@ class Splits:
 
     @cached_property
     def test_keys(self) -> dict[str, Key]:
-        """Sets in SQuAD's format often publish no test split. For a target, dev serves."""
+        """Each language's test set. Where one in SQuAD's format has none, its dev set serves."""
         spare = set(self.data.languages("dev")) - set(self.sources)
         keys = {language: Key("dev", language) for language in spare if self.task == "xqa"}
         keys |= {language: Key("test", language) for language in self.data.languages("test")}
@@ -67,11 +69,12 @@ class Splits:
 
     @property
     def carves_tests(self) -> bool:
-        return self.task == "classify" and not self.test_keys
+        """Whether a part of the training data must stand in for test data that has labels."""
+        return not self.test_keys and (self.task == "classify" or bool(self.data.unlabelled))
 
     @cached_property
     def _train(self) -> Sets:
-        """Shuffled. A translation takes its original's group, and so falls on the same side."""
+        """The training sets, shuffled. A translation takes its original's group, and its side."""
         sets: Sets = {}
         unrelated: list[list[Item]] = []
         for language in dict.fromkeys([*self.sources, *self.data.languages("train")]):
@@ -119,7 +122,7 @@ class Splits:
         return items[: self.max_eval]
 
     def _dev(self, language: str) -> list[Item]:
-        """Less any question that is tested on: XQuAD is a translated part of SQuAD's dev set."""
+        """The dev set without any question that is tested on, as XQuAD is part of SQuAD's."""
         tests = (self.data.sets[key] for key in self.test_keys.values() if self.task == "xqa")
         tested = {item.id for items in tests for item in items if ":" in item.id}
         key = Key("dev", language)

@@ -1,17 +1,32 @@
-"""Where the text is in a corpus of records: a table, JSON lines or parquet."""
+"""Which columns of a table hold a corpus's text, and in which languages."""
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import chain, islice
-from pathlib import PurePath
 
 from unicoder.errors import UserError
-from unicoder.trainer.base.languages import canonical, is_language, is_tag, named_language, pair_in
-from unicoder.trainer.formats.tables import Record, cell_text, column_name, records
-from unicoder.trainer.formats.text import File
+from unicoder.trainer.base.languages import (
+    base_language,
+    closest,
+    is_language,
+    is_tag,
+    named_language,
+    standard,
+)
+from unicoder.trainer.formats.language_check import (
+    fits_better,
+    mismatch,
+    reads_as,
+    sample_of,
+)
+from unicoder.trainer.formats.naming import column_language, may_be_word, read_name
+from unicoder.trainer.formats.tables import GLANCE, Record, Table, cell_text, open_table
+from unicoder.trainer.formats.text import File, hints_of
 
 TEXTS = "text", "content", "sentence"
+LANGUAGES = "language", "lang"
 # These are without the spaces and underscores that a header may have.
 SIDES = (
     ("source", "target"), ("src", "tgt"), ("src", "trg"), ("sourcetext", "targettext"),
@@ -20,106 +35,209 @@ SIDES = (
 SIDE_LANGUAGES = (
     ("sourcelang", "targetlang"), ("sourcelanguage", "targetlanguage"), ("srclang", "tgtlang"),
 )  # fmt: skip
-_FILLERS = {"text", "sentence", "sentences", "translation", "source", "target", "original", "term"}
-_GLANCE = 20  # records, from which a column of numbers is told
+Pair = tuple[str, str]
 
 
-def pair_named(file: File) -> tuple[str, str] | None:
-    """By the file's name, or else by its folder's. Short codes win: `dev-set` is a pair too."""
-    *_, folder, name = "", *PurePath(str(file)).parts
-    found = filter(None, map(pair_in, [*name.split(".")[::-1], *folder.split(".")[::-1]]))
-    return min(found, key=lambda pair: all(tag[2:3].isalpha() for tag in pair), default=None)
-
-
-def has_text(names: Iterable[str]) -> bool:
-    return not set(names).isdisjoint(TEXTS)
+def yaml_for(file: File, columns: str) -> str:
+    """The end of a question, which gives the lines of a corpus's list that would settle it."""
+    name = str(file).replace("'", "''")
+    return (
+        "give `prepare` a YAML list that says what its columns hold, as in\n"
+        f"  parallel:\n    - {{file: '{name}', columns: {{{columns}}}}}"
+    )
 
 
 @lru_cache(1024)
-def as_named(tag: str, pair: tuple[str, str] | None) -> str:
-    """In a file named for en and fr, `EN-US` is en."""
-    tag = canonical(tag) if is_tag(tag) else tag
-    short = tag.replace("_", "-").partition("-")[0]
-    return short if pair and tag not in pair and short in pair else tag
+def as_named(tag: str, pair: Pair | None) -> str:
+    """The standard form of a tag found within a file. In one named for en and fr, `EN-US` is en."""
+    if not is_tag(tag):
+        return named_language(tag) or tag
+    named = closest(tag, pair) if pair else None
+    return named if named and base_language(named) == base_language(tag) else standard(tag)
 
 
-def text_records(file: File) -> Iterator[tuple[int, list[str], bool]]:
-    """Each one's line; its paragraphs, less a repeated title; and whether it is WikiExtractor's."""
-    for number, record in records(file, has_text):
-        text = next((record[name] or "" for name in TEXTS if name in record), None)
-        if not isinstance(text, str):
-            raise UserError(f"{file}, line {number}: expected a `text` that is a string")
-        paragraphs = list(filter(None, map(cell_text, text.split("\n"))))
-        titled = paragraphs[:1] == [cell_text(record.get("title"))]
-        yield number, paragraphs[titled:], "revid" in record
+def has_text(names: Iterable[str]) -> bool:
+    """Whether one of these columns is named as a text's is."""
+    return not set(names).isdisjoint(TEXTS)
 
 
-def pair_records(file: File) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each one's line, and its texts by language."""
-    pair = pair_named(file)
+def text_table(file: File) -> tuple[Table, tuple[str, ...]]:
+    """Opens a table of monolingual text, and gives the names that its text column may have."""
+    if chosen := dict(hints_of(file).columns):
+        return _chosen_table(file, list(chosen)), tuple(chosen)
+    return open_table(file, has_text), TEXTS
+
+
+def paragraphs_in(record: Record, names: Iterable[str], place: str) -> list[str]:
+    """The paragraphs of a record's text, without a first one that repeats its title."""
+    text = next((record[name] or "" for name in names if name in record), None)
+    if not isinstance(text, str):
+        raise UserError(f"{place}: expected a `text` that is a string")
+    paragraphs = list(filter(None, map(cell_text, text.split("\n"))))
+    return paragraphs[paragraphs[:1] == [cell_text(record.get("title"))] :]
+
+
+def record_language(record: Record) -> str | None:
+    """The language that a record's `language` column names, if it names a well-known one."""
+    value = next((record[name] for name in LANGUAGES if name in record), None)
+    return _named_language(value) if isinstance(value, str) else None
+
+
+_named_language = lru_cache(1024)(named_language)
+
+
+@dataclass
+class PairTable:
+    """A table of translations."""
+
+    table: Table
+    pair: Pair | None  # that its name gives
+    fixed: dict[str, str]  # each column's language, if the user or their order has decided it
+    ids: set[str]  # columns such as `id` and `no`, where they are not Indonesian and Norwegian
+
+    def __post_init__(self) -> None:
+        self._by_name = cache(self._named_columns)
+
+    def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
+        """Yields each record's number, and its texts by language."""
+        for number, record in self.table:
+            inner = record["translation"] if _is_nested(record) else record
+            columns = self.columns(record)
+            texts = {tag: inner.get(name) for name, tag in columns.items()}
+            if any(isinstance(text, list | dict) for text in texts.values()):
+                raise UserError(f"{self.table.place(number)}: a translation must be a string")
+            if columns and all(inner.get(name) == name for name in columns):
+                raise UserError(
+                    f"{self.table.place(number)}: the columns named for languages hold those "
+                    "names; call the columns of text `source` and `target`"
+                )
+            yield number, {tag: cell_text(text) for tag, text in texts.items()}
+
+    def columns(self, record: Record) -> dict[str, str]:
+        """The language of each of a record's texts, by its column or its key in `translation`."""
+        if _is_nested(record):
+            return {key: as_named(key, self.pair) for key in record["translation"]}
+        return self.fixed or self._by_name(tuple(record)) or _by_side(record, self.pair)
+
+    def _named_columns(self, names: tuple[str, ...]) -> dict[str, str]:
+        file = self.table.file
+        found = _language_columns([name for name in names if name not in self.ids], self.pair)
+        tags = list(found.values())
+        if twice := [name for name, tag in found.items() if tags.count(tag) > 1]:
+            example = ", ".join(f"{name}: {tag}" for name, tag in found.items() if name != twice[1])
+            raise UserError(
+                f"{file}: the columns {twice[0]} and {twice[1]} are in the same language; "
+                f"rename one, or {yaml_for(file, example)}"
+            )
+        if found and self.pair and not set(self.pair) <= set(tags):
+            example = ", ".join(f"{name}: {tag}" for name, tag in found.items())
+            raise UserError(
+                f"{file} is named for {'-'.join(self.pair)}, and its header for "
+                f"{', '.join(tags)}; rename the file, or {yaml_for(file, example)}"
+            )
+        return found
+
+
+def pair_table(file: File) -> PairTable:
+    """Opens a table of translations. Its header outranks the order of the languages in its name."""
+    pair = read_name(file).pair
+    if chosen := dict(hints_of(file).columns):
+        return PairTable(_chosen_table(file, list(chosen)), None, chosen, set())
 
     def is_header(names: list[str]) -> bool:
-        return bool(_language_columns(names, pair) or _by_side(dict.fromkeys(names, ""), ("", "")))
+        named = _language_columns(names, pair)
+        if pair and not set(named.values()) & set(pair) and any(map(may_be_word, named)):
+            return False  # a glossary's `is` and `est` are not Icelandic and Estonian
+        return bool(named or _by_side(dict.fromkeys(names, ""), ("a", "b")))
 
-    found = records(file, is_header, [column_name(tag) for tag in pair or ()])
-    head = list(islice(found, _GLANCE))
-    numbers = set() if pair else _numberings([record for _, record in head])
-    columns = cache(
-        lambda names: _language_columns(sorted(set(names) - numbers, key=names.index), pair)
-    )
-    for number, record in chain(head, found):
-        named = columns(tuple(record))
-        if isinstance(texts := record.get("translation"), dict):
-            texts = {as_named(tag, pair): text for tag, text in texts.items()}
-        elif named and all(column_name(str(record[name])) == name for name in named):
-            raise UserError(
-                f"{file}, line {number}: the columns named for languages hold those names; "
-                "call the columns of text `source` and `target`"
-            )
-        else:
-            texts = {tag: record[name] for name, tag in named.items()} or _by_side(record, pair)
-        if any(isinstance(text, list | dict) for text in texts.values()):
-            raise UserError(f"{file}, line {number}: a translation must be a string")
-        yield number, {tag: cell_text(text) for tag, text in texts.items()}
-
-
-def _numberings(head: list[Record]) -> set[str]:
-    """Columns such as `id` and `no`, where they are not Indonesian and Norwegian."""
-    return {
-        name
-        for name in chain(*head)
-        if all(
-            re.fullmatch(r"[-\w.:]*", text := cell_text(r.get(name)), re.ASCII)
-            and not text.isalpha()
-            for r in head
-        )
+    table = open_table(file, is_header, 2 if pair else 0)
+    head = [record for _, record in islice(table, GLANCE)]
+    cells = {
+        name: [text for record in head if (text := cell_text(record.get(name)))]
+        for name in dict.fromkeys(chain(*head))
+        if not table.has_header or may_be_word(name)
     }
+    if pair and head and not table.has_header:
+        return PairTable(table, pair, _by_order(file, cells, pair), set())
+    ids = {name for name in cells if not _is_text_in(cells[name], column_language(name), pair)}
+    return PairTable(table, pair, {}, ids)
 
 
-def _language_columns(names: list[str], pair: tuple[str, str] | None) -> dict[str, str]:
-    """The language of each column that is named for one, if two or more are."""
-    own = {column_name(tag): tag for tag in pair or ()}
-    if own and own.keys() <= set(names):
-        return own
-    bare = {name: "-".join(w for w in name.split("_") if w not in _FILLERS) for name in names}
-    found = {name: as_named(tag, pair) for name in names if (tag := named_language(bare[name]))}
-    found = {name: tag for name, tag in found.items() if not pair or tag in pair}
+def _chosen_table(file: File, names: list[str]) -> Table:
+    """Opens a table by the columns that the user has named; or numbered, if it has no header."""
+    if all(name.isdecimal() for name in names):
+        return open_table(file, lambda _: False, max(map(int, names)))
+    return open_table(file, lambda found: set(names) <= set(found))
+
+
+def _is_nested(record: Record) -> bool:
+    return isinstance(record.get("translation"), dict)
+
+
+def _language_columns(names: list[str], pair: Pair | None) -> dict[str, str]:
+    """The language of each column that is named for one, if two or more languages are."""
+    found = {name: tag for name in names if (tag := _column_language(name, pair))}
+    # Beside a column `pt`, one called `pt-BR` is another language, whatever the file's name.
+    found = {
+        name: tag if as_named(tag, pair) in found.values() else as_named(tag, pair)
+        for name, tag in found.items()
+    }
     return found if len(set(found.values())) >= 2 else {}
 
 
-def _by_side(record: Record, pair: tuple[str, str] | None) -> Record:
-    record = {name.replace("_", ""): value for name, value in record.items()}
-    sides = next((sides for sides in SIDES if set(sides) <= record.keys()), ())
-    named = next((names for names in SIDE_LANGUAGES if set(names) <= record.keys()), ())
-    tags = [as_named(cell_text(record[name]), pair) for name in named] or pair or ()
-    return {tag: record[side] for tag, side in zip(tags, sides, strict=False)}
+@lru_cache(1024)
+def _column_language(name: str, pair: Pair | None) -> str | None:
+    """The languages in the file's name need not be well known."""
+    is_own = pair and is_tag(name) and standard(name) in pair
+    return standard(name) if is_own else column_language(name)
 
 
-def language_named(file: File) -> str | None:
-    """By a part of its name, as `cc100.sw.txt`, or by its folder."""
-    *_, folder, name = "", *PurePath(str(file)).parts
-    parts = [
-        *name.split(".")[::-1],
-        "" if name.startswith("wiki_") and folder.isupper() else folder,
-    ]
-    return next((canonical(part) for part in parts if is_language(part)), None)
+def _is_text_in(cells: list[str], tag: str | None, pair: Pair | None) -> bool:
+    """Whether a column that may be named for the language `tag` does hold text in it."""
+    if not tag or not cells or _are_ids(cells):
+        return False
+    sample = sample_of(cells)
+    if tag in (pair or ()) or reads_as(sample, tag):
+        return True
+    numbered = sum(any(map(str.isdigit, cell)) for cell in cells)
+    return numbered <= len(cells) / 2 and not mismatch(sample, tag)
+
+
+def _are_ids(cells: list[str]) -> bool:
+    """Whether nearly all the cells are numbers, keys such as `menu_open`, or addresses."""
+    keys = (re.fullmatch(r"[^\w\s]*|[-+\d.,: ]+|(?a:[-\w.:/#]*[\d_/][-\w.:/#]*)", c) for c in cells)
+    return sum(map(bool, keys)) >= 0.9 * len(cells)
+
+
+def _by_order(file: File, cells: dict[str, list[str]], pair: Pair) -> dict[str, str]:
+    """In a table with no header, the first two columns of text are in the name's two languages."""
+    texts = [name for name, own in cells.items() if any(map(str.isalpha, "".join(own)))]
+    if len(texts) > 2:
+        texts = [name for name in texts if not _are_ids(cells[name]) and not _is_code(cells[name])]
+    if len(texts) < 2:
+        raise UserError(
+            f"{file} is named for {'-'.join(pair)}, and does not have two columns of text; mend "
+            f"it, or {yaml_for(file, f'1: {pair[0]}, 2: {pair[1]}')}"
+        )
+    samples = [sample_of(cells[name]) for name in texts[:3]]
+    if texts[2:] and fits_better(samples[1:], samples[:2], pair):
+        raise UserError(
+            f"{file} has no header, and {'-'.join(pair)} may be its columns {texts[0]} and "
+            f"{texts[1]}, or {texts[1]} and {texts[2]}; add a header, or "
+            + yaml_for(file, f"{texts[1]}: {pair[0]}, {texts[2]}: {pair[1]}")
+        )
+    return dict(zip(texts, pair, strict=False))
+
+
+def _is_code(cells: list[str]) -> bool:
+    """Whether a column only repeats a language's code."""
+    return len(set(cells)) == 1 and cells[0].islower() and is_language(cells[0], letters=3)
+
+
+def _by_side(record: Record, pair: Pair | None) -> dict[str, str]:
+    """The languages of `source` and `target`: by columns of their own, or by the file's name."""
+    names = {name.replace("_", ""): name for name in record}
+    sides = next((sides for sides in SIDES if set(sides) <= names.keys()), ())
+    named = next((each for each in SIDE_LANGUAGES if set(each) <= names.keys()), ())
+    tags = [as_named(cell_text(record[names[name]]), pair) for name in named] or pair or ()
+    return {names[side]: tag for side, tag in zip(sides, tags, strict=False)}

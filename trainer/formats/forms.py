@@ -1,90 +1,164 @@
 """Telling a file's form, and its languages, from its start and its name."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
-from unicoder.trainer.base.languages import is_tag
-from unicoder.trainer.formats import columns, tmx
+from unicoder.trainer.base.languages import closest, is_tag, standard
+from unicoder.trainer.formats import sgml, tmx, xliff
+from unicoder.trainer.formats.columns import (
+    LANGUAGES,
+    SIDE_LANGUAGES,
+    PairTable,
+    pair_table,
+    record_language,
+    text_table,
+    yaml_for,
+)
 from unicoder.trainer.formats.kinds import Kind
-from unicoder.trainer.formats.readers import LINE_NUMBER, Source
-from unicoder.trainer.formats.tables import NoHeaderError, is_json_array, is_json_lines, records
-from unicoder.trainer.formats.text import File, is_parquet, opening, plain_name
+from unicoder.trainer.formats.naming import read_name
+from unicoder.trainer.formats.readers import LINE_NUMBER, TRANSLATIONS, Details, Source
+from unicoder.trainer.formats.tables import GLANCE, NoHeaderError, Table, holds_records
+from unicoder.trainer.formats.text import File, hints_of, opening
 
-GLANCE = 200  # records, from which a file's languages are told
+LANGUAGES_WITHIN = 10_000  # records, if each says which languages it has
+TITLES = {"plain": "plain text", "numbered": "numbered lines", "wiki": "WikiExtractor's output",
+          "sgml": "SGML", "aligned": "line-aligned", "tmx": "TMX", "xliff": "XLIFF"}  # fmt: skip
 
 
 class UnusedError(Exception):
-    """Why a file is not used."""
+    """A file is not used. The message gives the reason."""
 
 
-def sources_in(file: File, kind: Kind | None, language: str | None) -> list[Source]:
-    """`kind` and `language` are what its place says, if it does."""
+def form_of(file: File) -> str:
+    """A file's form, as far as its start tells: `table`, `markup` that is not read, or a reader."""
     start = opening(file)
-    is_records = is_json_lines(start) if start else is_parquet(file)
-    is_table = plain_name(file).lower().endswith((".csv", ".tsv"))
-    if start.startswith("#!"):
-        raise UnusedError("it is a script")
-    if is_json_array(start):
-        raise UnusedError("it is one JSON array, and not an object on each line")
-    if tmx.is_tmx(start):
-        return _of_pairs(file, "tmx", kind, _pairs(file, tmx.units(file)))
-    may_be_pairs = is_records or is_table or columns.pair_named(file)
-    if may_be_pairs and not language and (pairs := _pairs(file, columns.pair_records(file))):
-        return _of_pairs(file, "pairs", kind, pairs)
-    if kind in ("parallel", "documents"):
-        raise UnusedError("its name and content give no pair of languages, as in news.en-fr.tsv")
-
-    form = "wiki" if re.match(r"<doc\s", start, re.IGNORECASE) else "plain"
-    if _is_numbered(start):
-        form = "numbered"
-    if is_records or is_table:
-        form = "texts"
-        if not _has_text(file):
-            raise UnusedError("it has no column named `text`, and no pair of languages")
-    wiki = (
-        re.search(r"//([a-z]{2,3})\.wikipedia\.org", start[:300])
-        if form in ("wiki", "texts")
-        else None
-    )
-    if not (language := language or (wiki and wiki[1]) or columns.language_named(file)):
-        raise UnusedError("neither its name nor its place gives a language, as in mono/en/")
-    return [Source("mono", (language,), form, (file,))]
-
-
-def _is_numbered(start: str) -> bool:
-    """As the Leipzig corpora are. Most lines will do, as there may be a title."""
+    for form, fits in (("tmx", tmx.is_tmx), ("xliff", xliff.is_xliff), ("sgml", sgml.is_sgml)):
+        if fits(start):
+            return form
+    if re.match(r"<(\?xml|!doctype|html\b|dataset\b)", start, re.IGNORECASE):
+        return "markup"
+    if holds_records(file):
+        return "table"
+    if re.match(r"<doc\s", start, re.IGNORECASE):
+        return "wiki"
+    # The Leipzig corpora number their lines. Most lines will do, as there may be a title.
     numbered = [bool(LINE_NUMBER.match(line)) for line in start.split("\n") if line.strip()]
-    return sum(numbered) > max(1, len(numbered) / 2)
+    return "numbered" if sum(numbered) > max(1, len(numbered) / 2) else "plain"
+
+
+def sources_in(
+    file: File, kind: Kind | None, language: str | None, pivot: str | None = None
+) -> list[Source]:
+    """The sources that one file holds. `kind` and `language` are what its place says, if anything.
+
+    Of more than two languages, each is paired with the `pivot`.
+    """
+    form, named = form_of(file), read_name(file)
+    if opening(file).startswith("#!"):
+        raise UnusedError("it is a script")
+    if form == "markup":
+        raise UnusedError("it is HTML, or XML that is not TMX, XLIFF or WMT's SGML")
+    if form in TRANSLATIONS:
+        return _of_pairs(file, form, kind, TRANSLATIONS[form](file), pivot)
+    hints, cause = hints_of(file), "its name and its header give no pair of languages"
+    is_table = form == "table" or hints.columns or hints.separator
+    if (is_table or (named.pair and form != "sgml")) and not language:
+        try:
+            table = pair_table(file)
+            if any(texts for _, texts in islice(table, GLANCE)):
+                return _of_pairs(file, "pairs", kind, table, pivot)
+        except NoHeaderError as error:
+            cause = f"{str(error).removeprefix(f'{file} ')} two languages"
+            cause = f"it {cause}" + ", and no tab or ||| between two texts" * bool(named.pair)
+    if kind in ("parallel", "documents") or (named.pair and not (language or named.language)):
+        if named.language and not is_table:
+            raise UnusedError("no file beside it holds its translation")
+        raise UnusedError(
+            f"{cause}; name it as news.en-fr.tsv, or {yaml_for(file, '1: en, 2: fr')}"
+        )
+    if form in ("wiki", "table") and not language:
+        wiki = re.search(r"//([a-z]{2,3})\.wikipedia\.org", opening(file)[:300])
+        language = wiki and standard(wiki[1])
+    language = language or named.language
+    if is_table:
+        return _of_texts(file, language)
+    return [Source("mono", (_required(language),), form, (file,), details=Details(TITLES[form]))]
+
+
+def pivot_among(tags: Sequence[str], chosen: str | None) -> str:
+    """The language to pair the others with: the `chosen` one, or English, or else the first."""
+    return (closest(chosen, tags) if chosen else None) or closest("en", tags) or tags[0]
+
+
+def _required(language: str | None) -> str:
+    if not language:
+        raise UnusedError("neither its name nor its place gives a language, as in mono/en/")
+    return language
+
+
+def _of_texts(file: File, language: str | None) -> list[Source]:
+    """One source for a table of texts; or one for each language, if a column names several."""
+    try:
+        table, names = text_table(file)
+        _, first = next(iter(table), (0, {}))
+    except NoHeaderError:
+        first = {}
+    if not first or not (column := next((name for name in names if name in first), None)):
+        raise UnusedError("it has no rows under a column named `text`, or under two languages")
+    within = LANGUAGES_WITHIN if first.keys() & LANGUAGES else 0
+    found = sorted({tag for _, record in islice(table, within) if (tag := record_language(record))})
+    is_mixed = len(found) > (1 if language else 0)
+    fellows = tuple((tag,) for tag in found) if is_mixed else ()
+    unused = _unused(table, [column, *LANGUAGES] if is_mixed else [column])
+    return [
+        Source(
+            "mono", (tag,), "texts", (file,), fellows,
+            details=Details(table.form, ((tag, table.column(column)),), unused),
+        )
+        for tag in (found if is_mixed else [_required(language)])
+    ]  # fmt: skip
 
 
 def _of_pairs(
-    file: File, form: str, kind: Kind | None, pairs: list[tuple[str, ...]]
+    file: File,
+    form: str,
+    kind: Kind | None,
+    records: Iterable[tuple[int, dict[str, str]]],
+    pivot: str | None,
 ) -> list[Source]:
+    """A source for the pair in the file's name; or else for each record's pivot and its others."""
     if kind in ("mono", "documents"):
         raise UnusedError("it holds pairs, which belong in parallel/")
+    named = None if hints_of(file).columns else read_name(file).pair
+    has_fixed_columns = isinstance(records, PairTable) and records.fixed
+    glance = islice(records, GLANCE if has_fixed_columns or named else LANGUAGES_WITHIN)
+    pairs, present, hub = set[tuple[str, ...]](), set[str](), None
+    for tags in dict.fromkeys(tuple(filter(is_tag, texts)) for _, texts in glance):
+        present.update(tags)
+        if len(tags := named if named and set(named) <= set(tags) else tags) > 1:
+            first = pivot_among(tags, pivot)
+            hub = first if len(tags) > 2 else hub
+            pairs.update(tuple(sorted([first, other])) for other in tags if other != first)
     if not pairs:
         raise UnusedError("it holds no translation")
-    return [Source("parallel", pair, form, (file,)) for pair in pairs]
+    used = {tag for pair in pairs for tag in pair}
+    details = Details(TITLES.get(form, ""), unused=tuple(sorted(present - used)), pivot=hub)
+    if isinstance(records, PairTable):
+        details = _table_details(records, used, hub)
+    fellows = tuple(sorted(pairs))
+    return [Source("parallel", pair, form, (file,), fellows, details=details) for pair in fellows]
 
 
-def _pairs(file: File, found: Iterator[tuple[int, dict[str, str]]]) -> list[tuple[str, ...]]:
-    """The one in the file's name; or else each record's first language with its others."""
-    named, pairs = columns.pair_named(file), set[tuple[str, ...]]()
-    try:
-        for _, texts in islice(found, GLANCE):
-            tags = list(filter(is_tag, texts))
-            tags = list(named) if named and set(named) <= set(tags) else tags
-            pairs.update(tuple(sorted([tags[0], other])) for other in tags[1:])
-    except NoHeaderError:
-        return []
-    return sorted(pairs)
+def _table_details(pairs: PairTable, used: set[str], pivot: str | None) -> Details:
+    table, columns = pairs.table, dict[str, str]()
+    for _, record in islice(table, GLANCE):
+        columns |= {name: tag for name, tag in pairs.columns(record).items() if tag in used}
+    naming = {name for names in SIDE_LANGUAGES for name in names}
+    read = [*columns, "translation", *(n for n in table.headings if n.replace("_", "") in naming)]
+    places = tuple((tag, table.column(name)) for name, tag in columns.items())
+    return Details(table.form, places, _unused(table, read), pivot)
 
 
-def _has_text(file: File) -> bool:
-    try:
-        return any(
-            columns.has_text(record) for _, record in islice(records(file, columns.has_text), 1)
-        )
-    except NoHeaderError:
-        return False
+def _unused(table: Table, read: Sequence[str]) -> tuple[str, ...]:
+    return *(table.column(name) for name in table.headings if name not in read), *table.unused

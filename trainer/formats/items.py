@@ -11,6 +11,8 @@ ALIGNED = 0.98  # the share of common rows whose labels agree, if one set transl
 
 
 class Item(NamedTuple):
+    """One text, or a pair, with its label."""
+
     first: str
     second: str  # empty for a single text
     label: str
@@ -20,12 +22,12 @@ class Item(NamedTuple):
 
 
 def shuffled(items: Iterable[Item]) -> list[Item]:
-    """Whole groups in an order that no seed, and no language, changes. Its start is a sample."""
+    """Orders whole groups alike for every seed and language, so that any start is a sample."""
     return sorted(items, key=lambda item: hashlib.blake2b(item.group.encode()).digest()[:8])
 
 
 def originals(translated: Sequence[Item], source: Sequence[Item]) -> list[Item | None] | None:
-    """What each item translates, by id or else by row; None if the labels show that they do not."""
+    """Finds each item's original, by id or else by row. None if the labels rule that out."""
     # Where both have ids of their own, rows cannot overrule them.
     for key in ("id",) if _named(source) and _named(translated) else ("id", "row"):
         known = dict(zip(_keys(source, key), source, strict=True))
@@ -37,7 +39,7 @@ def originals(translated: Sequence[Item], source: Sequence[Item]) -> list[Item |
 
 
 def _keys(items: Sequence[Item], field: str) -> Iterator[tuple[object, int]]:
-    """Each with how often it has come, as an id may be repeated."""
+    """Yields each item's id or row with how often that has come, as an id may be repeated."""
     seen = Counter[object]()
     for value in map(attrgetter(field), items):
         seen[value] += 1

@@ -1,25 +1,27 @@
-"""Reading one labelled file, whose columns are found by name."""
+"""Reading one file of examples, whose columns are found by name."""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
 from unicoder.errors import UserError
-from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.languages import standard
+from unicoder.trainer.formats.columns import LANGUAGES
 from unicoder.trainer.formats.items import Item, TaskName
+from unicoder.trainer.formats.labels import label_in
+from unicoder.trainer.formats.layout import IsHeader, column_name
 from unicoder.trainer.formats.squad import is_squad, squad_records
 from unicoder.trainer.formats.tables import (
     NoHeaderError,
     Record,
+    Table,
     cell_text,
-    column_name,
-    is_json_lines,
-    records,
+    holds_records,
+    open_table,
 )
-from unicoder.trainer.formats.text import File, is_parquet, opening, plain_name
+from unicoder.trainer.formats.text import File, opening
 
 TEXTS = (
     ("sentence1", "sentence2"), ("premise", "hypothesis"), ("premise", "hypo"),
@@ -29,24 +31,22 @@ TEXTS = (
     ("text",), ("sentence",), ("review",), ("content",), ("message",), ("comment",), ("tweet",),
 )  # fmt: skip
 LABELS = "gold_label", "label", "labels", "class", "category", "sentiment", "intent", "target"
-LANGUAGES, IDS = ("language", "lang"), ("id", "pairid")
+IDS = "id", "pairid"
 QAM = "question", "passage", "label"  # XGLUE's columns, which no header names
-# The numbers are those of the Hugging Face sets, and `contradictory` is XNLI-MT's.
-NLI = "entailment", "neutral", "contradiction"
-SPELLINGS: dict[TaskName, dict[str, str]] = {
-    "xnli": {**{label: label for label in NLI}, **dict(zip("012", NLI, strict=True)),
-             "contradictory": NLI[2], "-": "", "-1": ""},
-    "xqa": {"0": "0", "1": "1", "false": "0", "true": "1"},
-}  # fmt: skip
 
 
 class Columns(NamedTuple):
+    """The names of the columns that hold an example."""
+
     texts: tuple[str, ...]
     label: str | None
 
 
 def find_columns(names: Collection[str], chosen: Sequence[str], labelled: bool) -> Columns | None:
-    """`chosen` are the user's: one or two texts, then the label if the file is `labelled`."""
+    """An example's columns among `names`, if they are there.
+
+    `chosen` are the user's: one or two texts, and then the label if the file is `labelled`.
+    """
     if chosen := [column_name(name) for name in chosen]:
         if len(chosen) - labelled not in (1, 2):
             raise UserError(
@@ -62,48 +62,71 @@ def find_columns(names: Collection[str], chosen: Sequence[str], labelled: bool) 
 
 
 def is_table(path: File, chosen: Sequence[str]) -> bool:
-    """As opposed to a text on each line."""
-    named = plain_name(path).lower().endswith((".csv", ".tsv")) or _is_qam(path)
-    start = opening(path)
-    first = [column_name(cell) for cell in start.partition("\n")[0].split("\t")]
-    headed = find_columns(first, (), labelled=True)
-    return bool(named or headed or chosen) or is_parquet(path) or is_json_lines(start)
+    """Whether a file is a table of examples, as opposed to a text on each line."""
+    first = [column_name(cell) for cell in opening(path).partition("\n")[0].split("\t")]
+    return bool(chosen or _is_qam(path) or holds_records(path) or find_columns(first, (), True))
 
 
 def _is_qam(path: File) -> bool:
     return "qam" in re.split(r"[\W_]", path.name.lower())
 
 
-def read_records(
-    path: File, lang: str, chosen: Sequence[str], labelled: bool, skipped: Counter[str]
-) -> Iterator[tuple[int, Record, Columns]]:
-    """`lang` is for splitting SQuAD's passages."""
-    find = cache(lambda names: find_columns(names, chosen, labelled))
-    if is_squad(opening(path)):
-        found = squad_records(path, lang, skipped)
-    else:
-        unheaded = QAM if _is_qam(path) else ()
-        found = records(path, lambda names: bool(find(tuple(names))), unheaded)
-    with _naming_columns(chosen, labelled):
-        for line, record in found:
-            if not (columns := find(tuple(record))):
-                raise NoHeaderError(f"{path}, line {line}: it has {', '.join(record)}, and not")
+class Examples:
+    """A table of examples. `lang` is for splitting SQuAD's passages into sentences."""
+
+    def __init__(
+        self, path: File, lang: str, chosen: Sequence[str], labelled: bool, skipped: Counter[str]
+    ) -> None:
+        self._chosen, self._labelled = chosen, labelled
+        self._find = cache(lambda names: find_columns(names, chosen, labelled))
+        self._find(())  # which checks what was chosen
+        if is_squad(opening(path)):
+            self.table = Table(
+                path, "SQuAD", lambda _: squad_records(path, lang, skipped), "passage"
+            )
+        elif chosen and all(name.isdecimal() for name in chosen):
+            self.table = self._open(path, lambda _: False, max(map(int, chosen)))
+        else:
+            fewest = len(QAM) if _is_qam(path) else 0
+            self.table = self._open(path, lambda names: bool(self._find(tuple(names))), fewest)
+            if not self.table.has_header:
+                self.table = self.table.with_headings(QAM)
+
+    def __iter__(self) -> Iterator[tuple[int, Record, Columns]]:
+        """Yields each record with its number, and the columns that hold its example."""
+        for number, record in self.table:
+            if not (columns := self._find(tuple(record))):
+                raise self._lacking(
+                    f"{self.table.place(number)}: it has {', '.join(record)}, and not"
+                )
             for each in _one_language_each(record, columns):
-                if any(
-                    isinstance(each[name], list | dict)
-                    for name in filter(None, (*columns.texts, columns.label))
-                ):
-                    raise UserError(f"{path}, line {line}: a text or label is a list or a mapping")
-                yield line, each, columns
+                values = (each[name] for name in (*columns.texts, columns.label) if name)
+                if any(isinstance(value, list | dict) for value in values):
+                    raise UserError(
+                        f"{self.table.place(number)}: a text or label is a list or a mapping; "
+                        "an example has one label, and its texts are strings"
+                    )
+                yield number, each, columns
 
+    def unused(self, columns: Columns) -> list[str]:
+        """What the file holds besides the examples, their languages, splits and ids."""
+        used = *columns.texts, columns.label, *LANGUAGES, *IDS, "split"
+        others = [self.table.column(name) for name in self.table.headings if name not in used]
+        return others + self.table.unused
 
-@contextmanager
-def _naming_columns(chosen: Sequence[str], labelled: bool) -> Iterator[None]:
-    try:
-        yield
-    except NoHeaderError as error:
-        usual = "text" + " and label" * labelled + ", or the like; name yours with --columns"
-        raise NoHeaderError(f"{error} the columns {', '.join(chosen) or usual}") from None
+    def _open(self, path: File, is_header: IsHeader, fewest: int) -> Table:
+        try:
+            return open_table(path, is_header, fewest)
+        except NoHeaderError as error:
+            raise self._lacking(str(error)) from None
+
+    def _lacking(self, start: str) -> NoHeaderError:
+        usual = "text" + " and label" * self._labelled + ", or the like"
+        numbers = "1,2" if self._labelled else "1"
+        return NoHeaderError(
+            f"{start} the columns {', '.join(self._chosen) or usual}; name yours with --columns, "
+            f"or if it has no header number them, as in --columns {numbers}"
+        )
 
 
 def _one_language_each(record: Record, columns: Columns) -> Iterator[Record]:
@@ -123,55 +146,49 @@ def _one_language_each(record: Record, columns: Columns) -> Iterator[Record]:
 
 
 def _cell(record: Record, names: Sequence[str], columns: Columns) -> str:
-    """Of the first of `names` that is there, and is neither a text nor the label."""
+    """The text of the first of `names` that is there, and is neither a text nor the label."""
     free = (name for name in names if name not in (*columns.texts, columns.label))
     return next((cell_text(record[name]) for name in free if name in record), "")
 
 
 def language_of(record: Record, columns: Columns, place: str) -> str | None:
+    """The language that a record's own column gives, by its code or its name."""
     tag = _cell(record, LANGUAGES, columns)
     try:
-        return canonical(tag) if tag else None
+        return standard(tag) if tag else None
     except UserError as error:
         raise UserError(f"{place}: {error}") from None
 
 
-def read_items(
-    path: File, task: TaskName, lang: str, chosen: Sequence[str], skipped: Counter[str]
+def items_in(
+    examples: Examples, task: TaskName, skipped: Counter[str]
 ) -> dict[tuple[str | None, str], list[Item]]:
-    """By what their `language` and `split` columns say, if there are any."""
+    """A file's examples, by what their `language` and `split` columns say, if it has them.
+
+    One that has no label has an empty string for it.
+    """
     items: dict[tuple[str | None, str], list[Item]] = defaultdict(list)
     rows, groups = Counter[str | None](), defaultdict[str | None, dict[str, str]](dict)
-    for line, record, columns in read_records(path, lang, chosen, True, skipped):
-        place = f"{path}, line {line}"
+    for number, record, columns in examples:
+        place = examples.table.place(number)
         language = language_of(record, columns, place)
         rows[language] += 1
-        row, texts = rows[language], [cell_text(record[name]) for name in columns.texts]
-        label = _label(record[columns.label or ""], task, place)
-        if task != "classify" and len(texts) < 2:
+        label = label_in(record.get(columns.label or ""), task, place)
+        if task != "classify" and len(columns.texts) < 2:
             raise UserError(f"{place}: {task} needs two texts; for one, use `finetune classify`")
-        if not (label and all(texts)):
+        if not all(cell_text(record[name]) for name in columns.texts):
             skipped["an empty text" if label else "no label"] += 1
             continue
-        split = _cell(record, ["split"], columns).lower()
-        items[language, split].append(to_item(record, columns, label, row, groups[language]))
+        item = to_item(record, columns, label, rows[language], groups[language] if label else {})
+        items[language, _cell(record, ["split"], columns).lower()].append(item)
+    if repeated := examples.table.repeated_headers:
+        skipped["the header again"] += repeated
     return items
 
 
 def to_item(record: Record, columns: Columns, label: str, row: int, groups: dict[str, str]) -> Item:
-    """`groups` are those of the earlier rows, by their premise or passage."""
+    """Makes a record an example. `groups` are the earlier rows', by their premise or passage."""
     first, second, *_ = *(cell_text(record[name]) for name in columns.texts), ""
     shared = second if columns.texts == QAM[:2] else first
     group = _cell(record, ["passage_id"], columns) or groups.setdefault(shared, str(row))
     return Item(first, second, label, _cell(record, IDS, columns) or str(row), row, group)
-
-
-def _label(value: object, task: TaskName, place: str) -> str:
-    """Empty if there is none."""
-    label = re.sub(r"^(-?\d+)[.,]0$", r"\1", cell_text(value))  # as spreadsheets write integers
-    if not label or task not in SPELLINGS:
-        return label
-    if label.lower() not in SPELLINGS[task]:
-        known = ", ".join(dict.fromkeys(filter(None, SPELLINGS[task].values())))
-        raise UserError(f"{place}: the label {label[:40]!r} is none of {task}'s: {known}")
-    return SPELLINGS[task][label.lower()]

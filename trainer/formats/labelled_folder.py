@@ -1,31 +1,33 @@
-"""A folder of labelled files: which is for training, dev or test, and in what language."""
+"""Reading a folder of labelled files: which is for training, dev or test, and in what language."""
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.files import files_under
-from unicoder.trainer.base.languages import canonical, is_language, named_language
+from unicoder.trainer.formats import tables
+from unicoder.trainer.formats.file_languages import FileLanguages
 from unicoder.trainer.formats.items import Item, TaskName
-from unicoder.trainer.formats.labelled import NLI, read_items
+from unicoder.trainer.formats.labelled import Examples, items_in
+from unicoder.trainer.formats.labels import NLI, classes_among, folded
+from unicoder.trainer.formats.language_check import SAMPLE_ROWS
+from unicoder.trainer.formats.listing import Reading, language_warning
+from unicoder.trainer.formats.naming import SPLITS, Named, why_not_data
 from unicoder.trainer.formats.squad import is_squad
-from unicoder.trainer.formats.text import opening, plain_name
+from unicoder.trainer.formats.tables import NoHeaderError, cell_text
+from unicoder.trainer.formats.text import File, Hints, opening, plain_name, suffix_of, unzipped
 
-SPLITS = {"train": "train", "training": "train", "dev": "dev", "valid": "dev", "val": "dev",
-          "validation": "dev", "test": "test", "testing": "test"}  # fmt: skip
-SUFFIXES = "tsv", "csv", "jsonl", "json", "parquet", "txt", *SPLITS
-MAX_LABELS = 10_000
-_SPLIT = "|".join(SPLITS)
-_WORDS = "am", "an", "as", "be", "is", "my", "no", "or", "so", "to"  # more often than languages
+_HIDDEN_LABEL = "-1"  # as the test sets on the Hugging Face hub have it
 
 
 class Key(NamedTuple):
+    """Which set of examples a file adds to."""
+
     split: str
     language: str
     translated_from: str | None = None  # for dev and test data
@@ -36,33 +38,29 @@ class Key(NamedTuple):
         )
 
 
-class Named(NamedTuple):
-    """What a file's path says of it."""
-
-    split: str | None = None
-    language: str | None = None
-    translated_from: str | None = None
-
-
 @dataclass
 class Labelled:
+    """The sets of examples that a folder holds."""
+
     folder: Path
     sets: dict[Key, list[Item]] = field(default_factory=dict)
     files: dict[Key, list[Path]] = field(default_factory=dict)
     translations: set[str] = field(default_factory=set)  # training sets that are named as such
     labels: tuple[str, ...] = ()
     _seen: dict[tuple[Key, int], Path] = field(default_factory=dict)
+    unlabelled: dict[Key, list[Item]] = field(default_factory=dict)  # predicted, and not scored
 
     def languages(self, split: str) -> list[str]:
         return sorted(key.language for key in self.sets if key == Key(split, key.language))
 
     def add(self, key: Key, items: list[Item], path: Path) -> bool:
-        """False if an earlier file has given the same examples."""
+        """Adds examples to their set. False if an earlier file has given the same ones."""
         if self._seen.setdefault((key, _likeness(items)), path) != path:
             return False
-        earlier = self.sets.setdefault(key, [])
+        earlier = (self.sets if items[0].label else self.unlabelled).setdefault(key, [])
         earlier += list(_numbered_on(items, earlier))
-        self.files.setdefault(key, []).append(path)
+        if items[0].label:
+            self.files.setdefault(key, []).append(path)
         return True
 
 
@@ -74,47 +72,134 @@ def read_folder(
     columns: list[str],
     say: Callable[[str], None],
     out: Path | None = None,
+    hints: Hints | None = None,
+    overrides: Mapping[str, str] | None = None,
 ) -> Labelled:
-    """A file of no language is in `source`. Names may give any of the `known`, however spelt."""
+    """Reads a folder, or one file, and says how it reads each.
+
+    A file whose path gives no language is in `source`. A language that is among the `known` keeps
+    the spelling that it has there. `overrides` are the user's languages, by part of a path.
+    """
     if not data.exists():
         raise UserError(f"--data {data} does not exist; give a folder of labelled files")
     found = Labelled(data if data.is_dir() else data.parent)
     paths = files_under(data, (out.resolve(),) if out else ()) if data.is_dir() else [data]
-    names = {path: _named(path.relative_to(found.folder), known) for path in paths}
-    divided = any(named.split == "train" for named in names.values())
-    for path, named in names.items():
-        if data.is_dir() and (reason := _why_not(path, named, task, divided)):
-            say(f"not used, as {reason}: {path}")
-            continue
-        skipped, counts = Counter[str](), []
-        parts = read_items(path, task, named.language or source, columns, skipped)
-        usual = "test" if task == "xqa" and data.is_dir() else "train"
-        for (language, split), items in parts.items():
-            if split and split not in SPLITS:
-                raise UserError(f"{path}: the split {split!r} is not train, dev or test")
-            own = Named(SPLITS.get(split), language)
-            key = _key(named, own, Key(usual, source), task == "xnli" and len(parts) > 1)
-            if not key:
-                skipped["not of the split or the translation that its name gives"] += len(items)
-            elif found.add(key, items, path):
-                counts.append(f"{len(items):,} {key}")
-            else:
-                skipped["the same as in an earlier file"] += len(items)
-        if named.split == "train" and named.translated_from and named.language:
-            found.translations.add(named.language)
-        say(f"{path}: {', '.join(counts) or 'no examples'}")
-        for reason, count in skipped.items():
-            say(f"skipped {count:,} in {path}: {reason}")
+    files = [
+        (hints or Hints()).on(file)
+        for path in paths
+        for file in (unzipped(path) if suffix_of(path) == ".zip" else [path])
+    ]
+    is_one_file = not data.is_dir() and len(files) == 1
+    languages = FileLanguages(found.folder, files, source, known, overrides or {})
+    divided = any(named.split == "train" for named in languages.names.values())
+    for file, named in languages.names.items():
+        if not is_one_file and (reason := _why_not(file, named, task, divided)):
+            say(f"not used, as {reason}: {file}")
+        else:
+            usual_split = "test" if task == "xqa" and not is_one_file else "train"
+            _read_file(found, file, task, usual_split, columns, languages, say)
     if not found.languages("train"):
         example = {"xnli": "multinli.train.en.tsv", "xqa": "train.en.json"}.get(task, "train.csv")
         raise UserError(f"{data} has no training data; expected a file such as {example}")
-    found.labels = labels = NLI if task == "xnli" else _unify_labels(found.sets, found.files)
+    found.labels = labels = NLI if task == "xnli" else _unify_labels(found)
     say(f"{len(labels):,} labels: {', '.join(labels[:20])}{', …' if labels[20:] else ''}")
     return found
 
 
+def _read_file(
+    found: Labelled,
+    file: File,
+    task: TaskName,
+    usual_split: str,
+    columns: list[str],
+    languages: FileLanguages,
+    say: Callable[[str], None],
+) -> None:
+    """Adds a file's examples to their sets, and says what it was taken for."""
+    named, skipped, path = languages.names[file], Counter[str](), Path(str(file))
+    examples = _open(file, named, languages.source, columns, skipped)
+    reading = _reading(examples)
+    skipped.clear()  # of what that first look has counted
+    parts = items_in(examples, task, skipped)
+    if unplaced := [items for (language, _), items in parts.items() if not language]:
+        named = named._replace(language=languages.settle(file, _texts(unplaced[0])))
+    counts = []
+    for (language, split), items in parts.items():
+        if split and split not in SPLITS:
+            raise UserError(f"{file}: the split {split!r} is not train, dev or test")
+        own, usual = Named(SPLITS.get(split), language), Key(usual_split, languages.source)
+        is_xnli_mt = task == "xnli" and len(parts) > 1 and not unplaced
+        if not (key := _key(named, own, usual, is_xnli_mt)):
+            skipped["not of the split or the translation that its name gives"] += len(items)
+            continue
+        origin = key.translated_from and languages.spelt(key.translated_from)
+        key = Key(key.split, languages.spelt(key.language), origin)
+        if not (kept := _with_labels(items, key, skipped)):
+            continue
+        if found.add(key, kept, path):
+            counts.append(
+                f"{len(kept):,} {key}" + " with no labels, to predict" * (not kept[0].label)
+            )
+            remedy = "check its `language` column" if language else languages.remedy(file)
+            reading.warnings += language_warning(file, _texts(kept), key.language, remedy)
+        else:
+            skipped["the same as in an earlier file"] += len(kept)
+        if key.split == "train" and named.translated_from:
+            found.translations.add(key.language)
+    reading.holds = ", ".join(counts) or "no examples"
+    say(str(reading))
+    for reason, count in (+skipped).items():
+        say(f"skipped {count:,} in {file}: {reason}")
+
+
+def _open(
+    file: File, named: Named, source: str, columns: list[str], skipped: Counter[str]
+) -> Examples:
+    """Opens a file of examples. One of test data may lack the column of labels."""
+    lang = named.language or source
+    try:
+        next(iter(examples := Examples(file, lang, columns, True, skipped)), None)
+    except NoHeaderError as error:
+        if named.split != "test":
+            raise
+        try:
+            next(iter(examples := Examples(file, lang, columns[:-1], False, skipped)), None)
+        except NoHeaderError:
+            raise error from None
+    return examples
+
+
+def _reading(examples: Examples) -> Reading:
+    table = examples.table
+    reading = Reading([str(table.file)], table.form, "", {})
+    if first := next(iter(examples), None):
+        _, record, columns = first
+        roles = dict.fromkeys(columns.texts, "text") | {columns.label or "": "label"}
+        reading.unused = examples.unused(columns)
+        reading.sample = {
+            f"{table.column(name)}, {role}": cell_text(record[name])
+            for name, role in roles.items()
+            if name
+        }
+    return reading
+
+
+def _texts(items: list[Item]) -> list[str]:
+    """Some of the examples' texts, from all through them."""
+    return list(chain(*(item[:2] for item in items[:: 1 + len(items) // SAMPLE_ROWS])))
+
+
+def _with_labels(items: list[Item], key: Key, skipped: Counter[str]) -> list[Item]:
+    """The examples that have a label; or, of test data in which none has, all of them."""
+    if key.split == "test" and all(item.label in ("", _HIDDEN_LABEL) for item in items):
+        return [item._replace(label="") for item in items]
+    labelled = [item for item in items if item.label]
+    skipped["no label"] += len(items) - len(labelled)
+    return labelled
+
+
 def _key(named: Named, own: Named, usual: Key, is_xnli_mt: bool) -> Key | None:
-    """From what the file's name says, and its rows' `own` columns. None if they disagree."""
+    """The set that a file's name and its rows' `own` columns give. None if they disagree."""
     if named.split and own.split and own.split != named.split:
         return None
     split = own.split or named.split or usual.split
@@ -127,54 +212,30 @@ def _key(named: Named, own: Named, usual: Key, is_xnli_mt: bool) -> Key | None:
     return Key(split, language)
 
 
-def _why_not(path: Path, named: Named, task: TaskName, divided: bool) -> str | None:
-    """`divided` is whether some file is named for training."""
-    name = plain_name(path).lower()
-    if name.endswith((".xlsx", ".xls", ".ods")):
-        return "it is a workbook (save it as CSV, in UTF-8)"
-    if name.rpartition(".")[2] not in SUFFIXES or name.startswith("readme"):
-        return "it is not TSV, CSV, JSON or parquet"
+def _why_not(file: File, named: Named, task: TaskName, divided: bool) -> str | None:
+    """The reason not to use a file, if there is one. `divided` is whether some is named `train`."""
+    if reason := why_not_data(file):
+        return reason
+    name, suffixes = plain_name(file).lower(), (*tables.SUFFIXES, ".txt")
+    is_split_last = name.rpartition(".")[2] in SPLITS
+    if not (name.endswith(suffixes) or is_split_last):
+        return "it is not TSV, CSV, .xlsx, JSON or parquet"
     if (mlqa := re.search(r"context-(\w+)-question-(\w+)", name)) and mlqa[1] != mlqa[2]:
         return "its questions and passages differ in language"
-    if named.split or (task == "xqa" and is_squad(opening(path))):
+    if named.split or (task == "xqa" and is_squad(opening(file))):
         return None
     if divided or task != "classify" or name.endswith(".txt"):
         return "its name says neither train, dev nor test"
     return None
 
 
-def _named(path: Path, known: Collection[str]) -> Named:
-    """The file's own name wins over its folders'."""
-    split = language = origin = None
-    for part in (*path.parts[:-1], plain_name(path)):
-        words = re.split(r"[\W_]+", part.lower())
-        split = next((SPLITS[word] for word in reversed(words) if word in SPLITS), split)
-        if mlqa := re.search(r"context-(\w\w)-question", part):
-            language, origin = ("en", mlqa[1]) if "translate-test" in part else (mlqa[1], None)
-            continue
-        for piece in part.split("."):
-            # Beside the split, as in reviews_fr_train and test_fr-to-en, or a piece by itself.
-            before, *after = re.split(rf"(?:^|[-_])(?:{_SPLIT})(?:$|[-_])", piece, flags=re.I)
-            for text in [re.split("[-_]", before)[-1], before, *after] if after else [piece]:
-                tags = [_language(tag, known) for tag in re.split("-to-", text, flags=re.I)]
-                if all(tags) and not (after and text.lower() in _WORDS and text not in known):
-                    origin, language = [None, *tags][-2:]
-    return Named(split, language, origin)
-
-
-def _language(text: str, known: Collection[str]) -> str | None:
-    if is_language(text, known):
-        return canonical(text)
-    return named_language(text) if text.lower() not in SUFFIXES else None
-
-
 def _likeness(items: list[Item]) -> int:
-    """The same for a set's TSV and JSONL forms, tokenised or not."""
+    """A hash that is the same for a set's TSV and JSONL forms, tokenised or not."""
     return hash((re.sub(r"\W", "", items[0].first.lower()), *(item.label for item in items)))
 
 
 def _numbered_on(items: list[Item], earlier: list[Item]) -> Iterable[Item]:
-    """So that a set in several files is numbered and grouped as if it were in one."""
+    """Numbers and groups a set's later file as if it went on from the `earlier` ones."""
     rows = earlier[-1].row if earlier else 0
     groups = {item.first: item.group for item in earlier}
     for item in items:
@@ -183,25 +244,16 @@ def _numbered_on(items: list[Item], earlier: list[Item]) -> Iterable[Item]:
         yield item._replace(id=name, row=item.row + rows, group=groups.get(item.first, group))
 
 
-@cache
-def _folded(label: str) -> str:
-    return unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-
-
-def _unify_labels(sets: dict[Key, list[Item]], files: dict[Key, list[Path]]) -> tuple[str, ...]:
-    """Those that differ in letter case or a full stop are one, spelt as it most often is."""
-    counts = Counter(item.label for key in sets if key.split == "train" for item in sets[key])
-    spelling = {_folded(label): label for label, _ in reversed(counts.most_common())}
-    if not 2 <= len(spelling) <= MAX_LABELS:
-        raise UserError(
-            f"the training data has {len(spelling):,} label(s), such as {min(counts)[:40]!r}, and "
-            f"needs 2 to {MAX_LABELS:,}; if that is the wrong column, use --columns"
-        )
-    for key, items in sets.items():
+def _unify_labels(found: Labelled) -> tuple[str, ...]:
+    """Gives each class one spelling in every set, and returns the classes in order."""
+    training = [key for key in found.sets if key.split == "train"]
+    counts = Counter(item.label for key in training for item in found.sets[key])
+    spelling = classes_among(counts, found.files[training[0]][0])
+    for key, items in found.sets.items():
         for place, item in enumerate(items):
-            if (label := spelling.get(_folded(item.label))) is None:
+            if (label := spelling.get(folded(item.label))) is None:
                 raise UserError(
-                    f"{files[key][0]}, example {item.row}: no training example has the label "
+                    f"{found.files[key][0]}, example {item.row}: no training example has the label "
                     f"{item.label[:40]!r}; correct it, or add some"
                 )
             if label != item.label:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import sentencex
 
+from unicoder.trainer.base.languages import base_language
+
 # These scripts have no full stop, and no space between words. A space ends a sentence or a clause,
 # so one is taken for an end only between two of their letters, after this many characters.
 _UNPUNCTUATED = "[\u0e01-\u0e45\u0e47-\u0e4e\u0e81-\u0ecd]"  # Thai and Lao, less digits and ๆ
@@ -13,9 +15,9 @@ _SPACE = re.compile(rf"(?<={_UNPUNCTUATED})\s+(?={_UNPUNCTUATED})")
 
 
 def spans(text: str, lang: str) -> Iterator[tuple[int, int]]:
-    """Where each sentence starts and ends. Together they cover the text."""
+    """Yields where each sentence starts and ends. Together they cover the text."""
     start = end = 0
-    for sentence in sentencex.segment(re.split("[-_]", lang)[0], text):
+    for sentence in sentencex.segment(base_language(lang), text):
         if sentence.strip() and (at := text.find(sentence, end)) >= 0:
             if end:
                 yield from _at_spaces(text, start, at)

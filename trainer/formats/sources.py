@@ -1,71 +1,83 @@
-"""Which files make up a corpus: from its folder's layout, or from a YAML list."""
+"""Finding the files that make up a corpus, from its folder's layout or from a YAML list."""
 
-import glob
-import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.base.files import files_under
-from unicoder.trainer.base.languages import canonical, is_language, is_tag, named_language
-from unicoder.trainer.formats.forms import UnusedError, sources_in
+from unicoder.trainer.base.languages import is_language, is_tag, matching, standard
+from unicoder.trainer.formats.corpus_list import entries_in
+from unicoder.trainer.formats.forms import TITLES, UnusedError, form_of, sources_in
 from unicoder.trainer.formats.kinds import KINDS, Kind
+from unicoder.trainer.formats.naming import read_name, why_not_data
 from unicoder.trainer.formats.pairing import pair_up, stem_and_side
-from unicoder.trainer.formats.readers import Source
-from unicoder.trainer.formats.text import File, plain_name, read_yaml, unzipped
+from unicoder.trainer.formats.readers import Details, Source
+from unicoder.trainer.formats.text import File, Hints, suffix_of, unzipped
 
-LAYOUT = "mono/<lang>/*, and parallel/<name>.<a>-<b>.<a> with its .<b>, or a TMX, TSV or zip"
+LAYOUT = "mono/<lang>/*, and parallel/<name>.<a>-<b>.<a> with its .<b>, or a TMX, table or zip"
 EVALUATION = "evaluation"  # a folder whose text is kept out of training
-_NOT_TEXT = re.compile(r"readme|licen[cs]e|.*\.(xlsx?|ods|docx?|pdf|tar|tgz|xml|ya?ml|md)$", re.I)
 _EXTRACTED = re.compile(r"(.*/)?[A-Z]{2}/wiki_\d+[.\w]*")  # WikiExtractor's AA/wiki_00
 
 
 @dataclass
 class Found:
+    """A corpus's sources, and the files that are in none."""
+
     sources: list[Source] = field(default_factory=list)
     unused: list[tuple[File, str]] = field(default_factory=list)  # each with the reason
     evaluation: list[Path] = field(default_factory=list)
+    hints: Hints = field(default_factory=Hints)  # for the files that have none of their own
+    pivot: str | None = None
 
-    def add(self, paths: Iterable[Path], kind: Kind | None, language: str | None = None) -> None:
-        """`kind` and `language` are what the files' place says, if it does."""
-        files = [file for path in paths for file in self._readable(path)]
+    def add(
+        self,
+        paths: Iterable[Path],
+        kind: Kind | None,
+        language: str | None = None,
+        hints: Hints | None = None,
+    ) -> None:
+        """Adds the files' sources. `kind` and `language` are what their place says, if anything."""
+        files = [(hints or self.hints).on(file) for path in paths for file in self._readable(path)]
         if kind != "mono":
             files, candidates = [], files
-            for sides in pair_up(candidates, files, all_paired=kind is not None):
+            for sides in pair_up(candidates, files, kind is not None, self.pivot):
                 self.add_aligned(sides, kind or "parallel", files)
+            left = set(files)
+            files = [file for file in candidates if file in left]
         for file in files:
             try:
-                for source in sources_in(file, kind, language):
+                for source in sources_in(file, kind, language, self.pivot):
                     self._append(source)
             except UnusedError as reason:
                 self.unused.append((file, str(reason)))
 
     def _readable(self, path: Path) -> list[File]:
         readable = []
-        for file in [path] if _NOT_TEXT.match(plain_name(path)) else unzipped(path):
-            if _NOT_TEXT.match(plain_name(file)):
-                self.unused.append((file, "by its name it is not a corpus that can be read"))
-            elif file != path and file.name.lower().endswith(".zip"):
+        for file in [path] if why_not_data(path) else unzipped(path):
+            if reason := why_not_data(file):
+                self.unused.append((file, reason))
+            elif file != path and suffix_of(file) == ".zip":
                 self.unused.append((file, "it is a zip inside a zip"))
             else:
                 readable.append(file)
         return readable
 
     def add_aligned(self, sides: dict[str, File], kind: Kind, others: list[File]) -> None:
-        """If OPUS's `.ids` is among the `others`, it is taken, and the pairs are documents too."""
+        """Adds a pair of files. SGML, or OPUS's `.ids` among the `others`, makes documents too."""
         languages, files = zip(*sorted(sides.items()), strict=True)
+        form = "sgml" if all(form_of(file) == "sgml" for file in files) else "aligned"
         wanted = stem_and_side(files[0])[0], "ids"
-        ids = next((file for file in others if stem_and_side(file) == wanted), None)
-        if ids:
-            others.remove(ids)
-            self.sources.append(Source("documents", languages, "aligned", (*files, ids)))
-        if not ids or kind == "parallel":
-            self.sources.append(Source(kind, languages, "aligned", files))
+        ids = [file for file in others if stem_and_side(file) == wanted and form != "sgml"][:1]
+        for file in ids:
+            others.remove(file)
+        kinds: list[Kind] = ["documents", kind] if ids or form == "sgml" else [kind]
+        for each in dict.fromkeys(kinds):
+            own = (*files, *ids) if each == "documents" else files
+            self.sources.append(Source(each, languages, form, own, details=Details(TITLES[form])))
 
     def _append(self, source: Source) -> None:
         """WikiExtractor writes a hundred small files to a folder, which are read as one source."""
@@ -80,11 +92,17 @@ def _batch(source: Source) -> tuple[object, ...] | None:
     return (name.rpartition("/")[0], source.form, source.languages) if extracted else None
 
 
-def find_sources(corpus: Path, only: Collection[str] = (), out: Path | None = None) -> Found:
-    """The corpus's text in the languages `only`, or all. `out` may lie inside it."""
+def find_sources(
+    corpus: Path,
+    only: Collection[str] = (),
+    out: Path | None = None,
+    hints: Hints | None = None,
+    pivot: str | None = None,
+) -> Found:
+    """Finds the corpus's text in the languages `only`, or in all. `out` may lie inside it."""
     if not corpus.exists():
         raise UserError(f"{corpus} does not exist; give a folder that holds {LAYOUT}")
-    found = Found()
+    found = Found(hints=hints or Hints(), pivot=pivot)
     if corpus.is_dir():
         _walk(corpus, found, out)
     elif corpus.suffix.lower() in (".yaml", ".yml"):
@@ -92,18 +110,48 @@ def find_sources(corpus: Path, only: Collection[str] = (), out: Path | None = No
     else:
         found.add([corpus], None)
     present = sorted({language for source in found.sources for language in source.languages})
-    for language in only:
-        if present and language not in present:
-            raise UserError(f"--langs: {corpus} has no {language}; {suggest(language, present)}")
+    for flag, language in [*(("--langs", tag) for tag in only), ("--pivot", pivot or "")]:
+        if language and present and not matching(language, present):
+            raise UserError(f"{flag}: {corpus} has no {language}; {suggest(language, present)}")
+    _keep_only(found, only)
+    return found
+
+
+def find_pairs(paths: Sequence[Path], languages: Sequence[str], hints: Hints) -> Found:
+    """Finds the translations in files, folders or a YAML list, wherever they lie.
+
+    `languages` are those of two files, or of one table's first columns, whose names do not say.
+    With any other paths, they choose among the pairs.
+    """
+    found = Found(hints=hints)
+    for path in (path for path in paths if not path.exists()):
+        raise UserError(f"{path} does not exist")
+    is_told = len(set(languages)) == 2 and all(path.is_file() for path in paths)
+    if is_told and len(paths) == 2 and {form_of(hints.on(p)) for p in paths} <= {"plain", "sgml"}:
+        found.add_aligned(dict(zip(languages, map(hints.on, paths), strict=True)), "parallel", [])
+    elif suffix_of(paths[0]) in (".yaml", ".yml"):
+        _listed(paths[0], found)
+    else:
+        found.add(chain(*(files_under(p) if p.is_dir() else [p] for p in paths)), "parallel")
+    if is_told and not found.sources:
+        found.unused.clear()
+        columns = tuple(zip("12", languages, strict=True))
+        found.add(paths, "parallel", hints=replace(hints, columns=columns))
+    found.sources = [source for source in found.sources if source.kind == "parallel"]
+    _keep_only(found, languages)
+    return found
+
+
+def _keep_only(found: Found, languages: Collection[str]) -> None:
+    """Leaves each source once, and if any `languages` are given, only those that are in them."""
+    wanted = set(map(standard, languages))
     distinct, found.sources = dict.fromkeys(found.sources), []
     for source in distinct:
-        if not only or set(source.languages) <= set(only):
+        if not wanted or set(source.languages) <= wanted:
             found.sources.append(source)
         else:
-            found.unused.append(
-                (source.files[0], f"--langs leaves out {'-'.join(source.languages)}")
-            )
-    return found
+            reason = f"--langs leaves out {'-'.join(source.languages)}"
+            found.unused.append((source.files[0], reason))
 
 
 def _walk(corpus: Path, found: Found, out: Path | None) -> None:
@@ -116,59 +164,31 @@ def _walk(corpus: Path, found: Found, out: Path | None) -> None:
         elif below and not kind and not _EXTRACTED.fullmatch(str(path)):
             found.unused.append((path, "it is in none of mono/, parallel/ and documents/"))
         else:
-            places[kind, _language_of(below) if kind == "mono" else None].append(path)
+            places[kind, _language_of(Path(*below)) if kind == "mono" else None].append(path)
     for (kind, language), paths in places.items():
         found.add(paths, kind, language)
 
 
-def _language_of(parts: Sequence[str]) -> str | None:
-    """Of a file below mono/: its folder's name; unless that is no known language, and more is."""
-    *folders, name = parts
-    if _EXTRACTED.fullmatch("/".join(parts)):
-        folders.pop()
-    if not folders:
+def _language_of(path: Path) -> str | None:
+    """The language of a file below mono/: its top folder's; or else what the rest of it says.
+
+    If nothing in the path is a known language, the folder's name is the user's own tag.
+    """
+    if _EXTRACTED.fullmatch(str(path)):
+        path = path.parent.parent / path.name
+    if len(path.parts) == 1:
         return None
-    if is_language(folders[0], letters=3):
-        return canonical(folders[0])
-    named = next(filter(None, map(named_language, [*folders, *name.split(".")[::-1]])), None)
-    return named or (canonical(folders[0]) if is_tag(folders[0]) else None)
+    folder = path.parts[0]
+    named = read_name(Path(folder), Path())
+    if named.language or (named.doubts and is_language(folder, letters=3)):
+        return named.language or standard(folder)
+    return read_name(path, Path()).language or (standard(folder) if is_tag(folder) else None)
 
 
 def _listed(listing: Path, found: Found) -> None:
-    def matches(pattern: Any) -> list[Path]:
-        if not (pattern and isinstance(pattern, str)):
-            raise UserError(f"{listing}: expected a file name, and found none, a list or a mapping")
-        path = listing.parent / os.path.expanduser(pattern)  # noqa: PTH111  Path's raises
-        paths = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-        if not paths:
-            raise UserError(f"{listing}: no file matches {path}")
-        inside = (files_under(each) if each.is_dir() else [each] for each in paths)
-        return list(dict.fromkeys(chain(*inside)))
-
-    def entries(content: Any) -> list[Any]:
-        return content if isinstance(content, list) else [content]
-
-    for name, content in read_yaml(listing).items():
-        kind = next((kind for kind in KINDS if kind == name.lower()), None)
-        if kind is None:
-            raise UserError(f"{listing}: unknown section {name}; {suggest(name, KINDS)}")
-        if kind == "mono":
-            if not isinstance(content, dict):
-                raise UserError(f"{listing}: write mono as `en: [file, …]`, a language a line")
-            for language, patterns in content.items():
-                found.add(chain(*map(matches, entries(patterns))), kind, canonical(language))
-            continue
-        found.add(chain(*(matches(e) for e in entries(content) if isinstance(e, str))), kind)
-        for pair in (entry for entry in entries(content) if not isinstance(entry, str)):
-            if not isinstance(pair, dict) or len(set(map(canonical, pair))) != 2:
-                raise UserError(
-                    f"{listing}: write each source of {kind} as `- file`, "
-                    "or as `- {en: file, fr: file}`"
-                )
-            first, second = map(matches, pair.values())
-            if len(first) != len(second):
-                raise UserError(
-                    f"{listing}: {' and '.join(pair.values())} match unequal numbers of files"
-                )
-            for paths in zip(first, second, strict=True):
-                found.add_aligned(dict(zip(map(canonical, pair), paths, strict=True)), kind, [])
+    for entry in entries_in(listing, found.hints):
+        if entry.sides:
+            sides = {tag: entry.hints.on(path) for tag, path in entry.sides.items()}
+            found.add_aligned(sides, entry.kind, [])
+        else:
+            found.add(entry.files, entry.kind, entry.language, entry.hints)

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from unicoder.errors import UserError
+from unicoder.trainer.formats.json_records import read_json
 from unicoder.trainer.formats.sentences import spans
-from unicoder.trainer.formats.tables import Record, cell_text, read_json
+from unicoder.trainer.formats.tables import Record, cell_text
 from unicoder.trainer.formats.text import File
 
 LAYOUT = "SQuAD's data, paragraphs, context, qas, question, answers, text and answer_start"
@@ -76,7 +77,7 @@ def _pairs(
 
 
 def _place(context: str, answer: Any) -> int:
-    """Translated sets often have offsets that are a little off."""
+    """Where an answer stands in its passage. Translated sets often give offsets a little off."""
     start, text = int(answer["answer_start"]), answer["text"].strip()
     places = [match.start() for match in re.finditer(re.escape(text), context)]
     return min(places, key=lambda place: abs(place - start), default=-1)

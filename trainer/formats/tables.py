@@ -1,85 +1,146 @@
-"""Records from CSV, TSV, JSON lines and parquet, as spreadsheets and scripts really save them."""
+"""Records from any table: CSV, TSV, a workbook, JSON or parquet."""
 
-import csv
-import json
 import re
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 from unicoder.errors import UserError
+from unicoder.trainer.formats import workbook
+from unicoder.trainer.formats.delimited import FORMS, Rows, split_rows
+from unicoder.trainer.formats.json_records import (
+    Objects,
+    is_json_array,
+    is_json_lines,
+    json_array,
+    json_lines,
+)
+from unicoder.trainer.formats.layout import (
+    MAX_COLUMNS,
+    IsHeader,
+    Layout,
+    column_name,
+    delimited_layout,
+    filled,
+    headed,
+    headless,
+)
 from unicoder.trainer.formats.text import (
-    MAX_LINE,
     File,
     collapse_spaces,
     is_parquet,
+    is_zip,
     open_bytes,
-    open_text,
     opening,
-    plain_name,
     raw_lines,
+    suffix_of,
 )
 
-Record = dict[str, Any]  # by `column_name`
-Rows = Iterator[tuple[int, list[str]]]  # each with the number of its first line
-SEPARATORS = "\t", ",", ";", "|"
-HEADER_WITHIN = 20  # lines
-MAX_RECORD = 1 << 24  # characters in a line of JSON, which may hold a whole document
-MAX_JSON = 1 << 29  # characters in a file that is read whole; SQuAD has 42 million
-_CELL_LINES = 200  # that a quoted cell of a TSV may span
-_FORMULA = re.compile(r"(?![-+]?[\d.]+$)'*[=+@-]")
+Record = dict[str, Any]  # by `column_name`; a column with no heading has its number, from 1
+SUFFIXES = ".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".ndjson", ".parquet"
+GLANCE = 200  # rows, from which a table's layout and its columns' contents are told
+_FORMULA = re.compile(r"(?![-+]?[\d.]+$)'*\s*[=+@-]")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
 class NoHeaderError(UserError):
-    """The caller knows which columns it wants, and adds that to the message."""
+    """A table lacks the wanted columns. The caller adds to the message which those are."""
 
 
-def column_name(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.strip().casefold())
+@dataclass
+class Table:
+    """A file of records, which can be read more than once."""
+
+    file: File
+    form: str  # as the user is told it
+    read: Callable[["Table"], Iterator[tuple[int, Record]]]
+    unit: str = "line"  # what its records are numbered by
+    has_header: bool = True
+    unused: list[str] = field(default_factory=list)  # titles and other sheets
+    headings: dict[str, str] = field(default_factory=dict)  # as written, of the columns met so far
+    repeated_headers: int = 0  # that the last reading passed over
+
+    def __iter__(self) -> Iterator[tuple[int, Record]]:
+        """Yields each record with its number."""
+        return self.read(self)
+
+    def place(self, number: int) -> str:
+        return f"{self.file}, {self.unit} {number}"
+
+    def column(self, name: str) -> str:
+        """A column as the user is told it."""
+        heading = collapse_spaces(self.headings.get(name, ""))
+        return f"column {heading or name}"
+
+    def with_headings(self, names: Sequence[str]) -> "Table":
+        """The same table with these names for its first columns, which have only numbers."""
+        spelt = [*names, *list(self.headings)[len(names) :]]
+
+        def read(_: Table) -> Iterator[tuple[int, Record]]:
+            return ((n, dict(zip(spelt, record.values(), strict=True))) for n, record in self)
+
+        return replace(self, read=read, headings=dict(zip(spelt, spelt, strict=True)))
+
+
+def holds_records(path: File) -> bool:
+    """Whether a file is a table by its name or its start. Plain text may still be one with tabs."""
+    start = opening(path)
+    if suffix_of(path) in SUFFIXES or is_json_lines(start) or is_json_array(start):
+        return True
+    return not start and (is_parquet(path) or is_zip(path))
+
+
+def open_table(path: File, is_header: IsHeader, fewest: int = 0) -> Table:
+    """Opens a table. If `fewest` is given, one of that many columns or more needs no header."""
+    if is_parquet(path):
+        return Table(path, "parquet", partial(_named, _parquet), "row")
+    if is_zip(path):
+        return _sheet(path, is_header, fewest)
+    start, is_json = opening(path), "json" in suffix_of(path)
+    if start.startswith("```"):
+        raise UserError(f"{path} starts with Markdown's ```; remove that line, and the last")
+    if is_json_array(start) or (is_json and start.startswith("[")):
+        return Table(path, "a JSON array", partial(_named, json_array), "record")
+    if is_json_lines(start) or (is_json and re.match(r"\{|//|/\*|#", start)):
+        if not start.startswith("{"):
+            raise UserError(f"{path} starts with a comment, which JSON does not allow; remove it")
+        return Table(path, "JSON lines", partial(_named, json_lines))
+    return _delimited(path, is_header, fewest)
 
 
 def as_text(cell: str) -> str:
-    """With the apostrophe that stops a spreadsheet from running it. Reading takes that off."""
+    """A cell with the apostrophe that stops a spreadsheet from running it, if it needs one."""
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def _unguarded(cell: str) -> str:
+    """The inverse of `as_text`."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
-def is_json_lines(start: str) -> bool:
-    return re.match(r'\{\s*"', start) is not None
+def cell_text(value: object) -> str:
+    """Any value as one line. JSON can spell half a surrogate pair, which no tokenizer takes."""
+    text = "" if value is None or value != value else str(value)  # NaN is pandas' empty cell
+    return collapse_spaces(_NOT_TEXT.sub("\ufffd", text))
 
 
-def is_json_array(start: str) -> bool:
-    return re.match(r'\[\s*\{\s*"', start) is not None
+def _named(read: Callable[[File], Objects], table: Table) -> Iterator[tuple[int, Record]]:
+    """Yields the objects of JSON or parquet, with their keys as `column_name` spells them."""
+    keys: tuple[str, ...] = ()
+    names: list[str] = []
+    for number, found in read(table.file):
+        if tuple(found) != keys:
+            keys, names = tuple(found), list(map(column_name, found))
+            table.headings |= zip(names, keys, strict=True)
+            if len(table.headings) > MAX_COLUMNS:
+                raise UserError(f"{table.place(number)}: over {MAX_COLUMNS:,} different keys")
+        yield number, dict(zip(names, found.values(), strict=True))
 
 
-def read_json(path: File) -> Any:
-    with open_text(path) as file:
-        text = file.read(MAX_JSON + 1).lstrip("\ufeff")
-    if len(text) > MAX_JSON:
-        raise UserError(f"{path} has over {MAX_JSON:,} characters; divide it")
-    if bad := _NOT_TEXT.search(text):
-        line = text.count("\n", 0, bad.start()) + 1
-        raise UserError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8")
-    return _parse_json(text, str(path))
-
-
-def records(
-    path: File, is_header: Callable[[list[str]], bool], unheaded: Sequence[str] = ()
-) -> Iterator[tuple[int, Record]]:
-    """Each with its line, or its row in parquet. A table with no header has the `unheaded`."""
-    if is_parquet(path):
-        return _parquet(path)
-    if is_json_lines(opening(path)):
-        return _json_lines(path)
-    return _delimited(path, is_header, unheaded)
-
-
-def _parquet(path: File) -> Iterator[tuple[int, Record]]:
+def _parquet(path: File) -> Objects:
     import pyarrow.parquet
 
     number = 0
@@ -95,7 +156,7 @@ def _parquet(path: File) -> Iterator[tuple[int, Record]]:
             for batch in file.iter_batches(256, columns=names, use_threads=False):
                 for row in batch.to_pylist():
                     number += 1
-                    yield number, {column_name(name): value for name, value in row.items()}
+                    yield number, row
         except (pyarrow.ArrowException, UnicodeError) as error:
             raise UserError(
                 f"{path}, after row {number}: truncated or damaged parquet ({error}); "
@@ -103,145 +164,87 @@ def _parquet(path: File) -> Iterator[tuple[int, Record]]:
             ) from None
 
 
-def _json_lines(path: File) -> Iterator[tuple[int, Record]]:
-    number = 0
-    with open_text(path, lambda: f", after line {number}") as file:
-        while line := file.readline(MAX_RECORD + 1):
-            number += 1
-            place = f"{path}, line {number}"
-            if len(line) > MAX_RECORD:
-                raise UserError(f"{place}: longer than {MAX_RECORD:,} characters; divide it")
-            if _NOT_TEXT.search(line):
-                raise UserError(f"{place}: not UTF-8 text; save it as UTF-8")
-            if line := line.lstrip("\ufeff").strip():
-                if not isinstance(record := _parse_json(line, place), dict):
-                    raise UserError(f"{place}: expected one JSON object on each line")
-                yield number, {column_name(name): value for name, value in record.items()}
-
-
-def _parse_json(text: str, place: str) -> Any:
-    try:
-        return json.loads(text, strict=False)
-    except (ValueError, RecursionError) as error:
-        cause = "nested too deeply" if isinstance(error, RecursionError) else error
-        raise UserError(f"{place}: not valid JSON ({cause}); mend it, or fetch it again") from None
-
-
-def cell_text(value: object) -> str:
-    """Any value as one line. JSON can spell half a surrogate pair, which no tokenizer takes."""
-    text = "" if value is None or value != value else str(value)  # NaN is pandas' empty cell
-    return collapse_spaces(_NOT_TEXT.sub("\ufffd", text))
-
-
-def _delimited(
-    path: File, is_header: Callable[[list[str]], bool], unheaded: Sequence[str]
-) -> Iterator[tuple[int, Record]]:
-    csv.field_size_limit(MAX_LINE)
-    lines = raw_lines(path)
-    head = list(islice(lines, HEADER_WITHIN))
+def _delimited(path: File, is_header: IsHeader, fewest: int) -> Table:
+    head = list(islice(raw_lines(path), GLANCE))
     if not "".join(head).strip():
-        return
-    start, separator, names = _layout(path, head, is_header, unheaded)
-    if twice := [name for name in names if name and names.count(name) > 1]:
-        raise UserError(f"{path}, line {start}: two columns are named {twice[0]}; rename one")
-    body = chain(head[start:], lines)
-    rows = _tab_rows(body, len(names)) if separator == "\t" else _rows(path, body, separator, start)
-    for number, cells in rows:
-        if _used(cells) > len(names):
-            raise UserError(
-                f"{path}, line {start + number}: {len(cells)} cells, in a table of {len(names)} "
-                f"columns; put double quotes around a cell that holds {separator!r}"
-            )
-        if _used(cells):
-            padded = chain(map(_unguarded, cells), [""] * len(names))
-            yield start + number, dict(zip(names, padded, strict=False))
+        return Table(path, "an empty file", lambda _: iter(()))
+    if not (found := delimited_layout(path, head, is_header, fewest)):
+        first = next(line for line in head if line.strip())
+        raise NoHeaderError(f"{path} starts with {first[:80]!r}, and has no header that names")
+    separator, layout = found
+
+    def rows() -> Rows:
+        lines = islice(raw_lines(path), layout.first - 1, None)
+        return split_rows(path, lines, separator, layout.width, layout.first)
+
+    remedy = f"put double quotes around a cell that holds {separator!r}"
+    table = _grid_table(path, FORMS[separator], "line", layout, rows, remedy)
+    if above := [line for line in head[: layout.first - 1] if re.search(r"\w", line)]:
+        table.unused.append(f"{len(above)} line(s) above the table, from {above[0][:40]!r}")
+    return table
 
 
-def _layout(
-    path: File, head: list[str], is_header: Callable[[list[str]], bool], unheaded: Sequence[str]
-) -> tuple[int, str, list[str]]:
-    """How many lines come before the first record; the separator; and the columns' names."""
-    is_csv = plain_name(path).lower().endswith(".csv")
-    order = sorted(SEPARATORS, key=lambda separator: is_csv and separator == "\t")
-    split = {separator: [_cells(line, separator) for line in head] for separator in order}
-    headers = [
-        (number + 1, separator, names)
-        for number in range(len(head))
-        for separator, rows in split.items()
-        if is_header(names := [column_name(cell) for cell in rows[number]])
-    ]
-    if headers and _used(headers[0][2]) == 1:  # a title such as `Text`, if a wider table follows
-        for start, separator, names in headers:
-            below = [len(row) for row in split[separator][start:] if _used(row)]
-            if _used(names) > 1 and below.count(len(names)) > len(below) / 2:
-                return start, separator, names
-    if headers:
-        return headers[0]
-    for separator in order if is_csv else "\t":  # in any other file, a comma is just a comma
-        widths = [len(row) if any(map(str.strip, row)) else 0 for row in split[separator]]
-        used = [_used(row) for row in split[separator]]
-        fitting = [used[at] <= len(unheaded) <= width for at, width in enumerate(widths) if width]
-        if sum(fitting) > len(fitting) / 2:  # a title is narrower
-            start = next(
-                at for at, count in enumerate(used) if count >= min(len(unheaded), max(used))
-            )
-            return start, separator, list(unheaded)
-    first = next(line for line in head if line.strip())
-    raise NoHeaderError(f"{path} starts with {first[:80]!r}, and has no header that names")
-
-
-def _used(cells: list[str]) -> int:
-    """How many there are, less empty ones at the end."""
-    return max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    if separator == "\t":
-        cells = line.split("\t")
-        return quoted[0] if (quoted := _quoted_row([line], len(cells))) else cells
-    return next(csv.reader([line.replace("\r", " ")], delimiter=separator), [])
-
-
-def _rows(path: File, lines: Iterator[str], separator: str, offset: int) -> Rows:
-    ended = (line.replace("\r", " ") + "\n" for line in lines)
-    reader, number = csv.reader(ended, delimiter=separator, strict=True, skipinitialspace=True), 1
-    try:
-        for cells in reader:
-            yield number, cells
-            number = reader.line_num + 1
-    except csv.Error:
+def _sheet(path: File, is_header: IsHeader, fewest: int) -> Table:
+    sheets = workbook.sheets(path)
+    if not sheets:
+        return Table(path, "an empty workbook", lambda _: iter(()))
+    grids = {name: list(islice(workbook.sheet_rows(s), GLANCE)) for name, s in sheets.items()}
+    layouts = {name: found for name in grids if (found := headed(grids[name], is_header))}
+    if fewest and not layouts:
+        layouts = {name: found for name in grids if (found := headless(grids[name], fewest))}
+    if not layouts:
+        first = next((cells for grid in grids.values() for _, cells in grid if filled(cells)), [])
+        shown = ", ".join(first)[:80]
+        raise NoHeaderError(f"{path} starts with {shown!r}, and has no header that names")
+    if len(layouts) > 1:
         raise UserError(
-            f'{path}, line {offset + number}: a cell opens with " and does not end with one; '
-            'inside a quoted cell, write ""'
-        ) from None
+            f"{path} has a table in each of the sheets {', '.join(layouts)}; choose one with "
+            "--sheet NAME"
+        )
+    ((name, layout),) = layouts.items()
+    rows = partial(workbook.sheet_rows, sheets[name], layout.first)
+    table = _grid_table(path, f"sheet {name}", "row", layout, rows, "add a header")
+    if above := sum(line < layout.first for line, cells in grids[name] if filled(cells)):
+        table.unused.append(f"{above} row(s) above the table")
+    table.unused += [f"sheet {other}" for other in sheets if other != name]
+    return table
 
 
-def _tab_rows(lines: Iterator[str], width: int) -> Rows:
-    """Most TSV is written with no quoting, and spreadsheets' with it.
+def _grid_table(
+    path: File, form: str, unit: str, layout: Layout, rows: Callable[[], Rows], remedy: str
+) -> Table:
+    """A table of rows and columns. `remedy` is for a row that has too many cells."""
+    if layout.width > MAX_COLUMNS:
+        raise UserError(f"{path}, {unit} {layout.first}: over {MAX_COLUMNS:,} columns")
+    headings = list(map(_unguarded, layout.header or [""] * layout.width))
+    spelt = list(map(column_name, headings))
+    names = [name or str(number) for number, name in enumerate(spelt, 1)]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise UserError(
+            f"{path}, {unit} {layout.first}: two columns are named {twice[0]}; rename one"
+        )
+    last = filled(headings) - 1
 
-    So quotes count only where they make a well-formed row, and never join lines that are whole
-    rows by themselves.
-    """
-    ahead, number = deque[str](), 1
-    while (line := ahead.popleft() if ahead else next(lines, None)) is not None:
-        cells, length = line.split("\t"), 1
-        if any(cell.startswith('"') for cell in cells):
-            ahead.extend(islice(lines, _CELL_LINES - len(ahead)))
-            cells, length = _quoted_row([line, *ahead], width) or (cells, 1)
-        yield number, cells
-        number += length
-        for _ in range(length - 1):
-            ahead.popleft()
+    def is_header_again(cells: list[str]) -> bool:
+        """Joining files with `cat` leaves their headers in the middle."""
+        if last < 1 or len(cells) <= last or len(cells[last]) > len(headings[last]) + 2:
+            return False
+        return list(map(column_name, cells[: last + 1])) == spelt[: last + 1]
 
+    def read(table: Table) -> Iterator[tuple[int, Record]]:
+        table.repeated_headers = 0
+        for number, cells in islice(rows(), table.has_header, None):
+            if (count := filled(cells)) > len(names):
+                raise UserError(
+                    f"{table.place(number)}: {len(cells)} cells, in a table of {len(names)} "
+                    f"columns; {remedy}"
+                )
+            if is_header_again(cells):
+                table.repeated_headers += 1
+            elif count:
+                padded = chain(map(_unguarded, cells), [""] * len(names))
+                yield number, dict(zip(names, padded, strict=False))
 
-def _quoted_row(lines: list[str], width: int) -> tuple[list[str], int] | None:
-    """The well-formed row that `lines` start with, if there is one; and how many it takes."""
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter="\t", strict=True)
-    try:
-        cells = next(reader)
-    except csv.Error:
-        return None
-    whole_rows = sum(line.count("\t") + 1 >= width for line in lines[: reader.line_num])
-    return (
-        (cells, reader.line_num) if len(cells) == width and (whole_rows < 2 or width == 1) else None
-    )
+    form += "" if layout.header else ", no header"
+    written = dict(zip(names, headings, strict=True))
+    return Table(path, form, read, unit, bool(layout.header), headings=written)

@@ -1,8 +1,6 @@
-"""Reading text as people save it: compressed or not, any Unicode encoding, any line ending."""
+"""Reading text as people save it: compressed or not, in any encoding, with any line ending."""
 
-import bz2
 import codecs
-import gzip
 import io
 import lzma
 import os
@@ -17,7 +15,11 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import yaml
+from charset_normalizer.utils import identify_sig_or_bom
+from isal.igzip_lib import IsalError
+from xopen import xopen
 
 from unicoder.errors import UserError
 
@@ -29,21 +31,14 @@ else:
 MAX_LINE = 1 << 20  # characters
 MAX_SETTINGS_FILE = 1 << 20  # characters
 COMPRESSED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
-_DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
-    rb"\x28\xb5\x2f\xfd": zstd.open,
-}
-_DAMAGE = OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile
-_ZIP_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA
-_BOMS = {  # UTF-32's starts like UTF-16's, so it comes first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 UNDECODABLE = re.compile("[\0\udc80-\udcff]")  # as `surrogateescape` leaves bad bytes
+_HEAD = 1 << 16  # bytes, from which the encoding is told
+_WIDE = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding=["'](?!utf)([\w-]+)""", re.IGNORECASE)
+_DAMAGE: tuple[type[Exception], ...] = (
+    OSError, EOFError, IsalError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile
+)  # fmt: skip
+_ZIP_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA
 
 
 @dataclass(frozen=True)
@@ -64,48 +59,105 @@ class Zipped:
         return self.archive.stat()
 
 
-File = Path | Zipped
+@dataclass(frozen=True)
+class Hints:
+    """What the user has said about how to read a file."""
+
+    encoding: str | None = None  # of a file that is not in Unicode
+    sheet: str | None = None
+    separator: str | None = None
+    columns: tuple[tuple[str, str], ...] = ()  # each one's name or number, and its language
+
+    def __post_init__(self) -> None:
+        if self.encoding and not _is_encoding(self.encoding):
+            raise UserError(
+                f"--encoding {self.encoding}: no such encoding; give one such as cp1252, "
+                "cp1251, gbk or shift_jis"
+            )
+
+    def on(self, file: "File") -> "File":
+        """The file, carrying these hints to whichever reader opens it."""
+        return file if self == Hints() else Hinted(bare(file), self)
+
+
+@dataclass(frozen=True)
+class Hinted:
+    """A file together with the user's hints."""
+
+    file: Path | Zipped
+    hints: Hints
+
+    def __str__(self) -> str:
+        return str(self.file)
+
+    @property
+    def name(self) -> str:
+        return self.file.name
+
+    def stat(self) -> os.stat_result:
+        return self.file.stat()
+
+
+File = Path | Zipped | Hinted
+
+
+def hints_of(file: File) -> Hints:
+    return file.hints if isinstance(file, Hinted) else Hints()
+
+
+def bare(file: File) -> Path | Zipped:
+    """The file without its hints."""
+    return file.file if isinstance(file, Hinted) else file
 
 
 def plain_name(path: File) -> str:
-    """Less the suffix of its compression."""
+    """The file's name without `.gz` or the like."""
     stem, _, suffix = path.name.rpartition(".")
     return stem if f".{suffix.lower()}" in COMPRESSED_SUFFIXES else path.name
 
 
-def _decompressed(path: File, stack: ExitStack) -> io.BufferedReader:
+def suffix_of(path: File) -> str:
+    """The suffix that names the file's form, in lower case: `.csv` for `a.CSV.gz`."""
+    return Path(plain_name(path)).suffix.lower()
+
+
+def _decompressed(path: Path | Zipped, stack: ExitStack) -> io.BufferedReader:
+    raw: Any
     if isinstance(path, Zipped):
         archive = stack.enter_context(zipfile.ZipFile(_decompressed(path.archive, stack)))
-        member: Any = stack.enter_context(archive.open(path.member))
-        stream = io.BufferedReader(member)
+        raw = stack.enter_context(archive.open(path.member))
     else:
-        stream = stack.enter_context(path.open("rb"))
-    for magic, decompress in _DECOMPRESSORS.items():
-        if re.match(magic, stream.peek(16)):
-            return io.BufferedReader(stack.enter_context(decompress(stream)))
-    return stream
+        raw = stack.enter_context(io.FileIO(path))
+    raw.name = ""  # so that xopen goes by content: browsers unpack a .gz and keep its name
+    stream: Any = stack.enter_context(xopen(io.BufferedReader(raw), "rb", threads=0))
+    return io.BufferedReader(stream, _HEAD)
 
 
 def unzipped(path: Path) -> list[File]:
-    """A zip's files, less hidden ones; or any other file itself."""
+    """The files in a zip, without hidden ones. A workbook or any other file is given as it is."""
+    if not is_zip(path):
+        return [path]
     with open_bytes(path) as stream:
-        if stream.read(4) != b"PK\3\4":
-            return [path]
         members = zipfile.ZipFile(stream).infolist()
     if any(member.flag_bits & 1 or member.compress_type not in _ZIP_METHODS for member in members):
         raise UserError(f"{path} has a password, or an unusual compression; unpack it first")
     names = sorted(member.filename for member in members if not member.is_dir())
+    if "xl/workbook.xml" in names:
+        return [path]
     return [Zipped(path, name) for name in names if not re.search(r"(^|/)(\.|__MACOSX)", name)]
 
 
 @contextmanager
 def open_bytes(path: File, place: Callable[[], str] = str) -> Iterator[io.BufferedReader]:
-    """Decompressed, whatever its name. `place` says, for an error, how far reading has come."""
+    """Opens a file, decompressed. `place` says, for an error, how far reading has come."""
     try:
         with ExitStack() as stack:
-            yield _decompressed(path, stack)
-    except UnicodeError:
-        raise UserError(f"{path}{place()}: broken UTF-16; save it as UTF-8") from None
+            yield _decompressed(bare(path), stack)
+    except UnicodeDecodeError as error:
+        name = error.encoding.upper().removesuffix("-LE").removesuffix("-BE")
+        raise UserError(
+            f"{path}{place()}: broken {name}; save it as UTF-8, or give its --encoding"
+        ) from None
     except _DAMAGE as error:
         if cause := getattr(error, "strerror", None):
             raise UserError(f"cannot read {path}: {cause}") from None
@@ -116,40 +168,75 @@ def open_bytes(path: File, place: Callable[[], str] = str) -> Iterator[io.Buffer
 
 @contextmanager
 def open_text(path: File, place: Callable[[], str] = str) -> Iterator[io.TextIOWrapper]:
+    """Opens a file as text. Bytes that are not of its encoding match `UNDECODABLE`."""
     with open_bytes(path, place) as stream:
-        encoding = _encoding(stream.peek(4096)[:4096])
-        errors = "surrogateescape" if encoding == "utf-8" else "strict"
+        head = stream.peek(_HEAD)
+        encoding = _encoding(head, hints_of(path).encoding)
+        errors = "strict" if re.match("utf.?(16|32)", encoding, re.I) else "surrogateescape"
         # Only LF ends a line. U+2028, U+0085 or a lone CR on one side would misalign the pairs.
-        yield io.TextIOWrapper(stream, encoding, errors, newline="\n")
+        # The exception is a table that Excel has saved "for Macintosh".
+        is_mac = suffix_of(path) in (".csv", ".tsv") and b"\n" not in head and b"\r" in head
+        yield io.TextIOWrapper(stream, encoding, errors, newline="\r" if is_mac else "\n")
+
+
+def _encoding(head: bytes, given: str | None) -> str:
+    """The encoding of a file that starts with `head`. One in Unicode ignores what is `given`."""
+    if marked := identify_sig_or_bom(head)[0]:
+        return marked
+    if not given and head.count(0) > 1:
+        # Nearly any bytes are valid UTF-16, so it is believed only if it yields words or lines.
+        matches = charset_normalizer.from_bytes(head[:4096], cp_isolation=_WIDE, threshold=1)
+        given = next((m.encoding for m in matches if re.search("[ \n]", str(m))), None)
+    elif not given and (declared := _DECLARED.match(head)) and _is_encoding(declared[1].decode()):
+        given = declared[1].decode()
+    text = codecs.utf_8_decode(head, "surrogateescape", False)[0]
+    return given if given and (text.isascii() or UNDECODABLE.search(text)) else "utf-8"
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        return bool(b"text".decode(name, "surrogateescape")) and "escape" not in name
+    except UnicodeDecodeError:
+        return True
+    except (LookupError, ValueError):
+        return False
+
+
+def not_text(path: File, line: int, character: str) -> UserError:
+    """The error for a `character` that matches `UNDECODABLE`."""
+    if character == "\0":
+        return UserError(f"{path}, line {line}: a NUL byte, which is not text; remove it")
+    if given := hints_of(path).encoding:
+        return UserError(f"{path}, line {line}: neither UTF-8 nor {given}; give another --encoding")
+    return UserError(
+        f"{path}, line {line}: not UTF-8 text; give its encoding, as in --encoding cp1252 or "
+        "--encoding gbk, or save it as UTF-8"
+    )
+
+
+def _starts_with(path: File, magic: bytes) -> bool:
+    with open_bytes(path) as stream:
+        return stream.read(len(magic)) == magic
 
 
 def is_parquet(path: File) -> bool:
-    with open_bytes(path) as stream:
-        return stream.read(4) == b"PAR1"
+    return _starts_with(path, b"PAR1")
+
+
+def is_zip(path: File) -> bool:
+    return _starts_with(path, b"PK\3\4")
 
 
 def opening(path: File) -> str:
-    """Its first few thousand characters, by which to tell its format. Parquet has none."""
-    if is_parquet(path):
+    """The first few thousand characters, by which to tell a file's form. Binary forms have none."""
+    if is_parquet(path) or is_zip(path):
         return ""
     with open_text(path, lambda: ", at its start") as file:
         return file.read(4096).lstrip("\ufeff").lstrip()
 
 
-def _encoding(head: bytes) -> str:
-    for bom, encoding in _BOMS.items():
-        if head.startswith(bom):
-            return encoding
-    # UTF-16 without a mark: its spaces and line ends have a zero byte, always on the same side.
-    units = {head[at : at + 2] for at in range(0, len(head), 2)}
-    little, big = bool(units & {b"\n\0", b" \0"}), bool(units & {b"\0\n", b"\0 "})
-    if little != big and head.count(0) >= max(2, head.count(b"\n")):
-        return "utf-16-le" if little else "utf-16-be"
-    return "utf-8"
-
-
 def raw_lines(path: File) -> Iterator[str]:
-    """Each line as written, less its ending and any byte-order mark."""
+    """Yields each line as it is written, without its ending or a byte-order mark."""
     number = 0
     with open_text(path, lambda: f", after line {number}") as file:
         while line := file.readline(MAX_LINE + 2):
@@ -160,8 +247,8 @@ def raw_lines(path: File) -> Iterator[str]:
                     f"{path}, line {number}: longer than {MAX_LINE:,} characters; "
                     "put one sentence or paragraph on a line"
                 )
-            if UNDECODABLE.search(text):
-                raise UserError(f"{path}, line {number}: not UTF-8 text; save it as UTF-8")
+            if bad := UNDECODABLE.search(text):
+                raise not_text(path, number, bad[0])
             if number == 1 and not line.endswith("\n") and "\r" in text:
                 raise UserError(f"{path} ends its lines with CR alone; save it with LF or CRLF")
             yield text
@@ -172,11 +259,12 @@ def collapse_spaces(text: str) -> str:
 
 
 def lines(path: File) -> Iterator[str]:
+    """Yields each line, with every run of white space made one space."""
     return map(collapse_spaces, raw_lines(path))
 
 
 def aligned_lines(first: File, second: File) -> Iterator[tuple[str, str]]:
-    """Line n of both files. Only blank lines at the very end may differ in number."""
+    """Yields line n of both files together. Only blank lines at the end may differ in number."""
     counts, last_text = [0, 0], [0, 0]
     for number, (a, b) in enumerate(zip_longest(lines(first), lines(second)), 1):
         counts = [counts[0] + (a is not None), counts[1] + (b is not None)]

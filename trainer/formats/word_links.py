@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from unicoder.errors import UserError
-from unicoder.trainer.formats.text import raw_lines
+from unicoder.trainer.formats.text import File, raw_lines
 
 Links = set[tuple[int, int]]
 LAYOUT = (
@@ -17,13 +16,15 @@ _LINK = re.compile(r"(\d{1,9})([-?pP])(\d{1,9})")
 
 @dataclass(frozen=True)
 class Gold:
+    """The words of a sentence and its translation, and the links that people drew between them."""
+
     words: tuple[list[str], list[str]]
     sure: Links
     possible: Links  # the sure ones too
 
 
-def read_gold(path: Path) -> Iterator[Gold]:
-    """Lines above the first pair that hold no link are taken for a title or a header."""
+def read_gold(path: File) -> Iterator[Gold]:
+    """Yields each pair with its links. Lines above the first link are a title or a header."""
     begun = False
     for number, line in enumerate(raw_lines(path), 1):
         first, second, links, *more = (cell.split() for cell in [*line.split("\t"), "", ""])

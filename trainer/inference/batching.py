@@ -13,7 +13,7 @@ from unicoder.errors import UserError
 from unicoder.model.batch import Batch, Packing
 from unicoder.model.config import ModelConfig
 from unicoder.model.unicoder import Unicoder
-from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack, to_device
 from unicoder.trainer.model_files.saved_model import SavedModel
@@ -48,10 +48,10 @@ def language_row(config: ModelConfig, lang: str | None) -> int:
     """Returns a language's row in the model's language embeddings, or 0 if it has none."""
     if not config.language_embeddings:
         return 0
-    if lang is None or canonical(lang) not in config.languages:
+    if lang is None or not (own := matching(lang, config.languages)):
         problem = "needs the text's language (--lang)" if lang is None else f"has no {lang}"
         raise UserError(f"this model {problem}; its languages are {', '.join(config.languages)}")
-    return config.languages.index(canonical(lang))
+    return config.languages.index(own)
 
 
 def by_length(lengths: Sequence[int]) -> Iterator[NDArray[np.intp]]:

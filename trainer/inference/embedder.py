@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from unicoder.errors import UserError
 from unicoder.model.heads.contrast import sentence_means
 from unicoder.trainer.base.console import say
+from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.formats.text import collapse_spaces
 from unicoder.trainer.inference.batching import Inference, States, language_row
@@ -22,7 +23,7 @@ class Embedder(Inference):
     def skips(self, languages: Sequence[str]) -> bool:
         """Tells whether the model lacks one of the languages, and if so says that it is skipped."""
         config = self.model.config
-        unknown = [lang for lang in languages if lang not in config.languages]
+        unknown = [lang for lang in languages if not matching(lang, config.languages)]
         if lacking := config.language_embeddings and bool(unknown):
             say(f"skipping {'-'.join(languages)}: the model has no {unknown[0]}")
         return lacking

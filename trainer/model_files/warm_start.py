@@ -13,6 +13,7 @@ from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.families.family import LANGUAGES
 from unicoder.model.unicoder import Unicoder
+from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import STREAM_LENGTH
 from unicoder.trainer.model_files.model_folder import CHECKPOINTS, read_config
@@ -62,7 +63,7 @@ def new_config(
         config,
         languages=(
             *old.languages,
-            *(new for new in manifest.languages if new not in old.languages),
+            *(new for new in manifest.languages if not matching(new, old.languages)),
         ),
         positions=old.positions,
         feed_forward=old.feed_forward,
@@ -72,7 +73,7 @@ def new_config(
 
 
 def resumed_config(settings: PretrainSettings, dataset: Dataset, saved: ModelConfig) -> ModelConfig:
-    if unknown := sorted(set(dataset.manifest.languages) - set(saved.languages)):
+    if unknown := [tag for tag in dataset.manifest.languages if not matching(tag, saved.languages)]:
         raise UserError(
             f"{settings.data} has languages that the model in {settings.out} lacks: "
             f"{', '.join(unknown)}; start a new run from it, with --init-from {settings.out}"

@@ -1,7 +1,10 @@
 """The settings of `unicoder finetune`."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator
 
 from unicoder.trainer.formats.items import TaskName
 from unicoder.trainer.settings.run import Count, Natural, Positive, RunSettings, Words, setting
@@ -12,16 +15,37 @@ TRANSFERS: tuple[Transfer, ...] = get_args(Transfer)
 Names = Annotated[list[str], Words]
 
 
+def _headings(value: Any) -> Any:
+    """`Review Text,Stars`, or a list. A heading may hold a space."""
+    if not isinstance(value, str):
+        return value
+    return [name.strip() for name in re.split("[,;]", value) if name.strip()]
+
+
+def _languages_by_path(value: Any) -> Any:
+    """`hr=en,b.csv=fr`, or a mapping. A language by itself is that of every file."""
+    if not isinstance(value, str):
+        return value
+    return dict(entry.rpartition("=")[::2] for entry in _headings(value))
+
+
 class FinetuneSettings(RunSettings):
     data: Path = setting("files", "a folder of labelled files, or one file")
     out: Path = setting(
         "files", "the run's folder; the same command resumes it", Path("runs/finetune")
     )
-    columns: Names = setting(
+    columns: Annotated[list[str], BeforeValidator(_headings)] = setting(
         "files",
         "the names of the text column, or two, and then of the label's (default: found by name)",
         [],
     )
+    lang: Annotated[dict[str, str], BeforeValidator(_languages_by_path)] = setting(
+        "files", "as hr=en,b.csv=fr: the language of a folder or a file, whatever its name says", {}
+    )
+    encoding: str | None = setting(
+        "files", "of files that are not in Unicode, such as cp1252", None
+    )
+    sheet: str | None = setting("files", "of a workbook that has several tables", None)
 
     model: str = setting("model", "one of our models, or XLM or XLM-R by folder or hub name")
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from unicoder.errors import UserError, suggest
+from unicoder.trainer.base.files import from_home
 from unicoder.trainer.base.launch import launched_ranks
 from unicoder.trainer.formats.text import read_yaml
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
@@ -27,6 +28,7 @@ DEEPSPEED_OWNS = {
     "micro_batch_size": "train_micro_batch_size_per_gpu",
     "precision": "bf16 or fp16",
 }
+_PATHS = {"data", "out", "cache_dir", "model", "init_from"}
 Layers = Mapping[str, Mapping[str, Any]]  # each file's settings, from the weakest to the strongest
 Kind = TypeVar("Kind", bound=RunSettings)
 
@@ -117,7 +119,8 @@ def validate(kind: type[Kind], layers: Layers, flags: Mapping[str, Any]) -> Kind
     """Merges the layers and the flags. An error names the one that gave the bad value."""
     layers = {**_preset(layers, flags), **layers} if kind is PretrainSettings else layers
     try:
-        settings = kind(**_merged(layers, flags))
+        given = _merged(layers, flags)
+        settings = kind(**given | {name: from_home(given[name]) for name in _PATHS & given.keys()})
     except ValidationError as error:
         first = error.errors()[0]
         value = f" {first['input']}" if isinstance(first["input"], str | int | float) else ""

@@ -1,44 +1,45 @@
 """Translating a file: labelled examples, plain lines, or documents."""
 
-import csv
-import json
 import textwrap
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
 
 from unicoder.errors import UserError
-from unicoder.trainer.base.console import progress, say
+from unicoder.trainer.base.console import progress
 from unicoder.trainer.base.files import atomic_output
+from unicoder.trainer.base.languages import base_language, closest
+from unicoder.trainer.formats.columns import LANGUAGES
 from unicoder.trainer.formats.items import Item, shuffled
-from unicoder.trainer.formats.labelled import IDS, LANGUAGES, language_of, read_records, to_item
+from unicoder.trainer.formats.labelled import IDS, language_of, to_item
+from unicoder.trainer.formats.output import write_records
 from unicoder.trainer.formats.sentences import sentences
-from unicoder.trainer.formats.tables import Record, as_text, cell_text
-from unicoder.trainer.formats.text import lines, raw_lines
+from unicoder.trainer.formats.tables import Record, cell_text
+from unicoder.trainer.formats.text import File
+from unicoder.trainer.formats.texts import Texts, open_texts, text_lines
 from unicoder.trainer.translation.memory import Memory
 
+Rows = list[tuple[Record, Sequence[str]]]  # each record with the names of its text columns
 TEXTS_AT_ONCE = 512
 LONGEST = 400  # characters of a sentence; a longer one is cut at spaces, and loses nothing
-UNSPACED = "zh", "ja"  # put no space between sentences
+UNSPACED = "zh", "ja", "yue", "wuu", "lzh"  # put no space between sentences
 _STALE = "_parse", "_tokenized"  # the endings of XNLI's columns that describe the original text
 
 
 @dataclass(frozen=True)
 class Translation:
+    """Writes a file's translation from `source` into `target`."""
+
     memory: Memory
     source: str
     target: str
     unchanged: set[str] = field(default_factory=set)  # for which the model gave nothing
 
     def texts(self, texts: Iterable[str], total: int) -> Iterator[str]:
-        """In order, and a sentence at a time: given a paragraph, the models drop some of it."""
-        remaining, joiner = (
-            progress(texts, total, "translating"),
-            " " * (self.target[:2] not in UNSPACED),
-        )
+        """Yields each text's translation, made by sentences, as models drop parts of paragraphs."""
+        remaining = progress(texts, total, "translating")
+        joiner = "" if base_language(self.target) in UNSPACED else " "
         while some := [self._parts(text) for text in islice(remaining, TEXTS_AT_ONCE)]:
             found = self.memory.translate(list(chain(*some)))
             self.unchanged.update(part for part, text in found.items() if not text)
@@ -52,25 +53,27 @@ class Translation:
             for p in textwrap.wrap(s, LONGEST, break_on_hyphens=False)
         ]
 
-    def write_lines(self, path: Path, out: Path, most: int | None) -> None:
-        """A tab stays where it is."""
+    def write_lines(self, path: File, out: Path, most: int | None) -> None:
+        """Writes a line for each line. A tab stays where it is."""
 
         def rows() -> Iterator[list[str]]:
-            return (line.split("\t") for line in islice(raw_lines(path), most))
+            return (line.split("\t") for line in islice(text_lines(path), most))
 
         translated = self.texts(map(cell_text, chain.from_iterable(rows())), sum(map(len, rows())))
         with atomic_output(out) as draft, draft.open("w", encoding="utf-8") as file:
             file.writelines("\t".join(islice(translated, len(row))) + "\n" for row in rows())
 
-    def write_documents(self, path: Path, stem: Path, most: int | None) -> list[Path]:
-        """Two files, a sentence a line, as CORPUS/documents holds them."""
+    def write_documents(self, path: Path | Texts, stem: Path, most: int | None) -> list[Path]:
+        """Writes two files with a sentence on each line, as CORPUS/documents holds them."""
+
+        given = path if isinstance(path, Texts) else open_texts(path, self.source)
 
         def originals() -> Iterator[str]:
-            for line in islice(lines(path), most):
+            for line in map(cell_text, islice(given.paragraphs(), most)):
                 yield from sentences(line, self.source) or [""]
 
         outs = document_files(stem, self.source, self.target)
-        if path.resolve() in [out.resolve() for out in outs]:
+        if (path := Path(str(given.table.file))).resolve() in [out.resolve() for out in outs]:
             raise UserError(f"--out {stem} would overwrite {path}; choose another")
         with atomic_output(outs[0]) as first, atomic_output(outs[1]) as second:
             sides = originals(), self.texts(originals(), sum(1 for _ in originals()))
@@ -79,7 +82,8 @@ class Translation:
                     file.writelines(f"{text}\n" for text in side)
         return outs
 
-    def write_table(self, rows: list[tuple[Record, Sequence[str]]], out: Path) -> None:
+    def write_table(self, rows: Rows, out: Path, headings: Mapping[str, str] | None = None) -> None:
+        """Writes the records with their texts translated, under the input's own `headings`."""
         texts = [cell_text(record[name]) for record, names in rows for name in names]
         translated = self.texts(texts, len(texts))
         records = [
@@ -88,8 +92,9 @@ class Translation:
             | {name: next(translated) for name in names}
             for record, names in rows
         ]
+        written = {name: (headings or {}).get(name) or name for name in chain(*records)}
         with atomic_output(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            _write(records, file, out.suffix.lower())
+            write_records(file, out.suffix.lower(), written, records)
 
 
 def document_files(stem: Path, source: str, target: str) -> list[Path]:
@@ -99,35 +104,20 @@ def document_files(stem: Path, source: str, target: str) -> list[Path]:
     ]
 
 
-def table_rows(
-    path: Path, source: str, columns: Sequence[str], most: int | None
-) -> list[tuple[Record, Sequence[str]]]:
-    """The records in `source`, each with an id, and with the names of its text columns.
+def rows_in(texts: Texts, source: str, most: int | None) -> Rows:
+    """The records in the language `source`, each with an id.
 
-    At `most`, they are the sample that `finetune` takes first.
+    At `most`, they are the sample that `finetune` takes first, or of plain text the first lines.
     """
-    skipped, groups, items = Counter[str](), dict[str, str](), list[Item]()
-    rows: list[tuple[Record, Sequence[str]]] = []
-    for line, record, found in read_records(path, source, columns, False, skipped):
-        if language_of(record, found, f"{path}, line {line}") in (None, source):
+    if texts.are_lines:
+        return [(text.record, text.columns.texts) for text in islice(texts, most)]
+    groups, items, rows = dict[str, str](), list[Item](), Rows()
+    for number, _, _, record, found in texts:
+        language = language_of(record, found, texts.table.place(number))
+        if not language or closest(source, [language]):
             items.append(to_item(record, found, "", len(items) + 1, groups))
             named = not record.keys().isdisjoint(IDS)
             rows.append((record if named else {**record, "id": len(items)}, found.texts))
     if not rows:
-        raise UserError(f"{path} has no examples in {source}")
-    for reason, count in skipped.items():
-        say(f"skipped {count:,} in {path}: {reason}")
+        raise UserError(f"{texts.table.file} has no examples in {source}")
     return [rows[row - 1] for row in sorted(item.row for item in shuffled(items)[:most])]
-
-
-def _write(records: list[Record], file: IO[str], suffix: str) -> None:
-    if suffix in (".jsonl", ".json"):
-        file.writelines(json.dumps(record, default=str) + "\n" for record in records)
-        return
-    names = list(dict.fromkeys(chain(*records)))
-    rows = [names, *([record.get(name, "") for name in names] for record in records)]
-    cells = ([as_text(cell_text(value)) for value in row] for row in rows)
-    if suffix == ".csv":
-        csv.writer(file).writerows(cells)
-    else:
-        file.writelines("\t".join(row) + "\n" for row in cells)

@@ -14,6 +14,8 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Memory:
+    """A translator that remembers what it has translated."""
+
     database: sqlite3.Connection
     terms: str  # whatever else decides a translation
     translator: Callable[[Sequence[str]], list[str]]
@@ -38,7 +40,7 @@ class Memory:
 
 @contextmanager
 def database_for(out: Path) -> Iterator[sqlite3.Connection]:
-    """Beside the output, until that is whole."""
+    """Opens the database that lies beside an output until that is whole."""
     path = out.with_name(f".{out.name}.unicoder-translations")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

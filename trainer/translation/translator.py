@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import langcodes
 import torch
 
 from unicoder.errors import UserError
+from unicoder.trainer.base.languages import base_language, closest
 from unicoder.trainer.formats.text import collapse_spaces
 from unicoder.trainer.model_files.huggingface import quietly, require
 
@@ -16,6 +16,8 @@ T5_NAMES = {"en": "English", "de": "German", "fr": "French", "ro": "Romanian"}
 
 
 class Translator:
+    """Translates sentences from `source` into `target`, when it is called."""
+
     def __init__(self, name: str, source: str, target: str, beams: int, prompt: str = "") -> None:
         require("transformers", "translate")
         from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
@@ -55,11 +57,12 @@ class Translator:
         return [collapse_spaces(text) for text in texts]
 
     def _t5_prefix(self, source: str, target: str) -> str:
+        if f"<2{target.replace('-', '_')}>" in self._tokenizer.get_vocab():  # MADLAD-400
+            return f"<2{target.replace('-', '_')}> "
+        source, target = base_language(source), base_language(target)
         tasks: dict[str, Any] = getattr(self._model.config, "task_specific_params", None) or {}
         if task := tasks.get(f"translation_{source}_to_{target}"):
             return str(task["prefix"])
-        if f"<2{target}>" in self._tokenizer.get_vocab():  # MADLAD-400
-            return f"<2{target}> "
         known = [name.removeprefix("translation_") for name in tasks if "translation_" in name]
         if known or not {source, target} <= T5_NAMES.keys():
             pairs = ", ".join(known).replace("_", " ") or f"among {', '.join(T5_NAMES)}"
@@ -75,7 +78,7 @@ class Translator:
         # Longer codes may name a family of languages, and so prove nothing.
         own = self._tokenizer.source_lang, self._tokenizer.target_lang
         for its, wanted in zip(own, (source, target), strict=True):
-            if its and len(its) == 2 and its != re.split("[-_]", wanted)[0]:
+            if its and len(its) == 2 and not closest(base_language(wanted), [its]):
                 raise UserError(f"{self._name} translates {own[0]} to {own[1]}, and no other way")
         return ""
 
@@ -87,18 +90,7 @@ class Translator:
 
     def _code(self, tag: str, codes: list[str]) -> str:
         """The model's name for a language: `zh` is NLLB's `zho_Hans`, and `sw` its `swh_Latn`."""
-        if tag in codes:
-            return tag
-        wanted = _language_and_script(tag)
-        for code in codes:
-            if wanted and _language_and_script(code) == wanted:
-                return code
+        if code := closest(tag, codes):
+            return code
         some = ", ".join(codes[:8]) or "none"
         raise UserError(f"{self._name} has no language {tag}; its codes include {some}")
-
-
-def _language_and_script(tag: str) -> tuple[str | None, str | None] | None:
-    if not langcodes.tag_is_valid(tag):
-        return None
-    language = langcodes.Language.get(tag).prefer_macrolanguage().maximize()
-    return language.language, language.script

@@ -8,18 +8,19 @@ from functools import wraps
 from os import PathLike
 from typing import Annotated, Any, ParamSpec, TypeVar
 
-from pydantic import Field, ValidationError, validate_call
+from pydantic import AfterValidator, Field, ValidationError, validate_call
 
 from unicoder.api.process import restoring_process
 from unicoder.errors import UserError, suggest
-from unicoder.trainer.base.files import explain, kind_of
+from unicoder.trainer.base.files import explain, from_home, kind_of
+from unicoder.trainer.base.languages import named_language, standard
 from unicoder.trainer.settings.run import RunSettings, flag
 
 Keywords = ParamSpec("Keywords")
 Returned = TypeVar("Returned")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-StrPath = str | PathLike[str]
+StrPath = Annotated[str | PathLike[str], AfterValidator(from_home)]
 Names = str | Sequence[str]  # a list, or "a,b" as on the command line
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Result = dict[str, Any]  # what `--json` prints
@@ -81,6 +82,12 @@ def taking(kind: type[RunSettings]) -> Callable[[Function], Function]:
 def names_in(names: Names) -> list[str]:
     parts = re.split("[,;]", names) if isinstance(names, str) else names
     return [name.strip() for name in parts if name.strip()]
+
+
+def languages_in(names: Names) -> list[str]:
+    """The standard tags of a list of codes or names. Codes may also be parted by spaces."""
+    parts = ([name] if named_language(name) else name.split() for name in names_in(names))
+    return [standard(tag) for some in parts for tag in some]
 
 
 def as_json(result: Result) -> Result:

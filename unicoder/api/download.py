@@ -6,7 +6,7 @@ from pathlib import Path
 from unicoder.api.command import Names, Result, StrPath, command, names_in
 from unicoder.errors import TransientError
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.languages import canonical, is_tag, standard
 from unicoder.trainer.base.lock import exclusive
 from unicoder.trainer.download.catalogue import PAPER_LANGUAGES, downloads
 from unicoder.trainer.download.storing import store
@@ -31,7 +31,11 @@ def download(
     web, out = Web(mirror), Path(out)
     # A region keeps the user's letter case: OPUS has both zh_cn and zh_CN.
     tags = names_in(langs) or PAPER_LANGUAGES.split()
-    languages = list(dict.fromkeys(canonical(tag)[:2] + tag[2:] for tag in tags))
+    languages = list(
+        dict.fromkeys(
+            canonical(tag)[:2] + tag[2:] if is_tag(tag) else standard(tag) for tag in tags
+        )
+    )
     found = downloads(source, languages, web)
     new = [each for each in found if not (out / each.place).exists()]
     files = [{"name": each.place, "size": each.size, "new": each in new} for each in found]

@@ -1,12 +1,14 @@
 """`unicoder evaluate`."""
 
-from os import fspath
+from collections.abc import Sequence
+from os import PathLike, fspath
 from statistics import fmean
 from typing import Annotated, Any, Literal
 
-from unicoder.api.command import Count, Result, StrPath, command
+from unicoder.api.command import Count, Names, Result, StrPath, command, languages_in
 from unicoder.trainer.evaluation.alignment import evaluate_alignment
 from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
+from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.settings.run import Word
 
@@ -18,17 +20,23 @@ def evaluate(
     benchmark: Literal["retrieval", "alignment"],
     *,
     model: StrPath,
-    data: StrPath,
+    data: StrPath | Sequence[StrPath],
     layer: Annotated[int | Literal["all"] | None, Word] = None,
     max_pairs: Count | None = None,
+    langs: Names = (),
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Result:
     """Returns a model's retrieval accuracy or alignment error rate, by language and on average.
 
-    `data` is aligned files or prepared data, or gold links. `layer="all"` scores every layer.
+    `data` is pairs in any form that `prepare` reads, or prepared data; or gold links. `layer="all"`
+    scores every layer.
     """
     embedder = Embedder.open(model)
     layers = range(embedder.model.config.layers + 1) if layer == "all" else [embedder.layer(layer)]
-    results = BENCHMARKS[benchmark](embedder, fspath(data), layers, max_pairs)
+    paths = [fspath(path) for path in ([data] if isinstance(data, str | PathLike) else data)]
+    languages, hints = languages_in(langs), Hints(encoding, sheet)
+    results = BENCHMARKS[benchmark](embedder, paths, layers, max_pairs, languages, hints)
     reports = [{"languages": found, "average": fmean(found.values())} for found in results]
     if layer == "all":
         return {"layers": {str(number): report for number, report in enumerate(reports)}}

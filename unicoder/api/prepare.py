@@ -1,21 +1,32 @@
 """`unicoder prepare`."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
-from unicoder.api.command import Count, Names, Result, StrPath, as_json, command, names_in
+from unicoder.api.command import (
+    Count,
+    Names,
+    Result,
+    StrPath,
+    as_json,
+    command,
+    languages_in,
+    names_in,
+)
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.languages import canonical
 from unicoder.trainer.base.workers import usable_cores
 from unicoder.trainer.corpus.cleaning import RULES, Cleaning
 from unicoder.trainer.corpus.exclusion import excluded_hashes
 from unicoder.trainer.corpus.prepare import prepare as prepare_corpus
 from unicoder.trainer.corpus.stages import Sizes
+from unicoder.trainer.corpus.survey import survey, warn_of_unknown_tokens
+from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.model_files.saved_model import tokenizer_of
 from unicoder.trainer.objectives.report import counts
 
@@ -28,7 +39,7 @@ def prepare(
     *,
     out: StrPath = "data/shards",
     langs: Names = (),
-    held_out: Count = 200,
+    held_out: Annotated[int, Field(ge=0, lt=2**31)] = 200,
     exclude: StrPath | Sequence[StrPath] = (),
     keep: Names = (),
     max_ratio: float = 3,
@@ -38,11 +49,16 @@ def prepare(
     tokenizer: StrPath | None = None,
     extend_vocab: Pieces | None = None,
     trim_vocab: bool = False,
+    pivot: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    dry_run: bool = False,
 ) -> Result:
     """Turns a corpus into a tokenizer and shards, and returns the counts of what they hold.
 
     `corpus` is a folder, one file, or a YAML list of files. What `out` already holds of it is kept,
     unless `fresh`. `tokenizer` names prepared data, or a model, whose tokenizer is reused.
+    A `dry_run` returns how each file would be read, and writes nothing.
     """
     if (extend_vocab or trim_vocab) and not tokenizer:
         raise UserError(
@@ -54,6 +70,11 @@ def prepare(
         raise UserError(f"--keep {unknown[0]}: no such rule; {suggest(unknown[0], RULES)}")
     if not max_ratio > 1:
         raise UserError(f"--max-ratio {max_ratio}: must be over 1")
+    hints, languages = Hints(encoding, sheet), languages_in(langs)
+    if dry_run:
+        found, readings = survey(Path(corpus), languages, Path(out), hints, pivot, fresh)
+        unused = [{"file": str(file), "reason": reason} for file, reason in found.unused]
+        return {"sources": list(map(asdict, readings)), "unused": unused}
     excluded = map(Path, [exclude] if isinstance(exclude, str | PathLike) else exclude)
     manifest = prepare_corpus(
         Path(corpus),
@@ -62,10 +83,14 @@ def prepare(
             vocab_size or Sizes.vocabulary, held_out, new_pieces=extend_vocab or 0, trim=trim_vocab
         ),
         tokenizer_of(fspath(tokenizer)) if tokenizer else None,
-        [canonical(tag) for tags in names_in(langs) for tag in tags.split()],
+        languages,
         workers or usable_cores(),
-        Cleaning(tuple(names_in(keep)), max_ratio, excluded_hashes(excluded)),
+        Cleaning(tuple(names_in(keep)), max_ratio, excluded_hashes(excluded, hints)),
         fresh,
+        hints,
+        pivot,
     )
+    report = as_json(counts(manifest, alpha=0))
+    warn_of_unknown_tokens(report["by_language"])
     say(f"wrote {out}")
-    return as_json(counts(manifest, alpha=0))
+    return report

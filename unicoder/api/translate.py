@@ -1,5 +1,6 @@
 """`unicoder translate`."""
 
+from collections import Counter
 from contextlib import ExitStack
 from os import fspath
 from pathlib import Path
@@ -11,11 +12,12 @@ from unicoder.api.command import Count, Names, Result, StrPath, command, names_i
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import check_output
-from unicoder.trainer.base.languages import canonical
+from unicoder.trainer.base.languages import standard
 from unicoder.trainer.base.outputs import claiming_file
-from unicoder.trainer.formats.labelled import is_table
-from unicoder.trainer.formats.text import COMPRESSED_SUFFIXES
-from unicoder.trainer.translation.files import Translation, document_files, table_rows
+from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
+from unicoder.trainer.formats.text import Hints
+from unicoder.trainer.formats.texts import LINE_COLUMNS, open_texts
+from unicoder.trainer.translation.files import Translation, document_files, rows_in
 from unicoder.trainer.translation.memory import Memory, database_for
 from unicoder.trainer.translation.translator import Translator
 
@@ -35,21 +37,29 @@ def translate(
     beams: Annotated[Count, Field(le=100)] = 1,
     batch_size: Annotated[Count, Field(le=65_536)] = 32,
     overwrite: bool = False,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> Result:
     """Translates labelled examples, lines or `documents`, and returns the files that it wrote.
 
     `translator` is a Marian, NLLB, M2M-100 or T5 model. An interrupted call carries on.
     """
     path, out, most, columns = Path(file), Path(out), max_rows, names_in(columns)
-    source, target = canonical(source), canonical(target)
+    source, target = standard(source), standard(target)
     check_output(out, path)
     if source == target:
         raise UserError(f"--source and --target are both {source}")
-    if out.suffix.lower() in (".parquet", *COMPRESSED_SUFFIXES):
-        raise UserError(f"--out {out}: translations are written as .tsv, .csv, .jsonl or .txt")
-    rows = None
-    if is_table(path, columns) and not documents:
-        rows = table_rows(path, source, columns, most)
+    if not documents:
+        check_form(out, [*DELIMITED, *JSON, ".txt"])
+    is_table, skipped = out.suffix.lower() in (*DELIMITED, *JSON), Counter[str]()
+    per_line = len(LINE_COLUMNS) if is_table and not documents else 1
+    texts = open_texts(path, source, columns, Hints(encoding, sheet), per_line, skipped)
+    is_table = not documents and (is_table or not texts.are_lines)
+    skipped.clear()  # of what the first look at the file has counted
+    rows = rows_in(texts, source, most) if is_table else []
+    for reason, count in skipped.items():
+        say(f"skipped {count:,} in {path}: {reason}")
+    texts.survey(say)
     terms = fspath(translator), source, target, beams, prompt
     written = document_files(out, source, target) if documents else [out]
     with ExitStack() as stack:
@@ -59,12 +69,12 @@ def translate(
         model, database = Translator(*terms), stack.enter_context(database_for(out))
         memory = Memory(database, repr(terms), model, batch_size)
         translation = Translation(memory, source, target)
-        if rows:
-            translation.write_table(rows, out)
-        elif documents:
-            translation.write_documents(path, out, most)
+        if documents:
+            translation.write_documents(texts, out, most)
+        elif is_table:
+            translation.write_table(rows, out, texts.table.headings)
         else:
-            translation.write_lines(path, out, most)
+            translation.write_lines(texts.table.file, out, most)
     if unchanged := translation.unchanged:
         say(f"warning: {len(unchanged):,} sentence(s) got no translation, and stay as they were")
     say(f"wrote {' and '.join(map(str, written))}")

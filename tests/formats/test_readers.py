@@ -173,7 +173,7 @@ BAD = {
     r"a.gz, line 2: longer than": {"mono/en/a.gz": gzip.compress(b"a\n" + b"a" * 20 * MAX_LINE)},
     r"line 1: a text longer than": {"mono/en/a": [json.dumps({"text": "a" * 2 * MAX_LINE})]},
     r"line 2: expected a `text`": {"mono/en/a": ['{"text": "a"}', '{"body": "b"}']},
-    r"line 3: the columns named for": {"a.en-fr.csv": ["a,b,c,d", *["en,fr,No,Non"] * 2]},
+    r"line 2: the columns named for": {"a.en-fr.csv": ["en,fr,No,Non", "en,fr,Yes,Oui"]},
     r"line 1: 3 cells": {"a.en-fr.csv": ["Hello, John,Bonjour", *CSV]},
     r"line 4: 3 cells": {"a.en-fr.tsv": [*PAIR_FILES["a.en-fr.tsv"], "a\tb\tc"]},
     r"ids, line 2: it must have a line": {
@@ -194,10 +194,10 @@ def test_each_file_that_is_not_used_is_listed(tmp_path):
     files = {
         "notes.txt": EN,
         "clean.pl": ["#!/usr/bin/perl"],
-        "mono/en/a.json": ['[{"text": "a"}]'],
+        "mono/en/a.html": ["<!DOCTYPE html>", "<p>Go.</p>"],
         "mono/en/a.csv": ["id,body", "1,a"],
         "parallel/a.tsv": ["one\ttwo"],
-        "parallel/a.xlsx": b"PK\3\4",
+        "parallel/a.ods": b"PK\3\4",
         "old/a.en.txt": EN,
         "mono/en/a.tmx": tmx(PAIRS),
         "parallel/b.zip": zipped({"LICENSE": EN}),

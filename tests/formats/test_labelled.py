@@ -10,7 +10,7 @@ from tests.labelled import NLI, nli_rows, squad, tsv
 from unicoder import UserError
 from unicoder.trainer.formats.labelled_folder import Key, read_folder
 from unicoder.trainer.formats.sentences import sentences, spans
-from unicoder.trainer.formats.tables import as_text, records
+from unicoder.trainer.formats.tables import as_text, open_table
 
 ROWS = nli_rows("a", 6)
 CLEAN = [("Good, very good", "", "pos"), ('Not "good"', "", "neg")]
@@ -53,20 +53,20 @@ def test_every_published_form_of_xnli_gives_the_same_examples_once(read):
         },
         "xnli",
     )
-    keys = ("train", "en"), ("test", "ur"), ("dev", "de"), ("test", "sw")
+    keys = ("train", "en"), ("test", "ur"), ("dev", "de"), ("test", "swh")  # as it is known
     assert found == {Key(*key): ROWS for key in keys}
 
 
 @pytest.mark.parametrize("title", ["Text", "Text;", "text,"])
 def test_a_title_that_is_a_columns_name_is_not_the_header(tmp_path, title):
     write(tmp_path, {"a.csv": [title, "", "id;text", "1;Good", "2;Bad"]})
-    found = records(tmp_path / "a.csv", lambda names: "text" in names)
+    found = open_table(tmp_path / "a.csv", lambda names: "text" in names)
     assert [record["text"] for _, record in found] == ["Good", "Bad"]
 
 
 def test_a_single_column_keeps_a_row_that_looks_like_a_header(tmp_path):
     write(tmp_path, {"a.tsv": ["text", "Good", "text, they said", "Bad"]})
-    found = records(tmp_path / "a.tsv", lambda names: "text" in names)
+    found = open_table(tmp_path / "a.tsv", lambda names: "text" in names)
     assert [record["text"] for _, record in found] == ["Good", "text, they said", "Bad"]
 
 
@@ -154,7 +154,7 @@ def test_columns_can_be_named_and_labels_may_vary_in_case(read):
         ({"train.jsonl": ['{"text": ' + "[" * 100_000]}, "nested too deeply"),
         ({"train.parquet": parquet([{"text": "a"}])[:-9]}, "damaged parquet"),
         ({"train.json": b'{"data": [{"paragraphs": [{}]}]}'}, "passage 1: expected SQuAD"),
-        ({"train.xlsx": b"PK"}, "no training data"),
+        ({"train.ods": b"PK"}, "no training data"),
     ],
 )  # fmt: skip
 def test_a_bad_file_is_named_with_the_place(read, files, message):
@@ -175,7 +175,7 @@ def test_what_a_spreadsheet_writes_is_read_back(tmp_path_factory, rows, separato
         csv.writer(file, delimiter=separator).writerows(
             [("x", "y"), *(map(as_text, r) for r in rows)]
         )
-    assert [(r["x"], r["y"]) for _, r in records(path, ["x", "y"].__eq__)] == rows
+    assert [(r["x"], r["y"]) for _, r in open_table(path, ["x", "y"].__eq__)] == rows
 
 
 def test_a_formula_is_written_as_text_and_a_number_as_a_number():

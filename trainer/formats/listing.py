@@ -1,0 +1,116 @@
+"""Telling the user how each file is read, and what its text does not bear out, before any work."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+from unicoder.trainer.base.languages import is_language, language_name
+from unicoder.trainer.formats.columns import yaml_for
+from unicoder.trainer.formats.language_check import (
+    SAMPLE_ROWS,
+    fits_better,
+    mismatch,
+    sample_of,
+)
+from unicoder.trainer.formats.readers import Source
+from unicoder.trainer.formats.sources import Found
+
+_SHOWN = 60  # characters of a sample
+_MOST_UNUSED = 30
+
+
+@dataclass
+class Reading:
+    """How one file, or one pair of files, is read."""
+
+    files: list[str]
+    form: str
+    holds: str  # what it is taken for, such as `parallel en-fr`
+    sample: dict[str, str]  # a first row, by where each text is and its language
+    unused: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        more = f" and {len(self.files) - 3:,} more" if self.files[3:] else ""
+        lines = [f"{', '.join(self.files[:3])}{more}: {self.holds} ({self.form})"]
+        lines += [f"  {place}: {_shortened(text)}" for place, text in self.sample.items()]
+        if self.unused:
+            rest = f" and {len(self.unused) - _MOST_UNUSED:,} more" * (
+                len(self.unused) > _MOST_UNUSED
+            )
+            lines.append(f"  not used: {', '.join(self.unused[:_MOST_UNUSED])}{rest}")
+        return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])
+
+
+def _shortened(text: str) -> str:
+    """The start of a text, without the control characters that a terminal would obey."""
+    shown = "".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in text[:_SHOWN])
+    return shown + "…" * (len(text) > _SHOWN)
+
+
+def language_warning(where: object, texts: Iterable[str], tag: str, remedy: str) -> list[str]:
+    """A warning if the texts do not seem to be in the language `tag`, and otherwise none."""
+    if problem := mismatch(sample_of(texts), tag):
+        return [f"{where} is taken for {language_name(tag)}, and {problem}; {remedy}"]
+    return []
+
+
+def corpus_listing(found: Found, readings: Iterable[Reading]) -> Iterator[str]:
+    """Yields what is said of a corpus: each source's reading, and each file that is not used."""
+    yield from map(str, readings)
+    for file, reason in found.unused:
+        cause, _, remedy = reason.partition("; ")
+        yield f"not used, as {cause}: {file}" + f"; {remedy}" * bool(remedy)
+    tags = sorted({tag for source in found.sources for tag in source.tags})
+    for tag in tags:
+        if not is_language(tag, letters=3):
+            yield f"warning: {tag} is no registered language, and is kept as a tag of your own"
+        elif (plain := tag.partition("-")[0]) != tag and plain in tags:
+            yield f"note: {tag} is kept apart from {plain}; to join them, give them one name"
+
+
+def reading_of(source: Source) -> Reading:
+    """How a corpus's source is read, checked against its first rows."""
+    rows = [row for row in islice(source.rows(Counter()), SAMPLE_ROWS) if any(row)]
+    details, places = source.details, dict(source.details.places)
+    holds = f"{source.kind} {'-'.join(source.languages)}"
+    if details.pivot:
+        holds += f", with {details.pivot} as the --pivot"
+    first = next((row for row in rows if all(row)), ())
+    sample = {
+        ", ".join(filter(None, [places.get(tag), language])): text
+        for tag, language, text in zip(source.tags, source.languages, first, strict=False)
+    }
+    warnings = _warnings(source, list(zip(*rows, strict=True))) if rows else []
+    files = list(map(str, source.files))
+    return Reading(files, details.form, holds, sample, list(details.unused), warnings)
+
+
+def _warnings(source: Source, sides: Sequence[Sequence[str]]) -> list[str]:
+    places = {tag: f"{source}, {place}," for tag, place in source.details.places}
+    if source.has_file_for_each_side:
+        places = dict(zip(source.tags, map(str, source.files), strict=False))
+    samples = list(map(sample_of, sides))
+    if len(sides) == 2 and fits_better(samples[::-1], samples, source.tags):
+        return [_swapped(source)]
+    remedy = "if its name, folder or header is wrong, correct that"
+    return [
+        warning
+        for tag, texts in zip(source.tags, sides, strict=True)
+        for warning in language_warning(places.get(tag, source), texts, tag, remedy)
+    ]
+
+
+def _swapped(source: Source) -> str:
+    first, second = map(language_name, source.tags)
+    remedy = "exchange the two in its name or header"
+    if source.has_file_for_each_side:
+        remedy = "exchange the two files' names"
+    elif source.details.form.endswith("no header"):
+        (a, x), (b, y) = ((tag, place.split()[-1]) for tag, place in source.details.places[:2])
+        remedy = f"rename it for {b}-{a}, or {yaml_for(source.files[0], f'{x}: {b}, {y}: {a}')}"
+    return (
+        f"the languages of {source} seem to be swapped: what is taken for {first} looks like "
+        f"{second}, and the other way round; {remedy}"
+    )

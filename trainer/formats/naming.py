@@ -1,0 +1,231 @@
+"""What a file's path, or a column's name, says of language and split.
+
+Every command asks here, so that a name means the same to all of them.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from itertools import pairwise
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from unicoder.trainer.base.language_names import code_named
+from unicoder.trainer.base.languages import (
+    base_language,
+    canonical,
+    is_language,
+    is_spoken_there,
+    is_tag,
+    is_well_known,
+    named_language,
+    standard,
+)
+from unicoder.trainer.formats.text import File, plain_name
+
+SPLITS = {"train": "train", "training": "train", "dev": "dev", "valid": "dev", "val": "dev",
+          "validation": "dev", "test": "test", "testing": "test"}  # fmt: skip
+# Each of these is some language's code or name, and in a path or a header it never means that.
+_NEVER = frozenset(
+    """all and bak bpe col csv dat data dev doc for ids idx key label log mono new num old org
+    out pos raw ref row sgm set src sub tag text tgt the tmp tmx tok trg tsv txt uid url val xlf
+    xml zip""".split()  # noqa: SIM905
+)
+# These may mean it, and are as likely to be words or abbreviations.
+_WORDS = frozenset(
+    """ab am an as be ie in io is ml mt my no or sa so to ts arg arm ben cat dan div est fin geo
+    hat her ice lat lin lit mac mar may mon nav nor pan per pol run san sin sun tel ton vol""".split()  # noqa: SIM905, E501
+)
+_FILLERS = {"text", "texts", "sentence", "sentences", "translation", "source", "target", "src",
+            "tgt", "original", "term"}  # fmt: skip
+_LITTER = re.compile(r"(thumbs\.db|ehthumbs\.db|desktop\.ini|icon\r|~\$.*|.*~|.*:zone\.identifier)")
+_OTHER_WORKBOOKS = ".xls", ".xlsb", ".ods", ".numbers"
+_NOT_DATA = re.compile(
+    r"readme.*|licen[cs]e.*|.*\.(docx?|pdf|tar|tgz|ya?ml|md|png|jpe?g|gif|ico|lnk|py|pyc|ipynb)"
+)
+_MLQA = re.compile(r"context-(\w\w)-question")
+
+
+class Named(NamedTuple):
+    """What a file's path says of it."""
+
+    split: str | None = None
+    language: str | None = None
+    translated_from: str | None = None
+    pair: tuple[str, str] | None = None
+    doubts: tuple[str, ...] = ()  # languages that its words might mean, `language` if it is unsure
+    around: tuple[str, str] | None = None  # the path before and after the word for `language`
+
+
+class _Mention(NamedTuple):
+    """A run of words in a name that spells a language."""
+
+    tag: str
+    word: str
+    start: int
+    end: int
+
+
+def why_not_data(file: File) -> str | None:
+    """The reason to pass over a file by its name alone, if there is one."""
+    name = plain_name(file).lower()
+    if _LITTER.fullmatch(name) or re.search("/(__MACOSX|@eaDir)/", str(file)):
+        return "a file manager or an editor left it"
+    if name.endswith(_OTHER_WORKBOOKS):
+        return "it is a workbook of another kind (save it as .xlsx or CSV)"
+    return "by its name it is not data that can be read" if _NOT_DATA.fullmatch(name) else None
+
+
+def read_name(file: File, root: Path | None = None, known: Collection[str] = ()) -> Named:
+    """What the path of `file` below `root` says. With no root, its name and its folder's count.
+
+    A word that stands alone, or beside the split, outranks one within a longer name. Between
+    equals, the file's name outranks its folders'. The `known` tags need not be registered.
+    """
+    path = PurePath(str(file))
+    folders = path.relative_to(root).parts[:-1] if root else path.parts[-2:-1]
+    parts, named, best = [*folders, plain_name(file)], Named(), 0
+    for depth, part in enumerate(parts):
+        is_outside = not root and depth < len(folders)  # its name may be about anything
+        words = [] if is_outside else re.split(r"[\W_]+", part.lower())
+        split = next((SPLITS[word] for word in reversed(words) if word in SPLITS), named.split)
+        found, rank = _read_part(part, known, whole_only=is_outside)
+        doubts = tuple(dict.fromkeys([*named.doubts, *found.doubts]))
+        named = named._replace(split=split, pair=found.pair or named.pair, doubts=doubts)
+        if rank and rank >= best:
+            before, after = found.around or ("", "")
+            around = "/".join([*parts[:depth], before]), "/".join([after, *parts[depth + 1 :]])
+            best, origin = rank, found.translated_from
+            named = named._replace(language=found.language, translated_from=origin, around=around)
+    return named
+
+
+def _read_part(part: str, known: Collection[str], whole_only: bool) -> tuple[Named, int]:
+    """What one name of a path says, and how firmly it gives the language, from 0 to 2."""
+    if mlqa := _MLQA.search(part):
+        language, origin = ("en", mlqa[1]) if "translate-test" in part else (mlqa[1], None)
+        return Named(None, language, origin, around=(part, "")), 2
+    mentions = list(_mentions(part, known))
+    pair, doubts = None, list[str]()
+    if both := _pair_among(mentions, part, known, whole_only):
+        first, second = both
+        pair = first.tag, second.tag
+        if "to" in part[first.end : second.start].lower():
+            around = part[: second.start], part[second.end :]
+            return Named(None, second.tag, first.tag, pair, around=around), 2
+        mentions, doubts = [each for each in mentions if each not in both], list(pair)
+    ranks: dict[_Mention, int] = {}
+    for mention in mentions:
+        alone = _stands_alone(part, mention.start, mention.end)
+        is_sure = _is_sure(mention, alone, known)
+        if whole_only and not alone:
+            continue
+        if is_sure or (alone and is_well_known(mention.tag)):
+            ranks[mention] = 2 if alone or _is_beside_split(part, mention) else 1
+        if not is_sure and (alone or is_well_known(mention.tag)):
+            doubts.append(mention.tag)
+    ranks = {each: rank for each, rank in ranks.items() if each.tag not in doubts} or ranks
+    if not ranks:
+        return Named(pair=pair, doubts=tuple(doubts)), 0
+    *rivals, last = (each for each in ranks if ranks[each] == max(ranks.values()))
+    if not _stands_alone(part, last.start, last.end) and {m.tag for m in rivals} - {last.tag}:
+        return Named(pair=pair, doubts=(*doubts, *(m.tag for m in [*rivals, last]))), 0
+    doubts = [tag for tag in doubts if tag not in (pair or ())]
+    around = part[: last.start], part[last.end :]
+    return Named(None, last.tag, None, pair, tuple(doubts), around), ranks[last]
+
+
+def _mentions(part: str, known: Collection[str]) -> Iterator[_Mention]:
+    """Each run of up to three words that spells a language, the longest first: `pt-BR`."""
+    words, end = list(re.finditer(r"[^\W_]+", part)), 0
+    for at, first in enumerate(words):
+        for last in reversed(words[at : at + 3] if first.start() >= end else []):
+            word = part[first.start() : last.end()]
+            in_pair = "-" in part[max(0, first.start() - 1) : last.end() + 1]
+            if "." not in word and (tag := _spelt(word, known, in_pair)):
+                yield _Mention(tag, word, first.start(), end := last.end())
+                break
+
+
+def _spelt(word: str, known: Collection[str], in_pair: bool) -> str | None:
+    if is_tag(word) and canonical(word) in known:
+        return standard(word)
+    if word.lower() in _NEVER or word.lower() in SPLITS:
+        return None
+    if is_language(word, letters=3):
+        return standard(word) if _is_one_language(word, in_pair) else None
+    code = code_named(word) if len(word) > 3 else None
+    return standard(code) if code else None
+
+
+def _is_one_language(code: str, in_pair: bool) -> bool:
+    """Whether a code's last part is its region or script: `pt_br` is one language, `en_fr` two."""
+    first, *rest = re.split("[-_]", code)
+    if not rest or len(rest[0]) != 2:
+        return first.lower() not in _NEVER
+    if first.islower() and rest[0].isupper():
+        return is_well_known(first)
+    if code.lower().replace("_", "-") in ("pt-br", "zh-tw", f"{first}-{first}".lower()):
+        return True
+    is_bound = "_" in code and in_pair  # as in en-fr_ca
+    return is_spoken_there(canonical(code)) and (is_bound or not is_language(rest[0]))
+
+
+def _pair_among(
+    mentions: list[_Mention], part: str, known: Collection[str], whole_only: bool
+) -> tuple[_Mention, _Mention] | None:
+    """The last two that are joined as in `en-fr`, `en_fr` or `en-to-fr`; the surest if several."""
+    found: dict[tuple[_Mention, _Mention], tuple[int, bool]] = {}
+    joiners = [each for each in mentions[1:-1] if each.word.lower() == "to"]
+    for first, second in pairwise(each for each in mentions if each not in joiners):
+        between = part[first.end : second.start]
+        if first.tag == second.tag or not re.fullmatch(r"[-_]|[-_ ]to[-_ ]", between, re.I):
+            continue
+        alone = _stands_alone(part, first.start, second.end)
+        sure = sum(_is_sure(each, False, known) for each in (first, second))
+        familiar = all(is_well_known(each.tag) for each in (first, second))
+        fits_within = not whole_only and familiar and (sure == 2 or (sure and "_" not in between))
+        if fits_within or (alone and (between != "_" or familiar)):
+            found[first, second] = sure, alone
+    return max(reversed(found), key=found.__getitem__, default=None)
+
+
+def _is_sure(mention: _Mention, alone: bool, known: Collection[str]) -> bool:
+    """Whether a word means a language beyond reasonable doubt."""
+    if mention.word.lower() in _WORDS:
+        return alone
+    if is_tag(mention.word) and canonical(mention.word) in known:
+        return True
+    if len(base_language(mention.tag)) == 2:
+        return True
+    if is_language(
+        mention.word, letters=3
+    ):  # `bbc` and `sms` are codes; `bbc_Latn` leaves no doubt
+        return len(mention.word) > 3
+    return is_well_known(mention.tag) and (alone or len(mention.word) > 5)
+
+
+def _stands_alone(part: str, start: int, end: int) -> bool:
+    """Whether the words are all that lies between two dots, but for a copy's ` (1)`."""
+    return part[:start][-1:] in ("", ".") and bool(re.match(r"( ?\(\d+\))?(\.|$)", part[end:]))
+
+
+def _is_beside_split(part: str, mention: _Mention) -> bool:
+    before = re.split(r"[\W_]", part[: max(0, mention.start - 1)])[-1]
+    after = re.split(r"[\W_]", part[mention.end + 1 :])[0]
+    return before.lower() in SPLITS or after.lower() in SPLITS
+
+
+def column_language(name: str) -> str | None:
+    """The language that a column is named for, as `en`, `fra_Latn` or `French (France)` are.
+
+    `name` is as `column_name` gives it.
+    """
+    bare = "_".join(word for word in name.split("_") if word.strip("()") not in _FILLERS)
+    if bare in _NEVER or bare.endswith("_id") or len(bare) > 50:
+        return None
+    return named_language(bare)
+
+
+def may_be_word(name: str) -> bool:
+    """Whether a column's name is a language's code and an ordinary heading too, as `id` is."""
+    return name in _WORDS or name == "id" or (len(name) == 3 and len(standard(name)) == 3)
