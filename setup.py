@@ -27,7 +27,6 @@ setup(
         "fasteners>=0.19",
         "filelock>=3.13",
         "huggingface_hub>=1.0",
-        "ijson>=3.3",
         "isal>=1.6.1",
         "langcodes[data]>=3.5",
         "language_data>=1.3,<2",

@@ -4,6 +4,7 @@ import io
 import zipfile
 
 import numpy as np
+import openpyxl
 import pyarrow.parquet
 
 from unicoder.trainer.corpus.cleaning import Cleaning
@@ -73,6 +74,19 @@ def contents(folder):
 def parquet(rows):
     content = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), content)
+    return content.getvalue()
+
+
+def workbook(**sheets):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(list(row))
+        for cell in (cell for row in sheet.iter_rows() for cell in row if cell.data_type == "f"):
+            cell.data_type = "s"
+    book.save(content)
     return content.getvalue()
 
 

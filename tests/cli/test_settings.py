@@ -70,6 +70,12 @@ def test_an_absurd_value_is_refused_at_once_by_name(cli, words):
     assert (code, said.startswith(f"error: {words.split()[-2]}")) == (2, True)
 
 
+def test_a_path_in_a_recipe_may_start_at_home(settings, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    found = settings(recipe="data: ~/data\nout: ~/run")
+    assert (found.data, str(found.out)) == ("/home/me/data", "/home/me/run")
+
+
 def test_the_commented_recipe_changes_nothing(settings):
     assert settings(recipe=commented_recipe()) == settings()
 

@@ -140,6 +140,55 @@ def test_files_that_are_not_used_are_listed_and_langs_selects(prepare, tmp_path)
     assert Dataset(str(tmp_path / "data")).manifest.languages == ("en", "ru")
 
 
+def test_a_dry_run_shows_how_each_file_is_read_and_writes_nothing(prepare, tmp_path):
+    code, shown, said = prepare(PAIRS | {"notes.txt": EN}, "--dry-run", "--json")
+    (source,), (unused,) = json.loads(shown).values()
+    assert (code, source["holds"], source["sample"]) == (
+        0,
+        "parallel en-ru",
+        {"en": EN[0], "ru": RU[0]},
+    )
+    assert unused["file"].endswith("notes.txt")
+    assert f"ru: {RU[0]}" in said
+    assert [path.name for path in tmp_path.iterdir()] == ["corpus"]
+
+
+def test_a_corpus_that_leaves_nothing_to_train_on_is_an_error(prepare):
+    files = {"a.en-ru.tsv": [f"Well\t{word}" for word in ("да", "нет", "так")]}
+    code, _, error = prepare(files)
+    assert (code, "no line is left to train on" in error) == (2, True)
+    (group,) = json.loads(prepare(files, "--held-out", 0, "--json")[1])["groups"]
+    assert (group["sentences"], group["held_out_sentences"]) == (3, 0)
+
+
+def test_another_encoding_is_read_when_it_is_named_and_again_when_that_changes(prepare, tmp_path):
+    files = {"mono/ru/a": "\n".join(RU).encode("cp1251")}
+    assert "--encoding" in prepare(files)[2]
+    assert prepare(files, "--encoding", "koi8-r")[0] == 0
+    assert prepare(files, "--encoding", "cp1251")[0] == 0
+    dataset = Dataset(str(tmp_path / "data"))
+    assert any(line in texts(dataset, epoch(dataset, "mlm")[0])[0][1] for line in RU)
+
+
+def test_data_keeps_the_tags_that_it_was_stored_with(prepare, tmp_path, monkeypatch):
+    files = {"a.ger-eng.ger": RU, "a.ger-eng.eng": EN}  # as de and en, they sort the other way
+    with monkeypatch.context() as release_0_1_0:
+        release_0_1_0.setattr("unicoder.trainer.formats.pairing.standard", str)
+        prepare(files)
+    assert "up to date" in prepare({})[2]
+    prepare({"b.de-en.tsv": ["абв\tabc"]})
+    dataset = Dataset(str(tmp_path / "data"))
+    assert dataset.manifest.languages == ("eng", "ger")
+    assert {"eng": "abc", "ger": "абв"} in [dict(texts(dataset, e)) for e in epoch(dataset, "tlm")]
+
+
+def test_a_language_of_many_unknown_tokens_is_warned_of(prepare, foreign):
+    said = prepare(
+        {"mono/ka/a": ["გამარჯობა მსოფლიო", "მადლობა"]}, "--tokenizer", foreign["xlm-r"]
+    )[2]
+    assert re.search(r"warning: \d+% of the tokens in ka are unknown.*--extend-vocab", said)
+
+
 def test_a_missing_side_is_an_error(prepare):
     code, _, error = prepare({"parallel/news.en-ru.en": EN})
     assert (code, "news.en-ru.en must be one of exactly two files" in error) == (2, True)

@@ -14,6 +14,7 @@ from tests.corpora import parquet, sentences, zipped
 from tests.labelled import nli_rows, squad, tsv
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.formats.labelled_folder import read_folder
+from unicoder.trainer.formats.sources import find_sources
 
 EN, RU = sentences("en", 60), sentences("ru", 60)
 ARTICLES = parquet([{"title": "A", "text": "\n\n".join(sentences("ru", 40, seed=1))}])
@@ -203,6 +204,24 @@ def test_what_fails_its_check_is_not_kept(
 def test_a_reply_cannot_point_at_a_local_file(download, server, tmp_path):
     server.moses = f"file://{tmp_path}/en-ru.txt.zip"
     assert "not an http" in download("MultiUN", "--langs", "en,ru")[2]
+
+
+@pytest.mark.parametrize(
+    ("asked", "spelt", "tag"),
+    [
+        ("zh", "zhs", "zh"),
+        ("Chinese", "zh_cn", "zh"),
+        ("pt-BR", "pt_br", "pt-BR"),
+        ("ja", "jp", "ja"),
+    ],
+)
+def test_a_corpus_that_spells_a_language_its_own_way(download, server, tmp_path, asked, spelt, tag):
+    server.moses = f"https://{(file := MOSES.replace('-ru', f'-{spelt}'))}"
+    server.files[file] = zipped({f"A.en-{spelt}.en": EN, f"A.en-{spelt}.{spelt}": RU})
+    assert download("MultiUN", "--langs", f"eng,{asked}")[0] == 0
+    assert [source.languages for source in find_sources(tmp_path / "corpus").sources] == [
+        ("en", tag)
+    ]
 
 
 def test_an_unknown_source_lists_the_known(download):

@@ -1,5 +1,6 @@
 """Files are checked with a translator that shouts; each family of models, with a small real one."""
 
+import csv
 import io
 import json
 
@@ -13,6 +14,7 @@ from unicoder import UserError
 from unicoder.trainer.formats.items import shuffled
 from unicoder.trainer.formats.labelled_folder import Key, read_folder
 from unicoder.trainer.formats.sources import find_sources
+from unicoder.trainer.formats.texts import open_texts
 from unicoder.trainer.translation.translator import Translator
 
 SHAPE = {"d_model": 8, "encoder_layers": 1, "decoder_layers": 1, "encoder_attention_heads": 1,
@@ -100,6 +102,32 @@ def test_documents_come_out_as_prepare_reads_them(translate, tmp_path):
     assert sides == ["It rains.\nWe stay in.\n\nHello.\n", "IT RAINS.\nWE STAY IN.\n\nHELLO.\n"]
 
 
+@pytest.mark.parametrize("suffix", ["tsv", "csv", "json"])
+def test_a_formula_or_a_quote_is_written_as_text_and_reads_back(translate, tmp_path, suffix):
+    write(tmp_path, {"in.txt": ["=1+1", '"Yes" or "no"', "@home"]})
+    assert translate("in.txt", f"out.{suffix}")[0] == 0
+    found = [text.texts[0] for text in open_texts(tmp_path / f"out.{suffix}", None)]
+    assert found == ["=1+1", '"YES" OR "NO"', "@HOME"]
+    if suffix != "json":
+        with (tmp_path / f"out.{suffix}").open(newline="") as file:
+            rows = list(csv.reader(file, "excel" if suffix == "csv" else "excel-tab"))
+        assert rows == [["text"], ["'=1+1"], ['"YES" OR "NO"'], ["'@HOME"]]
+
+
+@pytest.mark.parametrize(("target", "space"), [("jav_Latn", " "), ("jpn_Jpan", ""), ("zha", " ")])
+def test_only_chinese_and_japanese_are_joined_without_spaces(translate, tmp_path, target, space):
+    write(tmp_path, {"in.txt": ["It rains. We stay."]})
+    translate("in.txt", "out.txt", target=target)
+    assert (tmp_path / "out.txt").read_text() == f"IT RAINS.{space}WE STAY.\n"
+
+
+def test_one_side_of_a_corpus_is_translated_and_no_name_lies(translate, tmp_path):
+    write(tmp_path, {"a.fr-en.tsv": ["Va.\tGo."]})
+    translate("a.fr-en.tsv", "out.jsonl")
+    assert json.loads((tmp_path / "out.jsonl").read_text()) == {"text": "GO.", "fr": "Va.", "id": 1}
+    assert "that form is not written" in translate("a.fr-en.tsv", "out.xlsx")[2]
+
+
 def save_translator(folder, family):
     spm = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
@@ -137,6 +165,9 @@ def save_translator(folder, family):
         ("m2m", "sw", "zh", "__sw__", "__zh__"),
         ("nllb", "sw", "zh", "swh_Latn", "zho_Hans"),
         ("nllb", "zh_Hant", "ar", "zho_Hant", "arb_Arab"),
+        ("nllb", "ko", "no", "kor_Hang", "nob_Latn"),
+        ("nllb", "ps", "qu", "pbt_Arab", "quy_Latn"),
+        ("nllb", "ff", "tl", "fuv_Latn", "tgl_Latn"),
     ],
 )
 def test_each_family_is_told_the_languages_its_own_way(

@@ -173,7 +173,7 @@ BAD = {
     r"a.gz, line 2: longer than": {"mono/en/a.gz": gzip.compress(b"a\n" + b"a" * 20 * MAX_LINE)},
     r"line 1: a text longer than": {"mono/en/a": [json.dumps({"text": "a" * 2 * MAX_LINE})]},
     r"line 2: expected a `text`": {"mono/en/a": ['{"text": "a"}', '{"body": "b"}']},
-    r"line 2: the columns named for": {"a.en-fr.csv": ["en,fr,No,Non", "en,fr,Yes,Oui"]},
+    r"line 2: the columns named for": {"a.en-fr.csv": ["en,fr,Stop,Halte", "en,fr,Yes,Oui"]},
     r"line 1: 3 cells": {"a.en-fr.csv": ["Hello, John,Bonjour", *CSV]},
     r"line 4: 3 cells": {"a.en-fr.tsv": [*PAIR_FILES["a.en-fr.tsv"], "a\tb\tc"]},
     r"ids, line 2: it must have a line": {

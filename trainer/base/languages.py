@@ -55,6 +55,7 @@ def standard(text: str) -> str:
     return _HABITS.get(tag, tag)
 
 
+@lru_cache(4096)
 def script_of(tag: str) -> str | None:
     """The ISO 15924 code of the script that a language is written in, if that is known."""
     if not langcodes.tag_is_valid(tag):

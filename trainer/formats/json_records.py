@@ -3,9 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
-
-import ijson
+from typing import Any, TextIO
 
 from unicoder.errors import UserError
 from unicoder.trainer.formats.text import UNDECODABLE, File, not_text, open_text
@@ -14,7 +12,7 @@ Objects = Iterator[tuple[int, dict[str, Any]]]  # each with its line, or its pla
 MAX_RECORD = 1 << 24  # characters in a record, which may hold a whole document
 MAX_JSON = 1 << 29  # characters in a file that is read whole; SQuAD has 42 million
 MAX_DEPTH = 100  # of lists and objects within a record
-_NEST = re.compile(rf'(?:\[\s*+|\{{\s*+"[^"]*+"\s*+:\s*+){{{MAX_DEPTH + 2}}}')
+_MARK, _DECODER = re.compile(r"[^\s\ufeff]"), json.JSONDecoder(strict=False)
 _CHUNK = 1 << 16
 
 
@@ -64,35 +62,65 @@ def json_lines(path: File) -> Objects:
 
 def json_array(path: File) -> Objects:
     """Yields each item of an array, without holding the whole. A string is a record's `text`."""
-    items, number, line, pending = ijson.sendable_list(), 0, 1, 0
-    parser = ijson.items_coro(items, "item", use_float=True)
     with open_text(path) as file:
-        chunk = file.read(_CHUNK).lstrip("\ufeff")
-        try:
-            while chunk:
-                if bad := UNDECODABLE.search(chunk):
-                    raise not_text(path, line + chunk.count("\n", 0, bad.start()), bad[0])
-                # ijson's memory grows with the square of the depth, so a nest must not reach it.
-                if _NEST.search(chunk):
-                    raise _too_deep(f"{path}, near record {number + 1}")
-                parser.send(chunk.encode())
-                if (pending := 0 if items else pending + len(chunk)) > MAX_RECORD:
+        window = _Window(path, file)
+        window.next_mark()  # the opening bracket
+        number, mark = 0, window.next_mark() if window.peek() == "]" else ","
+        while mark == ",":
+            number += 1
+            place = f"{path}, record {number}"
+            yield number, _as_record(window.next_value(place), place)
+            mark = window.next_mark()
+        if mark != "]" or window.peek():
+            raise _invalid(f"{path}, after record {number}", "expected a comma, or the array's end")
+
+
+class _Window:
+    """The part of a JSON file that is being parsed, and as much after it as a value needs."""
+
+    def __init__(self, path: File, file: TextIO) -> None:
+        self.path, self.file, self.text, self.at, self.line = path, file, "", 0, 1
+
+    def peek(self) -> str:
+        """The next character that is not white space, or an empty string at the file's end."""
+        while not (found := _MARK.search(self.text, self.at)):
+            self.at = len(self.text)
+            if not self._widen():
+                return ""
+        self.at = found.start()
+        return found[0]
+
+    def next_mark(self) -> str:
+        mark = self.peek()
+        self.at += len(mark)
+        return mark
+
+    def next_value(self, place: str) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, self.at = _DECODER.raw_decode(self.text, self.at)
+                return value
+            except RecursionError:
+                raise _too_deep(place) from None
+            except ValueError as error:
+                cause = getattr(error, "msg", error)
+                if len(self.text) - self.at > MAX_RECORD:
                     raise UserError(
-                        f"{path}, record {number + 1}: longer than {MAX_RECORD:,} characters; "
-                        "divide it"
-                    )
-                for item in items:
-                    number += 1
-                    yield number, _as_record(item, f"{path}, record {number}")
-                items.clear()
-                chunk, line = file.read(_CHUNK), line + chunk.count("\n")
-            parser.close()
-        except (ijson.JSONError, UnicodeError) as error:
-            cause = " ".join(str(error).removesuffix("(right here) ------^\n").split())[:200]
-            raise UserError(
-                f"{path}, after record {number + len(items)}: not valid JSON ({cause}); mend it, "
-                "or fetch it again"
-            ) from None
+                        f"{place}: longer than {MAX_RECORD:,} characters, or not valid JSON "
+                        f"({cause}); divide it, or mend it"
+                    ) from None
+                if not self._widen():
+                    raise _invalid(place, cause) from None
+
+    def _widen(self) -> bool:
+        """Drops what is parsed, and doubles the rest. False at the end of the file."""
+        more = self.file.read(max(_CHUNK, len(self.text) - self.at))
+        if bad := UNDECODABLE.search(more):
+            raise not_text(self.path, self.line + more.count("\n", 0, bad.start()), bad[0])
+        self.text, self.at = self.text[self.at :] + more, 0
+        self.line += more.count("\n")
+        return bool(more)
 
 
 def _as_record(item: Any, place: str) -> dict[str, Any]:
@@ -107,14 +135,14 @@ def _as_record(item: Any, place: str) -> dict[str, Any]:
 def _check_depth(value: Any, place: str) -> None:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        inner = (each.values() if isinstance(each, dict) else each for each in level)
-        if not (level := [x for some in inner if _is_nested(some) for x in some if _is_nested(x)]):
+        if not (nested := [each for each in level if isinstance(each, list | dict)]):
             return
+        level = [x for each in nested for x in (each.values() if isinstance(each, dict) else each)]
     raise _too_deep(place)
 
 
-def _is_nested(value: Any) -> bool:
-    return not isinstance(value, str | int | float | None)
+def _invalid(place: str, cause: object) -> UserError:
+    return UserError(f"{place}: not valid JSON ({cause}); mend it, or fetch it again")
 
 
 def _too_deep(place: str) -> UserError:
@@ -127,4 +155,4 @@ def _parse(text: str, place: str) -> Any:
     except RecursionError:
         raise _too_deep(place) from None
     except ValueError as error:
-        raise UserError(f"{place}: not valid JSON ({error}); mend it, or fetch it again") from None
+        raise _invalid(place, error) from None

@@ -19,7 +19,7 @@ from unicoder.trainer.base.languages import (
     standard,
 )
 
-SAMPLE_ROWS, SAMPLE_CHARACTERS = 200, 2000
+SAMPLE_ROWS, SAMPLE_CHARACTERS = 200, 1000
 _FEWEST_LETTERS = 6
 _SURE, _RULED_OUT = 0.8, 0.01  # the identifier's probabilities
 _CLEAR_ODDS = 200
@@ -43,7 +43,7 @@ def sample_of(texts: Iterable[str]) -> str:
 
 def mismatch(sample: str, tag: str) -> str | None:
     """What shows that a sample is not in the language `tag`, to end a sentence, if anything."""
-    if len(regex.findall(r"\p{L}", sample)) < _FEWEST_LETTERS:
+    if len(_letters(sample)) < _FEWEST_LETTERS:
         return None
     own, likeliest = _probability(sample, tag), _likeliest(sample)
     if not fits_script(sample, tag):
@@ -57,14 +57,14 @@ def mismatch(sample: str, tag: str) -> str | None:
 def fits_script(sample: str, tag: str) -> bool:
     """Whether a sample may be in the script of `tag`. It may if that script is not known."""
     script = script_of(standard(tag)) if is_tag(tag) else None
-    letters = "".join(regex.findall(r"\p{L}", sample))
+    letters = _letters(sample)
     if not (script and letters):
         return True
     try:
         classes = "".join(
             rf"\p{{Script={name}}}" for name in _UNICODE_SCRIPTS.get(script, [script])
         )
-        share = len(regex.findall(f"[{classes}]", letters)) / len(letters)
+        share = len(regex.sub(f"[^{classes}]+", "", letters)) / len(letters)
     except regex.error:  # a script of ISO 15924 that Unicode does not name
         return True
     return share >= (0.5 if script == "Latn" else _LEAST_SHARE)
@@ -87,6 +87,10 @@ def fits_better(others: Sequence[str], samples: Sequence[str], tags: Sequence[st
     )
     is_telling = any((_probability(*claim) or 0) > 0.25 for claim in zip(others, tags, strict=True))
     return is_telling and theirs > _CLEAR_ODDS * ours
+
+
+def _letters(sample: str) -> str:
+    return "".join(filter(str.isalpha, sample))
 
 
 def _likeliest(sample: str) -> str | None:

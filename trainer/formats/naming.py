@@ -160,6 +160,8 @@ def _spelt(word: str, known: Collection[str], in_pair: bool) -> str | None:
 def _is_one_language(code: str, in_pair: bool) -> bool:
     """Whether a code's last part is its region or script: `pt_br` is one language, `en_fr` two."""
     first, *rest = re.split("[-_]", code)
+    if rest[1:]:  # a script, and then a region or the next language: swh_Latn-fr
+        return not rest[1].islower() and is_spoken_there(code)
     if not rest or len(rest[0]) != 2:
         return first.lower() not in _NEVER
     if first.islower() and rest[0].isupper():

@@ -1,0 +1,155 @@
+"""Labelled data as people bring it: no language is pooled with another, and no label invented."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from tests.corpora import workbook, write, zipped
+from tests.prose import DE, EN, FR, ID, RU, table
+from unicoder import UserError
+from unicoder.trainer.formats.labelled_folder import Key, read_folder
+from unicoder.trainer.settings.finetune import FinetuneSettings
+
+LABELS = ["yes", "no", "yes", "no"]
+NONSENSE = ["qq zz", "xx vv", "kk jj", "ww qq"]
+
+
+def labelled(texts, labels=LABELS):
+    return table("text,label", texts, labels)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(files, data="", known=(), **flags):
+        settings, said = (
+            FinetuneSettings(model="m", data=write(tmp_path, files) / data, **flags),
+            [],
+        )
+        options = settings.columns, said.append, None, None, settings.lang
+        run.found = read_folder(settings.data, "classify", "en", known, *options)
+        run.said = "\n".join(said)
+        return {str(key): [item.first for item in items] for key, items in run.found.sets.items()}
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("folder", "tag"), [("toba_batak", "bbc"), ("twi", "tw"), ("pcm", "pcm"), ("yor_Latn", "yo")]
+)
+def test_each_folder_is_its_own_language(read, folder, tag):
+    found = read({"english/train.csv": labelled(EN), f"{folder}/train.csv": labelled(EN[::-1])})
+    assert found == {"train in en": EN, f"train in {tag}": EN[::-1]}
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("english/train.csv", "elvish/train.csv"),
+        ("english/train.csv", "elvish/elvish_train.csv"),
+        ("train.en.csv", "train.elvish.csv"),
+        ("books/train.csv", "elvish/train.csv"),
+        ("train.csv", "train_no.csv"),
+        ("train.csv", "xho-eng/train.csv"),
+    ],
+)
+def test_what_is_not_recognised_is_a_question_that_its_flag_settles(read, first, second):
+    files = {first: labelled(EN), second: labelled(NONSENSE)}
+    with pytest.raises(UserError, match="is not clear") as asked:
+        read(files)
+    (flag,) = shlex.split(str(asked.value).partition("--lang ")[2])
+    assert read(files, lang=flag.replace("LANGUAGE", "sjn")) == {
+        "train in en": EN,
+        "train in sjn": NONSENSE,
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "texts", "tag"),
+    [("my_train.csv", EN, "en"), ("bbc/train.csv", EN, "en"), ("bbc/train.csv", ID, "bbc"),
+     ("train_to_sort.csv", EN, "en"), ("train.de-ru.csv", RU, "ru"), ("train.en-de.csv", DE, "de")],
+)  # fmt: skip
+def test_the_text_settles_a_word_that_may_be_a_language(read, name, texts, tag):
+    assert read({name: labelled(texts)}) == {f"train in {tag}": texts}
+
+
+def test_the_name_of_the_folder_that_is_given_counts_too(read):
+    assert read({"french/train.csv": labelled(FR)}, "french") == {"train in fr": FR}
+
+
+@pytest.mark.parametrize(("name", "tag"), [("hr/train.csv", "hr"), ("train_id.csv", "id")])
+def test_a_name_that_the_text_belies_is_warned_of_and_a_flag_settles_it(read, name, tag):
+    assert read({name: labelled(EN)}) == {f"train in {tag}": EN}
+    part = re.search(r"warning: .*reads as English.*--lang (\S+)=", read.said)[1]
+    for flag in (f"{part}=en", "en"):
+        assert read({}, lang=flag) == {"train in en": EN}
+        assert "warning" not in read.said
+
+
+def test_a_language_column_may_give_names_and_the_models_spelling_is_kept(read):
+    lines = table("text,label,language", EN[:2] + FR[:2], LABELS, ["English", "en", "fr", "French"])
+    assert read({"train.csv": lines}, known=["fra"]) == {
+        "train in en": EN[:2],
+        "train in fra": FR[:2],
+    }
+
+
+def test_a_number_is_one_class_and_a_missing_value_or_a_second_header_is_none(read):
+    read(
+        {"train.csv": labelled(EN, [1, "1.00", "#N/A", 0]) + labelled(["a", "b"], ["NaN", '"0,0"'])}
+    )
+    assert read.found.labels == ("0", "1")
+    assert re.search(r"skipped 1 in \S+: the header again\nskipped 2 in \S+: no label", read.said)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([0.25, 3.8, 1, 2.2], "are scores, such as"),
+        (["sport;politics", "sport", "art", "art"], "several classes"),
+        (["a|b", "a", "b", "b"], "several classes"),
+        ([0.5, 1, 4.5, 1], None),
+        (['"Arts, culture"', "Sport", "Sport", "None"], None),
+    ],
+)
+def test_scores_and_lists_of_labels_are_not_taken_for_classes(read, labels, message):
+    if message:
+        with pytest.raises(UserError, match=message):
+            read({"train.csv": labelled(EN, labels)})
+    else:
+        read({"train.csv": labelled(EN, labels)})
+        assert len(read.found.labels) == 3
+
+
+def test_a_first_row_that_holds_the_word_text_is_data(read):
+    files = {"train.csv": table(None, ["text", *EN[1:]], LABELS), "test.csv": ["text,no", "a,no"]}
+    with pytest.raises(UserError, match="no header.*--columns 1,2"):
+        read(files)
+    assert read(files, columns="1,2")["train in en"] == ["text", *EN[1:]]
+
+
+def test_a_columns_name_may_hold_a_space(read):
+    lines = table("Review Text,Stars,Date", EN, LABELS, range(4))
+    assert read({"train.csv": lines}, columns="Review Text,Stars") == {"train in en": EN}
+    assert "not used: column Date" in read.said
+
+
+@pytest.mark.parametrize(
+    "lines", [table("id,text", range(4), FR), labelled(FR, [""] * 4), labelled(FR, [-1] * 4)]
+)
+def test_test_data_with_no_labels_is_kept_to_be_predicted(read, lines):
+    assert read({"train.csv": labelled(EN), "test.fr.csv": lines}) == {"train in en": EN}
+    assert [item.first for item in read.found.unlabelled[Key("test", "fr")]] == FR
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"train.xlsx": workbook(Data=[("Text", "Label"), *zip(EN, [1, 0, 1.0, 0], strict=True)])},
+        {"train.json": [json.dumps([{"text": t, "label": n % 2} for n, t in enumerate(EN)])]},
+        {"all.zip": zipped({"train.csv": labelled(EN, "0101"), "Thumbs.db": b"\0"})},
+    ],
+)
+def test_the_forms_that_prepare_reads(read, files):
+    assert (read(files), read.found.labels) == ({"train in en": EN}, ("0", "1"))
