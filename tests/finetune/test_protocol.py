@@ -245,7 +245,7 @@ def test_translate_test_cannot_use_examples_set_aside_from_training(tmp_path):
 def test_data_in_a_language_that_the_model_lacks_names_both(tmp_path):
     rows = tsv("text label", [("a", "x"), ("b", "y")])
     with pytest.raises(UserError, match="none for yo: the model's languages are en, fr, ru"):
-        planned_models(plan(write(tmp_path, {"yor/train.tsv": rows}), "classify", languages=True))
+        jobs_of(plan(write(tmp_path, {"yor/train.tsv": rows}), "classify", languages=True))
 
 
 def test_flags_may_spell_a_language_in_any_way(xnli):

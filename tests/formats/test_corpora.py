@@ -89,6 +89,7 @@ RIGHT = {
                                                      *([None, *pair] for pair in PAIRS)]),
     "book.en-fr.xlsx": workbook(Text=PAIRS),
     "array.json": [json.dumps([{"en": a, "fr": b} for a, b in PAIRS], indent=1)],
+    "hub.jsonl": [json.dumps({"translation": {"en": a, "fr": b, "note": "ok"}}) for a, b in PAIRS],
     "latin.tmx": tmx(*({"en": a, "fr": b} for a, b in PAIRS), declared="ISO-8859-1"),
     "one.xlf": XLIFF_1,
     "two.xml": XLIFF_2,
@@ -103,7 +104,8 @@ def test_pairs_are_read_rightly_and_with_no_warning(read, name):
 
 @pytest.mark.parametrize(
     ("name", "unused"),
-    [("ids.csv", "column id"), ("cards.en-fr.txt", "column 3"), ("scored.en-fr.tsv", "column 1"),
+    [("ids.csv", "column id"), ("hub.jsonl", "column note"),
+     ("cards.en-fr.txt", "column 3"), ("scored.en-fr.tsv", "column 1"),
      ("book.xlsx", "1 row(s) above the table, sheet Notes")],
 )  # fmt: skip
 def test_what_is_left_of_a_file_is_listed(read, name, unused):

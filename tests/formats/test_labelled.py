@@ -154,6 +154,7 @@ def test_columns_can_be_named_and_labels_may_vary_in_case(read):
         ({"train.jsonl": ['{"text": ' + "[" * 100_000]}, "nested too deeply"),
         ({"train.parquet": parquet([{"text": "a"}])[:-9]}, "damaged parquet"),
         ({"train.json": b'{"data": [{"paragraphs": [{}]}]}'}, "passage 1: expected SQuAD"),
+        ({"train.json": squad({"A.": ["A"]}).replace(b": 0", b": 1e999")}, "expected SQuAD"),
         ({"train.ods": b"PK"}, "no training data"),
     ],
 )  # fmt: skip

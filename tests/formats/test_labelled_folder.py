@@ -97,7 +97,10 @@ def test_a_language_column_may_give_names_and_the_models_spelling_is_kept(read):
 
 def test_a_number_is_one_class_and_a_missing_value_or_a_second_header_is_none(read):
     read(
-        {"train.csv": labelled(EN, [1, "1.00", "#N/A", 0]) + labelled(["a", "b"], ["NaN", '"0,0"'])}
+        {
+            "train.csv": labelled(EN, ["1E+00", "１.00", "#N/A", 0])
+            + labelled(["a", "b"], ["NaN", '"0,0"'])
+        }
     )
     assert read.found.labels == ("0", "1")
     assert re.search(r"skipped 1 in \S+: the header again\nskipped 2 in \S+: no label", read.said)

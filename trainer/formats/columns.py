@@ -101,7 +101,7 @@ class PairTable:
     def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
         """Yields each record's number, and its texts by language."""
         for number, record in self.table:
-            inner = record["translation"] if _is_nested(record) else record
+            inner = cells_of(record)
             columns = self.columns(record)
             texts = {tag: inner.get(name) for name, tag in columns.items()}
             if any(isinstance(text, list | dict) for text in texts.values()):
@@ -116,7 +116,7 @@ class PairTable:
     def columns(self, record: Record) -> dict[str, str]:
         """The language of each of a record's texts, by its column or its key in `translation`."""
         if _is_nested(record):
-            return {key: as_named(key, self.pair) for key in record["translation"]}
+            return _translation_keys(tuple(record["translation"]), self.pair)
         return self.fixed or self._by_name(tuple(record)) or _by_side(record, self.pair)
 
     def _named_columns(self, names: tuple[str, ...]) -> dict[str, str]:
@@ -170,8 +170,21 @@ def _chosen_table(file: File, names: list[str]) -> Table:
     return open_table(file, lambda found: set(names) <= set(found))
 
 
+def cells_of(record: Record) -> Record:
+    """What may be a record's texts: the Hugging Face hub nests them under `translation`."""
+    return record["translation"] if _is_nested(record) else record
+
+
 def _is_nested(record: Record) -> bool:
     return isinstance(record.get("translation"), dict)
+
+
+@lru_cache(1024)
+def _translation_keys(keys: tuple[str, ...], pair: Pair | None) -> dict[str, str]:
+    """Each key's language. Beside two registered ones, a key such as `note` is not a user's tag."""
+    tags = {key: as_named(key, pair) for key in keys}
+    registered = {key: tag for key, tag in tags.items() if is_language(tag, letters=3)}
+    return registered if len(registered) >= 2 else tags
 
 
 def _language_columns(names: list[str], pair: Pair | None) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 
 from unicoder.trainer.base.languages import closest, is_tag, standard
@@ -10,16 +11,17 @@ from unicoder.trainer.formats.columns import (
     LANGUAGES,
     SIDE_LANGUAGES,
     PairTable,
+    cells_of,
     pair_table,
     record_language,
     text_table,
     yaml_for,
 )
 from unicoder.trainer.formats.kinds import Kind
-from unicoder.trainer.formats.naming import read_name
+from unicoder.trainer.formats.naming import Named, read_name
 from unicoder.trainer.formats.readers import LINE_NUMBER, TRANSLATIONS, Details, Source
 from unicoder.trainer.formats.tables import GLANCE, NoHeaderError, Table, holds_records
-from unicoder.trainer.formats.text import File, hints_of, opening
+from unicoder.trainer.formats.text import File, hints_of, is_empty, opening, suffix_of
 
 LANGUAGES_WITHIN = 10_000  # records, if each says which languages it has
 TITLES = {"plain": "plain text", "numbered": "numbered lines", "wiki": "WikiExtractor's output",
@@ -61,22 +63,15 @@ def sources_in(
         raise UnusedError("it is HTML, or XML that is not TMX, XLIFF or WMT's SGML")
     if form in TRANSLATIONS:
         return _of_pairs(file, form, kind, TRANSLATIONS[form](file), pivot)
-    hints, cause = hints_of(file), "its name and its header give no pair of languages"
+    hints = hints_of(file)
     is_table = form == "table" or hints.columns or hints.separator
     if (is_table or (named.pair and form != "sgml")) and not language:
-        try:
+        with suppress(NoHeaderError):
             table = pair_table(file)
             if any(texts for _, texts in islice(table, GLANCE)):
                 return _of_pairs(file, "pairs", kind, table, pivot)
-        except NoHeaderError as error:
-            cause = f"{str(error).removeprefix(f'{file} ')} two languages"
-            cause = f"it {cause}" + ", and no tab or ||| between two texts" * bool(named.pair)
     if kind in ("parallel", "documents") or (named.pair and not (language or named.language)):
-        if named.language and not is_table:
-            raise UnusedError("no file beside it holds its translation")
-        raise UnusedError(
-            f"{cause}; name it as news.en-fr.tsv, or {yaml_for(file, '1: en, 2: fr')}"
-        )
+        raise UnusedError(_why_no_pairs(file, named, bool(is_table)))
     if form in ("wiki", "table") and not language:
         wiki = re.search(r"//([a-z]{2,3})\.wikipedia\.org", opening(file)[:300])
         language = wiki and standard(wiki[1])
@@ -89,6 +84,21 @@ def sources_in(
 def pivot_among(tags: Sequence[str], chosen: str | None) -> str:
     """The language to pair the others with: the `chosen` one, or English, or else the first."""
     return (closest(chosen, tags) if chosen else None) or closest("en", tags) or tags[0]
+
+
+def _why_no_pairs(file: File, named: Named, is_table: bool) -> str:
+    if is_empty(file):
+        return "it is empty"
+    if chosen := dict(hints_of(file).columns):
+        return f"it does not have the columns {', '.join(chosen)}"
+    if named.language and not is_table:
+        return "no file beside it holds its translation"
+    if named.pair and suffix_of(file) in (".csv", ".xlsx", ".json", ".jsonl", ".parquet"):
+        return "it has no rows with a text in each of two columns"
+    if named.pair:
+        return "no tab or ||| parts its lines in two; if a comma or a semicolon does, name it .csv"
+    remedy = f"name it as news.en-fr.tsv, or {yaml_for(file, '1: en, 2: fr')}"
+    return f"neither its name nor a header above its rows gives two languages; {remedy}"
 
 
 def _required(language: str | None) -> str:
@@ -154,6 +164,7 @@ def _table_details(pairs: PairTable, used: set[str], pivot: str | None) -> Detai
     table, columns = pairs.table, dict[str, str]()
     for _, record in islice(table, GLANCE):
         columns |= {name: tag for name, tag in pairs.columns(record).items() if tag in used}
+        table.headings |= {name: table.headings.get(name, name) for name in cells_of(record)}
     naming = {name for names in SIDE_LANGUAGES for name in names}
     read = [*columns, "translation", *(n for n in table.headings if n.replace("_", "") in naming)]
     places = tuple((tag, table.column(name)) for name, tag in columns.items())

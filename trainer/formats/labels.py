@@ -20,7 +20,7 @@ SPELLINGS: dict[TaskName, dict[str, str]] = {
 }  # fmt: skip
 # What spreadsheets, pandas and databases write for no value. `None` and `NA` may be classes.
 _MISSING = re.compile(r"#(n/?a|nv|[a-z/0]+[!?])|n/a|nan|null|<na>|\\n", re.IGNORECASE)
-_WHOLE = re.compile(r"(-?\d+)(\.0+|,00?)")
+_WHOLE = re.compile(r"(-?\d+)(\.0+|,00?)?([eE]\+0+)?")  # as spreadsheets write integers
 _NUMBER = re.compile(r"[-+]?(\d*[.,])?\d+(e[-+]?\d+)?", re.IGNORECASE)
 _MOST_GRADES = 12  # such as half stars, which are classes although they are fractions
 
@@ -28,7 +28,7 @@ _MOST_GRADES = 12  # such as half stars, which are classes although they are fra
 def label_in(value: object, task: TaskName, place: str) -> str:
     """The label that a cell holds, or an empty string if it holds none."""
     label = cell_text(value)
-    if whole := _WHOLE.fullmatch(label):
+    if whole := _WHOLE.fullmatch(unicodedata.normalize("NFKC", label)):
         label = whole[1]
     if not label or _MISSING.fullmatch(label):
         return ""

@@ -28,7 +28,7 @@ SPLITS = {"train": "train", "training": "train", "dev": "dev", "valid": "dev", "
 _NEVER = frozenset(
     """all and bak bpe col csv dat data dev doc for ids idx key label log mono new num old org
     out pos raw ref row sgm set src sub tag text tgt the tmp tmx tok trg tsv txt uid url val xlf
-    xml zip""".split()  # noqa: SIM905
+    xml zip jan feb apr jun jul aug sep oct nov dec""".split()  # noqa: SIM905
 )
 # These may mean it, and are as likely to be words or abbreviations.
 _WORDS = frozenset(

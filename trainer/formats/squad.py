@@ -37,7 +37,7 @@ def squad_records(path: File, lang: str, skipped: Counter[str]) -> Iterator[tupl
                 for record in _pairs(context, questions, lang, skipped):
                     group = groups.setdefault(context, str(questions[0]["id"]))
                     yield number, {**record, "passage_id": group}
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
         raise UserError(f"{path}, passage {number}: expected {LAYOUT} ({error!r})") from None
 
 

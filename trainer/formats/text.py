@@ -227,6 +227,10 @@ def is_zip(path: File) -> bool:
     return _starts_with(path, b"PK\3\4")
 
 
+def is_empty(path: File) -> bool:
+    return not (opening(path) or is_parquet(path) or is_zip(path))
+
+
 def opening(path: File) -> str:
     """The first few thousand characters, by which to tell a file's form. Binary forms have none."""
     if is_parquet(path) or is_zip(path):

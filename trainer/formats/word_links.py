@@ -27,12 +27,12 @@ def read_gold(path: File) -> Iterator[Gold]:
     """Yields each pair with its links. Lines above the first link are a title or a header."""
     begun = False
     for number, line in enumerate(raw_lines(path), 1):
-        first, second, links, *more = (cell.split() for cell in [*line.split("\t"), "", ""])
+        first, second, links, *_ = (cell.split() for cell in [*line.split("\t"), "", ""])
         matches = [match for link in links if (match := _LINK.fullmatch(link))]
         if not line.strip() or (not begun and not matches):
             continue
         begun, place = True, f"{path}, line {number}"
-        if not (first and second) or any(more) or len(matches) < len(links):
+        if not (first and second) or len(matches) < len(links):
             raise UserError(f"{place}: expected {LAYOUT}")
         kinds = {(int(match[1]), int(match[3])): match[2] for match in matches}
         if any(i >= len(first) or j >= len(second) for i, j in kinds):
