@@ -125,6 +125,11 @@ def test_scores_and_lists_of_labels_are_not_taken_for_classes(read, labels, mess
         assert len(read.found.labels) == 3
 
 
+def test_a_word_among_numbers_is_warned_of(read):
+    read({"train.csv": labelled(EN, [1, 0, "about 1", 0])})
+    assert "the other labels are numbers, and 'about 1' is not" in read.said
+
+
 def test_a_first_row_that_holds_the_word_text_is_data(read):
     files = {"train.csv": table(None, ["text", *EN[1:]], LABELS), "test.csv": ["text,no", "a,no"]}
     with pytest.raises(UserError, match="no header.*--columns 1,2"):

@@ -57,6 +57,8 @@ def sources_in(
     Of more than two languages, each is paired with the `pivot`.
     """
     form, named = form_of(file), read_name(file)
+    if not (language or named.language) and is_empty(file):
+        raise UnusedError("it is empty")
     if opening(file).startswith("#!"):
         raise UnusedError("it is a script")
     if form == "markup":
@@ -87,8 +89,6 @@ def pivot_among(tags: Sequence[str], chosen: str | None) -> str:
 
 
 def _why_no_pairs(file: File, named: Named, is_table: bool) -> str:
-    if is_empty(file):
-        return "it is empty"
     if chosen := dict(hints_of(file).columns):
         return f"it does not have the columns {', '.join(chosen)}"
     if named.language and not is_table:

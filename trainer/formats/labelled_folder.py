@@ -14,7 +14,7 @@ from unicoder.trainer.formats import tables
 from unicoder.trainer.formats.file_languages import FileLanguages
 from unicoder.trainer.formats.items import Item, TaskName
 from unicoder.trainer.formats.labelled import Examples, items_in
-from unicoder.trainer.formats.labels import NLI, classes_among, folded
+from unicoder.trainer.formats.labels import NLI, classes_among, folded, stray_among
 from unicoder.trainer.formats.language_check import SAMPLE_ROWS
 from unicoder.trainer.formats.listing import Reading, language_warning
 from unicoder.trainer.formats.naming import SPLITS, Named, why_not_data
@@ -100,9 +100,16 @@ def read_folder(
             _read_file(found, file, task, usual_split, columns, languages, say)
     if not found.languages("train"):
         example = {"xnli": "multinli.train.en.tsv", "xqa": "train.en.json"}.get(task, "train.csv")
-        raise UserError(f"{data} has no training data; expected a file such as {example}")
+        cause = f"expected a file such as {example}"
+        if trained_on := [
+            file for file, named in languages.names.items() if named.split == "train"
+        ]:
+            cause = f"{trained_on[0]} is not used, or has no row with a text and a label"
+        raise UserError(f"{data} has no training data; {cause}")
     found.labels = labels = NLI if task == "xnli" else _unify_labels(found)
     say(f"{len(labels):,} labels: {', '.join(labels[:20])}{', …' if labels[20:] else ''}")
+    if stray := stray_among(labels):
+        say(f"warning: the other labels are numbers, and {stray[:40]!r} is not; is it mistyped?")
     return found
 
 

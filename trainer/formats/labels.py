@@ -66,6 +66,12 @@ def classes_among(counts: Counter[str], where: object) -> dict[str, str]:
     return spelling
 
 
+def stray_among(labels: Collection[str]) -> str | None:
+    """The one label that is not a number, if all the others are."""
+    words = [label for label in labels if not _NUMBER.fullmatch(label)]
+    return words[0] if len(words) == 1 and len(labels) > 2 else None
+
+
 def _a_score(labels: Collection[str], examples: int) -> str | None:
     """One of the labels, if they are points on a scale and too many to be its grades."""
     numbers = [label for label in labels if _NUMBER.fullmatch(label)]

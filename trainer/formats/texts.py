@@ -1,5 +1,6 @@
 """Reading the texts that `embed`, `predict` and `translate` are given, from any form of file."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -158,9 +159,12 @@ def _lines(file: File, form: str, lang: str | None, per_line: int) -> Texts:
 
 
 def _is_one_column(file: File) -> bool:
-    """Whether a file that is named as a table has only a text on each line."""
-    separators = {".tsv": "\t", ".csv": '\t,;|"'}.get(suffix_of(file))
-    return bool(separators and set(separators).isdisjoint("".join(islice(raw_lines(file), GLANCE))))
+    """Whether a file that is named as a table has only a text on each line, and no heading."""
+    if not (separators := {".tsv": "\t", ".csv": '\t,;|"'}.get(suffix_of(file))):
+        return False
+    head = list(islice(raw_lines(file), GLANCE))
+    may_be_heading = re.fullmatch(r"\w+( \w+)?", head[0].strip())
+    return not may_be_heading and set(separators).isdisjoint("".join(head))
 
 
 def _holds_pairs(file: File) -> bool:
