@@ -73,7 +73,8 @@ RIGHT = {
     "t.en-fr.csv": table("French (France),English (US)", FR, EN),
     "u.en-fr.csv": table("Français;Anglais", FR, EN, separator=";"),
     "ids.csv": table("id,en,fr", IDS, EN, FR),
-    "keys.csv": table("No,en,fr,ID", range(4), EN, FR, ["open the menu", "close it", "help", "quit"]),
+    "keys.csv": table("No,en,fr,ID", range(4), EN, FR, ["open menu", "close", "help", "quit"]),
+    "slugs.csv": table("id,en,fr,to", ["intro", "outro", "menu", "help"], EN, FR, ["Al", "Bo"] * 2),
     "aligner.en-fr": table(None, EN, FR, separator=" ||| "),
     "cards.en-fr.txt": tabbed(EN, FR, ["CC-BY 2.0 Attribution: #12"] * 4),
     "scored.en-fr.tsv": tabbed([1.2, 1.1, 1.0, 0.9], EN, FR),
@@ -119,6 +120,7 @@ def test_what_is_left_of_a_file_is_listed(read, name, unused):
     [
         {"list.fr-en.tsv": tabbed(EN[:1], FR[:1])},
         {"list.fr-en.tsv": tabbed(EN, FR)},
+        {"fra-eng.zip": zipped({"fra.txt": tabbed(EN, FR, ["CC-BY 2.0"] * 4)})},
         {"list.csv": table("ru,en", EN, RU)},
         {"a.en-zh.en": ZH, "a.en-zh.zh": EN},
         {"a.bbc-en.tsv": tabbed(EN, ID)},  # the identifier knows only one of the two
@@ -135,6 +137,8 @@ def test_swapped_languages_are_warned_of_and_no_text_is_dropped(read, files):
         ("mono/fr/a.txt", DE, r"taken for French \(fr\), and reads as German"),
         ("mono/am/a.txt", EN, "is not in its script, Ethi"),
         ("mono/news/a.txt", EN, "news is no registered language"),
+        ("mono/en/a.txt", ["Go. ||| Va."], "if they are pairs"),
+        ("mono/en/a.txt", ID, "reads as (Indonesian|Malay)"),
         ("mono/bbc/a.txt", ID, None),
         ("mono/ms/a.txt", ID, None),
         ("mono/hi-Latn/a.txt", ["Aap kaise hain? Main ghar ja raha hoon."], None),
@@ -177,6 +181,11 @@ def test_one_language_has_one_tag_and_a_variety_its_own(read):
     assert "pt-BR is kept apart from pt" in read.said
 
 
+def test_a_glossarys_words_are_not_a_header(read):
+    pairs = [("is", "est"), ("dog", "chien"), ("source", "target"), ("French", "anglais")]
+    assert read({"g.en-fr.tsv": map("\t".join, pairs)}) == {"parallel en fr": pairs}
+
+
 def test_a_comma_that_is_punctuation_does_not_separate(read):
     pairs = [("Well, go.", "Bon, va."), ("Yes, sir.", "Oui.")]
     assert read({"n.en-fr.csv": map(";".join, pairs)}) == {"parallel en fr": pairs}
@@ -188,7 +197,9 @@ def test_a_comma_that_is_punctuation_does_not_separate(read):
         ({"n.en-fr.csv": ["1,5 kg;1,5 kilo"]}, "both ',' and ';'.*sep=;"),
         ({"n.en-fr.csv": ["Well, go.,Bon, va."]}, "may be parts of sentences"),
         ({"n.en-fr.tsv": tabbed(range(4), EN)}, "does not have two columns of text"),
-        ({"n.en-fr.tsv": tabbed(IDS, EN, FR)}, r"(?s)columns 1 and 2, or 2 and 3.*\{2: en, 3: fr\}"),
+        ({"n.en-fr.tsv": tabbed(IDS, EN, FR)}, r"(?s)1 and 2, or 2 and 3.*\{2: en, 3: fr\}"),
+        ({"n.csv": table("id,en", IDS, EN)}, "may hold ids or Indonesian"),
+        ({"n.en-fr.en": sgml(EN), "n.en-fr.fr": FR}, "is SGML, and its other side is not"),
         ({"n.en-fr.csv": table("en,de", EN, DE)}, "named for en-fr, and its header for en, de"),
         ({"n.csv": table("en,English,fr", EN, EN, FR)}, "are in the same language"),
         ({"n.xlsx": workbook(A=[("en", "fr"), *PAIRS], B=[("en", "de")])}, "A, B.*--sheet"),
@@ -299,7 +310,7 @@ LIMITS = {
         "xl/sharedStrings.xml": b"<sst><si><t>" + b"a" * (1 << 20),
         SHEET: b"<sheetData><row>" + b'<c t="s"><v>0</v></c>' * 300,
     })),
-    "not a workbook that can be read": lambda: ("a.xlsx", altered("xl/workbook.xml", lambda _: b"<")),
+    "not a workbook that can": lambda: ("a.xlsx", altered("xl/workbook.xml", lambda _: b"<")),
     "record 1: nested too deeply": lambda: ("a.json", ['[{"en": ' + "[" * 100_000]),
     "record 2: nested too deeply": lambda: (
         "a.json", ['[{"en": "a"}, {"en": ' + "[0, " * 20_000 + "0" + "]" * 20_000 + "}]"]

@@ -51,6 +51,7 @@ def test_each_folder_is_its_own_language(read, folder, tag):
         ("train.en.csv", "train.elvish.csv"),
         ("books/train.csv", "elvish/train.csv"),
         ("train.csv", "train_no.csv"),
+        ("train.csv", "train_elvish.csv"),
         ("train.csv", "xho-eng/train.csv"),
     ],
 )
@@ -72,6 +73,13 @@ def test_what_is_not_recognised_is_a_question_that_its_flag_settles(read, first,
 )  # fmt: skip
 def test_the_text_settles_a_word_that_may_be_a_language(read, name, texts, tag):
     assert read({name: labelled(texts)}) == {f"train in {tag}": texts}
+
+
+def test_a_word_in_a_languages_place_is_that_language_or_a_question(read):
+    files = {"train_en.csv": labelled(EN), "test_fr.csv": labelled(FR)}
+    assert "test in pcm" in read(files | {"test_pcm.csv": labelled(EN)})
+    with pytest.raises(UserError, match=r"elvish/test.csv is not clear"):
+        read({"all/english/train.csv": labelled(EN), "all/elvish/test.csv": labelled(EN)}, "all")
 
 
 def test_the_name_of_the_folder_that_is_given_counts_too(read):
@@ -132,7 +140,7 @@ def test_a_word_among_numbers_is_warned_of(read):
 
 def test_a_first_row_that_holds_the_word_text_is_data(read):
     files = {"train.csv": table(None, ["text", *EN[1:]], LABELS), "test.csv": ["text,no", "a,no"]}
-    with pytest.raises(UserError, match="no header.*--columns 1,2"):
+    with pytest.raises(UserError, match=r"no header.*--columns 1,2"):
         read(files)
     assert read(files, columns="1,2")["train in en"] == ["text", *EN[1:]]
 

@@ -24,8 +24,8 @@ SPELLINGS = {
     "sw": ["sw", "swh_Latn", "Swahili"],
     "zh-Hant": ["zh_Hant", "zho_Hant"],
 }
-WORDS = ["go", "text", "Well,", "a,b", "x;", "1;2", "|", '"Yes"', '"', "l'été", "<b>", "&", "漢", "7",
-         "=A1", "🙂"]  # fmt: skip
+WORDS = ["go", "text", "Well,", "a,b", "x;", "1;2", "|", '"Yes"', '"', "l'été", "<b>", "&",
+         "漢", "7", "=A1", "🙂"]  # fmt: skip
 TEXT = st.lists(st.sampled_from(WORDS), max_size=3).flatmap(
     lambda words: st.permutations([*words, "word"]).map(" ".join)
 )

@@ -12,6 +12,7 @@ from unicoder.trainer.base.languages import (
     closest,
     is_language,
     is_tag,
+    language_name,
     named_language,
     standard,
 )
@@ -23,7 +24,7 @@ from unicoder.trainer.formats.language_check import (
 )
 from unicoder.trainer.formats.naming import column_language, may_be_word, read_name
 from unicoder.trainer.formats.tables import GLANCE, Record, Table, cell_text, open_table
-from unicoder.trainer.formats.text import File, hints_of
+from unicoder.trainer.formats.text import File, Zipped, bare, hints_of
 
 TEXTS = "text", "content", "sentence"
 LANGUAGES = "language", "lang"
@@ -40,7 +41,8 @@ Pair = tuple[str, str]
 
 def yaml_for(file: File, columns: str) -> str:
     """The end of a question, which gives the lines of a corpus's list that would settle it."""
-    name = str(file).replace("'", "''")
+    path = own.archive if isinstance(own := bare(file), Zipped) else own
+    name = str(path.absolute()).replace("'", "''")
     return (
         "give `prepare` a YAML list that says what its columns hold, as in\n"
         f"  parallel:\n    - {{file: '{name}', columns: {{{columns}}}}}"
@@ -155,19 +157,18 @@ def pair_table(file: File) -> PairTable:
     cells = {
         name: [text for record in head if (text := cell_text(record.get(name)))]
         for name in dict.fromkeys(chain(*head))
-        if not table.has_header or may_be_word(name)
+        if not table.has_header or _column_language(name, pair)
     }
     if pair and head and not table.has_header:
         return PairTable(table, pair, _by_order(file, cells, pair), set())
-    ids = {name for name in cells if not _is_text_in(cells[name], column_language(name), pair)}
-    return PairTable(table, pair, {}, ids)
+    return PairTable(table, pair, {}, _false_languages(table, cells, pair))
 
 
 def _chosen_table(file: File, names: list[str]) -> Table:
     """Opens a table by the columns that the user has named; or numbered, if it has no header."""
     if all(name.isdecimal() for name in names):
         return open_table(file, lambda _: False, max(map(int, names)))
-    return open_table(file, lambda found: set(names) <= set(found))
+    return open_table(file, lambda found: set(names) <= set(found), is_told=True)
 
 
 def cells_of(record: Record) -> Record:
@@ -205,15 +206,31 @@ def _column_language(name: str, pair: Pair | None) -> str | None:
     return standard(name) if is_own else column_language(name)
 
 
-def _is_text_in(cells: list[str], tag: str | None, pair: Pair | None) -> bool:
-    """Whether a column that may be named for the language `tag` does hold text in it."""
-    if not tag or not cells or _are_ids(cells):
-        return False
-    sample = sample_of(cells)
-    if tag in (pair or ()) or reads_as(sample, tag):
-        return True
-    numbered = sum(any(map(str.isdigit, cell)) for cell in cells)
-    return numbered <= len(cells) / 2 and not mismatch(sample, tag)
+def _false_languages(table: Table, cells: dict[str, list[str]], pair: Pair | None) -> set[str]:
+    """The columns such as `id` and `no` whose `cells` are not in the language of that code."""
+    plain = [name for name in cells if not may_be_word(name) or standard(name) in (pair or ())]
+    false = set()
+    for name in (name for name in cells if name not in plain):
+        own, tag, sample = cells[name], standard(name), sample_of(cells[name])
+        if not own or _are_ids(own) or 2 * len(set(own)) <= len(own) or mismatch(sample, tag):
+            false.add(name)
+        elif not reads_as(sample, tag):
+            # Ids stand first, and have numbers where the texts beside them have none.
+            is_first = len(name) == 2 and name == next(iter(table.headings))
+            is_numbered = _is_numbered(own) and not all(_is_numbered(cells[n]) for n in plain)
+            if len(plain) > 1 and (is_first or is_numbered):
+                false.add(name)
+            elif len(plain) == 1 and is_first and _is_numbered(own):
+                columns = f"{name}: {tag}, {plain[0]}: {column_language(plain[0])}"
+                raise UserError(
+                    f"{table.file}: the column {name} may hold ids or {language_name(tag)}; if it "
+                    f"is ids, remove it, and otherwise {yaml_for(table.file, columns)}"
+                )
+    return false
+
+
+def _is_numbered(cells: list[str]) -> bool:
+    return sum(any(map(str.isdigit, cell)) for cell in cells) > len(cells) / 2
 
 
 def _are_ids(cells: list[str]) -> bool:
@@ -233,7 +250,8 @@ def _by_order(file: File, cells: dict[str, list[str]], pair: Pair) -> dict[str, 
             f"it, or {yaml_for(file, f'1: {pair[0]}, 2: {pair[1]}')}"
         )
     samples = [sample_of(cells[name]) for name in texts[:3]]
-    if texts[2:] and fits_better(samples[1:], samples[:2], pair):
+    rivals = samples[:2], samples[1::-1]  # the first two; and those swapped, which is warned of
+    if texts[2:] and all(fits_better(samples[1:], rival, pair) for rival in rivals):
         raise UserError(
             f"{file} has no header, and {'-'.join(pair)} may be its columns {texts[0]} and "
             f"{texts[1]}, or {texts[1]} and {texts[2]}; add a header, or "

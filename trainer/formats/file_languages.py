@@ -3,15 +3,24 @@
 import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePath
 
 from unicoder.errors import UserError
-from unicoder.trainer.base.languages import language_name, matching, named_language, standard
+from unicoder.trainer.base.languages import (
+    is_well_known,
+    language_name,
+    matching,
+    named_language,
+    standard,
+)
 from unicoder.trainer.formats.language_check import fits_script, reads_as, sample_of
 from unicoder.trainer.formats.naming import SPLITS, Named, read_name
 from unicoder.trainer.formats.text import File, plain_name
 
 EVERY_FILE = ""  # the key of an override that names no file
+_ORDINARY = {*SPLITS, "batch", "chunk", "copy", "data", "dataset", "extra", "json", "jsonl", "more",
+             "parquet", "part", "shard", "split", "xlsx"}  # fmt: skip
 
 
 class FileLanguages:
@@ -27,6 +36,10 @@ class FileLanguages:
     ) -> None:
         self.folder, self.source, self.known = folder, standard(source), known
         self.names = {file: read_name(file, folder, known) for file in files}
+        self._paths = {
+            file: PurePath(str(file)).relative_to(folder).with_name(plain_name(file))
+            for file in files
+        }
         for part, tag in sorted(overrides.items(), key=lambda override: len(override[0])):
             if not (chosen := [file for file in files if self._is_meant(file, part)]):
                 raise UserError(f"--lang {part}={tag}: no file or folder in {folder} is so named")
@@ -36,11 +49,11 @@ class FileLanguages:
         """A language's tag as the model or an earlier run spells it, if either knows it."""
         return matching(tag, self.known) or tag
 
-    def remedy(self, file: File, tag: str = "LANGUAGE") -> str:
+    def remedy(self, file: File) -> str:
         """The end of a message, which gives the flag that settles a file's language."""
-        path = self._path(file)
-        part = path.parts[0] if read_name(Path(path.name), Path()).language is None else str(path)
-        return f"say which it is in with --lang {shlex.quote(f'{part}={tag}')}"
+        path = self._paths[file]
+        part = str(path) if path.parts[0] in self._mixed_folders else path.parts[0]
+        return f"say which it is in with --lang {shlex.quote(f'{part}=LANGUAGE')}"
 
     def settle(self, file: File, texts: Sequence[str]) -> str:
         """A file's language. If its path gives none and raises no doubt, that is the source's."""
@@ -60,6 +73,8 @@ class FileLanguages:
             ):
                 return tag
         if fellow and self.names[fellow].language:
+            if len(possible) == 1 and is_well_known(possible[0]):  # test_pcm beside test_fr
+                return possible[0]
             cause = f"{fellow} has a language's name where this has a word that is not known as one"
         elif not (possible or fellow) or reads_as(sample, self.source):
             return self.source
@@ -71,34 +86,38 @@ class FileLanguages:
 
     def _named_otherwise(self, file: File) -> File | None:
         """A file whose path differs from this one's as two languages' paths would."""
-        path, split = self._path(file), self.names[file].split
-        folder = _folder_name(path)
-        pooled = None
+        path, pooled = self._paths[file], None
         for other, named in self.names.items():
-            if other == file or named.split != split:
-                continue
-            if named.around:
+            is_same_split = named.split == self.names[file].split
+            if named.around and named.split:
                 before, after = map(re.escape, named.around)
-                word = re.fullmatch(rf"{before}([^/.]*[^\W\d_][^/.]*){after}", str(path), re.I)
-                if word or (folder and _is_sibling_folder(path, named.around)):
+                word = re.fullmatch(rf"{before}[^/.]*[^\W\d_][^/.]*{after}", str(path), re.I)
+                if word or (_own_words(path.parent) and _is_sibling_folder(path, named.around)):
                     return other
-            elif not named.language and folder and folder != _folder_name(self._path(other)):
-                pooled = other
+            elif not named.language and named.split:
+                its = self._paths[other]
+                mine, theirs = (path, its) if is_same_split else (path.parent, its.parent)
+                pooled = other if _own_words(mine) - _own_words(theirs) else pooled
         return pooled
 
-    def _path(self, file: File) -> PurePath:
-        return PurePath(str(file)).relative_to(self.folder).with_name(plain_name(file))
+    @cached_property
+    def _mixed_folders(self) -> set[str]:
+        """The top folders in which some file's own name gives a language."""
+        named = (
+            path for path in self._paths.values() if read_name(Path(path.name), Path()).language
+        )
+        return {path.parts[0] for path in named}
 
     def _is_meant(self, file: File, part: str) -> bool:
-        paths = self._path(file), PurePath(str(file)).relative_to(self.folder)
+        paths = self._paths[file], PurePath(str(file)).relative_to(self.folder)
         wanted = f"/{part.strip('/')}/".lower()
         return part == EVERY_FILE or any(wanted in f"/{path}/".lower() for path in paths)
 
 
-def _folder_name(path: PurePath) -> str:
-    """The words in a file's folders, without those that only say which split or part it is."""
-    words = re.findall(r"[^\W\d_]+", str(path.parent).lower())
-    return " ".join(word for word in words if word not in SPLITS)
+@lru_cache(1 << 16)
+def _own_words(path: PurePath) -> set[str]:
+    """The words of a path that could name a language which is not known, as `elvish` does."""
+    return set(re.findall(r"[^\W\d_]{4,}", str(path).lower())) - _ORDINARY
 
 
 def _is_sibling_folder(path: PurePath, around: tuple[str, str]) -> bool:

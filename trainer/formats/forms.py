@@ -38,7 +38,10 @@ def form_of(file: File) -> str:
     for form, fits in (("tmx", tmx.is_tmx), ("xliff", xliff.is_xliff), ("sgml", sgml.is_sgml)):
         if fits(start):
             return form
-    if re.match(r"<(\?xml|!doctype|html\b|dataset\b)", start, re.IGNORECASE):
+    if (
+        re.match(r"<(\?xml|!doctype|html\b|dataset\b)", start, re.IGNORECASE)
+        or suffix_of(file) == ".xml"
+    ):
         return "markup"
     if holds_records(file):
         return "table"
@@ -80,7 +83,15 @@ def sources_in(
     language = language or named.language
     if is_table:
         return _of_texts(file, language)
+    if form == "plain" and not kind and language and has_two_sides(file):
+        raise UnusedError("its lines have a tab or |||, as pairs do; name it as news.en-fr.txt")
     return [Source("mono", (_required(language),), form, (file,), details=Details(TITLES[form]))]
+
+
+def has_two_sides(file: File) -> bool:
+    """Whether most of a plain file's first lines are parted in two, as pairs are."""
+    parted = [bool(re.search(r"\S *(\t|\|\|\|) *\S", line)) for line in opening(file).splitlines()]
+    return sum(parted) > len(parted) / 2
 
 
 def pivot_among(tags: Sequence[str], chosen: str | None) -> str:
@@ -115,7 +126,10 @@ def _of_texts(file: File, language: str | None) -> list[Source]:
     except NoHeaderError:
         first = {}
     if not first or not (column := next((name for name in names if name in first), None)):
-        raise UnusedError("it has no rows under a column named `text`, or under two languages")
+        raise UnusedError(
+            "it has no rows under a column named `text`, or under columns named for two languages; "
+            f"rename its columns, or {yaml_for(file, 'Source: en, Target: fr')}"
+        )
     within = LANGUAGES_WITHIN if first.keys() & LANGUAGES else 0
     found = sorted({tag for _, record in islice(table, within) if (tag := record_language(record))})
     is_mixed = len(found) > (1 if language else 0)

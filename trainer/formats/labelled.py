@@ -116,7 +116,7 @@ class Examples:
 
     def _open(self, path: File, is_header: IsHeader, fewest: int) -> Table:
         try:
-            return open_table(path, is_header, fewest)
+            return open_table(path, is_header, fewest, is_told=bool(self._chosen))
         except NoHeaderError as error:
             raise self._lacking(str(error)) from None
 

@@ -94,8 +94,8 @@ def _letters(sample: str) -> str:
 
 
 def _likeliest(sample: str) -> str | None:
-    code, probability = next(iter(_probabilities(sample).items()))
-    return standard(code) if probability >= _SURE and code != _NO_LANGUAGE else None
+    code = next(iter(_probabilities(sample)))
+    return standard(code) if code != _NO_LANGUAGE and reads_as(sample, code) else None
 
 
 def _probability(sample: str, tag: str) -> float | None:

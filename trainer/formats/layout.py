@@ -15,7 +15,16 @@ IsHeader = Callable[[list[str]], bool]  # is given a row's cells as `column_name
 HEADER_WITHIN = 20  # rows
 MAX_COLUMNS = 16_384  # as in a spreadsheet
 _SEPARATOR_LINE = re.compile(r'"?sep=([\t,;|])"?', re.IGNORECASE)  # Excel's convention
+_SENTENCE = re.compile(r".* .*[.!?]")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+
+
+class Wanted(NamedTuple):
+    """What a reader looks for in a table."""
+
+    is_header: IsHeader
+    fewest: int = 0  # columns, if the table has no header; with 0 it must have one
+    is_told: bool = False  # whether the user has named the columns, which leaves no doubt
 
 
 class Layout(NamedTuple):
@@ -39,35 +48,40 @@ def filled(cells: list[str]) -> int:
     return count
 
 
-def headed(grid: Grid, is_header: IsHeader) -> Layout | None:
+def headed(grid: Grid, wanted: Wanted) -> Layout | None:
     """The layout of a table that has a header among its first rows."""
     found = [
         Layout(line, cells, len(cells))
-        for line, cells in grid[:HEADER_WITHIN]
-        if len(cells) <= MAX_COLUMNS and is_header(list(map(column_name, cells)))
-        if not _is_record(cells, grid, is_header)
+        for at, (line, cells) in enumerate(grid[:HEADER_WITHIN])
+        if len(cells) <= MAX_COLUMNS and wanted.is_header(list(map(column_name, cells)))
+        if wanted.is_told or not _is_record(cells, grid, wanted.is_header)
+        if not (wanted.fewest and _follows_records(grid, at))
     ]
     return _likeliest([(layout, grid) for layout in found])
+
+
+def _follows_records(grid: Grid, at: int) -> bool:
+    """Whether the two rows above this one are as full as it is. A title is narrower, or apart."""
+    return at >= 2 and all(filled(cells) == filled(grid[at][1]) for _, cells in grid[at - 2 : at])
 
 
 def _is_record(cells: list[str], grid: Grid, is_header: IsHeader) -> bool:
     """Whether a row only happens to hold a column's name, as `text,spam` and `7,text` do.
 
-    Its other cells then look like those below them: they are numbers, or they come again.
+    Its other cells then look like those below them: they are numbers or sentences, or come again.
     """
-    names = list(map(column_name, cells))
     others = [row for _, row in grid if row != cells and len(row) == len(cells)]
     alike = [
         at
         for at, cell in enumerate(cells[:100])
-        if cell.strip()
-        and any(
-            row[at] == cell or (_NUMBER.fullmatch(cell) and _NUMBER.fullmatch(row[at]))
-            for row in others
-        )
+        if cell.strip() and any(_are_alike(cell, row[at]) for row in others)
     ]
-    rest = ["" if at in alike else name for at, name in enumerate(names)]
+    rest = ["" if at in alike else column_name(cell) for at, cell in enumerate(cells)]
     return bool(alike) and is_header(rest) and 2 * len(alike) >= filled(cells) - 1
+
+
+def _are_alike(a: str, b: str) -> bool:
+    return a == b or any(kind.fullmatch(a) and kind.fullmatch(b) for kind in (_NUMBER, _SENTENCE))
 
 
 def _likeliest(found: list[tuple[Layout, Grid]]) -> Layout | None:
@@ -91,25 +105,20 @@ def headless(grid: Grid, fewest: int) -> Layout | None:
     return Layout(first, None, max(fewest, median_low(counts)))
 
 
-def delimited_layout(
-    file: File, head: list[str], is_header: IsHeader, fewest: int
-) -> tuple[str, Layout] | None:
-    """The separator and layout of a file that starts with the lines `head`.
-
-    It may do without a header only if `fewest`, its least number of columns, is not 0.
-    """
+def delimited_layout(file: File, head: list[str], wanted: Wanted) -> tuple[str, Layout] | None:
+    """The separator and layout of a file that starts with the lines `head`."""
     separator = hints_of(file).separator
     if declared := _SEPARATOR_LINE.fullmatch(head[0].strip(" ")):
         separator, head = separator or declared[1], ["", *head[1:]]
     is_csv = suffix_of(file) == ".csv"
     usual = sorted([*SEPARATORS, BARS], key=lambda each: (each == "|", is_csv and each == "\t"))
     grids = {each: list(trial_rows(head, each)) for each in ([separator] if separator else usual)}
-    headers = {each: found for each, grid in grids.items() if (found := headed(grid, is_header))}
+    headers = {each: found for each, grid in grids.items() if (found := headed(grid, wanted))}
     if headers:
         order = sorted(headers, key=lambda each: headers[each].first)
         layout = _likeliest([(headers[each], grids[each]) for each in order])
         return next((each, headers[each]) for each in order if headers[each] is layout)
-    if not fewest:
+    if not (fewest := wanted.fewest):
         return None
     fitting = {
         each: found

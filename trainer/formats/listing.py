@@ -7,6 +7,7 @@ from itertools import islice
 
 from unicoder.trainer.base.languages import is_language, language_name
 from unicoder.trainer.formats.columns import yaml_for
+from unicoder.trainer.formats.forms import has_two_sides
 from unicoder.trainer.formats.language_check import (
     SAMPLE_ROWS,
     fits_better,
@@ -91,6 +92,8 @@ def _warnings(source: Source, sides: Sequence[Sequence[str]]) -> list[str]:
     places = {tag: f"{source}, {place}," for tag, place in source.details.places}
     if source.has_file_for_each_side:
         places = dict(zip(source.tags, map(str, source.files), strict=False))
+    if source.form == "plain" and has_two_sides(source.files[0]):
+        return [f"the lines of {source} have a tab or |||; if they are pairs, move it to parallel/"]
     samples = list(map(sample_of, sides))
     if len(sides) == 2 and fits_better(samples[::-1], samples, source.tags):
         return [_swapped(source)]

@@ -230,4 +230,8 @@ def column_language(name: str) -> str | None:
 
 def may_be_word(name: str) -> bool:
     """Whether a column's name is a language's code and an ordinary heading too, as `id` is."""
-    return name in _WORDS or name == "id" or (len(name) == 3 and len(standard(name)) == 3)
+    return (
+        name in _WORDS
+        or name == "id"
+        or (is_language(name, letters=3) and len(standard(name)) == 3)
+    )

@@ -69,7 +69,12 @@ class Found:
     def add_aligned(self, sides: dict[str, File], kind: Kind, others: list[File]) -> None:
         """Adds a pair of files. SGML, or OPUS's `.ids` among the `others`, makes documents too."""
         languages, files = zip(*sorted(sides.items()), strict=True)
-        form = "sgml" if all(form_of(file) == "sgml" for file in files) else "aligned"
+        marked_up = [file for file in files if form_of(file) == "sgml"]
+        if len(marked_up) == 1:
+            raise UserError(
+                f"{marked_up[0]} is SGML, and its other side is not; give both in one form"
+            )
+        form = "sgml" if marked_up else "aligned"
         wanted = stem_and_side(files[0])[0], "ids"
         ids = [file for file in others if stem_and_side(file) == wanted and form != "sgml"][:1]
         for file in ids:

@@ -22,6 +22,7 @@ from unicoder.trainer.formats.layout import (
     MAX_COLUMNS,
     IsHeader,
     Layout,
+    Wanted,
     column_name,
     delimited_layout,
     filled,
@@ -93,12 +94,13 @@ def holds_records(path: File) -> bool:
     return not start and (is_parquet(path) or is_zip(path))
 
 
-def open_table(path: File, is_header: IsHeader, fewest: int = 0) -> Table:
-    """Opens a table. If `fewest` is given, one of that many columns or more needs no header."""
+def open_table(path: File, is_header: IsHeader, fewest: int = 0, is_told: bool = False) -> Table:
+    """Opens a table in any form. The other arguments are those of `Wanted`."""
+    wanted = Wanted(is_header, fewest, is_told)
     if is_parquet(path):
         return Table(path, "parquet", partial(_named, _parquet), "row")
     if is_zip(path):
-        return _sheet(path, is_header, fewest)
+        return _sheet(path, wanted)
     start, is_json = opening(path), "json" in suffix_of(path)
     if start.startswith("```"):
         raise UserError(f"{path} starts with Markdown's ```; remove that line, and the last")
@@ -108,7 +110,7 @@ def open_table(path: File, is_header: IsHeader, fewest: int = 0) -> Table:
         if not start.startswith("{"):
             raise UserError(f"{path} starts with a comment, which JSON does not allow; remove it")
         return Table(path, "JSON lines", partial(_named, json_lines))
-    return _delimited(path, is_header, fewest)
+    return _delimited(path, wanted)
 
 
 def as_text(cell: str) -> str:
@@ -164,11 +166,11 @@ def _parquet(path: File) -> Objects:
             ) from None
 
 
-def _delimited(path: File, is_header: IsHeader, fewest: int) -> Table:
+def _delimited(path: File, wanted: Wanted) -> Table:
     head = list(islice(raw_lines(path), GLANCE))
     if not "".join(head).strip():
         return Table(path, "an empty file", lambda _: iter(()))
-    if not (found := delimited_layout(path, head, is_header, fewest)):
+    if not (found := delimited_layout(path, head, wanted)):
         first = next(line for line in head if line.strip())
         raise NoHeaderError(f"{path} starts with {first[:80]!r}, and has no header that names")
     separator, layout = found
@@ -184,13 +186,13 @@ def _delimited(path: File, is_header: IsHeader, fewest: int) -> Table:
     return table
 
 
-def _sheet(path: File, is_header: IsHeader, fewest: int) -> Table:
+def _sheet(path: File, wanted: Wanted) -> Table:
     sheets = workbook.sheets(path)
     if not sheets:
         return Table(path, "an empty workbook", lambda _: iter(()))
     grids = {name: list(islice(workbook.sheet_rows(s), GLANCE)) for name, s in sheets.items()}
-    layouts = {name: found for name in grids if (found := headed(grids[name], is_header))}
-    if fewest and not layouts:
+    layouts = {name: found for name in grids if (found := headed(grids[name], wanted))}
+    if (fewest := wanted.fewest) and not layouts:
         layouts = {name: found for name in grids if (found := headless(grids[name], fewest))}
     if not layouts:
         first = next((cells for grid in grids.values() for _, cells in grid if filled(cells)), [])

@@ -35,7 +35,7 @@ UNDECODABLE = re.compile("[\0\udc80-\udcff]")  # as `surrogateescape` leaves bad
 _HEAD = 1 << 16  # bytes, from which the encoding is told
 _WIDE = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
 _DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding=["'](?!utf)([\w-]+)""", re.IGNORECASE)
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (
     OSError, EOFError, IsalError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile
 )  # fmt: skip
 _ZIP_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA
