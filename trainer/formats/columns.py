@@ -18,7 +18,7 @@ from unicoder.trainer.base.languages import (
 )
 from unicoder.trainer.formats.language_check import (
     fits_better,
-    mismatch,
+    is_unlikely,
     reads_as,
     sample_of,
 )
@@ -212,7 +212,7 @@ def _false_languages(table: Table, cells: dict[str, list[str]], pair: Pair | Non
     false = set()
     for name in (name for name in cells if name not in plain):
         own, tag, sample = cells[name], standard(name), sample_of(cells[name])
-        if not own or _are_ids(own) or 2 * len(set(own)) <= len(own) or mismatch(sample, tag):
+        if not own or _are_ids(own) or 2 * len(set(own)) <= len(own) or is_unlikely(sample, tag):
             false.add(name)
         elif not reads_as(sample, tag):
             # Ids stand first, and have numbers where the texts beside them have none.

@@ -22,7 +22,7 @@ from unicoder.trainer.base.languages import (
 SAMPLE_ROWS, SAMPLE_CHARACTERS = 200, 1000
 _FEWEST_LETTERS = 6
 _SURE, _RULED_OUT = 0.8, 0.01  # the identifier's probabilities
-_CLEAR_ODDS = 200
+_CLEAR_ODDS = 50
 _LEAST_SHARE = 0.1  # of the letters in a language's own script; technical text is largely Latin
 _UNICODE_SCRIPTS = {"Hans": ["Hani"], "Hant": ["Hani"], "Jpan": ["Hani", "Hira", "Kana"],
                     "Kore": ["Hang", "Hani"]}  # fmt: skip
@@ -73,6 +73,12 @@ def fits_script(sample: str, tag: str) -> bool:
 def reads_as(sample: str, tag: str) -> bool:
     """Whether the identifier is sure that a sample is in the language `tag`."""
     return (_probability(sample, tag) or 0) >= _SURE
+
+
+def is_unlikely(sample: str, tag: str) -> bool:
+    """Whether the script or the identifier speaks against `tag`, though not for another."""
+    own = _probability(sample, tag) if len(_letters(sample)) >= 3 * _FEWEST_LETTERS else None
+    return not fits_script(sample, tag) or (own is not None and own < _RULED_OUT)
 
 
 def fits_better(others: Sequence[str], samples: Sequence[str], tags: Sequence[str]) -> bool:
