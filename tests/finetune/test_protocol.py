@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -147,12 +148,14 @@ def test_missing_translations_come_with_commands_whose_output_is_then_found(xnli
     commands = [
         parse_command(shlex.split(line)[1:], None) for line in str(refusal.value).splitlines()[1:-1]
     ]
-    assert [(c.file.name, c.source, c.target) for c in commands] == [
+    assert [(Path(c.file).name, c.source, c.target) for c in commands] == [
         ("multinli.train.en.tsv", "en", "zh"),
         ("xnli.test.tsv", "zh", "en"),
     ]
     for command, count in zip(commands, (90, 12), strict=True):
-        write(xnli, {command.out.name: tsv("premise hypo label", nli_rows("made now", count))})
+        write(
+            xnli, {Path(command.out).name: tsv("premise hypo label", nli_rows("made now", count))}
+        )
     protocol = plan(xnli, setting="all", target="zh")
     assert origins(protocol.test(protocol.trials[1].tested_on)) == {"made now": 12}
 

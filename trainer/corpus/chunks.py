@@ -22,17 +22,17 @@ FORMAT, _RECORD = 1, "spooled.json"
 
 @dataclass(frozen=True)
 class Chunk:
-    """Its text has a row on each line, with a tab between the sides."""
+    """Some cleaned rows on disk, one on each line with a tab between its sides."""
 
     stem: Path
 
     def hashes(self) -> Keys:
-        """[rows, sides]."""
+        """Each text's hash, as [rows, sides]."""
         hashes: Keys = np.load(f"{self.stem}.hashes.npy")
         return hashes
 
     def opens(self) -> NDArray[np.bool]:
-        """[rows]: whether each is the first of a passage."""
+        """Whether each row is the first of a passage."""
         opens: NDArray[np.bool] = np.load(f"{self.stem}.opens.npy")
         return opens
 
@@ -58,6 +58,8 @@ class Chunk:
 
 @dataclass(frozen=True)
 class ChunkedSource:
+    """The record of what reading one source gave."""
+
     chunks: int
     dropped: dict[str, int]
     warnings: list[str]

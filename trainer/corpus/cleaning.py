@@ -1,4 +1,4 @@
-"""A source's rows, cleaned, as passages: the runs of lines that stay together."""
+"""Cleaning a source's rows, and grouping them into passages: runs of lines that stay together."""
 
 import hashlib
 import unicodedata
@@ -22,13 +22,15 @@ _TYPICAL_FROM, _SMOOTHING = 1000, 10  # pairs; characters added to each side
 
 @dataclass(frozen=True)
 class Cleaning:
+    """The choices that decide which rows are dropped."""
+
     keep: tuple[str, ...] = ()  # the rules that are off
     max_ratio: float = 3
     excluded: frozenset[int] = frozenset()  # hashes
 
 
 def text_hash(text: str) -> int:
-    """64 bits, the same for texts that differ only in letter case, spaces or Unicode form."""
+    """A 64-bit hash that is the same for texts that differ only in case, spaces or Unicode form."""
     folded = unicodedata.normalize("NFKC", text).casefold().replace(" ", "").encode()
     return int.from_bytes(hashlib.blake2b(folded, digest_size=8).digest())
 
@@ -36,6 +38,7 @@ def text_hash(text: str) -> int:
 def passages(
     source: Source, rows: Iterable[Row], cleaning: Cleaning, dropped: Counter[str]
 ) -> Iterator[Passage]:
+    """Yields the passages of the rows that are kept, and counts the others in `dropped`."""
     if source.kind == "parallel":
         rows = _sound_pairs(iter(rows), cleaning, dropped)
     elif source.kind == "mono" and "paragraphs" not in cleaning.keep:
@@ -61,14 +64,17 @@ def passages(
 
 
 def _parts(row: Row, source: Source) -> Iterator[int]:
-    """The hashes of the sentences within a row's lines, less those as short as "Yes."."""
+    """Yields the hashes of the sentences within a row's lines, but for those as short as "Yes."."""
     for text, language in zip(row, source.languages, strict=True):
         parts = sentences(text, language)
         yield from (text_hash(part) for part in parts if len(part.encode()) >= _TELLING)
 
 
 def _sound_pairs(rows: Iterator[Row], cleaning: Cleaning, dropped: Counter[str]) -> Iterator[Row]:
-    """Lengths are judged against the source's own usual ratio: English has thrice Chinese's."""
+    """Yields the pairs that pass the rules.
+
+    Lengths are judged by the source's own usual ratio, as English is thrice as long as Chinese.
+    """
     head = list(islice(rows, _TYPICAL_FROM))
     scale = median([len(x) / len(y) for x, y in head if x and y] or [1]) ** 0.5
     for row in chain(head, rows):

@@ -80,7 +80,7 @@ def _stamp(source: Source, corpus: Path) -> str:
 def _reusable(
     out: Path, origins: Origins, sources: dict[str, Source]
 ) -> tuple[Manifest | None, set[str]]:
-    """The earlier manifest, if its tokenizer stands; and the sources whose shards do.
+    """Returns the earlier manifest if its tokenizer can stay, and the sources whose shards can.
 
     Those are all of a family's, or none. Another corpus altogether gets another tokenizer.
     """

@@ -51,7 +51,7 @@ def digest(*terms: object) -> str:
 
 @dataclass
 class Stages:
-    """For the `sources` that are not `done`: the shards of those are in the `earlier` data."""
+    """Prepares the `sources`, but for those that are `done`, whose shards are in `earlier`."""
 
     shop: WorkQueue
     out: Path

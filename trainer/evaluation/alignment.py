@@ -33,7 +33,7 @@ def mutual_neighbours(scores: NDArray[np.float32]) -> Links:
 
 
 def error_rate(found: Sequence[Links], gold: Sequence[Gold]) -> float:
-    """Och and Ney's, in percent: 1 − (|A ∩ S| + |A ∩ P|) / (|A| + |S|), summed over the corpus."""
+    """Och and Ney's error rate of a corpus, in percent: 1 − (|A ∩ S| + |A ∩ P|) / (|A| + |S|)."""
     pairs = list(zip(found, gold, strict=True))
     right = sum(len(links & pair.sure) + len(links & pair.possible) for links, pair in pairs)
     return 100 * (1 - right / max(1, sum(len(links) + len(pair.sure) for links, pair in pairs)))
@@ -42,7 +42,7 @@ def error_rate(found: Sequence[Links], gold: Sequence[Gold]) -> float:
 def align(
     embedder: Embedder, gold: Sequence[Gold], languages: Sequence[str], layers: Sequence[int]
 ) -> list[list[Links]]:
-    """For each pair, each layer's links. Two words are linked if any of their tokens are."""
+    """Finds each pair's links at each layer. Two words are linked if any of their tokens are."""
     states, owners = [], []
     for side, language in enumerate(languages):
         encoded = [embedder.tokenizer.encode(pair.words[side], language) for pair in gold]

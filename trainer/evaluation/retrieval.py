@@ -30,7 +30,7 @@ def unit_rows(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def accuracy(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:
-    """At 1, by cosine, in percent: the mean of both directions. Row i translates row i."""
+    """The percentage of rows whose nearest by cosine is the other's same row, both ways round."""
     first, second = unit_rows(first), unit_rows(second)
     hits = 0
     for queries, candidates in ((first, second), (second, first)):
@@ -84,22 +84,17 @@ def _file_pairs(found: Found, embedder: Embedder, most: int | None) -> Pairs:
     for line in corpus_listing(found, map(reading_of, found.sources)):
         say(line)
     pairs: Pairs = defaultdict(list)
-    encode = embedder.tokenizer.encode
+    encode, known = embedder.tokenizer.encode, embedder.model.config.languages
     for source in found.sources:
-        named = read_name(source.files[0]).pair or source.languages
-        first, second = (
-            model_tag(tag, embedder.model.config.languages) for tag in source.languages
-        )
-        is_in_order = named[::-1] != source.languages
-        if "en" in source.languages:
-            is_in_order = source.languages[1] == "en"
-        is_in_order = (first, second) in pairs or (is_in_order and (second, first) not in pairs)
+        tags = [model_tag(tag, known) for tag in source.languages]
+        # English comes second, as in Tatoeba's names. Any other pair keeps its name's order.
+        order = ("", "en") if "en" in source.languages else read_name(source.files[0]).pair
+        x, y = (1, 0) if order and order[1] == source.languages[0] else (0, 1)
+        if (tags[y], tags[x]) in pairs:
+            x, y = y, x
         for row in islice(filter(all, source.rows(Counter())), most):
-            x, y = encode([row[0]], first)[0], encode([row[1]], second)[0]
-            if is_in_order:
-                pairs[first, second].append((x, y))
-            else:
-                pairs[second, first].append((y, x))
+            ids = encode([row[x]], tags[x])[0], encode([row[y]], tags[y])[0]
+            pairs[tags[x], tags[y]].append(ids)
     return pairs
 
 
