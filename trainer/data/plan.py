@@ -55,10 +55,10 @@ class ExampleStreams:
         split: str = "train",
     ) -> None:
         self.objectives, self.table, self._seed = list(objectives), list(objectives.values()), seed
-        self.language_ids = {
-            tag: languages.index(own)
-            for tag in (*languages, *dataset.manifest.languages)
-            if (own := matching(tag, languages))  # a model may spell a language another way
+        self.language_ids = {language: number for number, language in enumerate(languages)}
+        # The model may spell a language otherwise than the data does.
+        self._in_model = {
+            tag: matching(tag, languages) or tag for tag in dataset.manifest.languages
         }
         self._masker = Masker(dataset.token_counts(), dataset.tokenizer.specials)
         self.groups = [objective.groups(dataset.manifest, split) for objective in self.table]
@@ -83,7 +83,7 @@ class ExampleStreams:
     def __getitem__(self, pick: Pick) -> Example:
         name, group = self.objectives[pick.objective], self.groups[pick.objective][pick.group]
         block, number = self.streams[pick.objective][pick.group][pick.place]
-        languages = [self.language_ids[language] for language in group.languages]
+        languages = [self.language_ids[self._in_model[tag]] for tag in group.languages]
         rng = np.random.default_rng([*self._seed_of(name, group), 1, pick.place])
         return self.table[pick.objective].build(Draw(block, number, languages, self._masker, rng))
 
