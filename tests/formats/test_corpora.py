@@ -198,7 +198,7 @@ def test_a_comma_that_is_punctuation_does_not_separate(read):
         ({"n.en-fr.csv": ["Well, go.,Bon, va."]}, "may be parts of sentences"),
         ({"n.en-fr.tsv": tabbed(range(4), EN)}, "does not have two columns of text"),
         ({"n.en-fr.tsv": tabbed(IDS, EN, FR)}, r"(?s)1 and 2, or 2 and 3.*\{2: en, 3: fr\}"),
-        ({"n.csv": table("id,en", IDS, EN)}, "may hold ids or Indonesian"),
+        ({"n.csv": table("id,en", [f"bab {n}" for n in range(4)], EN)}, "ids or Indonesian"),
         ({"n.en-fr.en": sgml(EN), "n.en-fr.fr": FR}, "is SGML, and its other side is not"),
         ({"n.en-fr.csv": table("en,de", EN, DE)}, "named for en-fr, and its header for en, de"),
         ({"n.csv": table("en,English,fr", EN, EN, FR)}, "are in the same language"),

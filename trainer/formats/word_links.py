@@ -29,7 +29,7 @@ def read_gold(path: File) -> Iterator[Gold]:
     for number, line in enumerate(raw_lines(path), 1):
         first, second, links, *_ = (cell.split() for cell in [*line.split("\t"), "", ""])
         matches = [match for link in links if (match := _LINK.fullmatch(link))]
-        if not line.strip() or (not begun and not matches):
+        if not line.strip() or (not begun and not re.search(r"\d", "".join(links))):
             continue
         begun, place = True, f"{path}, line {number}"
         if not (first and second) or len(matches) < len(links):
