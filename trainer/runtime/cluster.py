@@ -125,7 +125,7 @@ def _new_store(rank: int, size: int, timeout: timedelta) -> Any:
     address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
     if address not in _stores:
         _stores[address], *_ = next(rendezvous("env://", rank, size, timeout=timeout))
-    return dist.PrefixStore(f"unicoder-{next(_meetings)}", _stores[address])
+    return dist.PrefixStore(f"unicoder-{next(_meetings)}", _stores[address])  # type: ignore[attr-defined]
 
 
 @contextmanager
