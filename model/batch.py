@@ -55,3 +55,4 @@ class Batch:
     recovery: Recovery
     words: Targets  # labels are token ids
     pairs: Targets  # one label a sequence: 1 for a translation and 0 otherwise, or a class
+    values: Tensor | None = None  # [pairs, labels] in place of their classes: scores, or 0 and 1

@@ -26,6 +26,10 @@ class ModelConfig:
     sentence_layer: int = 0  # the block whose mean output is a sentence's vector
     labels: tuple[str, ...] = ()  # the classes of a fine-tuned model
     paired: bool = False  # whether the classifier was trained on pairs of texts
+    # What a fine-tuned model does, if not choose one label: scores, multilabel, tag or qa.
+    task: str = ""
+    scale: tuple[float, float] = (0, 1)  # the mean and the deviation of the scores that it learnt
+    unanswerable: bool = False  # whether it learnt that a question may have no answer
 
     def __post_init__(self) -> None:
         if self.architecture not in FAMILIES:
@@ -47,6 +51,11 @@ class ModelConfig:
     @property
     def family(self) -> Family:
         return FAMILIES[self.architecture]
+
+    @property
+    def task_head(self) -> str | None:
+        """The name, in the table of heads, of a fine-tuned model's."""
+        return {"tag": "tagger", "qa": "span"}.get(self.task, "classifier") if self.labels else None
 
     @property
     def switches(self) -> Architecture:

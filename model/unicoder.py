@@ -21,17 +21,19 @@ from unicoder.model.recovery import WordRecovery
 INIT_STD = 0.02
 # The weights that a saved model may lack, as imported ones lack these two small heads.
 OPTIONAL_WEIGHTS = ("word_recovery.", *(f"{h.attribute}." for h in HEADS.values() if h.optional))
+TASK_WEIGHTS = tuple(f"{head.attribute}." for head in HEADS.values() if head.of_a_task)
 
 
 @dataclass(frozen=True)
 class TrainingPlan:
     """How a model is to be trained. None of it is stored with the weights."""
 
-    # Names in `HEADS`, and `recovery`. A model with labels trains its classifier in any case.
+    # Names in `HEADS`, and `recovery`. A model with labels trains its task's head in any case.
     heads: frozenset[str] = frozenset({"words", "recovery", "pairs", "contrast"})
     freeze_embeddings: bool = False
     recompute: bool = False
     margin: float = 0
+    head_rate: float = 1  # a task's head learns this many times as fast as the encoder
 
 
 class Unicoder(nn.Module):
@@ -56,7 +58,7 @@ class Unicoder(nn.Module):
         for head in HEADS.values():
             if head.build:
                 setattr(self, head.attribute, head.build(config))
-        self.active = self.plan.heads | ({"classifier"} if config.labels else set())
+        self.active = self.plan.heads | {config.task_head} - {None}
         self._freeze_what_is_unused()
 
     @property

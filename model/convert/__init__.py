@@ -11,6 +11,7 @@ from unicoder.model.families.family import LANGUAGES
 
 Weights = dict[str, Tensor]
 QKV = "attention.qkv"
+_TOKEN_HEADS = {"tagger": {"tagger.scores": "classifier"}, "span": {"span.scores": "qa_outputs"}}
 
 
 def _tensors(ours: str, theirs: str) -> list[tuple[str, str]]:
@@ -25,7 +26,10 @@ def _tensors(ours: str, theirs: str) -> list[tuple[str, str]]:
 def _names(config: ModelConfig) -> Iterator[tuple[str, ...]]:
     """Yields each of our names followed by theirs, of which the fused QKV has three."""
     family = config.family
-    names = {**family.names, **(family.classifier if config.labels else {})}
+    names = {
+        **family.names,
+        **{**_TOKEN_HEADS, "classifier": family.classifier}.get(config.task_head or "", {}),
+    }
     if family.takes_languages and not config.language_embeddings:
         del names[LANGUAGES]
     for layer in range(config.layers):

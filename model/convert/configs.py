@@ -31,6 +31,10 @@ def config_for_transformers(config: ModelConfig, ids: Mapping[str, int]) -> dict
     """Returns the content of a config.json. `ids` gives the bos, eos, pad, unk and mask tokens."""
     shared: dict[str, Any] = {"vocab_size": config.vocab_size, "layer_norm_eps": config.eps}
     shared |= {f"{role}_token_id": ids[role] for role in ("bos", "eos", "pad")}
+    if kind := {"scores": "regression", "multilabel": "multi_label_classification"}.get(
+        config.task
+    ):
+        shared["problem_type"] = kind
     if config.labels:
         shared["id2label"] = dict(enumerate(config.labels))
         shared["label2id"] = {label: number for number, label in enumerate(config.labels)}

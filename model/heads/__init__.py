@@ -1,11 +1,14 @@
 """The heads, which turn the encoder's states into losses. Each is one file and one line here."""
 
-from unicoder.model.heads import classifier, contrast, pairs, words
+from unicoder.model.heads import classifier, contrast, helper, pairs, span, tagger, words
 from unicoder.model.heads.head import Head
 
 HEADS = {
     "words": Head(words.score, "transform", words.build),
     "pairs": Head(pairs.score, "pair_classifier", pairs.build, optional=True),
-    "classifier": Head(classifier.score, "classifier", classifier.build),
+    "classifier": Head(classifier.score, "classifier", classifier.build, of_a_task=True),
+    "helper": Head(helper.score, "helper", helper.build, optional=True, of_a_task=True),
+    "tagger": Head(tagger.score, "tagger", tagger.build, of_a_task=True),
+    "span": Head(span.score, "span", span.build, of_a_task=True),
     "contrast": Head(contrast.score),
 }

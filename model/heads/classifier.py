@@ -1,5 +1,6 @@
 """Labels a text, or a pair of texts, from the first token's state."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -25,10 +26,26 @@ class Classifier(nn.Module):
 
 
 def build(config: ModelConfig) -> Classifier | None:
-    return Classifier(config) if config.labels else None
+    return Classifier(config) if config.task_head == "classifier" else None
 
 
 def score(encoded: Encoded) -> Scored:
     pairs = encoded.batch.pairs
     logits = encoded.model.classifier(encoded.last.index_select(0, pairs.rows))  # [P, labels]
-    return classify(logits, pairs.labels, pairs.groups, encoded.weights)
+    return score_logits(logits, encoded)
+
+
+def score_logits(logits: Tensor, encoded: Encoded) -> Scored:
+    """Scores [P, labels] as one class, as a standardised score, or as several classes."""
+    pairs, values = encoded.batch.pairs, encoded.batch.values
+    if not (task := encoded.model.config.task):
+        return classify(logits, pairs.labels, pairs.groups, encoded.weights)
+    values = torch.zeros_like(logits) if values is None else values  # a batch with no target
+    if task == "scores":
+        losses = (logits - values).square().mean(1)
+        hits = 1 - losses  # whose mean is R²
+    else:
+        losses = F.binary_cross_entropy_with_logits(logits, values, reduction="none").mean(1)
+        hits = ((logits > 0) == values.bool()).all(1)
+    scores = torch.stack([losses, hits], dim=1).detach()
+    return Scored((losses * encoded.weights[pairs.groups]).sum(), pairs.groups, scores)

@@ -37,6 +37,7 @@ class Head(NamedTuple):
     attribute: str = ""  # the model's attribute that holds the module, and so names its weights
     build: Callable[[ModelConfig], nn.Module | None] | None = None
     optional: bool = False  # whether a saved model may lack it, and then gets an untrained one
+    of_a_task: bool = False  # whether fine-tuning makes it afresh
 
 
 class Linear(nn.Module):

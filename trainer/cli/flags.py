@@ -70,8 +70,8 @@ FLAGS: dict[str, dict[str, str]] = {
         "--gpu-type NAME": "A100, H100 or H200 (default: H100)",
     },
     "finetune": {
-        "task TASK": "xnli, xqa or classify",
-        "--recipe FILE": "YAML that gives any of the settings below",
+        "task TASK": "classify, tag, qa, xnli or xqa",
+        "--recipe FILE": "YAML that gives any of the settings below, or the shipped `paper`",
     },
     "translate": {
         "file INPUT": "labelled examples, or a text on each line",

@@ -1,5 +1,6 @@
 """One sequence as an objective makes it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Example:
     target_tokens: Ints = field(default_factory=lambda: _NONE)
     label: int | None = None  # for the first token's state: 1 for a translation, or a class
     recover_from: Segment | None = None  # the translation that word recovery attends to
+    values: Sequence[float] | None = None  # in place of `label`'s class: a score, or 0 and 1
 
     @property
     def length(self) -> int:

@@ -50,7 +50,9 @@ def pack(
     first_x, first_y = len(segments) - 2 * len(contexts), len(segments) - len(contexts)
     queries, query_mask = _padded(starts[first_x:first_y], sizes[first_x:first_y])
     keys, key_mask = _padded(starts[first_y:], sizes[first_y:])
+    values = [example.values for example in examples if example.values is not None]
     return Batch(
+        values=torch.tensor(values, dtype=torch.float32) if values else None,
         tokens=_ids(np.concatenate([segment.tokens for segment in segments])),
         positions=_ids(np.arange(sizes.sum()) - starts.repeat(sizes)),
         languages=_ids(languages),

@@ -4,6 +4,7 @@ import json
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -19,13 +20,20 @@ from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.base.outputs import contents, has_fields, refuse_foreign, replacing_folder
 from unicoder.trainer.export.model_card import model_card
-from unicoder.trainer.inference.classifier import Classifier
+from unicoder.trainer.inference.batching import language_row
+from unicoder.trainer.inference.classifier import Classifier, to_example
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.model_files.huggingface import quietly, require
 from unicoder.trainer.model_files.model_folder import writing_tensors
 from unicoder.trainer.tokenizer import Tokenizer
 
 PROBES = ["The cat, they say, slept for 14 hours.", "Ça va très bien", "Кошка спит."]
+CLASSES = {
+    None: "MaskedLM",
+    "classifier": "SequenceClassification",
+    "tagger": "TokenClassification",
+    "span": "QuestionAnswering",
+}
 TOLERANCE = 1e-3  # of the largest output
 CARD, CONTENTS, FORMAT = "README.md", "export.json", 1
 
@@ -44,7 +52,11 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
     ours = Embedder.open(name, "cpu")
     config, weights = ours.model.config, dict(ours.model.state_dict())
     if sentences:
-        config = replace(config, labels=())
+        config = replace(config, labels=(), task="")
+    if config.task == "scores":  # which were learnt standardised
+        (mean, deviation), head = config.scale, "classifier.scores"
+        weights[f"{head}.weight"] = deviation * weights[f"{head}.weight"]
+        weights[f"{head}.bias"] = deviation * weights[f"{head}.bias"] + mean
     if lang := _language_to_fold(config, lang, sentences):
         positions = "embeddings.positions.weight"
         weights[positions] = weights[positions] + weights[LANGUAGES][config.languages.index(lang)]
@@ -60,7 +72,8 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
         record = dump_record(Contents(list(contents(draft))), FORMAT)
         (draft / CONTENTS).write_text(record, encoding="utf-8")
         probed = lang or (config.languages[-1] if config.language_embeddings else None)
-        outputs = _label_outputs if config.labels else _model_outputs
+        checks = {None: _model_outputs, "classifier": _label_outputs}
+        outputs = checks.get(config.task_head, _token_outputs)
         pairs = (_sentence_outputs if sentences else outputs)(draft, ours, probed)
         difference = float(
             torch.stack([(a - b).abs().max() / a.abs().max() for a, b in pairs]).max()
@@ -101,20 +114,26 @@ def _language_to_fold(config: ModelConfig, lang: str | None, sentences: bool) ->
 def _write_model(
     folder: Path, config: ModelConfig, weights: dict[str, Tensor], tokenizer: Tokenizer
 ) -> None:
-    from transformers import AutoConfig, AutoModelForMaskedLM, AutoModelForSequenceClassification
+    from transformers import AutoConfig
 
     specials = tokenizer.specials
     ids = {"bos": specials.start, "eos": specials.end, "pad": specials.pad,
            "unk": specials.unknown, "mask": specials.mask}  # fmt: skip
-    model = (
-        AutoModelForSequenceClassification if config.labels else AutoModelForMaskedLM
-    ).from_config(AutoConfig.for_model(**config_for_transformers(config, ids)))
+    model = _their_class(config).from_config(
+        AutoConfig.for_model(**config_for_transformers(config, ids))
+    )
     model.load_state_dict(to_transformers(config, weights), strict=False)  # the rest are tied
     model.save_pretrained(folder)
     theirs = tokenizer.for_transformers()
     theirs.model_max_length = config.positions
     theirs.save_pretrained(folder)
     _name_tokenizer_portably(folder)
+
+
+def _their_class(config: ModelConfig) -> Any:
+    import transformers
+
+    return getattr(transformers, f"AutoModelFor{CLASSES[config.task_head]}")
 
 
 def _name_tokenizer_portably(folder: Path) -> None:
@@ -189,6 +208,28 @@ def _label_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple
         found = {score["label"]: score["score"] for score in scores}
         own = torch.from_numpy(classifier.probabilities([texts], lang)[0])
         pairs.append((own, torch.tensor([found[label] for label in classifier.labels])))
+    return pairs
+
+
+@torch.no_grad()
+def _token_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
+    """Returns our scores of each token and theirs, for a tagger or for answer spans."""
+    from transformers import AutoTokenizer
+
+    config, pairs = ours.model.config, []
+    tokenizer, model = (
+        AutoTokenizer.from_pretrained(folder),
+        _their_class(config).from_pretrained(folder),
+    )
+    for texts in (PROBES[:1], PROBES[1:]):
+        outputs = model(tokenizer(*texts, return_tensors="pt")["input_ids"])
+        theirs = outputs.logits if config.task == "tag" else torch.stack(outputs[:2], dim=2)
+        example = to_example(
+            ours.tokenizer, texts, None, language_row(config, lang), config.positions
+        )
+        if example.length != theirs.shape[1]:
+            raise UserError(f"the exported tokenizer cuts {texts} differently, so it is not kept")
+        pairs.append((ours.token_scores([example])[0], theirs[0]))
     return pairs
 
 

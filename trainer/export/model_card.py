@@ -20,6 +20,16 @@ from transformers import pipeline
 
 classify = pipeline("text-classification", "PATH", truncation=True)
 classify([{"text": "A sentence.", "text_pair": "Another, if it was trained on pairs."}])"""
+TAGS = """\
+from transformers import pipeline
+
+pipeline("token-classification", "PATH", aggregation_strategy="first")("A sentence.")"""
+ANSWERS = """\
+from transformers import AutoModelForQuestionAnswering, AutoTokenizer
+
+inputs = AutoTokenizer.from_pretrained("PATH")("A question?", "A passage.", return_tensors="pt")
+outputs = AutoModelForQuestionAnswering.from_pretrained("PATH")(**inputs)
+start, end = outputs.start_logits.argmax(), outputs.end_logits.argmax()"""
 LANGUAGES = """\
 # Always give `langs`: without it, transformers silently leaves the language embeddings out.
 inputs["langs"] = 0 * inputs["input_ids"] + model.config.lang2id["{language}"]
@@ -27,7 +37,8 @@ inputs["langs"] = 0 * inputs["input_ids"] + model.config.lang2id["{language}"]
 
 
 def model_card(config: ModelConfig, folded: str | None, sentences: bool, caveat: str) -> str:
-    kind = "text-classification" if config.labels else "fill-mask"
+    kinds = {None: "fill-mask", "tagger": "token-classification", "span": "question-answering"}
+    kind = kinds.get(config.task_head, "text-classification")
     header = {
         "library_name": "sentence-transformers" if sentences else "transformers",
         "pipeline_tag": "sentence-similarity" if sentences else kind,
@@ -47,8 +58,7 @@ def model_card(config: ModelConfig, folded: str | None, sentences: bool, caveat:
     if caveat:
         facts.append(caveat)
     languages = LANGUAGES.format(language=config.languages[0]) if config.language_embeddings else ""
-    code = (
-        SENTENCES if sentences else LABELS if config.labels else WORDS.format(languages=languages)
-    )
+    codes = {None: WORDS.format(languages=languages), "tagger": TAGS, "span": ANSWERS}
+    code = SENTENCES if sentences else codes.get(config.task_head, LABELS)
     front = f"---\n{yaml.safe_dump(header)}---"
     return "\n\n".join([front, "# Unicoder", " ".join(facts), f"```python\n{code}\n```\n"])

@@ -13,15 +13,17 @@ from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.base.lock import exclusive
+from unicoder.trainer.evaluation.task_measures import measure, measure_name
+from unicoder.trainer.finetune import targets
 from unicoder.trainer.finetune.job import PREDICTIONS, FinetuneJob, held_in
 from unicoder.trainer.finetune.protocol import Protocol, Trial
 from unicoder.trainer.finetune.report import REPORT_FILES, ModelResult, Report, Score
 from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.task import Choice, steps_a_pass
 from unicoder.trainer.formats.items import Item, TaskName
-from unicoder.trainer.formats.labelled_folder import Key, read_folder
+from unicoder.trainer.formats.labelled_folder import Key, Labelled, read_folder
 from unicoder.trainer.formats.text import Hints
-from unicoder.trainer.inference.classifier import Classifier
+from unicoder.trainer.inference.predictor import Predictor
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.metrics import read_lines
@@ -57,7 +59,10 @@ def finetune(
         tests = cluster.together(
             lambda: {trial.tested_on: protocol.test(trial.tested_on) for trial in protocol.trials}
         )
-        new_job = partial(FinetuneJob, source=source, labels=protocol.data.labels, file=file)
+        data = protocol.data
+        new_job = partial(
+            FinetuneJob, source=source, labels=data.labels, file=file, task_kind=data.task
+        )
         jobs = cluster.together(lambda: [new_job(m.settings, m.train, m.dev) for m in models])
         cluster.by_leader(lambda: [job.is_finished() for job in jobs])
         lock = exclusive(settings.out / ".finetune.lock", settings.out)
@@ -66,12 +71,20 @@ def finetune(
         trained: list[ModelResult] = []
         for number, (model, job) in enumerate(zip(models, jobs, strict=True), 1):
             cluster.say(f"model {number} of {len(models)}, in {model.settings.out}")
-            if stop := job.run(session) or _test(model, tests, session, trained):
+            if stop := job.run(session) or _test(model, data, tests, session, trained):
                 cluster.say(f"stopped {stop.cause}, and saved; the same command resumes")
                 return stop, None
         _predict_unlabelled(protocol, models[0].settings.out, cluster)
         rows = list(dict.fromkeys(trial.row for trial in protocol.trials))
-        report = Report(task, settings.model, rows, protocol.columns, protocol.averaged, trained)
+        report = Report(
+            task,
+            settings.model,
+            rows,
+            protocol.columns,
+            protocol.averaged,
+            trained,
+            measure_name(data.task, data.labels),
+        )
         cluster.by_leader(lambda: report.write(settings.out))
         cluster.say(f"wrote results.json, results.md and results.png in {settings.out}")
         return Stop.NO, report
@@ -122,7 +135,10 @@ def planned_models(protocol: Protocol) -> list[PlannedModel]:
         out = settings.out if (seed, languages) == first else out
         trials = [trial for trial in protocol.trials if trial.trained_on == languages]
         train, dev = splits[languages]
-        steps = settings.steps or settings.epochs * steps_a_pass(train, settings.batch_size)
+        fewest = settings.min_steps * ("epochs" not in settings.model_fields_set)
+        steps = settings.steps or max(
+            fewest, settings.epochs * steps_a_pass(train, settings.batch_size)
+        )
         if settings.batch_size > max(LARGE_BATCH, examples := sum(map(len, train.values()))):
             raise UserError(
                 f"--batch-size {settings.batch_size}: there are only {examples:,} examples"
@@ -134,11 +150,15 @@ def planned_models(protocol: Protocol) -> list[PlannedModel]:
 
 
 def _test(
-    model: PlannedModel, tests: dict[Key, list[Item]], session: Session, trained: list[ModelResult]
+    model: PlannedModel,
+    data: Labelled,
+    tests: dict[Key, list[Item]],
+    session: Session,
+    trained: list[ModelResult],
 ) -> Stop:
     """Adds the model's scores to `trained`. What an earlier attempt predicted is not done again."""
     cluster, out, scores = session.cluster, model.settings.out, []
-    classifier = cache(lambda: Classifier.open(out / "model", str(cluster.device)))
+    predictor = cache(lambda: Predictor.open(out / "model", str(cluster.device)))
     for trial in model.trials:
         key, items = trial.tested_on, tests[trial.tested_on]
         name = "-to-".join(filter(None, [key.translated_from, key.language]))
@@ -148,11 +168,11 @@ def _test(
             if stop := Stop(*cluster.highest(session.clock.reason_to_stop())):
                 return stop
             cluster.say(f"testing on {len(items):,} in {name}")
-            predicted = _predict(cluster.together(classifier), key.language, items, path, cluster)
+            predicted = _predict(cluster.together(predictor), key.language, items, path, cluster)
         gold = [item.label for item in items]
-        hits = sum(a == b for a, b in zip(predicted, gold, strict=True))
-        counts = dict(Counter(predicted)), dict(Counter(gold))
-        scores.append(Score(trial.row, trial.column, 100 * hits / len(items), *counts, str(path)))
+        _, percent, margin, others = measure(data.task, data.labels, gold, predicted, key.language)
+        counts = ({}, {}) if data.task else (dict(Counter(predicted)), dict(Counter(gold)))
+        scores.append(Score(trial.row, trial.column, percent, *counts, str(path), margin, others))
     choice = cluster.by_leader(lambda: Choice.read(out / "model"))
     train, dev = (
         {language: len(items) for language, items in s.items()} for s in (model.train, model.dev)
@@ -163,11 +183,11 @@ def _test(
 
 def _predict_unlabelled(protocol: Protocol, run: Path, cluster: Cluster) -> None:
     """Labels the test data that has no labels of its own, with the model in `run`."""
-    classifier = cache(lambda: Classifier.open(run / "model", str(cluster.device)))
+    predictor = cache(lambda: Predictor.open(run / "model", str(cluster.device)))
     for key, items in protocol.unlabelled.items():
         name = "-to-".join(filter(None, [key.translated_from, key.language]))
         path = run / PREDICTIONS / f"{name}.unlabelled.jsonl"
-        _predict(cluster.together(classifier), key.language, items, path, cluster)
+        _predict(cluster.together(predictor), key.language, items, path, cluster)
         cluster.say(f"wrote {len(items):,} predictions, which cannot be scored, to {path}")
 
 
@@ -183,12 +203,12 @@ def _kept_predictions(path: Path, items: list[Item]) -> list[str] | None:
 
 
 def _predict(
-    classifier: Classifier, language: str, items: list[Item], path: Path, cluster: Cluster
+    predictor: Predictor, language: str, items: list[Item], path: Path, cluster: Cluster
 ) -> list[str]:
     mine = items[
         len(items) * cluster.rank // cluster.size : len(items) * (cluster.rank + 1) // cluster.size
     ]
-    found = cluster.together(lambda: classifier.predict([item[:2] for item in mine], language))
+    found = cluster.together(lambda: targets.predicted(predictor, mine, language))
     found = list(chain.from_iterable(cluster.gather(found)))
 
     def write() -> None:

@@ -4,15 +4,19 @@ import gc
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.base import files
+from unicoder.trainer.base.outputs import has_fields
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.finetune.splits import Sets
+from unicoder.trainer.finetune.targets import fitted, loss_of_guessing
 from unicoder.trainer.finetune.task import BEST, FinetuneTask
 from unicoder.trainer.formats.items import fingerprint
 from unicoder.trainer.model_files.model_folder import CONFIG
@@ -28,8 +32,15 @@ from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.settings.run import flag
 
 TERMS, PREDICTIONS, FORMAT = "training.json", "predictions", 1
-_FIXED = "epochs", "steps", "batch_size", "seed", "max_length", "freeze_embeddings"
-_WHILE_UNFINISHED = "lr", "warmup", "dropout"  # may change, to save a run that diverged
+_FIXED = "epochs", "steps", "batch_size", "seed", "max_length", "freeze_embeddings", "helper_head"
+_WHILE_UNFINISHED = (
+    "lr",
+    "head_rate",
+    "warmup",
+    "decay",
+    "dropout",
+)  # may change, to save a run that diverged
+PATIENCE = 150, 500  # the fewest and the most steps after which a run is judged
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,14 @@ class Terms:
 
 def _read_terms(out: Path) -> dict[str, Any]:
     return files.parse_record((out / TERMS).read_bytes(), Terms, FORMAT, out / TERMS).terms
+
+
+def recipe_of(out: Path) -> dict[str, Any]:
+    """Returns the defaults of release 0.1.0, if the run in `out` began with those."""
+    if not has_fields(out / TERMS, "format", "terms") or "--head-rate" in _read_terms(out):
+        return {}
+    plain = {"head_rate": 1, "helper_head": False, "min_steps": 0}
+    return plain | {"lr": 3e-5, "dropout": 0.1, "freeze_embeddings": False}
 
 
 def held_in(out: Path) -> tuple[int, tuple[str, ...]] | None:
@@ -60,15 +79,20 @@ class FinetuneJob:
     source: SavedModel
     labels: tuple[str, ...]
     file: DeepSpeedFile
-    decay: Decay = "linear"
+    task_kind: str = ""  # as `ModelConfig.task`
     extensible: bool = False
     fingerprints: dict[str, str] = field(default_factory=dict)  # `terms` has them
 
     def __post_init__(self) -> None:
         self.tokenizer, settings = self.source.tokenizer, self.settings
         self.summary = f"training on {_sizes(self.train)}; choosing by {_sizes(self.dev)}"
+        self.decay: Decay = "linear" if settings.decay == "linear" else "inverse square root"
+        self._items, self._losses = list(chain(*self.train.values())), list[float]()
         self.plan = TrainingPlan(
-            frozenset(), settings.freeze_embeddings, settings.activation_checkpointing
+            frozenset(["helper"] * (settings.helper_head and self.task_kind not in ("tag", "qa"))),
+            settings.freeze_embeddings,
+            settings.activation_checkpointing,
+            head_rate=settings.head_rate,
         )
 
     def run(self, session: Session) -> Stop:
@@ -116,9 +140,8 @@ class FinetuneJob:
     def config(self, saved: ModelConfig | None) -> ModelConfig:
         languages = tuple(dict.fromkeys([*self.source.config.languages, *self.train]))
         paired = any(items[0].second for items in self.train.values())
-        return saved or replace(
-            self.source.config, languages=languages, labels=self.labels, paired=paired
-        )
+        new = replace(self.source.config, languages=languages, labels=self.labels, paired=paired)
+        return saved or fitted(replace(new, task=self.task_kind), self._items)
 
     def task(self, model: ModelConfig, slicing: Slicing) -> FinetuneTask:
         return FinetuneTask(self.settings, self.train, self.dev, model, self.tokenizer, slicing)
@@ -126,12 +149,33 @@ class FinetuneJob:
     def warnings(self, afresh: bool) -> list[str]:
         return []
 
+    def advise(self, step: int, loss: float) -> str | None:
+        """Warns once, if a third of the way through the model has not done better than guess."""
+        due = min(max(self.settings.steps // 3, PATIENCE[0]), PATIENCE[1])
+        self._losses.append(loss)
+        if not due <= step < due + self.settings.log_every or len(self._losses) < 3:
+            return None
+        guessing = loss_of_guessing(self.config(None), self._items)
+        if (recent := fmean(self._losses[-5:])) < 0.97 * guessing:
+            return None
+        return (
+            f"after {step} steps the loss is {recent:.2f}, and guessing gives {guessing:.2f}, so "
+            "the model is not learning. Check the columns and the labels listed above; then try "
+            f"--lr {self.settings.lr / 3:.0e} for a large model, "
+            f"or {self.settings.lr * 5:.0e} for a small one"
+        )
+
     def begin(self, afresh: bool) -> dict[str, str]:
         outputs = outputs_of(self.settings.out)
         if afresh:  # a first attempt may have come as far as an epoch's end
             outputs.remove(BEST)
             outputs.remove(PREDICTIONS)
-        outputs.write_text(TERMS, files.dump_record(Terms(self.terms), FORMAT))
+        # A run of release 0.1.0 stays one, and so keeps its defaults however often it resumes.
+        old = recipe_of(self.settings.out)
+        terms = {
+            name: value for name, value in self.terms.items() if not (old and name == "--head-rate")
+        }
+        outputs.write_text(TERMS, files.dump_record(Terms(terms), FORMAT))
         return {}
 
 

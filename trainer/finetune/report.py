@@ -1,10 +1,12 @@
 """Reports the accuracies on the terminal, as JSON, as Markdown and as a bar chart."""
 
 import json
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, stdev
+from typing import Any
 
 from unicoder.trainer.base.console import markdown, table
 from unicoder.trainer.base.files import dump_record
@@ -20,13 +22,17 @@ COLLAPSED = 0.97  # the share of predictions in one class, if under 0.9 of the l
 class Score:
     row: str
     column: str
-    accuracy: float
+    accuracy: float  # or the task's own measure
     predicted: dict[str, int]  # how often each label was predicted
     gold: dict[str, int]
     predictions: str  # the path of the file that holds them
+    margin: float = 0  # half the width of its 95% confidence interval
+    others: dict[str, Any] = field(default_factory=dict)  # such as each class's figures
 
     @property
     def collapsed(self) -> bool:
+        if not self.predicted:  # the task has no classes
+            return self.accuracy < 1
         commonest, total = (
             max(self.predicted, key=self.predicted.__getitem__),
             sum(self.gold.values()),
@@ -55,6 +61,7 @@ class Report:
     columns: list[str]
     averaged: list[str]
     trained: list[ModelResult]
+    measure: str = "accuracy"
 
     def _scores(self, row: str, column: str) -> Iterator[tuple[int, Score]]:
         wanted = self.averaged if column == AVERAGE else [column]
@@ -78,7 +85,10 @@ class Report:
         values = self.by_seed(row, column)
         spread = f" ± {stdev(values):.1f}" if len(values) > 1 else ""
         flagged = any(score.collapsed for _, score in self._scores(row, column))
-        return f"{fmean(values):.1f}{spread}{FLAG * flagged}"
+        # Test sets are often translations of one another, so averaging does not narrow it.
+        mean, margin = fmean(values), fmean(s.margin for _, s in self._scores(row, column))
+        interval = f" ({mean - margin:.1f} to {min(100, mean + margin):.1f})" if margin else ""
+        return f"{mean:.1f}{spread}{FLAG * flagged}{interval}"
 
     def warnings(self) -> list[str]:
         return [
@@ -88,15 +98,47 @@ class Report:
             if (collapsed := list(dict.fromkeys(s.column for s in model.scores if s.collapsed)))
         ]
 
+    def _macro_f1(self) -> list[list[str]]:
+        """With unbalanced classes, accuracy alone misleads."""
+        found = [
+            [s.others.get("macro_f1") for _, s in self._scores(row, AVERAGE)] for row in self.rows
+        ]
+        known = [[value for value in own if value is not None] for own in found]
+        return [["macro-F1", *(f"{fmean(own):.1f}" for own in known)]] if all(known) else []
+
+    def _classes(self) -> Iterator[str]:
+        """Yields a Markdown table for each cell of the first seed, a row for each class."""
+        first = (model for model in self.trained if model.seed == self.trained[0].seed)
+        for score in (score for model in first for score in model.scores):
+            confusion = score.others.get("confusion", {})
+            header = [f"{score.row}, {score.column}", "precision", "recall", "F1", "count"]
+            header += [f"taken for {_inert(name)}" for name in confusion]
+            rows = [
+                [
+                    _inert(name),
+                    *(f"{own[key]:.1f}" for key in ("precision", "recall", "f1")),
+                    own["count"],
+                    *confusion.get(name, {}).values(),
+                ]
+                for name, own in score.others.get("classes", {}).items()
+            ]
+            yield from [markdown(header, rows)] if rows else []
+
     def _notes(self) -> list[str]:
         left_out = [column for column in self.columns if column not in self.averaged]
-        return [f"The average leaves out {', '.join(left_out)}."] * bool(left_out)
+        has_intervals = any(score.margin for model in self.trained for score in model.scores)
+        notes = [f"The average leaves out {', '.join(left_out)}."] * bool(left_out)
+        return notes + ["In brackets is the 95% confidence interval."] * has_intervals
 
     def __str__(self) -> str:
         """Returns a table with a line for each language, as columns would not fit a terminal."""
         lines = [[c, *(self._cell(row, c) for row in self.rows)] for c in [*self.columns, AVERAGE]]
         return "\n".join(
-            [table(["accuracy, %", *self.rows], lines), *self._notes(), *self.warnings()]
+            [
+                table([f"{self.measure}, %", *self.rows], lines + self._macro_f1()),
+                *self._notes(),
+                *self.warnings(),
+            ]
         )
 
     def write(self, out: Path) -> None:
@@ -105,7 +147,12 @@ class Report:
         contents = {
             "report.json": dump_record(self, FORMAT),
             "results.md": "\n\n".join(
-                [markdown([self.task, *columns], lines), *self._notes(), *self.warnings()]
+                [
+                    markdown([self.task, *columns], lines),
+                    *self._notes(),
+                    *self.warnings(),
+                    *self._classes(),
+                ]
             ),
             "results.json": json.dumps(self.results(), indent=1),
         }
@@ -127,6 +174,11 @@ class Report:
             bars = axes.bar(places, list(map(fmean, values)), width, yerr=spreads, label=row)
             axes.bar_label(bars, [FLAG * (FLAG in self._cell(row, column)) for column in columns])
         axes.set_xticks(range(len(columns)), columns)
-        axes.set(ylabel="accuracy, %", ylim=(0, 100), title=self.task)
+        axes.set(ylabel=f"{self.measure}, %", ylim=(0, 100), title=self.task)
         figure.legend(loc="outside lower center", ncols=min(4, len(self.rows)), frameon=False)
         figure.savefig(path, format="png", dpi=100)
+
+
+def _inert(label: str) -> str:
+    """Escapes a user's label, so that Markdown takes it for text."""
+    return re.sub(r"[\\`*_\[\]<>|&!]", lambda mark: f"\\{mark[0]}", label)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from unicoder.errors import UserError
 from unicoder.trainer.formats.items import Item, TaskName, originals, shuffled
-from unicoder.trainer.formats.labelled_folder import Key, Labelled
+from unicoder.trainer.formats.labelled_folder import SQUAD_TASKS, Key, Labelled
 
 Sets = dict[str, list[Item]]  # by language
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 2500
@@ -63,14 +63,16 @@ class Splits:
     def test_keys(self) -> dict[str, Key]:
         """Each language's test set. Where one in SQuAD's format has none, its dev set serves."""
         spare = set(self.data.languages("dev")) - set(self.sources)
-        keys = {language: Key("dev", language) for language in spare if self.task == "xqa"}
+        keys = {language: Key("dev", language) for language in spare if self.task in SQUAD_TASKS}
         keys |= {language: Key("test", language) for language in self.data.languages("test")}
         return dict(sorted(keys.items()))
 
     @property
     def carves_tests(self) -> bool:
         """Whether a part of the training data must stand in for test data that has labels."""
-        return not self.test_keys and (self.task == "classify" or bool(self.data.unlabelled))
+        return not self.test_keys and (
+            self.task not in ("xnli", "xqa") or bool(self.data.unlabelled)
+        )
 
     @cached_property
     def _train(self) -> Sets:
@@ -123,8 +125,13 @@ class Splits:
 
     def _dev(self, language: str) -> list[Item]:
         """The dev set without any question that is tested on, as XQuAD is part of SQuAD's."""
-        tests = (self.data.sets[key] for key in self.test_keys.values() if self.task == "xqa")
-        tested = {item.id for items in tests for item in items if ":" in item.id}
+        tests = (self.data.sets[key] for key in self.test_keys.values() if self.task in SQUAD_TASKS)
+        tested = {
+            item.id
+            for items in tests
+            for item in items
+            if item.id != str(item.row) and (":" in item.id or self.task == "qa")
+        }
         key = Key("dev", language)
         items = [] if key in self.test_keys.values() else self.data.sets.get(key, [])
         return shuffled(item for item in items if item.id not in tested)

@@ -15,8 +15,8 @@ from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.data.loader import Load, Slicing, counted
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.finetune.splits import Sets
+from unicoder.trainer.finetune.targets import examples_of
 from unicoder.trainer.formats.items import Item
-from unicoder.trainer.inference.classifier import to_example
 from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.tokenizer import Tokenizer
@@ -73,14 +73,11 @@ class FinetuneTask:
         return self._load(self.drawn(step), micro_batches, length)
 
     def _load(self, drawn: Sequence[Drawn], micro_batches: int, length: int) -> Load:
-        labels = {label: number for number, label in enumerate(self.model.labels)}
         examples = [
-            to_example(
-                self.tokenizer, item[:2], language, self.model.languages.index(language), length,
-                labels[item.label],
-            )
+            example
             for language, item in (drawn[slot] for slot in self.slicing.slots(len(drawn)))
-        ]  # fmt: skip
+            for example in examples_of(item, language, self.model, self.tokenizer, length)
+        ]
         examples.sort(key=lambda example: -example.length)  # equal lengths attend together
         parts = (examples[number::micro_batches] for number in range(micro_batches))
         batches = [pack(part) for part in parts if part]
@@ -110,7 +107,9 @@ class FinetuneTask:
             values[f"eval/accuracy/{language}"] = float(totals[row, 1] / targets[0, row])
         choice = Choice(self._epochs_done(run.step), run.step, 100 * values["eval/accuracy"])
         cluster.say(f"epoch {choice.epoch}: dev accuracy {choice.dev_accuracy:.1f}%")
-        so_far = cluster.by_leader(lambda: Choice.read(best).dev_accuracy if best.exists() else -1)
+        so_far = cluster.by_leader(
+            lambda: Choice.read(best).dev_accuracy if best.exists() else -torch.inf
+        )
         if choice.dev_accuracy > so_far:
             run.export(BEST, {CHOICE: dump_record(choice, FORMAT).encode()})
         return values

@@ -6,12 +6,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-TaskName = Literal["xnli", "xqa", "classify"]
+TaskName = Literal["xnli", "xqa", "classify", "tag", "qa"]
 ALIGNED = 0.98  # the share of common rows whose labels agree, if one set translates another
 
 
 class Item(NamedTuple):
-    """One text, or a pair, with its label."""
+    """One text, or a pair, with its label.
+
+    task         first               second     label
+    scores       a text              or none    a number
+    multilabel   a text              or none    its classes, parted by ;
+    tag          words, with tabs               their tags, with spaces
+    qa           a question          passage    its answers, as JSON: [[start, text], …]
+    """
 
     first: str
     second: str  # empty for a single text

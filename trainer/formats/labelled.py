@@ -26,6 +26,7 @@ from unicoder.trainer.formats.text import File, opening
 TEXTS = (
     ("sentence1", "sentence2"), ("premise", "hypothesis"), ("premise", "hypo"),
     ("question", "answer"), ("question", "sentence"), ("question", "passage"),
+    ("question", "context"),
     ("text", "text_pair"), ("text_a", "text_b"), ("text1", "text2"), ("text_1", "text_2"),
     ("sentence_1", "sentence_2"), ("question1", "question2"), ("query", "passage"),
     ("text",), ("sentence",), ("review",), ("content",), ("message",), ("comment",), ("tweet",),
@@ -100,11 +101,11 @@ class Examples:
                     f"{self.table.place(number)}: it has {', '.join(record)}, and not"
                 )
             for each in _one_language_each(record, columns):
-                values = (each[name] for name in (*columns.texts, columns.label) if name)
-                if any(isinstance(value, list | dict) for value in values):
+                are_nested = (isinstance(each[name], list | dict) for name in columns.texts)
+                if any(are_nested) or isinstance(each.get(columns.label or ""), dict):
                     raise UserError(
-                        f"{self.table.place(number)}: a text or label is a list or a mapping; "
-                        "an example has one label, and its texts are strings"
+                        f"{self.table.place(number)}: a text is a list or a mapping, or a label "
+                        "is a mapping; for words with a tag each, use `finetune tag`"
                     )
                 yield number, each, columns
 

@@ -10,18 +10,28 @@ from typing import NamedTuple
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.files import files_under
-from unicoder.trainer.formats import tables
+from unicoder.trainer.formats import tables, tagged
 from unicoder.trainer.formats.file_languages import FileLanguages
 from unicoder.trainer.formats.items import Item, TaskName
 from unicoder.trainer.formats.labelled import Examples, items_in
-from unicoder.trainer.formats.labels import NLI, classes_among, folded, stray_among
+from unicoder.trainer.formats.labels import (
+    NLI,
+    classes_among,
+    classes_in,
+    folded,
+    score_in,
+    stray_among,
+    task_among,
+)
 from unicoder.trainer.formats.language_check import SAMPLE_ROWS
 from unicoder.trainer.formats.listing import Reading, language_warning
 from unicoder.trainer.formats.naming import SPLITS, Named, why_not_data
+from unicoder.trainer.formats.questions import question_items
 from unicoder.trainer.formats.squad import is_squad
 from unicoder.trainer.formats.tables import NoHeaderError, cell_text
 from unicoder.trainer.formats.text import File, Hints, opening, plain_name, suffix_of, unzipped
 
+SQUAD_TASKS = "xqa", "qa"
 _HIDDEN_LABEL = "-1"  # as the test sets on the Hugging Face hub have it
 
 
@@ -49,6 +59,7 @@ class Labelled:
     labels: tuple[str, ...] = ()
     _seen: dict[tuple[Key, int], Path] = field(default_factory=dict)
     unlabelled: dict[Key, list[Item]] = field(default_factory=dict)  # predicted, and not scored
+    task: str = ""  # as `ModelConfig` has it
 
     def languages(self, split: str) -> list[str]:
         return sorted(key.language for key in self.sets if key == Key(split, key.language))
@@ -96,18 +107,24 @@ def read_folder(
         if not is_one_file and (reason := _why_not(file, named, task, divided)):
             say(f"not used, as {reason}: {file}")
         else:
-            usual_split = "test" if task == "xqa" and not is_one_file else "train"
+            usual_split = "test" if task in SQUAD_TASKS and not is_one_file else "train"
             _read_file(found, file, task, usual_split, columns, languages, say)
     if not found.languages("train"):
-        example = {"xnli": "multinli.train.en.tsv", "xqa": "train.en.json"}.get(task, "train.csv")
+        example = {
+            "xnli": "multinli.train.en.tsv",
+            "xqa": "train.en.json",
+            "qa": "train.en.json",
+            "tag": "train.en.conll",
+        }.get(task, "train.csv")
         cause = f"expected a file such as {example}"
         if trained_on := [
             file for file, named in languages.names.items() if named.split == "train"
         ]:
             cause = f"{trained_on[0]} is not used, or has no row with a text and a label"
         raise UserError(f"{data} has no training data; {cause}")
-    found.labels = labels = NLI if task == "xnli" else _unify_labels(found)
-    say(f"{len(labels):,} labels: {', '.join(labels[:20])}{', …' if labels[20:] else ''}")
+    found.labels = labels = NLI if task == "xnli" else _labels_of(found, task, say)
+    if found.task not in ("scores", "qa"):
+        say(f"{len(labels):,} labels: {', '.join(labels[:20])}{', …' if labels[20:] else ''}")
     if stray := stray_among(labels):
         say(f"warning: the other labels are numbers, and {stray[:40]!r} is not; is it mistyped?")
     return found
@@ -124,10 +141,15 @@ def _read_file(
 ) -> None:
     """Adds a file's examples to their sets, and says what it was taken for."""
     named, skipped, path = languages.names[file], Counter[str](), Path(str(file))
-    examples = _open(file, named, languages.source, columns, skipped)
-    reading = _reading(examples)
-    skipped.clear()  # of what that first look has counted
-    parts = items_in(examples, task, skipped)
+    parts: dict[tuple[str | None, str], list[Item]]
+    if task in ("tag", "qa"):
+        items, reading = _read_annotated(file, task, columns)
+        parts = {(None, ""): items} if items else {}
+    else:
+        examples = _open(file, named, languages.source, columns, skipped)
+        reading = _reading(examples)
+        skipped.clear()  # of what that first look has counted
+        parts = items_in(examples, task, skipped)
     if unplaced := [items for (language, _), items in parts.items() if not language]:
         named = named._replace(language=languages.settle(file, _texts(unplaced[0])))
     counts = []
@@ -157,6 +179,16 @@ def _read_file(
     say(str(reading))
     for reason, count in (+skipped).items():
         say(f"skipped {count:,} in {file}: {reason}")
+
+
+def _read_annotated(file: File, task: TaskName, columns: list[str]) -> tuple[list[Item], Reading]:
+    """Reads a file whose labels lie within its texts: tags, or answers."""
+    if task == "tag":
+        (items, form), warnings = tagged.tagged_items(file, columns), list[str]()
+    else:
+        (items, warnings), form = question_items(file), "SQuAD"
+    sample = {"text": items[0].first, "label": items[0].label} if items else {}
+    return items, Reading([str(file)], form, "", sample, warnings=warnings)
 
 
 def _open(
@@ -223,15 +255,18 @@ def _why_not(file: File, named: Named, task: TaskName, divided: bool) -> str | N
     """The reason not to use a file, if there is one. `divided` is whether some is named `train`."""
     if reason := why_not_data(file):
         return reason
-    name, suffixes = plain_name(file).lower(), (*tables.SUFFIXES, ".txt")
+    name, suffixes = (
+        plain_name(file).lower(),
+        (*tables.SUFFIXES, ".txt", *tagged.SUFFIXES * (task == "tag")),
+    )
     is_split_last = name.rpartition(".")[2] in SPLITS
     if not (name.endswith(suffixes) or is_split_last):
         return "it is not TSV, CSV, .xlsx, JSON or parquet"
     if (mlqa := re.search(r"context-(\w+)-question-(\w+)", name)) and mlqa[1] != mlqa[2]:
         return "its questions and passages differ in language"
-    if named.split or (task == "xqa" and is_squad(opening(file))):
+    if named.split or (task in SQUAD_TASKS and is_squad(opening(file))):
         return None
-    if divided or task != "classify" or name.endswith(".txt"):
+    if divided or task not in ("classify", "tag") or name.endswith(".txt"):
         return "its name says neither train, dev nor test"
     return None
 
@@ -251,20 +286,49 @@ def _numbered_on(items: list[Item], earlier: list[Item]) -> Iterable[Item]:
         yield item._replace(id=name, row=item.row + rows, group=groups.get(item.first, group))
 
 
-def _unify_labels(found: Labelled) -> tuple[str, ...]:
-    """Gives each class one spelling in every set, and returns the classes in order."""
+def _labels_of(found: Labelled, task: TaskName, say: Callable[[str], None]) -> tuple[str, ...]:
+    """Settles what the model is to predict, and returns the names of its outputs."""
     training = [key for key in found.sets if key.split == "train"]
     counts = Counter(item.label for key in training for item in found.sets[key])
-    spelling = classes_among(counts, found.files[training[0]][0])
-    for key, items in found.sets.items():
-        for place, item in enumerate(items):
-            if (label := spelling.get(folded(item.label))) is None:
-                raise UserError(
-                    f"{found.files[key][0]}, example {item.row}: no training example has the label "
-                    f"{item.label[:40]!r}; correct it, or add some"
-                )
-            if label != item.label:
-                items[place] = item._replace(label=label)
+    found.task, shown = task_among(counts) if task == "classify" else (task * (task != "xqa"), "")
+    if shown:
+        meaning = (
+            "scores, and are learnt as numbers" if found.task == "scores" else "lists of classes"
+        )
+        say(f"the labels are {meaning}, as {shown[:40]!r} shows; if not, check --columns")
+    if task == "qa":
+        return "start", "end"
+    if task == "tag":
+        return tuple(sorted({tag for label in counts for tag in label.split()}))
+    if found.task == "scores":
+        _respell(
+            found,
+            lambda label: None if (x := score_in(label)) is None else repr(x),
+            "the other labels are numbers, but not",
+        )
+        return ("score",)
+    parts = classes_in if found.task else lambda label: [label]
+    each = Counter(part for label, count in counts.items() for part in parts(label) * count)
+    spelling = classes_among(each, found.files[training[0]][0])
+
+    def spelt(label: str) -> str | None:
+        own = {spelling.get(folded(part), "") for part in parts(label)}
+        return None if "" in own else ";".join(sorted(own)) or ";"
+
+    _respell(found, spelt, "no training example has the label")
     return tuple(
         sorted(spelling.values(), key=lambda label: (len(label) * label.isdecimal(), label))
     )
+
+
+def _respell(found: Labelled, spelt: Callable[[str], str | None], fault: str) -> None:
+    """Gives each label one spelling in every set."""
+    for key, items in found.sets.items():
+        for place, item in enumerate(items):
+            if (label := spelt(item.label)) is None:
+                raise UserError(
+                    f"{found.files[key][0]}, example {item.row}: {fault} "
+                    f"{item.label[:40]!r}; correct it"
+                )
+            if label != item.label:
+                items[place] = item._replace(label=label)

@@ -27,6 +27,8 @@ _MOST_GRADES = 12  # such as half stars, which are classes although they are fra
 
 def label_in(value: object, task: TaskName, place: str) -> str:
     """The label that a cell holds, or an empty string if it holds none."""
+    if isinstance(value, list):
+        return f"[{';'.join(map(cell_text, value))}]"
     label = cell_text(value)
     if whole := _WHOLE.fullmatch(unicodedata.normalize("NFKC", label)):
         label = whole[1]
@@ -44,23 +46,30 @@ def folded(label: str) -> str:
     return unicodedata.normalize("NFKC", label).casefold().rstrip(".")
 
 
+def task_among(counts: Counter[str]) -> tuple[str, str]:
+    """Says whether labels are `scores` or `multilabel`, with one that shows it; or else nothing."""
+    if score := _a_score(counts, counts.total()):
+        return "scores", score
+    listed = next((label for label in counts if re.fullmatch(r"\[.*\]", label)), None)
+    return ("multilabel", several) if (several := listed or _a_list(counts)) else ("", "")
+
+
+def classes_in(label: str) -> list[str]:
+    """The classes that a label of several lists."""
+    return list(filter(None, (part.strip(" '\"[]()") for part in re.split("[;|,]", label))))
+
+
+def score_in(label: str) -> float | None:
+    return float(label.replace(",", ".")) if _NUMBER.fullmatch(label) else None
+
+
 def classes_among(counts: Counter[str], where: object) -> dict[str, str]:
     """Each class's commonest spelling among the training labels, by its `folded` form."""
     spelling = {folded(label): label for label, _ in reversed(counts.most_common())}
     remedy = "if that is the wrong column, name the right one with --columns"
-    if score := _a_score(spelling, counts.total()):
-        raise UserError(
-            f"the labels in {where} are scores, such as {score}, and `classify` takes classes; "
-            f"round them to a few grades, or, {remedy}"
-        )
-    if several := _a_list(spelling):
-        raise UserError(
-            f"the labels in {where} give several classes to a text, such as {several[:40]!r}, and "
-            "`classify` takes one; keep one for each text, or join them with + to make one class"
-        )
     if not 2 <= len(spelling) <= MAX_LABELS:
         raise UserError(
-            f"the training data has {len(spelling):,} label(s), such as {min(counts)[:40]!r}, and "
+            f"{where} has {len(spelling):,} label(s), such as {min(counts)[:40]!r}, and "
             f"needs 2 to {MAX_LABELS:,}; {remedy}"
         )
     return spelling
@@ -83,9 +92,7 @@ def _a_score(labels: Collection[str], examples: int) -> str | None:
 
 def _a_list(labels: Collection[str]) -> str | None:
     """A label that joins several others, if there is one. `Arts, culture` is a class of its own."""
-    parts = {
-        label: {part.strip(" '\"[]()") for part in re.split("[;|,]", label)} for label in labels
-    }
+    parts = {label: set(classes_in(label)) for label in labels}
     uses = Counter(part for own in parts.values() for part in own)
     for label, own in parts.items():
         is_shared = [uses[part] > 1 for part in own]

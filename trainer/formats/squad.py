@@ -49,7 +49,7 @@ def _pairs(
     answered = []
     for question in questions:
         answers = [a for a in question.get("answers", []) if cell_text(a["text"])]
-        if found := [at for a in answers if (at := _place(context, a)) >= 0]:
+        if found := [at for a in answers if (at := answer_place(context, a)) >= 0]:
             answered.append((question, answers, [bisect_right(starts, at) - 1 for at in found]))
         else:
             skipped["a question with no answer in its passage"] += 1
@@ -76,7 +76,7 @@ def _pairs(
             }
 
 
-def _place(context: str, answer: Any) -> int:
+def answer_place(context: str, answer: Any) -> int:
     """Where an answer stands in its passage. Translated sets often give offsets a little off."""
     start, text = int(answer["answer_start"]), answer["text"].strip()
     places = [match.start() for match in re.finditer(re.escape(text), context)]

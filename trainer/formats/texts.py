@@ -16,6 +16,7 @@ from unicoder.trainer.formats.labelled import Columns, Examples, is_table, langu
 from unicoder.trainer.formats.language_check import SAMPLE_ROWS
 from unicoder.trainer.formats.listing import Reading, language_warning
 from unicoder.trainer.formats.naming import read_name, why_not_data
+from unicoder.trainer.formats.questions import question_items
 from unicoder.trainer.formats.readers import TRANSLATIONS, Source
 from unicoder.trainer.formats.tables import GLANCE, NoHeaderError, Record, Table, cell_text
 from unicoder.trainer.formats.text import File, Hints, raw_lines, suffix_of, unzipped
@@ -127,6 +128,22 @@ def open_texts(
     if lacking and (chosen or not _is_one_column(file)):
         raise lacking
     return _lines(file, form, lang, per_line)
+
+
+def open_questions(file: File, lang: str | None) -> Texts:
+    """Opens a file in SQuAD's format for each question and its passage."""
+    (items, _), names = question_items(file), ("id", "question", "context")
+
+    def records() -> Iterator[tuple[int, Record, Columns]]:
+        for item in items:
+            yield (
+                item.row,
+                dict(zip(names, (item.id, *item[:2]), strict=True)),
+                Columns(names[1:], None),
+            )
+
+    table = Table(file, "SQuAD", lambda _: iter(()), "question", headings={n: n for n in names})
+    return Texts(table, records, lang and standard(lang))
 
 
 def by_language(texts: Sequence[Text]) -> dict[str | None, list[int]]:

@@ -43,6 +43,15 @@ class Inference:
             batch = to_device(pack([examples[row] for row in rows]), self.model.output_bias.device)
             yield rows, batch.packing, self._run(batch, layers)
 
+    @torch.no_grad()
+    def token_scores(self, examples: Sequence[Example]) -> list[Tensor]:
+        """Returns each example's [tokens, labels], from a head that scores every token."""
+        config, found = self.model.config, dict[int, Tensor]()
+        head = self.model.get_submodule(config.task_head or "")
+        for rows, packing, (states,) in self.states(examples, [config.layers]):
+            found |= dict(zip(rows, head(states).cpu().split(packing.lengths), strict=True))
+        return [found[row] for row in range(len(examples))]
+
 
 def language_row(config: ModelConfig, lang: str | None) -> int:
     """Returns a language's row in the model's language embeddings, or 0 if it has none."""

@@ -58,9 +58,12 @@ class Classifier(Inference):
             raise TypeError("give a list of texts, not one string")
         config, found = self.model.config, np.empty((len(texts), len(self.labels)), np.float32)
         row, head = language_row(config, lang), self.model.get_submodule("classifier")
+        mean, deviation = config.scale
         examples = [to_example(self.tokenizer, each, lang, row, config.positions) for each in texts]
         for rows, packing, (states,) in self.states(examples, [config.layers]):
-            found[rows] = head(states.index_select(0, packing.bounds[:-1])).softmax(1).cpu().numpy()
+            logits = head(states.index_select(0, packing.bounds[:-1])).cpu()
+            outputs = {"multilabel": logits.sigmoid(), "scores": mean + deviation * logits}
+            found[rows] = outputs.get(config.task, logits.softmax(1)).numpy()
         return found
 
     def predict(self, texts: Sequence[Texts], lang: str | None = None) -> list[tuple[str, float]]:

@@ -1,23 +1,23 @@
 """Labelling the lines or records of a file."""
 
+import re
 from collections.abc import Iterator
 from io import TextIOBase
 from itertools import islice
-from typing import Any
 
 from unicoder.errors import UserError
 from unicoder.trainer.formats.output import DELIMITED, JSON, write_records
 from unicoder.trainer.formats.tables import as_text
+from unicoder.trainer.formats.tag_schemes import marks_entities
 from unicoder.trainer.formats.texts import Text, Texts, by_language
-from unicoder.trainer.inference.classifier import Classifier
+from unicoder.trainer.inference.predictor import Prediction, Predictor
 
-Prediction = dict[str, Any]  # the label, its probability and the line; an empty row has no label
 ROWS_AT_ONCE = 1024
 
 
-def predictions(texts: Texts, classifier: Classifier) -> Iterator[tuple[Text, Prediction]]:
+def predictions(texts: Texts, predictor: Predictor) -> Iterator[tuple[Text, Prediction]]:
     """Yields each line or record with its prediction."""
-    wanted, remaining = 1 + classifier.model.config.paired, iter(texts)
+    wanted, remaining = 1 + predictor.model.config.paired, iter(texts)
     while some := list(islice(remaining, ROWS_AT_ONCE)):
         rows = [row for row in some if any(row.texts)]
         if odd := [row for row in rows if len(row.texts) != wanted]:
@@ -25,29 +25,49 @@ def predictions(texts: Texts, classifier: Classifier) -> Iterator[tuple[Text, Pr
                 f"{texts.table.place(odd[0].number)}: the model was trained on {wanted} text(s) at "
                 "a time; name them with --columns, or in plain text put a tab between a pair"
             )
-        found: dict[int, tuple[str, float]] = {}
+        found: dict[int, Prediction] = {}
         for language, places in by_language(rows).items():
-            labels = classifier.predict([rows[place].texts for place in places], language)
-            found |= {id(rows[place]): label for place, label in zip(places, labels, strict=True)}
+            own = [_texts_of(rows[place], predictor) for place in places]
+            made = predictor.predictions(own, language)
+            found |= {id(rows[place]): each for place, each in zip(places, made, strict=True)}
         for row in some:
-            label, probability = found.get(id(row), (None, None))
-            rounded = probability and round(probability, 4)
-            yield row, {"label": label, "probability": rounded, "line": row.number}
+            yield row, found.get(id(row), dict.fromkeys(_fields(predictor))) | {"line": row.number}
 
 
-def write_predictions(file: TextIOBase, suffix: str, texts: Texts, classifier: Classifier) -> None:
-    """Writes the form that `suffix` names. A table keeps the input's columns, and gains two."""
-    found = predictions(texts, classifier)
+def _texts_of(row: Text, predictor: Predictor) -> list[str]:
+    """Offsets must count the characters as they were written, with all their white space."""
+    if predictor.model.config.task not in ("tag", "qa"):
+        return row.texts
+    return [
+        re.sub("[\0\ud800-\udfff]", "\ufffd", str(row.record[name] or ""))
+        for name in row.columns.texts
+    ]
+
+
+def _fields(predictor: Predictor) -> list[str]:
+    return {
+        "scores": ["score"],
+        "multilabel": ["labels", "probabilities"],
+        "tag": ["entities" if marks_entities(predictor.labels) else "words"],
+        "qa": ["answer", "start", "end", "probability"],
+    }.get(predictor.model.config.task, ["label", "probability"])
+
+
+def write_predictions(file: TextIOBase, suffix: str, texts: Texts, predictor: Predictor) -> None:
+    """Writes the form that `suffix` names. A table keeps the input's columns, and gains more."""
+    found = predictions(texts, predictor)
     if suffix in DELIMITED:
         headings = dict(texts.table.headings)
-        label, probability = (_free(name, headings) for name in ("predicted", "probability"))
+        names = {
+            key: _free("predicted" if key == "label" else key, headings)
+            for key in _fields(predictor)
+        }
         records = (
-            row.record | {label: each["label"], probability: each["probability"]}
-            for row, each in found
+            row.record | {name: each[key] for key, name in names.items()} for row, each in found
         )
-        write_records(file, suffix, headings | {label: label, probability: probability}, records)
-    elif suffix in JSON:
-        write_records(file, suffix, {}, (each for _, each in found))
+        write_records(file, suffix, headings | {name: name for name in names.values()}, records)
+    elif suffix in JSON or predictor.model.config.task:  # only a label fits a plain line
+        write_records(file, suffix if suffix in JSON else ".jsonl", {}, (each for _, each in found))
     else:
         file.writelines(f"{_as_line(each)}\n" for _, each in found)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.families.family import LANGUAGES
-from unicoder.model.unicoder import Unicoder
+from unicoder.model.unicoder import TASK_WEIGHTS, Unicoder
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import STREAM_LENGTH
@@ -22,8 +22,6 @@ from unicoder.trainer.settings.presets import CONTINUING
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import flag
 from unicoder.trainer.tokenizer import Tokenizer
-
-CLASSIFIER = "classifier."  # weights with this prefix are never inherited
 
 
 def defaults_from(init_from: str, run: Path) -> dict[str, Any]:
@@ -109,7 +107,7 @@ def first_weights(
 ) -> Iterable[tuple[str, Tensor]]:
     if not source:
         return model.initial_weights(seed)
-    head = model.initial_weights(seed, only=(CLASSIFIER,))
+    head = model.initial_weights(seed, only=TASK_WEIGHTS)
     return [*_inherited(source, model.config, tokenizer).items(), *head]
 
 
@@ -119,7 +117,7 @@ def _inherited(source: SavedModel, config: ModelConfig, tokenizer: Tokenizer) ->
         name: tensor
         for name, tensor in source.weights().items()
         if not name.startswith("encoder.blocks.") or int(name.split(".")[2]) < config.layers
-        if not name.startswith(CLASSIFIER)
+        if not name.startswith(TASK_WEIGHTS)
     }
     if config.language_embeddings:
         # A new language starts as the average one; or, where there were none, as no change.

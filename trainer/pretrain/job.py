@@ -102,6 +102,9 @@ class PretrainJob:
             *repetition(self.epochs),
         ]
 
+    def advise(self, step: int, loss: float) -> None:
+        return None
+
     def begin(self, afresh: bool) -> dict[str, str]:
         examples = decoded_examples(self.dataset, self.settings.objectives)
         return {f"examples/{name}": "\n\n".join(texts) for name, texts in examples.items()}

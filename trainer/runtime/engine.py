@@ -17,7 +17,7 @@ from unicoder.errors import UserError
 from unicoder.model.batch import Batch
 from unicoder.model.ops import PLAIN
 from unicoder.model.parallel import split_of
-from unicoder.model.unicoder import Unicoder
+from unicoder.model.unicoder import TASK_WEIGHTS, Unicoder
 from unicoder.trainer.data.packing import to_device
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.counters import Counters
@@ -75,7 +75,7 @@ class Engine:
                 self.model = build()
             offload = config["zero_optimization"].get("offload_optimizer")
             self._adam = (PLAIN if offload else self.model.kernels).adam(  # apex's needs a GPU
-                [parameter for parameter in self.model.parameters() if parameter.requires_grad],
+                _parameter_groups(self.model),
                 adam.adam_w_mode,
                 betas=adam.betas,
                 eps=adam.eps,
@@ -133,7 +133,7 @@ class Engine:
 
     def _create_moments(self) -> None:
         """Creates Adam's moments before its first step, so that a checkpoint can fill them."""
-        masters = self._adam.param_groups[0]["params"]
+        masters = [each for group in self._adam.param_groups for each in group["params"]]
         for master in self._zero.fp32_partitioned_groups_flat if self.stage == 3 else masters:
             self._adam.state[master] = {name: torch.zeros_like(master) for name in MOMENTS}
             self._adam.state[master]["step"] = master.new_zeros(())
@@ -146,7 +146,7 @@ class Engine:
         Returns this rank's sums of losses and right answers, [groups, 2], on the device.
         """
         for group in self._adam.param_groups:
-            group["lr"] = lr
+            group["lr"] = lr * group["rate"]
         self._engine.train()
         # DeepSpeed averages over ranks and micro-batches, but `weights` already divide by the
         # global counts. Its scale_wrt_gas=False still divides, for a loss that the model returns.
@@ -266,6 +266,16 @@ class Engine:
                 deepspeed.utils.safe_set_local_fp32_param(parameter, mine)
         else:
             deepspeed.utils.safe_set_local_optimizer_state(parameter, mine, state)
+
+
+def _parameter_groups(model: Unicoder) -> list[dict[str, Any]]:
+    """Divides the parameters that are trained by their `rate`, which multiplies the schedule's."""
+    groups: dict[float, list[nn.Parameter]] = {}
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            rate = model.plan.head_rate if name.startswith(TASK_WEIGHTS) else 1
+            groups.setdefault(rate, []).append(parameter)
+    return [{"params": parameters, "rate": rate} for rate, parameters in groups.items()]
 
 
 def _grid(cluster: Cluster) -> SimpleNamespace:

@@ -44,6 +44,7 @@ class Loop:
     clock: Clock
     meter: Meter
     save_at_end: bool = True  # so that the run can be extended
+    advise: Callable[[int, float], str | None] = lambda step, loss: None
 
     def train(self) -> Stop:
         run, settings, cluster = self.run, self.run.settings, self.run.engine.cluster
@@ -62,6 +63,8 @@ class Loop:
                 if evaluate or step in (1, settings.steps) or step % settings.log_every == 0:
                     values = self._measure(totals, targets)
                     display.show(step, values)
+                    if warning := self.advise(step, values["loss"]):
+                        cluster.say(f"warning: {warning}")
                     values |= self._evaluate() if evaluate else {}
                     run.log(values)
                     display.show_held_out(step, values)

@@ -56,6 +56,9 @@ class Job(Protocol):
     def warnings(self, afresh: bool) -> list[str]:
         """Says which of its settings cannot work."""
 
+    def advise(self, step: int, loss: float) -> str | None:
+        """Is told the loss of each logged step, and may return a warning."""
+
     def begin(self, afresh: bool) -> Mapping[str, str]:
         """Rank 0 writes the task's own files, and returns texts for TensorBoard."""
 
@@ -132,7 +135,7 @@ class Session:
         run = Run(settings, record, job.fingerprints, model, job.tokenizer, engine)
         run.chosen = self._left_to_the_hardware(job.settings)
         run.begin(saved, cluster.by_leader(lambda: job.begin(afresh=not saved)))
-        return Loop(run, task, loads, rate, self.clock, layout.meter(), job.extensible)
+        return Loop(run, task, loads, rate, self.clock, layout.meter(), job.extensible, job.advise)
 
     def _left_to_the_hardware(self, settings: RunSettings) -> tuple[str, ...]:
         given = {

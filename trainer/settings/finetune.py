@@ -7,7 +7,15 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BeforeValidator
 
 from unicoder.trainer.formats.items import TaskName
-from unicoder.trainer.settings.run import Count, Natural, Positive, RunSettings, Words, setting
+from unicoder.trainer.settings.run import (
+    Count,
+    Natural,
+    Positive,
+    RunSettings,
+    Word,
+    Words,
+    setting,
+)
 
 Transfer = Literal["test", "translate-test", "translate-train", "multilingual"]
 TASKS: tuple[TaskName, ...] = get_args(TaskName)
@@ -48,6 +56,10 @@ class FinetuneSettings(RunSettings):
     sheet: str | None = setting("files", "of a workbook that has several tables", None)
 
     model: str = setting("model", "one of our models, or XLM or XLM-R by folder or hub name")
+    freeze_embeddings: bool = setting("model", "leave the token embeddings as they are", True)
+    dropout: float = setting(
+        "model", "on embeddings, attention and residual branches", 0, ge=0, lt=1
+    )
 
     source: Names = setting("data", "languages whose labels are used (default: en)", [])
     target: Names = setting("data", "languages to test on (default: all, and the source too)", [])
@@ -59,16 +71,24 @@ class FinetuneSettings(RunSettings):
     )
     max_train: Count | None = setting("data", "examples of each language", None)
     max_eval: Count | None = setting("data", "dev and test examples of each language", None)
-    max_length: int = setting("data", "tokens that a training example is cut to", 256, ge=8)
+    max_length: int = setting("data", "tokens of a training example, or of a window", 256, ge=8)
 
     epochs: int = setting("training", "passes; the best on dev data is kept", 2, ge=1, le=10_000)
     steps: Natural = setting(
         "training", "optimiser steps, in place of whole passes; dev is scored --epochs times", 0
     )
+    min_steps: Natural = setting("training", "the fewest, unless --epochs or --steps is given", 200)
     batch_size: int = setting(
         "training", "examples in a step, over all ranks", 32, ge=1, le=1 << 20
     )
-    lr: Positive = setting("training", "the peak learning rate", 3e-5)
+    lr: Positive = setting("training", "the peak learning rate", 5e-5)
+    head_rate: Positive = setting("training", "the new head's rate, as a multiple of that", 20)
+    decay: Annotated[Literal["linear", "inverse-sqrt"], Word] = setting(
+        "training", "of the rate: linear or inverse-sqrt", "linear"
+    )
+    helper_head: bool = setting(
+        "training", "help a classifier start, by a second one on the mean state", True
+    )
     warmup: Natural | None = setting("training", "steps to reach it (default: a tenth)", None)
     seed: int = setting("training", "for the classifier, data order and dropout", 1, ge=0, lt=2**31)
     seeds: int = setting("training", "how many, from --seed up, to average over", 1, ge=1, le=100)

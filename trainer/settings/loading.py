@@ -74,7 +74,10 @@ def _plain(value: Any) -> Any:
 def read_recipe(path: Path, kind: type[RunSettings] = PretrainSettings) -> dict[str, Any]:
     """Reads the settings in a recipe. `path` may be the name of a shipped one."""
     if not path.is_file() and path.name == str(path) and not path.suffix:
-        shipped = {file.stem: file for file in Path(__file__).with_name("recipes").glob("*.yaml")}
+        folder = Path(__file__).with_name("recipes") / (
+            "" if kind is PretrainSettings else "finetune"
+        )
+        shipped = {file.stem: file for file in folder.glob("*.yaml")}
         if path.name not in shipped:
             raise UserError(
                 f"--recipe {path} is no file and no shipped recipe; {suggest(path.name, shipped)}"

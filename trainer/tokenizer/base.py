@@ -1,12 +1,13 @@
 """What every tokenizer offers."""
 
 import hashlib
+import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, ClassVar
 
 
@@ -53,6 +54,13 @@ class Tokenizer(ABC):
             ids if forbidden.isdisjoint(ids) else self._encode([_defused(text)], lang)[0]
             for text, ids in zip(sentences, self._encode(list(sentences), lang), strict=True)
         ]
+
+    def locate(self, text: str, lang: str | None) -> tuple[list[int], list[tuple[int, int]]]:
+        """Encodes a text, and gives each token's characters; by default, those of its word."""
+        words = list(re.finditer(r"\S+", text))
+        encoded = self.encode([word[0] for word in words], lang)
+        spans = [word.span() for word, ids in zip(words, encoded, strict=True) for _ in ids]
+        return list(chain(*encoded)), spans
 
     def decode(self, ids: Iterable[int]) -> str:
         """Returns the text of `ids`, with the special tokens spelled out."""

@@ -1,5 +1,6 @@
 """Our own tokenizer: SentencePiece BPE, with byte fallback."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
@@ -38,6 +39,10 @@ class Pieces(Tokenizer):
             if len(word) > LONGEST_CACHED:  # a whole sentence, in a script without spaces
                 del known[word]
         return ids
+
+    def locate(self, text: str, lang: str | None) -> tuple[list[int], list[tuple[int, int]]]:
+        found = self._processor.encode(re.sub(r"\s", " ", text), out_type="offset_mapping")
+        return found["ids"], found["offsets"]
 
     def cut(self, piece: str) -> list[int]:
         return list(self._unprefixed.encode(piece.replace("▁", " ")))

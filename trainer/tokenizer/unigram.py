@@ -28,6 +28,10 @@ class Unigram(Tokenizer):
         # One by one: the batch call starts threads, which forked workers must not inherit.
         return [self._backend.encode(text, add_special_tokens=False).ids for text in sentences]
 
+    def locate(self, text: str, lang: str | None) -> tuple[list[int], list[tuple[int, int]]]:
+        found, specials = self._backend.encode(text, add_special_tokens=False), self.specials
+        return [specials.unknown if i in specials.ids else i for i in found.ids], found.offsets
+
     def cut(self, piece: str) -> list[int]:
         return [token.id for token in self._backend.model.tokenize(piece)]
 

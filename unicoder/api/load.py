@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,12 +13,12 @@ from unicoder.api.command import StrPath, command
 from unicoder.errors import UserError, suggest
 from unicoder.model.ops.backends import select_kernels
 from unicoder.model.unicoder import Unicoder
-from unicoder.trainer.inference.classifier import Classifier
 from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.inference.predictor import Predictor
 from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
 
 
-class Model(Embedder, Classifier):
+class Model(Embedder, Predictor):
     """A trained model, which can `embed`; and `predict`, if it was fine-tuned.
 
     Its `model` is a plain `torch.nn.Module`.
@@ -40,6 +41,10 @@ class Model(Embedder, Classifier):
             raise UserError(f"--precision {precision}: {suggest(precision, ['auto', *DTYPES])}")
         embedder = self if precision == "fp32" else self._rounded(DTYPES[precision])
         return Embedder.embed(embedder, sentences, lang, layer)
+
+    def predict(self, texts: Sequence[Sequence[str]], lang: str | None = None) -> list[Any]:
+        """Returns a label and its probability for each text or pair; for other tasks, a record."""
+        return (self.predictions if self.model.config.task else super().predict)(texts, lang)
 
     def _rounded(self, dtype: torch.dtype) -> Embedder:
         """Makes a copy in that precision, which is kept for the next call."""

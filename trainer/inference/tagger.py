@@ -1,0 +1,100 @@
+"""Tags from a fine-tuned model. A word's is read at its first piece.
+
+A sentence that is too long is read in windows. Each word is tagged in the one that has it nearest
+to its middle.
+"""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain, groupby
+from typing import Any
+
+import numpy as np
+
+from unicoder.trainer.data.example import Example, segment
+from unicoder.trainer.formats.tag_schemes import entities, marks_entities
+from unicoder.trainer.inference.batching import Inference, language_row
+from unicoder.trainer.tokenizer import Tokenizer
+
+
+def windows(
+    tokenizer: Tokenizer,
+    words: Sequence[str],
+    lang: str | None,
+    row: int,
+    length: int,
+    tags: Sequence[int] = (),
+) -> list[Example]:
+    """Each word is the target of exactly one of them, in order."""
+    specials, room = tokenizer.specials, length - 2
+    encoded = [ids or [specials.unknown] for ids in tokenizer.encode(words, lang)]
+    pieces = np.fromiter(chain(*encoded), np.int32)
+    firsts = np.array([0, *accumulate(map(len, encoded))][:-1], np.int32)
+    labels = np.array(tags or [0] * len(words), np.int32)
+    core, found = room if len(pieces) <= room else room // 2, []
+    for start in range(0, len(pieces), core):
+        own = slice(*firsts.searchsorted([start, start + core]))
+        left = max(0, min(start - (room - core) // 2, len(pieces) - room))
+        text = segment(row, specials.start, pieces[left : left + room], specials.end)
+        found.append(Example((text,), firsts[own] - left + 1, labels[own]))
+    return found
+
+
+def words_in(text: str) -> Iterator[tuple[int, int]]:
+    """Yields where each word lies. Punctuation, and each Chinese character, stands alone."""
+
+    def kind(at: int) -> object:
+        character, around = text[at], text[max(0, at - 1) : at + 2]
+        if character.isspace():
+            return None
+        is_han = unicodedata.name(character, "").startswith("CJK UNIFIED")
+        in_number = character in ".," and len(around) == 3 and around[::2].isdecimal()
+        is_sign = unicodedata.category(character)[0] in "PS" and not in_number
+        return at if is_han or is_sign else "word"
+
+    for what, places in groupby(range(len(text)), kind):
+        if what is not None:
+            own = list(places)
+            yield own[0], own[-1] + 1
+
+
+class Tagger(Inference):
+    """Gives each word's tag, or the entities that the tags mark."""
+
+    def tag_words(
+        self, sentences: Sequence[Sequence[str]], lang: str | None
+    ) -> list[list[tuple[str, float]]]:
+        """Returns each word's likeliest tag, and its probability."""
+        config = self.model.config
+        row = language_row(config, lang)
+        cut = [windows(self.tokenizer, words, lang, row, config.positions) for words in sentences]
+        scores, found = iter(self.token_scores(list(chain(*cut)))), []
+        for own in cut:
+            rows = (
+                row for each in own for row in next(scores)[each.target_places].softmax(1).numpy()
+            )
+            found.append([(config.labels[row.argmax()], float(row.max())) for row in rows])
+        return found
+
+    def find_tags(self, texts: Sequence[str], lang: str | None) -> list[dict[str, Any]]:
+        """Tags raw text, and gives each entity, or each word, with its characters' offsets."""
+        spans = [list(words_in(text)) for text in texts]
+        sentences = [[text[a:b] for a, b in own] for text, own in zip(texts, spans, strict=True)]
+        has_entities, found = marks_entities(self.model.config.labels), []
+        for text, own, tagged in zip(texts, spans, self.tag_words(sentences, lang), strict=True):
+            tags = [tag for tag, _ in tagged]
+            parts = (
+                entities(tags) if has_entities else [(t, at, at + 1) for at, t in enumerate(tags)]
+            )
+            described = [
+                {
+                    "text": text[own[first][0] : own[end - 1][1]],
+                    "label": label,
+                    "start": own[first][0],
+                    "end": own[end - 1][1],
+                    "probability": round(min(chance for _, chance in tagged[first:end]), 4),
+                }
+                for label, first, end in parts
+            ]
+            found.append({"entities" if has_entities else "words": described})
+        return found
