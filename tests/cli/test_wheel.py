@@ -50,7 +50,7 @@ def test_the_demo_learns_to_match_sentences_and_to_label_other_languages(install
     shown = installed("unicoder", "demo", "--out", tmp_path)
     before, after = map(float, re.search(r"retrieval.* ([\d.]+) +([\d.]+)\n", shown).groups())
     assert before < 10 < 50 < after
-    assert float(re.search(r"\naverage +([\d.]+)\n", shown)[1]) > 45  # chance is 33
+    assert float(re.search(r"\naverage +([\d.]+) ", shown)[1]) > 45  # chance is 33
     assert "†" not in shown
     assert f"--logdir {tmp_path}/run/tensorboard" in shown
 

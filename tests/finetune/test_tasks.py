@@ -1,0 +1,195 @@
+"""Each task learns a toy problem, predicts from raw text, and exports to the stock class."""
+
+import json
+import random
+import signal
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+import unicoder
+from tests.corpora import write
+from tests.finetune.test_runs import signal_at
+from tests.job import Job, weights
+from tests.labelled import tsv, write_animals
+from unicoder.trainer.inference import answerer, tagger
+
+FILLER = "the was in and she he to on it of".split()
+NAMED = {"cat": "PET", "dog": "PET", "river": "PLACE"}
+pytestmark = pytest.mark.xdist_group("tasks")
+
+
+def sentences(count, seed):
+    rng = random.Random(seed)
+    for _ in range(count):
+        words = rng.choices(FILLER, k=rng.randint(3, 12))
+        words.insert(rng.randrange(len(words)), named := rng.choice(list(NAMED)))
+        yield words, named
+
+
+def files_of(task, count, seed):
+    some = [(" ".join(words), words, named) for words, named in sentences(count, seed)]
+    if task == "tag":
+        return "conll", [
+            line
+            for _, words, _ in some
+            for line in (*(f"{w} B-{NAMED[w]}" if w in NAMED else f"{w} O" for w in words), "")
+        ]
+    if task == "qa":
+        answers = [
+            [{"text": name, "answer_start": text.index(name)}] * (name != "river")
+            for text, _, name in some
+        ]
+        passages = [
+            {"context": text, "qas": [{"id": f"{seed}-{at}", "question": "Who?", "answers": own}]}
+            for at, ((text, _, _), own) in enumerate(zip(some, answers, strict=True))
+        ]
+        return "json", json.dumps({"data": [{"paragraphs": passages}]}).encode()
+    labels = {"cat": "pet;small", "dog": "pet", "river": "place"}
+    scores = {"cat": 100, "dog": 200, "river": 300}
+    rows = [
+        (text, labels[name] if task == "multilabel" else scores[name] + at / 70)
+        for at, (text, _, name) in enumerate(some)
+    ]
+    return "tsv", tsv("text label", rows)
+
+
+def start(task, folder, model, out="run", more=(), **options):
+    for split, count, seed in (("train", 300, 0), ("test", 40, 1)):
+        suffix, content = files_of(task, count, seed)
+        write(folder, {f"data/{split}.en.{suffix}": content})
+    words = (
+        task if task in ("tag", "qa") else "classify",
+        "--model",
+        model,
+        "--data",
+        folder / "data",
+    )
+    flags = "--lr 2e-3 --head-rate 3 --steps 80 --no-freeze-embeddings"
+    flags += " --precision fp32 --loader-workers 0"
+    return Job(folder / out, [*words, *flags.split(), *more], command="finetune", **options)
+
+
+@pytest.fixture(scope="module", params=["tag", "qa", "scores", "multilabel"])
+def tuned(request, trained, tmp_path_factory):
+    return request.param, start(
+        request.param, tmp_path_factory.mktemp("task"), trained.out
+    ).finish()
+
+
+def test_it_learns_and_names_its_measure(tuned):
+    task, job = tuned
+    assert json.loads((job.out / "results.json").read_text())["test"]["en"] > 90
+    names = {"tag": "entity F1", "qa": "F1", "scores": "Pearson's r", "multilabel": "micro-F1"}
+    assert json.loads((job.out / "report.json").read_text())["measure"] == names[task]
+    assert "not learning" not in job.log
+
+
+def test_it_predicts_from_raw_text_with_offsets(tuned, cli, tmp_path):
+    (task, job), text = tuned, "she  was in the cat and he"
+    line = f"Who?\t{text}" if task == "qa" else text
+    file = write(tmp_path, {"lines.txt": [line]}) / "lines.txt"
+    found = json.loads(cli("predict", file, "--model", job.out, "--lang", "en")[1])
+    assert unicoder.load(job.out).predict([line.split("\t")], "en")[0] | {"line": 1} == found
+    if task == "scores":
+        assert found["score"] == pytest.approx(100, abs=40)
+    elif task == "multilabel":
+        assert found["labels"] == ["pet", "small"]
+    else:
+        (span,) = found["entities"] if task == "tag" else [found]
+        assert (span["start"], span["end"], text[16:19]) == (16, 19, "cat")
+    if task == "qa":
+        assert unicoder.load(job.out).predict([("Who?", "in the river")], "en")[0]["answer"] == ""
+
+
+def test_its_export_loads_in_the_stock_class_with_our_outputs(tuned, tmp_path):
+    task, job = tuned
+    assert unicoder.export(job.out, out=tmp_path / "out", lang="en")["difference"] < 1e-4
+    kind = {"tag": "TokenClassification", "qa": "QuestionAnswering"}.get(
+        task, "SequenceClassification"
+    )
+    model, report = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(
+        tmp_path / "out", output_loading_info=True
+    )
+    assert not report["missing_keys"]
+    inputs = transformers.AutoTokenizer.from_pretrained(tmp_path / "out")(
+        "the dog", return_tensors="pt"
+    )
+    if task == "scores":
+        (ours,) = unicoder.load(job.out).predict(["the dog"], "en")
+        assert model(**inputs).logits.item() == pytest.approx(ours["score"], abs=1e-2)
+
+
+@pytest.mark.parametrize(("task", "stage"), [("tag", 3), ("qa", 2), ("scores", 1)])
+def test_two_ranks_that_stop_and_resume_end_as_one_process_does(trained, tmp_path, task, stage):
+    from safetensors.torch import load
+
+    short = "--steps", 6, "--epochs", 1, "--max-length", 12  # so that texts take several windows
+    whole = start(task, tmp_path, trained.out, "whole", short).finish().out
+    spread = *short, "--deepspeed_config", f"ds_configs/zero{stage}.json", "--micro-batch-size", 5
+    stopping = partial(signal_at, 3, signal.SIGUSR1)
+    assert (
+        start(task, tmp_path, trained.out, more=spread, ranks=2, first=stopping).wait() == [75] * 2
+    )
+    parts = start(task, tmp_path, trained.out, more=spread, ranks=2).finish().out
+    ours, expected = load(weights(parts)), load(weights(whole))
+    for name in (name for name in expected if name.endswith("weight")):
+        torch.testing.assert_close(ours[name], expected[name], atol=2e-4, rtol=0)
+
+
+@given(count=st.integers(1, 60), length=st.integers(8, 40))
+def test_windows_tag_every_word_once_at_its_first_piece(dataset, count, length):
+    words = [f"word{'x' * (at % 4)}" for at in range(count)]
+    cut = tagger.windows(dataset.tokenizer, words, "en", 0, length, range(count))
+    assert max(example.length for example in cut) <= length
+    assert np.concatenate([example.target_tokens for example in cut]).tolist() == list(range(count))
+    firsts = np.concatenate([each.segments[0].tokens[each.target_places] for each in cut])
+    assert firsts.tolist() == [ids[0] for ids in dataset.tokenizer.encode(words)]
+
+
+@given(before=st.integers(0, 80), after=st.integers(0, 80), length=st.integers(24, 64))
+def test_some_window_holds_the_answer_wherever_it_is(dataset, before, after, length):
+    passage = "he " * before + "the cat" + "\nand" * after
+    span = 3 * before, 3 * before + 7
+    cut = answerer.windows(dataset.tokenizer, ("Who?", passage), "en", 0, length, span)
+    assert max(window.example.length for window in cut) <= length
+    found = {
+        passage[
+            window.spans[first - window.first][0] : window.spans[last - window.first][1]
+        ].strip()
+        for window in cut
+        for first, last in [window.example.target_places]
+        if first
+    }
+    assert found == {"the cat"}
+
+
+def test_words_are_found_in_any_script():
+    text = "Dr. Müller's 3.5 किताबें,  北京"
+    words = [text[start:end] for start, end in tagger.words_in(text)]
+    assert words == ["Dr", ".", "Müller", "'", "s", "3.5", "किताबें", ",", "北", "京"]
+
+
+def test_a_run_that_is_going_nowhere_says_so_early(trained, tmp_path):
+    words = "classify", "--model", trained.out, "--data", write_animals(tmp_path / "data")
+    flags = (
+        "--recipe",
+        "paper",
+        "--lr",
+        1e-9,
+        "--steps",
+        450,
+        "--batch-size",
+        4,
+        "--loader-workers",
+        0,
+    )
+    job = Job(tmp_path / "run", [*words, *flags], command="finetune")
+    assert job.until(lambda: "step 160/" in job.log)
+    job.kill()
+    assert "after 150 steps the loss is 1.1" in job.log

@@ -1,0 +1,139 @@
+"""Tagged words and answer spans, in each form that people have them in."""
+
+import json
+
+import conllu
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from seqeval.scheme import IOB1, IOB2, IOBES, Entities
+
+from tests.corpora import write
+from tests.labelled import squad
+from unicoder.errors import UserError
+from unicoder.trainer.formats import tag_schemes
+from unicoder.trainer.formats.labelled_folder import read_folder
+from unicoder.trainer.formats.questions import question_items
+from unicoder.trainer.formats.tagged import tagged_items
+
+WORDS = ["Ada", "King", "Bob", "saw", "#", "Rome"]
+SCHEMES = {
+    "IOB2": "B-PER I-PER B-PER O O B-LOC",
+    "IOB1": "I-PER I-PER B-PER O O I-LOC",
+    "BIOES": "B-PER E-PER S-PER O O S-LOC",
+    "BILOU": "B-PER L-PER U-PER O O U-LOC",
+}
+LAYOUTS = {
+    "two columns": "{word} {tag}",
+    "tabs": "{word}\t{tag}\t",
+    "CoNLL-2003": "{word} NN I-NP {tag}",
+    "Universal NER": "{number}\t{word}\t{tag}\t-\tannotator",
+}
+TREEBANK = """# text = Vámonos al mar
+1-2\tVámonos\t_\t_\t_\t_\t_\t_\t_\t_
+1\tVamos\tir\tVERB\t_\t_\t0\troot\t_\t_
+2\tnos\tnos\tPRON\t_\t_\t1\tobj\t_\t_
+2.1\tgo\t_\tVERB\t_\t_\t_\t_\t_\t_
+3\t10 000\t_\tNUM\t_\t_\t1\tobl\t_\t_
+
+"""
+
+
+def read(tmp_path, lines, columns=()):
+    items, _ = tagged_items(write(tmp_path, {"train.txt": lines}) / "train.txt", columns)
+    return [(item.first.split("\t"), item.label) for item in items]
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_and_scheme_gives_the_same_sentences(tmp_path, layout, scheme):
+    rows = enumerate(zip(WORDS, SCHEMES[scheme].split(), strict=True), 1)
+    lines = [LAYOUTS[layout].format(number=n, word=word, tag=tag) for n, (word, tag) in rows]
+    opening = ["-DOCSTART- -X- -X- O", "", "# sent_id = 1"]
+    assert read(tmp_path, [*opening, *lines, "", " ", *lines]) == [(WORDS, SCHEMES["IOB2"])] * 2
+
+
+def test_records(tmp_path):
+    record = {"id": 1, "tokens": WORDS, "ner_tags": SCHEMES["BIOES"].split()}
+    assert read(tmp_path, [json.dumps(record)]) == [(WORDS, SCHEMES["IOB2"])]
+    with pytest.raises(UserError, match=r"line 1: 'Ada' has the tag 3; use a name"):
+        read(tmp_path, [json.dumps(record | {"ner_tags": [3] * 6})])
+
+
+def test_a_treebank_gives_the_words_that_conllu_finds(tmp_path):
+    words = conllu.parse(TREEBANK)[0].filter(id=lambda number: isinstance(number, int))
+    expected = [word["form"] for word in words], " ".join(word["upos"] for word in words)
+    assert read(tmp_path, TREEBANK.encode()) == [expected]
+    assert (
+        read(tmp_path, TREEBANK.replace("\t_\t_\t_\n", "\tx\t_\t_\n").encode(), ["2", "8"])[0][1]
+        == "root obj obl"
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["a B-PER", "b O", "c I-PER"], "line 3: in IOB2, I-PER follows O"),
+        (["a B-PER", "b I-LOC"], "line 2: in IOB2, I-LOC follows B-PER"),
+        (["a S-LOC", "b B-PER", "", "c O"], "line 2: in BIOES, B-PER is not closed"),
+        (["a O", "b O", "c PER"], "line 3: the tag 'PER' is neither O nor"),
+        (["a O", "b O", "c"], "line 3: 1 column"),
+    ],
+)
+def test_a_wrong_tag_is_named_with_its_line(tmp_path, lines, message):
+    with pytest.raises(UserError, match=f"train.txt, {message}"):
+        read(tmp_path, lines)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["", "A", "B"]), st.integers(1, 3)), min_size=1))
+def test_each_scheme_marks_the_entities_that_seqeval_finds_in_it(runs):
+    written = {IOB1: [], IOB2: [], IOBES: []}
+    for (before, _), (kind, size) in zip([("", 0), *runs], runs, strict=False):
+        first = "B" if before == kind else "I"
+        letters = (
+            first + "I" * (size - 1),
+            "B" + "I" * (size - 1),
+            f"B{'I' * (size - 2)}E" if size > 1 else "S",
+        )
+        for tags, own in zip(written.values(), letters, strict=True):
+            tags += [f"{letter}-{kind}" if kind else "O" for letter in own]
+    expected = [(e.tag, e.start, e.end) for e in Entities([written[IOB2]], IOB2).entities[0]]
+    for tags in written.values():
+        assert not list(tag_schemes.faults(tags, tag_schemes.scheme_of([tags])))
+        assert tag_schemes.entities(tag_schemes.as_iob2(tags)) == expected
+
+
+def questions(tmp_path, **change):
+    content = json.loads(squad({"A cat and a dog.": ["cat", "dog"]}))
+    content["data"][0]["paragraphs"][0]["qas"][1] |= change
+    (tmp_path / "q.json").write_text(json.dumps(content, indent=1))
+    return question_items(tmp_path / "q.json")
+
+
+def test_an_answer_that_is_not_at_its_offset_is_named_with_its_line(tmp_path):
+    items, (warning,) = questions(tmp_path, answers=[{"text": "dog", "answer_start": 3}])
+    line = (tmp_path / "q.json").read_text().partition("q0-1")[0].count("\n") + 1
+    assert f"q.json, line {line}, question q0-1: the answer 'dog' is at 12, and not at 3" in warning
+    assert [json.loads(item.label) for item in items] == [[[2, "cat"]], [[12, "dog"]]]
+    with pytest.raises(UserError, match=f"line {line}, .*'fox' is not in its passage"):
+        questions(tmp_path, answers=[{"text": "fox", "answer_start": 3}])
+    assert questions(tmp_path, is_impossible=True)[0][1].label == "[]"
+
+
+@pytest.mark.parametrize(
+    ("labels", "task", "names", "first"),
+    [
+        ([f"{n / 7:.2f}" for n in range(1, 40)], "scores", ("score",), "0.14"),
+        (["Sport;news", "news", "sport", "sport"], "multilabel", ("news", "sport"), "news;sport"),
+        ([[], ["a", "b"], ["b"]], "multilabel", ("a", "b"), ";"),
+        (["1", "1.5", "2"] * 4, "", ("1.5", "1", "2"), "1"),
+    ],
+)
+def test_labels_say_whether_they_are_classes_scores_or_lists(tmp_path, labels, task, names, first):
+    rows = [json.dumps({"text": f"text {at}", "label": x}) for at, x in enumerate(labels)]
+    found = read_folder(write(tmp_path, {"train.jsonl": rows}), "classify", "en", [], [], print)
+    assert (found.task, found.labels, next(iter(found.sets.values()))[0].label) == (
+        task,
+        names,
+        first,
+    )
