@@ -121,7 +121,10 @@ def theirs(
 
     transformers.set_seed(settings.seed)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(
-        settings.model, num_labels=len(labels)
+        settings.model,
+        num_labels=len(labels),
+        hidden_dropout_prob=settings.dropout,
+        attention_probs_dropout_prob=settings.dropout,
     )
     model.get_input_embeddings().requires_grad_(not settings.freeze_embeddings)
     recipe = transformers.TrainingArguments(

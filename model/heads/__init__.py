@@ -4,8 +4,8 @@ from unicoder.model.heads import classifier, contrast, helper, pairs, span, tagg
 from unicoder.model.heads.head import Head
 
 HEADS = {
-    "words": Head(words.score, "transform", words.build),
-    "pairs": Head(pairs.score, "pair_classifier", pairs.build, optional=True),
+    "words": Head(words.score, "transform", words.build, targets="words"),
+    "pairs": Head(pairs.score, "pair_classifier", pairs.build, optional=True, targets="pairs"),
     "classifier": Head(classifier.score, "classifier", classifier.build, of_a_task=True),
     "helper": Head(helper.score, "helper", helper.build, optional=True, of_a_task=True),
     "tagger": Head(tagger.score, "tagger", tagger.build, of_a_task=True),

@@ -38,6 +38,7 @@ class Head(NamedTuple):
     build: Callable[[ModelConfig], nn.Module | None] | None = None
     optional: bool = False  # whether a saved model may lack it, and then gets an untrained one
     of_a_task: bool = False  # whether fine-tuning makes it afresh
+    targets: str = ""  # the kind that it scores, all of them: the batch's `words` or `pairs`
 
 
 class Linear(nn.Module):

@@ -102,6 +102,8 @@ def test_a_commands_flags_are_its_functions_keywords_with_the_defaults_that_help
     [
         (lambda: unicoder.prepare("c", vocab_sise=1), "did you mean vocab_size"),
         (lambda: unicoder.prepare("c", workers=0), "--workers: must be greater"),
+        (lambda: unicoder.pretrain("shards"), "takes 'shards' by name only"),
+        (lambda: unicoder.load("run", device="cuda:99"), "there is no cuda:99"),
         (lambda: unicoder.pretrain(stepz=1), "did you mean steps"),
         (lambda: unicoder.finetune("classify"), "--data: must be given"),
         (lambda: unicoder.evaluate("speed", model="m", data="d"), "'retrieval' or 'alignment'"),

@@ -127,6 +127,14 @@ def test_export_replaces_only_an_earlier_export(ours, cli, tmp_path):
     assert ("holds .git" in cli(*export, out)[2], (out / ".git").exists()) == (True, True)
 
 
+def test_an_export_that_was_edited_is_not_replaced(ours, cli, tmp_path):
+    export = "export", ours / "megatron", "--lang", "aa", "--out", tmp_path / "out"
+    assert cli(*export)[0] == 0
+    (card := tmp_path / "out" / "README.md").write_text("My own model card.")
+    assert "README.md has changed since it was exported" in cli(*export)[2]
+    assert card.read_text() == "My own model card."
+
+
 def test_an_export_of_xlms_tokenizer_warns_of_its_english_rules(foreign, cli, tmp_path):
     for _ in range(2):
         assert "rules of English" in cli("export", foreign["xlm"], "--out", tmp_path / "out")[2]

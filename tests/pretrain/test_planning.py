@@ -2,7 +2,9 @@
 
 import json
 import re
+import shutil
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -12,10 +14,11 @@ from tests.job import Job, metrics, weights
 from tests.training import refused, start, train, write_config
 from unicoder.api.pretrain import pretrain_settings
 from unicoder.errors import UserError
+from unicoder.model.heads import HEADS
 from unicoder.trainer.data.plan import ExampleStreams, Plan
-from unicoder.trainer.objectives import objectives_named
+from unicoder.trainer.objectives import OBJECTIVES, objectives_named
 from unicoder.trainer.pretrain import job as pretrain_job
-from unicoder.trainer.pretrain.advice import epochs_by_language, frozen_rows
+from unicoder.trainer.pretrain.advice import epochs_by_language, frozen_rows, without_effect
 
 
 def dry_run(out, data, **settings):
@@ -73,6 +76,27 @@ def test_settings_that_cannot_work_are_warned_of_at_the_start(data, trained, tmp
     assert "warning" not in trained.log
 
 
+def test_a_share_or_weight_of_an_objective_that_is_not_trained_is_warned_of():
+    settings, _ = pretrain_settings(objectives="mlm,wr", shares="tlm=2,wr=3", loss_weights="mlm=3")
+    assert list(without_effect(settings)) == [
+        "--shares is set for tlm, which --objectives does not include"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("head", "message"), [("ordr", "names no head in ordr"), ("order", "each other's targets")]
+)
+def test_an_added_objective_whose_head_cannot_score_it_is_refused(data, monkeypatch, head, message):
+    monkeypatch.setitem(HEADS, "order", HEADS["pairs"])
+    monkeypatch.setitem(OBJECTIVES, "order", replace(OBJECTIVES["pc"], heads=(head,)))
+    with pytest.raises(UserError, match=message):
+        pretrain_job.PretrainJob(pretrain_settings(data=data, objectives="pc,order")[0], print)
+
+
+def test_inspect_points_from_inside_a_run_to_the_run(cli, trained):
+    assert f"inspect the run itself, {trained.out}" in cli("inspect", trained.out / "model")[2]
+
+
 def test_only_rows_that_the_source_lacks_count_as_new(dataset, trained):
     source = pretrain_job.SavedModel(str(trained.out))
     extended = dataset.tokenizer.edited(range(1001), [("▁xyzzy", 0), ("▁plugh", 0)])
@@ -96,6 +120,8 @@ def test_resume_and_the_record_as_a_recipe_need_no_other_flag(data, tmp_path):
     assert re.findall("changed .*", log) == ["changed steps: 3 → 6"]
     with pytest.raises(UserError, match="has another model"):
         pretrain_settings(recipe=whole / "config.yaml", model="small")
+    with pytest.raises(UserError, match="say where to train with --out"):
+        pretrain_settings(recipe=shutil.copy(whole / "config.yaml", tmp_path))
     again = Job(tmp_path / "again", ["--recipe", whole / "config.yaml"]).finish().out
     assert weights(run) == weights(again) == weights(whole)
     assert (

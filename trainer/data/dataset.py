@@ -32,9 +32,10 @@ class Dataset:
         elif Path(address, FILE_NAME).is_file():
             text = Path(address, FILE_NAME).read_bytes()
         else:
+            out = "DATA" if Path(address).exists() else address
             raise UserError(
-                f"no prepared data in {address}; make it with: "
-                f"unicoder prepare CORPUS --out {address}"
+                f"no prepared data in {address}; name the folder that holds its {FILE_NAME}, "
+                f"or make one with: unicoder prepare CORPUS --out {out}"
             )
         self.manifest = Manifest.parse(text, f"{self.address}/{FILE_NAME}")
         file = self.manifest.tokenizer

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from unicoder.model.convert import to_transformers
 from unicoder.model.convert.configs import config_for_transformers
 from unicoder.model.families.family import LANGUAGES
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.files import dump_record, parse_record
+from unicoder.trainer.base.files import dump_record, parse_record, sha256
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.base.outputs import contents, has_fields, refuse_foreign, replacing_folder
 from unicoder.trainer.export.model_card import model_card
@@ -43,6 +43,7 @@ class Contents:
     """Lists the files that an export wrote, which a later one may therefore delete."""
 
     names: list[str]
+    sha256: dict[str, str] = field(default_factory=dict)  # of each; release 0.1.0 wrote none
 
 
 def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
@@ -69,7 +70,9 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
             write(draft, config, weights, ours.tokenizer)
         card = model_card(config, lang, sentences, caveat)
         (draft / CARD).write_text(card, encoding="utf-8")
-        record = dump_record(Contents(list(contents(draft))), FORMAT)
+        names = list(contents(draft))
+        sums = {name: sha256(draft / name) for name in names if (draft / name).is_file()}
+        record = dump_record(Contents(names, sums), FORMAT)
         (draft / CONTENTS).write_text(record, encoding="utf-8")
         probed = lang or (config.languages[-1] if config.language_embeddings else None)
         checks = {None: _model_outputs, "classifier": _label_outputs}
@@ -90,7 +93,13 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
 def _exported_names(out: Path) -> set[str]:
     if not has_fields(record := out / CONTENTS, "format", "names"):
         return set()
-    return {CONTENTS, *parse_record(record.read_bytes(), Contents, FORMAT, record).names}
+    written = parse_record(record.read_bytes(), Contents, FORMAT, record)
+    for name, checksum in written.sha256.items():
+        if (path := out / name).is_file() and sha256(path) != checksum:
+            raise UserError(
+                f"{path} has changed since it was exported; move it away, or choose another --out"
+            )
+    return {CONTENTS, *written.names}
 
 
 def _language_to_fold(config: ModelConfig, lang: str | None, sentences: bool) -> str | None:

@@ -52,3 +52,11 @@ def frozen_rows(source: SavedModel | None, tokenizer: Tokenizer) -> Iterator[str
             f"{new:,} new rows of the vocabulary are frozen, and so will never be trained; "
             "add --no-freeze-embeddings"
         )
+
+
+def without_effect(settings: PretrainSettings) -> Iterator[str]:
+    """Warns of settings for an objective that the run does not train."""
+    named = {"--shares": settings.shares, "--loss-weights": settings.loss_weights}
+    for flag, names in named.items():
+        if unused := [name for name in names if name not in settings.objectives]:
+            yield f"{flag} is set for {', '.join(unused)}, which --objectives does not include"

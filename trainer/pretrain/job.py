@@ -8,6 +8,7 @@ import torch
 
 from unicoder.errors import UserError, suggest
 from unicoder.model.config import ModelConfig
+from unicoder.model.heads import HEADS
 from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import SIDE_LENGTH
@@ -18,7 +19,12 @@ from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.model_files.warm_start import new_config, resumed_config
 from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS
 from unicoder.trainer.objectives.report import decoded_examples
-from unicoder.trainer.pretrain.advice import epochs_by_language, frozen_rows, repetition
+from unicoder.trainer.pretrain.advice import (
+    epochs_by_language,
+    frozen_rows,
+    repetition,
+    without_effect,
+)
 from unicoder.trainer.pretrain.task import PretrainTask
 from unicoder.trainer.runtime.schedule import Decay
 from unicoder.trainer.runtime.session import open_session
@@ -65,7 +71,7 @@ class PretrainJob:
             f"objectives {','.join(objectives)}"
         )
         self.plan = TrainingPlan(
-            frozenset(head for name in objectives for head in OBJECTIVES[name].heads),
+            _heads_of(objectives),
             settings.freeze_embeddings,
             settings.activation_checkpointing,
             settings.contrastive_margin,
@@ -100,6 +106,7 @@ class PretrainJob:
         return [
             *(frozen_rows(self.source, self.tokenizer) if frozen else ()),
             *repetition(self.epochs),
+            *without_effect(self.settings),
         ]
 
     def advise(self, step: int, loss: float) -> None:
@@ -130,3 +137,19 @@ def _choose_objectives(
     if not chosen:
         raise UserError(f"{settings.data} has no text to train on")
     return chosen
+
+
+def _heads_of(objectives: list[str]) -> frozenset[str]:
+    """Returns the heads that score these objectives, if they can share a run."""
+    heads = {head: name for name in objectives for head in OBJECTIVES[name].heads}
+    scoring: dict[str, str] = {}
+    for head, name in heads.items():
+        if head not in HEADS and head != "recovery":
+            raise UserError(f"the objective {name} names no head in {head}; {suggest(head, HEADS)}")
+        kind = HEADS[head].targets if head in HEADS else ""
+        if kind and (other := scoring.setdefault(kind, name)) != name:
+            raise UserError(
+                f"the heads of {other} and {name} would score each other's targets; "
+                "choose one of the two in --objectives"
+            )
+    return frozenset(heads)

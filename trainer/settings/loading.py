@@ -47,11 +47,8 @@ def load_settings(
     record = read_run_record(Path(recipe)) if recipe and is_run_record(Path(recipe)) else None
     if record and not record.settings.keys() <= kind.model_fields.keys():
         raise UserError(f"{recipe} is of a run of another command, or has unknown settings")
-    for name in (
-        {"model", "init_from"} & flags.keys() if record and kind is PretrainSettings else ()
-    ):
-        if record and flags[name] != record.settings.get(name):
-            raise UserError(f"{flag(name)}: {recipe} has another model; leave one of them out")
+    if recipe and record:
+        _check_beside_record(kind, flags, Path(recipe), record.settings)
     layers = (
         {str(recipe): record.settings if record else read_recipe(Path(recipe), kind)}
         if recipe
@@ -65,6 +62,18 @@ def load_settings(
         from_json.pop("batch_size", None)
     settings = validate(kind, {**inherit(first), **layers, file.name: from_json}, flags)
     return settings, record.beneath(file) if record else file
+
+
+def _check_beside_record(
+    kind: type[RunSettings], flags: Mapping[str, Any], path: Path, recorded: Mapping[str, Any]
+) -> None:
+    """Refuses flags that would be ignored, and a copied record that would train its original."""
+    for name in {"model", "init_from"} & flags.keys() if kind is PretrainSettings else ():
+        if flags[name] != recorded.get(name):
+            raise UserError(f"{flag(name)}: {path} has another model; leave one of them out")
+    out = Path(recorded.get("out", path.parent))
+    if "out" not in flags and out.resolve() != path.parent.resolve():
+        raise UserError(f"{path} is the record of the run {out}; say where to train with --out")
 
 
 def _plain(value: Any) -> Any:

@@ -46,6 +46,10 @@ def command(function: Callable[Keywords, Returned]) -> Callable[Keywords, Return
                 names[at] if isinstance(at := first["loc"][0], int) and at < len(names) else str(at)
             )
             cause = first["msg"] if name in names else f"unknown; {suggest(name, names)}"
+            if first["type"] == "unexpected_positional_argument":
+                raise UserError(
+                    f"{function.__name__} takes {first['input']!r} by name only"
+                ) from None
             cause = "must be given" if first["type"].startswith("missing") else cause
             raise UserError(f"{flag(name)}: {cause.replace('Input should', 'must')}") from None
         try:

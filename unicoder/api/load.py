@@ -64,4 +64,8 @@ def load(model: StrPath, device: str | InstanceOf[torch.device] | None = None) -
     """Opens a run, a model folder, XLM or XLM-R. `device` defaults to a GPU if there is one."""
     if device and not re.fullmatch(r"(cpu|cuda|mps|xpu)(:\d+)?", str(device)):
         raise UserError(f"{device} is no device; give one such as cpu, cuda or cuda:1")
+    if str(device).startswith("cuda") and (torch.device(str(device)).index or 0) >= (
+        count := torch.cuda.device_count()
+    ):
+        raise UserError(f"there is no {device}, as torch finds {count} GPUs; see `unicoder doctor`")
     return Model.open(model, str(device) if device else None)
