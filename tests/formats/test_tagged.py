@@ -118,6 +118,8 @@ def test_an_answer_that_is_not_at_its_offset_is_named_with_its_line(tmp_path):
     with pytest.raises(UserError, match=f"line {line}, .*'fox' is not in its passage"):
         questions(tmp_path, answers=[{"text": "fox", "answer_start": 3}])
     assert questions(tmp_path, is_impossible=True)[0][1].label == "[]"
+    items, (warning,) = questions(tmp_path, answers=[{"text": "", "answer_start": 0}])
+    assert (items[1].label, "the answer is empty" in warning) == ("[]", True)
 
 
 @pytest.mark.parametrize(

@@ -14,17 +14,20 @@ from unicoder.trainer.formats.text import File, open_text
 
 
 def question_items(file: File) -> tuple[list[Item], list[str]]:
-    """Returns the questions, and a warning if any answer was found away from its offset.
+    """Returns the questions, and warnings of answers that are empty or away from their offsets.
 
     A question with no `answers` has no label, and one with an empty list is unanswerable.
     """
-    items, moved, groups = list[Item](), [], dict[str, str]()
+    items, moved, blank, groups = list[Item](), [], [], dict[str, str]()
     try:
         for context, question in _questions(file):
             name, answers = str(question.get("id", len(items) + 1)), []
             for answer in [] if question.get("is_impossible") else question.get("answers", []):
                 text, given = answer["text"].strip(), int(answer["answer_start"])
-                if not text or (start := answer_place(context, answer)) < 0:
+                if not text:
+                    blank.append(name)
+                    continue
+                if (start := answer_place(context, answer)) < 0:
                     raise UserError(
                         f"{_place(file, name)}: the answer {text[:40]!r} is not in its passage; "
                         "correct it"
@@ -43,7 +46,12 @@ def question_items(file: File) -> tuple[list[Item], list[str]]:
         raise UserError(
             f"{file}, question {len(items) + 1}: expected {LAYOUT} ({error!r})"
         ) from None
-    return items, [
+    warnings = [
+        f"{_place(file, name)}: the answer is empty. Of {len(blank):,} such, each is taken to mean "
+        "that the passage has none"
+        for name in blank[:1]
+    ]
+    return items, warnings + [
         f"{_place(file, name)}: the answer {fault}. "
         f"Of {len(moved):,} such, each is taken where its text is nearest"
         for name, fault in moved[:1]
