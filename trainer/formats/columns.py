@@ -17,8 +17,10 @@ from unicoder.trainer.base.languages import (
     standard,
 )
 from unicoder.trainer.formats.language_check import (
+    FEWEST_LINES,
     fits_better,
     is_unlikely,
+    lengths_agree,
     reads_as,
     sample_of,
 )
@@ -257,7 +259,21 @@ def _by_order(file: File, cells: dict[str, list[str]], pair: Pair) -> dict[str, 
             f"{texts[1]}, or {texts[1]} and {texts[2]}; add a header, or "
             + yaml_for(file, f"{texts[1]}: {pair[0]}, {texts[2]}: {pair[1]}")
         )
+    for later in texts[2:]:
+        if _translates(cells[later], cells[texts[1]], pair[1]):
+            raise UserError(
+                f"{file} has no header that names its languages, and {pair[1]} may be its column "
+                f"{texts[1]} or {later}; add a header such as {pair[0]},{pair[1]}, or "
+                + yaml_for(file, f"{texts[0]}: {pair[0]}, {later}: {pair[1]}")
+            )
     return dict(zip(texts, pair, strict=False))
+
+
+def _translates(cells: list[str], others: list[str], tag: str) -> bool:
+    """Whether cells may be in the language `tag`, and are long where the `others` are."""
+    if len(cells) != len(others) or is_unlikely(sample_of(cells), tag):
+        return False
+    return lengths_agree(cells, others) and len(cells) >= FEWEST_LINES
 
 
 def _is_code(cells: list[str]) -> bool:

@@ -70,7 +70,8 @@ def sources_in(
         return _of_pairs(file, form, kind, TRANSLATIONS[form](file), pivot)
     hints = hints_of(file)
     is_table = form == "table" or hints.columns or hints.separator
-    if (is_table or (named.pair and form != "sgml")) and not language:
+    may_have_header = kind == "parallel" and form == "plain" and has_two_sides(file)
+    if (is_table or may_have_header or (named.pair and form != "sgml")) and not language:
         with suppress(NoHeaderError):
             table = pair_table(file)
             if any(texts for _, texts in islice(table, GLANCE)):
@@ -105,7 +106,10 @@ def _why_no_pairs(file: File, named: Named, is_table: bool) -> str:
     if named.language and not is_table:
         return "no file beside it holds its translation"
     if named.pair and suffix_of(file) in (".csv", ".xlsx", ".json", ".jsonl", ".parquet"):
-        return "it has no rows with a text in each of two columns"
+        remedy = f"name its columns {' and '.join(named.pair)}"
+        return f"it has no rows with a text in each of two columns that are known; {remedy}"
+    if named.pair and suffix_of(file) in (".src", ".tgt", ".trg", ".source", ".target"):
+        return f"its ending does not say which side it is; end it in .{' or .'.join(named.pair)}"
     if named.pair:
         return "no tab or ||| parts its lines in two; if a comma or a semicolon does, name it .csv"
     remedy = f"name it as news.en-fr.tsv, or {yaml_for(file, '1: en, 2: fr')}"
@@ -126,9 +130,10 @@ def _of_texts(file: File, language: str | None) -> list[Source]:
     except NoHeaderError:
         first = {}
     if not first or not (column := next((name for name in names if name in first), None)):
+        listing = "" if language else f", or {yaml_for(file, 'Source: en, Target: fr')}"
         raise UnusedError(
             "it has no rows under a column named `text`, or under columns named for two languages; "
-            f"rename its columns, or {yaml_for(file, 'Source: en, Target: fr')}"
+            f"rename its columns{listing}"
         )
     within = LANGUAGES_WITHIN if first.keys() & LANGUAGES else 0
     found = sorted({tag for _, record in islice(table, within) if (tag := record_language(record))})

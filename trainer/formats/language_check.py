@@ -7,6 +7,7 @@ a tie: the languages of small corpora are the very ones that identifiers do not 
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from math import prod
+from statistics import StatisticsError, correlation
 from typing import Any
 
 import regex
@@ -21,6 +22,7 @@ from unicoder.trainer.base.languages import (
 
 SAMPLE_ROWS, SAMPLE_CHARACTERS = 200, 1000
 _FEWEST_LETTERS = 6
+FEWEST_LINES, _RELATED = 20, 0.4  # for a correlation of lengths to tell; that of translations
 _SURE, _RULED_OUT = 0.8, 0.01  # the identifier's probabilities
 _CLEAR_ODDS = 50
 _LEAST_SHARE = 0.1  # of the letters in a language's own script; technical text is largely Latin
@@ -125,3 +127,11 @@ def _identifier() -> Any:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def lengths_agree(first: Iterable[str], second: Iterable[str]) -> bool:
+    """Whether a long text has a long one beside it, as translations do."""
+    try:
+        return correlation(list(map(len, first)), list(map(len, second))) > _RELATED
+    except StatisticsError:
+        return False

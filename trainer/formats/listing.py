@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from unicoder.trainer.base.languages import is_language, language_name
+from unicoder.trainer.formats import oddities
 from unicoder.trainer.formats.columns import yaml_for
 from unicoder.trainer.formats.forms import has_two_sides
 from unicoder.trainer.formats.language_check import (
@@ -16,6 +17,7 @@ from unicoder.trainer.formats.language_check import (
 )
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import Found
+from unicoder.trainer.formats.text import hints_of
 
 _SHOWN = 60  # characters of a sample
 _MOST_UNUSED = 30
@@ -84,6 +86,7 @@ def reading_of(source: Source) -> Reading:
         for tag, language, text in zip(source.tags, source.languages, first, strict=False)
     }
     warnings = _warnings(source, list(zip(*rows, strict=True))) if rows else []
+    warnings += oddities.of_source(source, rows)
     files = list(map(str, source.files))
     return Reading(files, details.form, holds, sample, list(details.unused), warnings)
 
@@ -94,10 +97,17 @@ def _warnings(source: Source, sides: Sequence[Sequence[str]]) -> list[str]:
         places = dict(zip(source.tags, map(str, source.files), strict=False))
     if source.form == "plain" and has_two_sides(source.files[0]):
         return [f"the lines of {source} have a tab or |||; if they are pairs, move it to parallel/"]
+    if odd := [
+        warning
+        for tag, texts in zip(source.tags, sides, strict=True)
+        for warning in oddities.of_side(places.get(tag, source), texts)
+    ]:
+        return odd
     samples = list(map(sample_of, sides))
     if len(sides) == 2 and fits_better(samples[::-1], samples, source.tags):
         return [_swapped(source)]
     remedy = "if its name, folder or header is wrong, correct that"
+    remedy += ", or try another --encoding" * bool(hints_of(source.files[0]).encoding)
     return [
         warning
         for tag, texts in zip(source.tags, sides, strict=True)

@@ -40,7 +40,7 @@ _FILLERS = {"text", "texts", "sentence", "sentences", "translation", "source", "
 _LITTER = re.compile(r"(thumbs\.db|ehthumbs\.db|desktop\.ini|icon\r|~\$.*|.*~|.*:zone\.identifier)")
 _OTHER_WORKBOOKS = ".xls", ".xlsb", ".ods", ".numbers"
 _NOT_DATA = re.compile(
-    r"readme.*|licen[cs]e.*|.*\.(docx?|pdf|tar|tgz|ya?ml|md|png|jpe?g|gif|ico|lnk|py|pyc|ipynb)"
+    r"readme.*|licen[cs]e.*|.*\.(docx?|pdf|ya?ml|md|png|jpe?g|gif|ico|lnk|py|pyc|ipynb)"
 )
 _MLQA = re.compile(r"context-(\w\w)-question")
 
@@ -72,6 +72,10 @@ def why_not_data(file: File) -> str | None:
         return "a file manager or an editor left it"
     if name.endswith(_OTHER_WORKBOOKS):
         return "it is a workbook of another kind (save it as .xlsx or CSV)"
+    if name.endswith((".tar", ".tgz")):
+        return "it is a tar archive (unpack it)"
+    if name.endswith((".srt", ".vtt", ".po")):
+        return "subtitles and gettext's catalogues are not read (convert it to TMX or plain text)"
     return "by its name it is not data that can be read" if _NOT_DATA.fullmatch(name) else None
 
 

@@ -5,18 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import PurePath
-from statistics import StatisticsError, correlation
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.languages import is_tag, standard
 from unicoder.trainer.formats.forms import form_of, pivot_among
+from unicoder.trainer.formats.language_check import FEWEST_LINES, lengths_agree
 from unicoder.trainer.formats.naming import SPLITS, read_name
 from unicoder.trainer.formats.tables import GLANCE
 from unicoder.trainer.formats.text import File, aligned_lines, lines, plain_name
 
 Sides = dict[str, File]  # by language
 _ROLE = re.compile(r"[-_.](src|ref)(?=[-_.])")  # as in WMT's newstest2014-src.en.sgm
-_FEWEST_LINES, _RELATED = 20, 0.4  # for a correlation of lengths to tell; that of translations
 
 
 def stem_and_side(file: File) -> tuple[str, str]:
@@ -92,14 +91,10 @@ def _are_aligned(sides: Sides) -> bool:
         count = sum(1 for _ in aligned_lines(first, second))
     except UserError:  # they differ in length, or reading one alone will say what is wrong
         return False
-    lengths = [
-        [len(line) for line in islice(lines(file), min(count, GLANCE))] for file in sides.values()
-    ]
-    try:
-        is_related = correlation(*lengths) > _RELATED
-    except StatisticsError:
-        is_related = False
-    is_telling = count >= _FEWEST_LINES
+    is_related = lengths_agree(
+        *(islice(lines(file), min(count, GLANCE)) for file in (first, second))
+    )
+    is_telling = count >= FEWEST_LINES
     if (is_related and is_telling) or (named.split and not is_telling) or not count:
         return bool(count)
     a, b = sides
