@@ -26,14 +26,14 @@ SPLITS = {"train": "train", "training": "train", "dev": "dev", "valid": "dev", "
           "validation": "dev", "test": "test", "testing": "test"}  # fmt: skip
 # Each of these is some language's code or name, and in a path or a header it never means that.
 _NEVER = frozenset(
-    """all and bak bpe col csv dat data dev doc for ids idx key label log mono new num old org
+    """all and bpe col csv dat data dev doc for ids idx key label log mono new num old org
     out pos raw ref row sgm set src sub tag text tgt the tmp tmx tok trg tsv txt uid url val xlf
     xml zip jan feb apr jun jul aug sep oct nov dec""".split()  # noqa: SIM905
 )
 # These may mean it, and are as likely to be words or abbreviations.
 _WORDS = frozenset(
-    """ab am an as be ie in io is ml mt my no or sa so to ts arg arm ben cat dan div est fin geo
-    hat her ice lat lin lit mac mar may mon nav nor pan per pol run san sin sun tel ton vol""".split()  # noqa: SIM905, E501
+    """ab am an as be ie in io is ml mt my no or sa so to ts arg arm bak ben cat dan div est fin
+    geo hat her ice lat lin lit mac mar may mon nav nor pan per pol run san sin sun tel ton vol""".split()  # noqa: SIM905, E501
 )
 _FILLERS = {"text", "texts", "sentence", "sentences", "translation", "source", "target", "src",
             "tgt", "original", "term"}  # fmt: skip
@@ -42,6 +42,8 @@ _OTHER_WORKBOOKS = ".xls", ".xlsb", ".ods", ".numbers"
 _NOT_DATA = re.compile(
     r"readme.*|licen[cs]e.*|.*\.(docx?|pdf|tar|tgz|ya?ml|md|png|jpe?g|gif|ico|lnk|py|pyc|ipynb)"
 )
+_VARIETY = re.compile(r"[a-z]{2}[-_](rom|zaw|classical)")  # as CC-100 and Wikipedia name some
+_EXTRACTED = re.compile(r"[A-Z]{2}/wiki_\d+[.\w]*")  # WikiExtractor's AA is not Afar
 _MLQA = re.compile(r"context-(\w\w)-question")
 
 
@@ -83,6 +85,8 @@ def read_name(file: File, root: Path | None = None, known: Collection[str] = ())
     """
     path = PurePath(str(file))
     folders = path.relative_to(root).parts[:-1] if root else path.parts[-2:-1]
+    if _EXTRACTED.fullmatch("/".join(path.parts[-2:])):
+        folders = folders[:-1]
     parts, named, best = [*folders, plain_name(file)], Named(), 0
     for depth, part in enumerate(parts):
         is_outside = not root and depth < len(folders)  # its name may be about anything
@@ -149,7 +153,10 @@ def _mentions(part: str, known: Collection[str]) -> Iterator[_Mention]:
 def _spelt(word: str, known: Collection[str], in_pair: bool) -> str | None:
     if is_tag(word) and canonical(word) in known:
         return standard(word)
-    if word.lower() in _NEVER or word.lower() in SPLITS:
+    if _VARIETY.fullmatch(word) and is_language(word[:2]):
+        return standard(word)
+    is_backup = word.lower() == "bak" and not in_pair  # in eng-bak it is Bashkir
+    if word.lower() in _NEVER or word.lower() in SPLITS or is_backup:
         return None
     if is_language(word, letters=3):
         return standard(word) if _is_one_language(word, in_pair) else None

@@ -1,7 +1,7 @@
 """Finding the files that translate one another line by line."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import PurePath
@@ -36,9 +36,11 @@ def pair_up(
     """
     named: dict[str, Sides] = defaultdict(dict)
     alike: dict[tuple[str, ...], Sides] = defaultdict(dict)
-    for file in files:
-        stem, side = stem_and_side(file)
-        if is_tag(side) and _names(stem, side):
+    split = {file: stem_and_side(file) for file in files}
+    claims = Counter(stem for stem, side in split.values() if _names(stem, side))
+    for file, (stem, side) in split.items():
+        # In wiki-en-train.en, `en-train` only looks like a pair.
+        if _names(stem, side) and (claims[stem] == 2 or not _has_split(stem)):
             if (twin := named[stem].setdefault(standard(side), file)) != file:
                 raise UserError(f"{twin} and {file} are the same side of one source; remove one")
         elif not _join(alike, file):
@@ -55,9 +57,11 @@ def pair_up(
 def _names(stem: str, side: str) -> bool:
     """Whether `stem` ends in a pair of languages, of which `side` is one."""
     ending = re.split("[./]", stem)[-1]
-    if not SPLITS.keys().isdisjoint(re.split("[-_]", ending)):  # as in talks-en-fr-train.en
-        return False
-    return re.search(rf"(^|[-_]){side}-\w|\w-{side}$", ending) is not None
+    return is_tag(side) and bool(re.search(rf"(^|[-_]){side}-\w|\w-{side}$", ending))
+
+
+def _has_split(stem: str) -> bool:
+    return not SPLITS.keys().isdisjoint(re.split("[-_]", re.split("[./]", stem)[-1]))
 
 
 def _in_order(stem: str, sides: Sides) -> Sides:

@@ -84,6 +84,19 @@ class Found:
             own = (*files, *ids) if each == "documents" else files
             self.sources.append(Source(each, languages, form, own, details=Details(TITLES[form])))
 
+    def by_pivoted_file(self) -> dict[File, list[Source]]:
+        """The sources of each file that has more than two languages."""
+        by_file = defaultdict[File, list[Source]](list)
+        for source in (source for source in self.sources if source.details.pivot):
+            by_file[source.files[0]].append(source)
+        return by_file
+
+    def change_pivot(self, own: list[Source], pivot: str, wanted: Collection[str] = ()) -> None:
+        """Replaces one file's sources with those around `pivot`, in any `wanted` languages."""
+        at, paired = self.sources.index(own[0]), sources_in(own[0].files[0], None, None, pivot)
+        self.sources = [source for source in self.sources if source not in own]
+        self.sources[at:at] = [s for s in paired if not wanted or set(s.languages) <= set(wanted)]
+
     def _append(self, source: Source) -> None:
         """WikiExtractor writes a hundred small files to a folder, which are read as one source."""
         if self.sources and _batch(source) and _batch(source) == _batch(self.sources[-1]):
@@ -150,6 +163,10 @@ def find_pairs(paths: Sequence[Path], languages: Sequence[str], hints: Hints) ->
 def _keep_only(found: Found, languages: Collection[str]) -> None:
     """Leaves each source once, and if any `languages` are given, only those that are in them."""
     wanted = set(map(standard, languages))
+    for own in found.by_pivoted_file().values() if not found.pivot else ():
+        tags = chain((tag for tag, _ in own[0].details.places), *own[0].fellows)
+        if own[0].details.pivot not in wanted and (kept := [tag for tag in tags if tag in wanted]):
+            found.change_pivot(own, kept[0])
     distinct, found.sources = dict.fromkeys(found.sources), []
     for source in distinct:
         if not wanted or set(source.languages) <= wanted:
@@ -185,6 +202,10 @@ def _language_of(path: Path) -> str | None:
         return None
     folder = path.parts[0]
     named = read_name(Path(folder), Path())
+    if is_tag(folder) and named.around and not named.around[0] and named.around[1]:
+        # A tag that only starts with a language, as ar_dialect does, is not pooled with it.
+        below = (*path.parts[1:-1], *reversed(path.name.split(".")))
+        return next((standard(part) for part in below if is_language(part)), standard(folder))
     if named.language or (named.doubts and is_language(folder, letters=3)):
         return named.language or standard(folder)
     return read_name(path, Path()).language or (standard(folder) if is_tag(folder) else None)
