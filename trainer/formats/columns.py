@@ -37,6 +37,8 @@ SIDE_LANGUAGES = (
     ("sourcelang", "targetlang"), ("sourcelanguage", "targetlanguage"), ("srclang", "tgtlang"),
 )  # fmt: skip
 Pair = tuple[str, str]
+_NUMBERINGS = "id", "no"
+_ID = re.compile(r"[^\w\s]*|[-+\d.,: ]+|(?a:[-A-Za-z.:#]*[\d_/][-\w.:/#]*)")
 
 
 def yaml_for(file: File, columns: str) -> str:
@@ -146,13 +148,20 @@ def pair_table(file: File) -> PairTable:
     if chosen := dict(hints_of(file).columns):
         return PairTable(_chosen_table(file, list(chosen)), None, chosen, set())
 
+    def is_sure(names: list[str]) -> bool:
+        tags = {
+            tag for n, tag in _language_columns(names, pair).items() if pair or not may_be_word(n)
+        }
+        has_both = set(pair) <= tags if pair else len(tags) > 1
+        return has_both or (len(names) > 2 and _has_sides(names))  # two may be a glossary's row
+
     def is_header(names: list[str]) -> bool:
         named = _language_columns(names, pair)
         if pair and not set(named.values()) & set(pair) and any(map(may_be_word, named)):
-            return False  # a glossary's `is` and `est` are not Icelandic and Estonian
-        return bool(named or _by_side(dict.fromkeys(names, ""), ("a", "b")))
+            named = {}  # a glossary's `is` and `est` are not Icelandic and Estonian
+        return bool(named) or _has_sides(names)
 
-    table = open_table(file, is_header, 2 if pair else 0)
+    table = open_table(file, is_header, 2 if pair else 0, is_sure=is_sure)
     head = [record for _, record in islice(table, GLANCE)]
     cells = {
         name: [text for record in head if (text := cell_text(record.get(name)))]
@@ -162,6 +171,10 @@ def pair_table(file: File) -> PairTable:
     if pair and head and not table.has_header:
         return PairTable(table, pair, _by_order(file, cells, pair), set())
     return PairTable(table, pair, {}, _false_languages(table, cells, pair))
+
+
+def _has_sides(names: list[str]) -> bool:
+    return bool(_by_side(dict.fromkeys(names, ""), ("a", "b")))
 
 
 def _chosen_table(file: File, names: list[str]) -> Table:
@@ -212,7 +225,9 @@ def _false_languages(table: Table, cells: dict[str, list[str]], pair: Pair | Non
     false = set()
     for name in (name for name in cells if name not in plain):
         own, tag, sample = cells[name], standard(name), sample_of(cells[name])
-        if not own or _are_ids(own) or 2 * len(set(own)) <= len(own) or is_unlikely(sample, tag):
+        # Of only two columns, `ml` in Latin letters is text that gets a warning.
+        is_belied = (name in _NUMBERINGS or len(table.headings) > 2) and is_unlikely(sample, tag)
+        if not own or _are_ids(own) or 2 * len(set(own)) <= len(own) or is_belied:
             false.add(name)
         elif not reads_as(sample, tag):
             # Ids stand first, and have numbers where the texts beside them have none.
@@ -235,8 +250,7 @@ def _is_numbered(cells: list[str]) -> bool:
 
 def _are_ids(cells: list[str]) -> bool:
     """Whether nearly all the cells are numbers, keys such as `menu_open`, or addresses."""
-    keys = (re.fullmatch(r"[^\w\s]*|[-+\d.,: ]+|(?a:[-\w.:/#]*[\d_/][-\w.:/#]*)", c) for c in cells)
-    return sum(map(bool, keys)) >= 0.9 * len(cells)
+    return sum(bool(_ID.fullmatch(cell)) for cell in cells) >= 0.9 * len(cells)
 
 
 def _by_order(file: File, cells: dict[str, list[str]], pair: Pair) -> dict[str, str]:

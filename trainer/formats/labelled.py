@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 from unicoder.errors import UserError
@@ -14,6 +15,7 @@ from unicoder.trainer.formats.labels import label_in
 from unicoder.trainer.formats.layout import IsHeader, column_name
 from unicoder.trainer.formats.squad import is_squad, squad_records
 from unicoder.trainer.formats.tables import (
+    GLANCE,
     NoHeaderError,
     Record,
     Table,
@@ -117,9 +119,12 @@ class Examples:
 
     def _open(self, path: File, is_header: IsHeader, fewest: int) -> Table:
         try:
-            return open_table(path, is_header, fewest, is_told=bool(self._chosen))
+            table = open_table(path, is_header, fewest, bool(self._chosen), _names_both)
         except NoHeaderError as error:
             raise self._lacking(str(error)) from None
+        if self._labelled and not self._chosen and (doubt := _label_as_heading(table)):
+            raise UserError(doubt)
+        return table
 
     def _lacking(self, start: str) -> NoHeaderError:
         usual = "text" + " and label" * self._labelled + ", or the like"
@@ -128,6 +133,29 @@ class Examples:
             f"{start} the columns {', '.join(self._chosen) or usual}; name yours with --columns, "
             f"or if it has no header number them, as in --columns {numbers}"
         )
+
+
+def _names_both(names: list[str]) -> bool:
+    """Whether a row has the usual names of both a text and a label."""
+    return find_columns(names, (), True) is not None
+
+
+def _label_as_heading(table: Table) -> str | None:
+    """A question, if the labels' heading is also a label: `text,category` may be an example."""
+    names = list(table.headings)
+    columns = find_columns(names, (), True)
+    # `target` is as usual for a class as for a heading, so there it is no evidence.
+    if not (columns and columns.label) or columns.label == "target":
+        return None
+    heading = table.headings[columns.label]
+    if not any(record[columns.label] == heading for _, record in islice(table, GLANCE)):
+        return None
+    own = *columns.texts, columns.label
+    return (
+        f"{table.file}: {heading!r} is a label in later rows, so the first may be an example; "
+        f"if there is no header, give --columns {','.join(str(names.index(n) + 1) for n in own)}, "
+        f"and otherwise --columns {','.join(own)}"
+    )
 
 
 def _one_language_each(record: Record, columns: Columns) -> Iterator[Record]:

@@ -15,7 +15,7 @@ IsHeader = Callable[[list[str]], bool]  # is given a row's cells as `column_name
 HEADER_WITHIN = 20  # rows
 MAX_COLUMNS = 16_384  # as in a spreadsheet
 _SEPARATOR_LINE = re.compile(r'"?sep=([\t,;|])"?', re.IGNORECASE)  # Excel's convention
-_SENTENCE = re.compile(r".* .*[.!?]")
+_SENTENCE = re.compile(r"[^ \n]* .*[.!?]")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
@@ -25,6 +25,7 @@ class Wanted(NamedTuple):
     is_header: IsHeader
     fewest: int = 0  # columns, if the table has no header; with 0 it must have one
     is_told: bool = False  # whether the user has named the columns, which leaves no doubt
+    is_sure: IsHeader | None = None  # whether a header's names are more than chance would give
 
 
 class Layout(NamedTuple):
@@ -53,11 +54,20 @@ def headed(grid: Grid, wanted: Wanted) -> Layout | None:
     found = [
         Layout(line, cells, len(cells))
         for at, (line, cells) in enumerate(grid[:HEADER_WITHIN])
-        if len(cells) <= MAX_COLUMNS and wanted.is_header(list(map(column_name, cells)))
-        if wanted.is_told or not _is_record(cells, grid, wanted.is_header)
-        if not (wanted.fewest and _follows_records(grid, at))
+        if len(cells) <= MAX_COLUMNS and _is_header(grid, at, wanted)
     ]
     return _likeliest([(layout, grid) for layout in found])
+
+
+def _is_header(grid: Grid, at: int, wanted: Wanted) -> bool:
+    cells = grid[at][1]
+    if not wanted.is_header(names := list(map(column_name, cells))):
+        return False
+    if wanted.is_sure and wanted.is_sure(names) and grid[at + 1 :]:  # a last row heads nothing
+        return True
+    if wanted.fewest and _follows_records(grid, at):
+        return False
+    return wanted.is_told or not _is_record(cells, grid, wanted.is_header)
 
 
 def _follows_records(grid: Grid, at: int) -> bool:
@@ -135,7 +145,8 @@ def delimited_layout(file: File, head: list[str], wanted: Wanted) -> tuple[str, 
 
 def _separator(file: File, head: list[str], fitting: dict[str, Layout]) -> str:
     """The one of the `fitting` separators that is not punctuation, or else a question."""
-    if plain := [each for each in (BARS, "\t") if each in fitting]:
+    order = ("\t", BARS) if suffix_of(file) == ".tsv" else (BARS, "\t")
+    if plain := [each for each in order if each in fitting]:
         return plain[0]
     unquoted = re.sub(r'"[^"]*"', '""', "\n".join(head))
     spaced = {each for each in fitting if unquoted.count(f"{each} ") > unquoted.count(each) / 4}

@@ -30,6 +30,7 @@ from unicoder.trainer.formats.layout import (
     headless,
 )
 from unicoder.trainer.formats.text import (
+    MAX_LINE,
     File,
     collapse_spaces,
     is_parquet,
@@ -94,9 +95,15 @@ def holds_records(path: File) -> bool:
     return not start and (is_parquet(path) or is_zip(path))
 
 
-def open_table(path: File, is_header: IsHeader, fewest: int = 0, is_told: bool = False) -> Table:
+def open_table(
+    path: File,
+    is_header: IsHeader,
+    fewest: int = 0,
+    is_told: bool = False,
+    is_sure: IsHeader | None = None,
+) -> Table:
     """Opens a table in any form. The other arguments are those of `Wanted`."""
-    wanted = Wanted(is_header, fewest, is_told)
+    wanted = Wanted(is_header, fewest, is_told, is_sure)
     if is_parquet(path):
         return Table(path, "parquet", partial(_named, _parquet), "row")
     if is_zip(path):
@@ -204,7 +211,13 @@ def _sheet(path: File, wanted: Wanted) -> Table:
             "--sheet NAME"
         )
     ((name, layout),) = layouts.items()
-    rows = partial(workbook.sheet_rows, sheets[name], layout.first)
+
+    def rows() -> Rows:
+        for number, cells in workbook.sheet_rows(sheets[name], layout.first):
+            if any(len(cell) > MAX_LINE for cell in cells):
+                raise UserError(f"{path}, row {number}: a cell of over {MAX_LINE:,} characters")
+            yield number, cells
+
     table = _grid_table(path, f"sheet {name}", "row", layout, rows, "add a header")
     if above := sum(line < layout.first for line, cells in grids[name] if filled(cells)):
         table.unused.append(f"{above} row(s) above the table")
