@@ -158,6 +158,10 @@ def open_bytes(path: File, place: Callable[[], str] = str) -> Iterator[io.Buffer
         raise UserError(
             f"{path}{place()}: broken {name}; save it as UTF-8, or give its --encoding"
         ) from None
+    except UnicodeError as error:  # before Python 3.13, the error for a missing byte-order mark
+        raise UserError(
+            f"{path}: {error}; give its byte order, as in --encoding utf-16-le"
+        ) from None
     except _DAMAGE as error:
         if cause := getattr(error, "strerror", None):
             raise UserError(f"cannot read {path}: {cause}") from None
@@ -172,7 +176,7 @@ def open_text(path: File, place: Callable[[], str] = str) -> Iterator[io.TextIOW
     with open_bytes(path, place) as stream:
         head = stream.peek(_HEAD)
         encoding = _encoding(head, hints_of(path).encoding)
-        errors = "strict" if re.match("utf.?(16|32)", encoding, re.I) else "surrogateescape"
+        errors = "strict" if _is_wide(encoding) else "surrogateescape"
         # Only LF ends a line. U+2028, U+0085 or a lone CR on one side would misalign the pairs.
         # The exception is a table that Excel has saved "for Macintosh".
         is_mac = suffix_of(path) in (".csv", ".tsv") and b"\n" not in head and b"\r" in head
@@ -183,14 +187,21 @@ def _encoding(head: bytes, given: str | None) -> str:
     """The encoding of a file that starts with `head`. One in Unicode ignores what is `given`."""
     if marked := identify_sig_or_bom(head)[0]:
         return marked
-    if not given and head.count(0) > 1:
+    wide = codecs.lookup(given).name if given and _is_wide(given) else None
+    if wide and b"\0" not in head:  # which any space or line ending would have in it
+        given = None
+    if head.count(0) > 1 and not (wide or "").endswith(("le", "be")):
         # Nearly any bytes are valid UTF-16, so it is believed only if it yields words or lines.
         matches = charset_normalizer.from_bytes(head[:4096], cp_isolation=_WIDE, threshold=1)
-        given = next((m.encoding for m in matches if re.search("[ \n]", str(m))), None)
+        given = next((m.encoding for m in matches if re.search("[ \n]", str(m))), given)
     elif not given and (declared := _DECLARED.match(head)) and _is_encoding(declared[1].decode()):
-        given = declared[1].decode()
+        given = None if _is_wide(declared[1].decode()) else declared[1].decode()
     text = codecs.utf_8_decode(head, "surrogateescape", False)[0]
     return given if given and (text.isascii() or UNDECODABLE.search(text)) else "utf-8"
+
+
+def _is_wide(encoding: str) -> bool:
+    return codecs.lookup(encoding).name.startswith(("utf-16", "utf-32"))
 
 
 def _is_encoding(name: str) -> bool:
