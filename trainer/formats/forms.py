@@ -20,7 +20,7 @@ from unicoder.trainer.formats.columns import (
 from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.formats.naming import Named, read_name
 from unicoder.trainer.formats.readers import LINE_NUMBER, TRANSLATIONS, Details, Source
-from unicoder.trainer.formats.tables import GLANCE, NoHeaderError, Table, holds_records
+from unicoder.trainer.formats.tables import GLANCE, NoHeaderError, Table, cell_text, holds_records
 from unicoder.trainer.formats.text import File, hints_of, is_empty, opening, suffix_of
 
 LANGUAGES_WITHIN = 10_000  # records, if each says which languages it has
@@ -131,13 +131,17 @@ def _of_texts(file: File, language: str | None) -> list[Source]:
             f"rename its columns, or {yaml_for(file, 'Source: en, Target: fr')}"
         )
     within = LANGUAGES_WITHIN if first.keys() & LANGUAGES else 0
-    found = sorted({tag for _, record in islice(table, within) if (tag := record_language(record))})
+    marks = (
+        record_language(record) if any(cell_text(record.get(n)) for n in LANGUAGES) else language
+        for _, record in islice(table, within)
+    )
+    found = sorted(set(filter(None, marks)))
     is_mixed = len(found) > (1 if language else 0)
     fellows = tuple((tag,) for tag in found) if is_mixed else ()
     unused = _unused(table, [column, *LANGUAGES] if is_mixed else [column])
     return [
         Source(
-            "mono", (tag,), "texts", (file,), fellows,
+            "mono", (tag,), "texts", (file,), fellows, unmarked=language,
             details=Details(table.form, ((tag, table.column(column)),), unused),
         )
         for tag in (found if is_mixed else [_required(language)])

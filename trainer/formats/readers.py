@@ -10,8 +10,15 @@ from itertools import zip_longest
 from unicoder.errors import UserError
 from unicoder.trainer.base.languages import is_tag
 from unicoder.trainer.formats import sgml, tmx, xliff
-from unicoder.trainer.formats.columns import pair_table, paragraphs_in, record_language, text_table
+from unicoder.trainer.formats.columns import (
+    LANGUAGES,
+    pair_table,
+    paragraphs_in,
+    record_language,
+    text_table,
+)
 from unicoder.trainer.formats.kinds import Kind
+from unicoder.trainer.formats.tables import Record, cell_text
 from unicoder.trainer.formats.text import (
     MAX_LINE,
     File,
@@ -54,6 +61,7 @@ class Source:
     files: tuple[File, ...]  # in turn; or if line-aligned, one for each language, and any `.ids`
     fellows: tuple[tuple[str, ...], ...] = ()  # the languages of all the sources in its file
     read_as: tuple[str, ...] = ()  # the standard tags, where `languages` are spelt otherwise
+    unmarked: str | None = None  # the language of records whose `language` is blank
     details: Details = field(default=Details(), compare=False)
 
     def __str__(self) -> str:
@@ -110,8 +118,7 @@ def _texts(source: Source, dropped: Counter[str]) -> Rows:
     for file in source.files:
         table, names = text_table(file)
         for number, record in table:
-            if source.fellows and (found := (record_language(record) or "",)) != source.tags:
-                _count_stray(source, found, dropped)
+            if source.fellows and not _is_own(source, record, dropped):
                 continue
             paragraphs = paragraphs_in(record, names, table.place(number))
             dropped["an empty record"] += not paragraphs
@@ -119,6 +126,16 @@ def _texts(source: Source, dropped: Counter[str]) -> Rows:
                 is_wiki = "revid" in record
                 yield _bounded((_unescaped(paragraph) if is_wiki else paragraph,), file, number)
             yield ("",)
+
+
+def _is_own(source: Source, record: Record, dropped: Counter[str]) -> bool:
+    """Whether a record in a file of several languages is in that of `source`."""
+    found = (record_language(record) or "",)
+    if source.unmarked and not any(cell_text(record.get(name)) for name in LANGUAGES):
+        found = (source.unmarked,)
+    if found != source.tags:
+        _count_stray(source, found, dropped)
+    return found == source.tags
 
 
 def _aligned(source: Source, _: Counter[str]) -> Rows:

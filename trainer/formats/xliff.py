@@ -29,6 +29,8 @@ class _Reader(UnitReader):
 
     def opened(self, name: str, attributes: dict[str, str]) -> None:
         if name in ("xliff", "file"):
+            if "source-language" in attributes:  # in version 1.2, each file has its own
+                self.languages.clear()
             for side, keys in _ATTRIBUTES.items():
                 if tag := next(filter(None, map(attributes.get, keys)), None):
                     self.languages[side] = tag
