@@ -13,7 +13,7 @@ from unicoder.trainer.corpus.cleaning import text_hash
 from unicoder.trainer.formats import workbook
 from unicoder.trainer.formats.delimited import BARS, SEPARATORS, trial_rows
 from unicoder.trainer.formats.forms import form_of
-from unicoder.trainer.formats.json_records import read_json
+from unicoder.trainer.formats.json_records import is_json_array, read_json
 from unicoder.trainer.formats.naming import read_name, why_not_data
 from unicoder.trainer.formats.output import DELIMITED
 from unicoder.trainer.formats.readers import TRANSLATIONS
@@ -54,25 +54,33 @@ def _texts(file: File) -> Iterator[str]:
     form, start = form_of(file), opening(file)
     if form in TRANSLATIONS:
         yield from (text for _, texts in TRANSLATIONS[form](file) for text in texts.values())
-    elif is_squad(start):
+    elif is_squad(start) or _is_one_value(file, start):
         yield from _strings(read_json(file))
     elif is_zip(file):
         for sheet in workbook.sheets(file).values():
             yield from (cell for _, cells in workbook.sheet_rows(sheet) for cell in cells)
-    elif form == "table" and (not start or start[0] in "[{") and suffix_of(file) not in DELIMITED:
+    elif form == "table" and _has_objects(start) and suffix_of(file) not in DELIMITED:
         yield from (text for _, record in open_table(file, bool) for text in _strings(record))
     else:
         separators, lines = SEPARATORS if suffix_of(file) == ".csv" else "\t", text_lines(file)
         while some := list(islice(lines, _LINES_AT_ONCE)):
             for line in some:
-                yield from {
-                    line,
-                    *line.split("\t"),
-                    *line.split(BARS),
-                }
+                yield from {line, *line.split("\t"), *line.split(BARS)}
                 yield from map(html.unescape, _SEGMENT.findall(line))
             for separator in separators:
                 yield from (cell for _, cells in trial_rows(some, separator) for cell in cells)
+
+
+def _is_one_value(file: File, start: str) -> bool:
+    """Whether a file is JSON that is not records: a list of lists, or one indented object."""
+    if suffix_of(file) != ".json" or is_json_array(start):
+        return False
+    return bool(re.match(r"\{\s*\n|\[", start)) and not re.match(r".*\]\s*\n\[", start)
+
+
+def _has_objects(start: str) -> bool:
+    """Whether a table that starts so is parquet, which has no such start, or JSON's objects."""
+    return not start or start.startswith("{") or is_json_array(start)
 
 
 def _strings(value: object) -> Iterator[str]:

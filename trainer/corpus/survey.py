@@ -1,13 +1,18 @@
 """What `prepare` tells the user: how it reads the corpus, and how well the tokenizer fits it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from itertools import chain, combinations
+from os.path import relpath
 from pathlib import Path
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.languages import matching
+from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.corpus.assembly import Origins
+from unicoder.trainer.corpus.stages import digest
 from unicoder.trainer.formats.listing import Reading, corpus_listing, reading_of
+from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import LAYOUT, Found, find_sources
 from unicoder.trainer.formats.text import Hints
 
@@ -24,20 +29,45 @@ def survey(
 ) -> tuple[Found, list[Reading]]:
     """Finds a corpus's sources, and says how each is read. It writes nothing.
 
-    Unless `fresh`, a language that `out` already holds keeps the tag that it has there.
+    Unless `fresh`, a language that `out` already holds keeps the tag that it has there, and a file
+    keeps its pivot if none is given.
     """
     found = find_sources(corpus, languages, out, hints, pivot)
     if earlier := None if fresh else Origins.read(out):
         stored = sorted({tag for family in earlier.stamps for tag in family.split(".")})
-        found.sources = [
-            source.respelt(lambda tag: matching(tag, stored) or tag) for source in found.sources
-        ]
+        names = {stamp.partition(".")[0] for stamp in chain(*earlier.stamps.values())}
+
+        def as_stored(source: Source) -> Source:
+            return source.respelt(lambda tag: matching(tag, stored) or tag)
+
+        if not pivot:
+            _keep_pivots(found, languages, lambda s: source_name(as_stored(s), corpus) in names)
+        found.sources = list(map(as_stored, found.sources))
     readings = list(map(reading_of, found.sources))
     for line in corpus_listing(found, readings):
         say(line)
     if not found.sources:
         raise UserError(f"no text found in {corpus}; expected {LAYOUT}")
     return found, readings
+
+
+def source_name(source: Source, corpus: Path) -> str:
+    """Identifies a source in the stamps of prepared data. The corpus may be moved."""
+    return digest(
+        (source.kind, source.languages, source.form, relpath(str(source.files[0]), corpus))
+    )
+
+
+def _keep_pivots(
+    found: Found, languages: Collection[str], is_stored: Callable[[Source], bool]
+) -> None:
+    """Pairs each file of several languages as it was stored. Release 0.1.0 took the first."""
+    for own in found.by_pivoted_file().values():
+        tags = sorted(set(chain(*own[0].fellows)))
+        pairs = [p for p in combinations(tags, 2) if is_stored(replace(own[0], languages=p))]
+        hubs = [tag for tag in tags if pairs and all(tag in pair for pair in pairs)]
+        if hubs and own[0].details.pivot not in hubs:
+            found.change_pivot(own, hubs[0], set(map(standard, languages)))
 
 
 def warn_of_unknown_tokens(by_language: Mapping[str, Mapping[str, float]]) -> None:
