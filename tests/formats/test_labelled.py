@@ -149,7 +149,7 @@ def test_columns_can_be_named_and_labels_may_vary_in_case(read):
         ({"train.csv": ["text,label", "a,x"]}, "1 label"),
         ({"train.csv": ["text,label", "a,x", "b,y"],
           "test.csv": ["text,label", "a,z"]}, "label 'z'"),
-        ({"train.jsonl": ['{"text": "a", "label": ["x"]}']}, "line 1: a text or label is a list"),
+        ({"train.jsonl": ['{"text": ["a"], "label": "x"}']}, "line 1: a text .*is a list"),
         ({"train.jsonl": ['{"text": "a", "label": 1}', '{"text"']}, "line 2: not valid JSON"),
         ({"train.jsonl": ['{"text": ' + "[" * 100_000]}, "nested too deeply"),
         ({"train.parquet": parquet([{"text": "a"}])[:-9]}, "damaged parquet"),

@@ -115,22 +115,19 @@ def test_a_number_is_one_class_and_a_missing_value_or_a_second_header_is_none(re
 
 
 @pytest.mark.parametrize(
-    ("labels", "message"),
+    ("labels", "task", "outputs"),
     [
-        ([0.25, 3.8, 1, 2.2], "are scores, such as"),
-        (["sport;politics", "sport", "art", "art"], "several classes"),
-        (["a|b", "a", "b", "b"], "several classes"),
-        ([0.5, 1, 4.5, 1], None),
-        (['"Arts, culture"', "Sport", "Sport", "None"], None),
+        ([0.25, 3.8, 1, 2.2], "scores", 1),
+        (["sport;politics", "sport", "art", "art"], "multilabel", 3),
+        (["a|b", "a", "b", "b"], "multilabel", 2),
+        ([0.5, 1, 4.5, 1], "", 3),
+        (['"Arts, culture"', "Sport", "Sport", "None"], "", 3),
     ],
 )
-def test_scores_and_lists_of_labels_are_not_taken_for_classes(read, labels, message):
-    if message:
-        with pytest.raises(UserError, match=message):
-            read({"train.csv": labelled(EN, labels)})
-    else:
-        read({"train.csv": labelled(EN, labels)})
-        assert len(read.found.labels) == 3
+def test_scores_and_lists_of_labels_are_not_taken_for_classes(read, labels, task, outputs):
+    read({"train.csv": labelled(EN, labels)})
+    assert (read.found.task, len(read.found.labels)) == (task, outputs)
+    assert ("the labels are" in read.said) == bool(task)
 
 
 def test_a_word_among_numbers_is_warned_of(read):

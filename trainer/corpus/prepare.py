@@ -5,7 +5,6 @@ from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
-from os.path import relpath
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from unicoder.trainer.corpus.assembly import Origins, name_of
 from unicoder.trainer.corpus.cleaning import Cleaning
 from unicoder.trainer.corpus.exclusion import excluded_hashes
 from unicoder.trainer.corpus.stages import Sizes, Stages, digest
-from unicoder.trainer.corpus.survey import survey
+from unicoder.trainer.corpus.survey import source_name, survey
 from unicoder.trainer.corpus.work_queue import WorkQueue
 from unicoder.trainer.data.manifest import FILE_NAME, Manifest
 from unicoder.trainer.formats.readers import Source
@@ -71,10 +70,9 @@ def prepare(
 
 def _stamp(source: Source, corpus: Path) -> str:
     """Identifies a source, and after a dot its files' state. The corpus may be moved."""
-    name = source.kind, source.languages, source.form, relpath(str(source.files[0]), corpus)
     state: list[object] = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in source.files]
     state += [hints for hints in map(hints_of, source.files) if hints != Hints()]
-    return f"{digest(name)}.{digest(state)}"
+    return f"{source_name(source, corpus)}.{digest(state)}"
 
 
 def _reusable(

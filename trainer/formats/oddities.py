@@ -36,5 +36,5 @@ def of_source(source: Source, rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield f"{source} has control characters in that encoding; try --encoding cp1252"
     if source.details.form.endswith("no header") and len(rows) >= FEWEST_LINES:
         short = [max(len(text.split()) for text in row) <= _HEADING_WORDS for row in rows]
-        if short[0] and not rows[0][0].endswith((".", "?", "!")) and 10 * sum(short) < len(rows):
+        if short[0] and not rows[0][0].endswith((".", "?", "!")) and 5 * sum(short) < len(rows):
             yield f"the first row of {source} is read as text; remove it if it is a header"
