@@ -4,6 +4,7 @@ Neither torch's DataLoader nor a process pool will do: a scheduler signals every
 and their workers die of it, which ends the rank before it has saved.
 """
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -57,7 +58,8 @@ def prefetch(
             process = context.Process(
                 target=_work, args=(function, items[worker::workers], writer, readers), daemon=True
             )
-            process.start()
+            with _no_collection():
+                process.start()
             processes.append(process)
             writer.close()
         yield results()
@@ -68,12 +70,29 @@ def prefetch(
         receiver.shutdown()
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Keeps a process that is forked in the block from ever collecting this one's garbage.
+
+    That may hold objects, such as a process group, whose threads the new process does not have.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _work(
     function: Callable[[Item], object],
     items: Sequence[Item],
     writer: Connection,
     inherited: list[Connection],
 ) -> None:
+    gc.freeze()  # see `_no_collection`
+    gc.enable()
     for reader in inherited:
         reader.close()  # so that the pipe breaks, and this process ends, if the parent dies
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):

@@ -32,6 +32,7 @@ class Found:
     evaluation: list[Path] = field(default_factory=list)
     hints: Hints = field(default_factory=Hints)  # for the files that have none of their own
     pivot: str | None = None
+    strays: bool = False  # whether an unreadable file beside aligned ones is merely listed
 
     def add(
         self,
@@ -54,6 +55,10 @@ class Found:
                     self._append(source)
             except UnusedError as reason:
                 self.unused.append((file, str(reason)))
+            except UserError as reason:
+                if not (self.strays and self.sources):
+                    raise
+                self.unused.append((file, str(reason).removeprefix(f"{file}").lstrip(",: ")))
 
     def _readable(self, path: Path) -> list[File]:
         readable = []
@@ -141,7 +146,8 @@ def find_pairs(paths: Sequence[Path], languages: Sequence[str], hints: Hints) ->
     `languages` are those of two files, or of one table's first columns, whose names do not say.
     With any other paths, they choose among the pairs.
     """
-    found = Found(hints=hints)
+    # A folder of aligned test files often holds results too, or a model.
+    found = Found(hints=hints, strays=all(path.is_dir() for path in paths))
     for path in (path for path in paths if not path.exists()):
         raise UserError(f"{path} does not exist")
     is_told = len(set(languages)) == 2 and all(path.is_file() for path in paths)

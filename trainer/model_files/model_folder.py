@@ -131,3 +131,6 @@ def read_tensors(folder: Path, prefix: str = "model") -> Iterator[tuple[str, Ten
                     yield name, file.get_tensor(name)
         except safetensors.SafetensorError as error:
             raise UserError(f"{path} is damaged ({error}); restore it") from None
+        except RuntimeError:
+            path.stat()  # torch opens the file again, and has no OSError for one that has gone
+            raise
