@@ -234,11 +234,11 @@ def test_adam_decays_the_weights_or_adds_to_their_gradient(decoupled):
     assert_close(weight, expected)
 
 
-def loss_curve(kernels, device, architecture):
+def loss_curve(kernels, device, architecture, steps=50):
     model = small_model(architecture, kernels).to(device)
     optimizer = kernels.adam(model.parameters(), True, lr=3e-3)
     weights, curve = torch.full([3], 0.05, device=device), []
-    for step in range(50):
+    for step in range(steps):
         examples = mixed_examples(step % 3)
         loss, _ = model(to_device(pack([examples[1], examples[2], examples[6]]), device), weights)
         loss.backward()
@@ -251,9 +251,11 @@ def loss_curve(kernels, device, architecture):
 @pytest.mark.parametrize(
     ("name", "architecture"), [("cpp", "megatron"), ("cpp", "xlm"), ("triton", "xlm")]
 )
-def test_back_ends_follow_the_plain_loss_curve_for_50_steps(name, architecture):
+def test_back_ends_follow_the_plain_loss_curve(name, architecture):
     device = torch.device("cuda" if GPU and name == "triton" else "cpu")
     plain = loss_curve(PLAIN, device, architecture)
     assert plain[-1] < plain[0] / 2
     kernels = select_kernels(name, device, torch.float32)
-    assert loss_curve(kernels, device, architecture) == pytest.approx(plain, abs=1e-4)
+    steps = 12 if name == "triton" and not GPU else 50  # its interpreter takes seconds a step
+    curve = loss_curve(kernels, device, architecture, steps)
+    assert curve == pytest.approx(plain[:steps], abs=1e-4)
