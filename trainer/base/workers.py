@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from typing import TypeVar
 
 import torch
@@ -22,6 +23,7 @@ from unicoder.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+STARTING = 5, 15, 60  # the seconds that a worker is given to start, at each attempt
 
 
 def usable_cores() -> int:
@@ -38,7 +40,6 @@ def prefetch(
     if not workers:
         yield map(function, items)
         return
-    context = multiprocessing.get_context("fork")
     readers: list[Connection] = []
     processes, receiver = [], ThreadPoolExecutor(1)
 
@@ -53,21 +54,40 @@ def prefetch(
 
     try:
         for worker in range(workers):
-            reader, writer = context.Pipe(duplex=False)
-            readers.append(reader)
-            process = context.Process(
-                target=_work, args=(function, items[worker::workers], writer, readers), daemon=True
-            )
-            with _no_collection():
-                process.start()
+            process, reader = _start(function, items[worker::workers], readers)
             processes.append(process)
-            writer.close()
+            readers.append(reader)
         yield results()
     finally:
         for process in processes:
             process.kill()
             process.join()
         receiver.shutdown()
+
+
+def _start(
+    function: Callable[[Item], object], items: Sequence[Item], readers: list[Connection]
+) -> tuple[BaseProcess, Connection]:
+    """Forks a worker, and forks again if it does not answer.
+
+    A process that is forked while another thread holds a lock waits for that lock for ever. gloo's
+    threads take one of Python's own just after a collective, when they let go of its tensors.
+    """
+    context = multiprocessing.get_context("fork")
+    for seconds in STARTING:
+        reader, writer = context.Pipe(duplex=False)
+        arguments = function, items, writer, [*readers, reader]
+        process = context.Process(target=_work, args=arguments, daemon=True)
+        with _no_collection():
+            process.start()
+        writer.close()
+        with suppress(EOFError):
+            if reader.poll(seconds) and reader.recv_bytes() == b"ready":
+                return process, reader
+        process.kill()
+        process.join()
+        reader.close()
+    raise ChildProcessError("a worker process would not start; is memory short?")
 
 
 @contextmanager
@@ -99,6 +119,7 @@ def _work(
         signal.signal(number, signal.SIG_IGN)
     torch.set_num_threads(1)
     with suppress(BrokenPipeError):
+        writer.send_bytes(b"ready")
         for item in items:
             try:
                 result = function(item)
