@@ -11,6 +11,7 @@ class Packing:
 
     lengths: tuple[int, ...]  # on the host, so that no kernel has to ask the device
     bounds: Tensor  # [S + 1] int32: 0, then the running sum of `lengths`
+    window: int = 0  # if not 0, a token attends only to so many on each side of it
 
 
 @dataclass(frozen=True)
@@ -56,3 +57,4 @@ class Batch:
     words: Targets  # labels are token ids
     pairs: Targets  # one label a sequence: 1 for a translation and 0 otherwise, or a class
     values: Tensor | None = None  # [pairs, labels] in place of their classes: scores, or 0 and 1
+    types: Tensor | None = None  # as `tokens`: 1 in the second text of a pair, for BERT

@@ -1,10 +1,33 @@
 """The shape of a model."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from unicoder.errors import UserError, suggest
 from unicoder.model.families import FAMILIES
 from unicoder.model.families.family import Architecture, Family
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A layer that a sentence's vector passes through after pooling."""
+
+    width: int
+    bias: bool
+    activation: Literal["Tanh", "Identity", "ReLU", "GELU"]  # as `torch.nn` names it
+
+
+@dataclass(frozen=True)
+class SentenceConfig:
+    """How a `sentence-transformers` model makes a sentence's vector of its tokens' states."""
+
+    length: int  # the most tokens that it reads
+    pooling: Literal["mean", "cls", "max"] = "mean"
+    dense: tuple[Dense, ...] = ()
+    normalize: bool = False
+    lower_case: bool = False
+    prompts: tuple[tuple[str, str], ...] = ()  # each name, and the text that goes before a sentence
+    default_prompt: str | None = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +53,11 @@ class ModelConfig:
     task: str = ""
     scale: tuple[float, float] = (0, 1)  # the mean and the deviation of the scores that it learnt
     unanswerable: bool = False  # whether it learnt that a question may have no answer
+    # These three apply only to a family with rotary positions.
+    rotary_bases: tuple[float, float] = (160_000, 10_000)  # of the global blocks, and the local
+    window: int = 64  # the tokens on each side that a local block attends to
+    global_every: int = 3  # the first block, and each so many after it, attend to all
+    sentences: SentenceConfig | None = None  # without it, a sentence's vector is the plain mean
 
     def __post_init__(self) -> None:
         if self.architecture not in FAMILIES:
@@ -37,8 +65,11 @@ class ModelConfig:
             raise UserError(f"unknown architecture {self.architecture}; {hint}")
         if self.hidden % self.heads:
             raise UserError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
+        if self.switches.rotary and self.hidden // self.heads % 2:
+            raise UserError(f"{self.architecture} needs hidden / heads to be an even number")
+        gated = 32 * -(-self.hidden // 12)  # 8/3 of the width, so that the weights are as many
         usual = {
-            "feed_forward": 4 * self.hidden,
+            "feed_forward": gated if self.switches.gated else 4 * self.hidden,
             "eps": self.switches.eps,
             "sentence_layer": round(2 * self.layers / 3),  # where languages are closest
         }
@@ -63,8 +94,13 @@ class ModelConfig:
 
     @property
     def block_parameters(self) -> int:
-        """The number of weights in the blocks' matrices: four for attention, two feed-forward."""
-        return self.layers * self.hidden * (4 * self.hidden + 2 * self.feed_forward)
+        """The number of weights in the blocks' matrices: attention's and the feed-forward's."""
+        feed_forward = (2 + self.switches.gated) * self.feed_forward
+        return self.layers * self.hidden * (4 * self.hidden + feed_forward)
+
+    def is_local(self, layer: int) -> bool:
+        """Tells whether a block, counted from 0, attends only within the `window`."""
+        return self.switches.rotary and layer % self.global_every > 0
 
     def flops(self, tokens: int, attended: int, targets: int) -> int:
         """Counts the useful floating-point operations of a forward and a backward pass.
@@ -72,5 +108,7 @@ class ModelConfig:
         `attended` is the sum of the squared sequence lengths.
         """
         output = self.hidden * (self.vocab_size + self.hidden * self.switches.output_transform)
-        attention = 2 * self.layers * self.hidden
-        return 6 * (tokens * self.block_parameters + attended * attention + targets * output)
+        local = sum(map(self.is_local, range(self.layers)))
+        nearby = min(attended, tokens * (2 * self.window + 1))
+        attention = 2 * self.hidden * ((self.layers - local) * attended + local * nearby)
+        return 6 * (tokens * self.block_parameters + attention + targets * output)

@@ -6,13 +6,14 @@ sub-layer ends in one fused `AddNorm`, and both placements have the same paramet
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from unicoder.model.attention import Attention
+from unicoder.model.attention import Attention, rotary_turns
 from unicoder.model.batch import Packing
 from unicoder.model.config import ModelConfig
 from unicoder.model.ops import Kernels
@@ -26,7 +27,7 @@ class Norm(nn.Module):
         super().__init__()
         self.eps = config.eps
         self.gain = new_parameter(config.hidden)
-        self.shift = new_parameter(config.hidden)
+        self.shift = new_parameter(config.hidden) if config.switches.biases else None
 
     def forward(self, x: Tensor) -> Tensor:
         return F.layer_norm(x, x.shape[-1:], self.gain, self.shift, self.eps)
@@ -42,28 +43,40 @@ class AddNorm(nn.Module):
         super().__init__()
         self.kernels, self.dropout = kernels, config.dropout
         self.eps, self.pre_norm = config.eps, config.switches.pre_norm
-        self.bias = new_parameter(config.hidden)
+        self.bias = new_parameter(config.hidden) if config.switches.biases else None
         self.gain = new_parameter(config.hidden)
-        self.shift = new_parameter(config.hidden)
+        self.shift = new_parameter(config.hidden) if config.switches.biases else None
 
     def forward(self, x: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
         dropout = self.dropout * self.training
+        bias, shift = _or_zeros(self.bias, x), _or_zeros(self.shift, x)
         return self.kernels.add_norm(
-            x, self.bias, residual, self.gain, self.shift, self.eps, dropout, self.pre_norm
+            x, bias, residual, self.gain, shift, self.eps, dropout, self.pre_norm
         )
 
 
+def _or_zeros(bias: Tensor | None, x: Tensor) -> Tensor:
+    """The fused kernels always add a bias, so a family that has none gives them zeros."""
+    return x.new_zeros(x.shape[1]) if bias is None else bias
+
+
 class FeedForward(nn.Module):
+    """Two layers with GELU between them. In GeGLU, a third one's output multiplies that."""
+
     def __init__(self, config: ModelConfig, kernels: Kernels, parallel: TensorParallel) -> None:
         super().__init__()
         self.kernels = kernels
         hidden, inner = config.hidden, config.feed_forward
+        biases, gated = config.switches.biases, config.switches.gated
         self.up = ColumnLinear(hidden, inner, parallel, kernels.linear, bias=False)
-        self.bias = new_parameter(inner, dim=0, parallel=parallel)
+        self.bias = new_parameter(inner, dim=0, parallel=parallel) if biases else None
+        self.gate = ColumnLinear(hidden, inner, parallel, kernels.linear, False) if gated else None
         self.down = RowLinear(inner, hidden, parallel, kernels.linear)
 
     def forward(self, x: Tensor) -> Tensor:
-        output: Tensor = self.down(self.kernels.bias_gelu(self.up(x), self.bias))
+        inner = self.up(x)
+        inner = self.kernels.bias_gelu(inner, _or_zeros(self.bias, inner))
+        output: Tensor = self.down(inner if self.gate is None else inner * self.gate(x))
         return output
 
 
@@ -77,8 +90,10 @@ class Block(nn.Module):
         self.feed_forward = FeedForward(config, kernels, parallel)
         self.after_feed_forward = AddNorm(config, kernels)
 
-    def forward(self, residual: Tensor, normed: Tensor, packing: Packing) -> tuple[Tensor, Tensor]:
-        residual, normed = self.after_attention(self.attention(normed, packing), residual)
+    def forward(
+        self, residual: Tensor, normed: Tensor, packing: Packing, turns: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        residual, normed = self.after_attention(self.attention(normed, packing, turns), residual)
         residual, normed = self.after_feed_forward(self.feed_forward(normed), residual)
         return residual, normed
 
@@ -91,25 +106,42 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         self.pre_norm, self.dropout = config.switches.pre_norm, config.dropout
-        self.recompute = recompute
+        self.config, self.recompute = config, recompute
         self.norm = Norm(config)
         self.blocks = nn.ModuleList(Block(config, kernels, parallel) for _ in range(config.layers))
 
-    def forward(self, x: Tensor, packing: Packing, layers: Sequence[int]) -> list[Tensor]:
+    def forward(
+        self, x: Tensor, packing: Packing, layers: Sequence[int], positions: Tensor | None = None
+    ) -> list[Tensor]:
         """Returns the states [T, h] after each of `layers`, numbered as in `transformers`."""
-        if self.pre_norm:
+        if self.pre_norm and not self.config.switches.normed_input:
             residual = F.dropout(x, self.dropout, self.training)
             normed = self.norm(residual)
         else:
             residual = normed = F.dropout(self.norm(x), self.dropout, self.training)
-        states = {}
+        states, views = {}, self._views(packing, positions)
         for depth, block in enumerate(islice(self.blocks, max(layers))):
             if depth in layers:
                 states[depth] = residual
+            view = views[self.config.is_local(depth)]
             if self.recompute and self.training:
                 # The non-reentrant form checks saved parameters' shapes, which ZeRO-3 changes.
-                residual, normed = checkpoint(block, residual, normed, packing, use_reentrant=True)
+                residual, normed = checkpoint(block, residual, normed, *view, use_reentrant=True)
             else:
-                residual, normed = block(residual, normed, packing)
+                residual, normed = block(residual, normed, *view)
         states[max(layers)] = normed if max(layers) == len(self.blocks) else residual
         return [states[layer] for layer in layers]
+
+    def _views(
+        self, packing: Packing, positions: Tensor | None
+    ) -> list[tuple[Packing, Tensor | None]]:
+        """Returns the packing and the rotary turns of a global block, and then of a local one."""
+        config = self.config
+        if positions is None or not config.switches.rotary:
+            return [(packing, None)]
+        size, packings = (
+            config.hidden // config.heads,
+            (packing, replace(packing, window=config.window)),
+        )
+        turns = [rotary_turns(positions, size, base) for base in config.rotary_bases]
+        return list(zip(packings, turns, strict=True))

@@ -83,12 +83,13 @@ class Unicoder(nn.Module):
 
     def encode_layers(self, batch: Batch, layers: Sequence[int]) -> list[Tensor]:
         """Returns the states [T, h] after each of `layers`, from one pass."""
-        embedded = self.embeddings(batch.tokens, batch.positions, batch.languages)
+        embedded = self.embeddings(batch.tokens, batch.positions, batch.languages, batch.types)
         if "recovery" in self.plan.heads:
             recovered = self.word_recovery(embedded, batch.recovery)
             ordinary = embedded[: sum(batch.packing.lengths) - len(recovered)]
             embedded = torch.cat([ordinary, recovered])
-        states: list[Tensor] = self.encoder(embedded, batch.packing, layers)
+        positions = batch.positions[: len(embedded)]
+        states: list[Tensor] = self.encoder(embedded, batch.packing, layers, positions)
         return states
 
     def forward(self, batch: Batch, weights: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""Small XLM and XLM-R models with random weights, built by `transformers` alone."""
+"""Small models of each family, with random weights, built by `transformers` alone."""
 
 import io
 import json
@@ -9,6 +9,13 @@ import torch
 import transformers
 
 XLM_LANGUAGES = ["zh", "de", "fr", "en"]  # not in alphabetical order, so that only names can match
+BERT_TOKENS = ["[CLS]", "[SEP]", "[PAD]", "[UNK]", "[MASK]"]
+SHAPE = {
+    "hidden_size": 32,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 2,
+    "intermediate_size": 37,
+}
 
 
 def save(folder, config, tokenizer):
@@ -63,3 +70,64 @@ def save_xlm_r(folder, lines):
         intermediate_size=37, max_position_embeddings=514, type_vocab_size=1,
     )  # fmt: skip
     return save(folder, config, transformers.XLMRobertaTokenizer(vocab=vocabulary))
+
+
+def trained_tokenizer(backend, trainer, lines, names, pair):
+    """`names` are the start, end, pad, unknown and mask tokens."""
+    backend.train_from_iterator(lines, trainer)
+    start, end, *_ = names
+    backend.post_processor = tokenizers.processors.TemplateProcessing(
+        f"{start} $A {end}", pair, [(name, backend.token_to_id(name)) for name in (start, end)]
+    )
+    roles = (f"{role}_token" for role in ("cls", "sep", "pad", "unk", "mask"))
+    inputs = ["input_ids", *["token_type_ids"] * (":1" in pair), "attention_mask"]
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, model_input_names=inputs, **dict(zip(roles, names, strict=True))
+    )
+
+
+def save_bert(folder, lines):
+    backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(unk_token="[UNK]"))
+    backend.normalizer = tokenizers.normalizers.BertNormalizer(lowercase=False)
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    unused = [f"[unused{number}]" for number in range(5)]
+    trainer = tokenizers.trainers.WordPieceTrainer(
+        vocab_size=400, special_tokens=[*unused, *BERT_TOKENS], show_progress=False
+    )
+    pair = "[CLS] $A [SEP] $B:1 [SEP]:1"
+    tokenizer = trained_tokenizer(backend, trainer, lines, BERT_TOKENS, pair)
+    return save(folder, transformers.BertConfig(vocab_size=len(tokenizer), **SHAPE), tokenizer)
+
+
+def save_modernbert(folder, lines, multilingual=False):
+    """mmBERT has Gemma's kind of tokenizer, and one rotary base for all its blocks."""
+    names = ["<bos>", "<eos>", "<pad>", "<unk>", "<mask>"] if multilingual else BERT_TOKENS
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token=names[3]))
+    cutters = tokenizers.pre_tokenizers
+    backend.pre_tokenizer = cutters.Metaspace() if multilingual else cutters.ByteLevel(False)
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=400, special_tokens=names[::-1], show_progress=False
+    )
+    tokenizer = trained_tokenizer(
+        backend, trainer, lines, names, "{0} $A {1} $B {1}".format(*names)
+    )
+    ids = dict.fromkeys(["bos_token_id", "cls_token_id"], 4) | dict.fromkeys(
+        ["eos_token_id", "sep_token_id"], 3
+    )
+    config = transformers.ModernBertConfig(
+        vocab_size=len(tokenizer) + 3, pad_token_id=2, local_attention=12, **ids, **SHAPE,
+        **{"local_rope_theta": 160_000, "global_attn_every_n_layers": 2} if multilingual else {},
+    )  # fmt: skip
+    return save(folder, config, tokenizer)
+
+
+def save_sentence_model(folder, source, pooling, dense=False, **options):
+    """`source`'s encoder with no language-model head, as `sentence-transformers` saves it."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
+    stack = [modules.Transformer(str(source), max_seq_length=24), modules.Pooling(32, pooling)]
+    stack += [modules.Dense(32, 20), modules.Dense(20, 12, False, torch.nn.Identity())] * dense
+    model = SentenceTransformer(modules=[*stack, modules.Normalize()], device="cpu", **options)
+    model.save(str(folder), create_model_card=False)
+    return folder

@@ -12,10 +12,16 @@ VOCABULARY = 101
 
 
 def small_model(
-    architecture="megatron", kernels=PLAIN, dropout=0.0, vocabulary=VOCABULARY, **options
+    architecture="megatron",
+    kernels=PLAIN,
+    dropout=0.0,
+    vocabulary=VOCABULARY,
+    config=None,
+    **options,
 ):
     """Every parameter is random, biases and gains too, so that none can be misplaced unseen."""
-    config = ModelConfig(vocabulary, ("aa", "bb", "cc"), architecture, 2, 32, 4, dropout=dropout)
+    more = {"dropout": dropout, "window": 5, **(config or {})}
+    config = ModelConfig(vocabulary, ("aa", "bb", "cc"), architecture, 2, 32, 4, **more)
     model, generator = Unicoder(config, kernels, **options), torch.Generator().manual_seed(0)
     model.load_state_dict(
         {

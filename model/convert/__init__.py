@@ -1,6 +1,7 @@
 """Converts weights to and from `transformers`' models, by the names that their family gives."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,10 +9,21 @@ from torch import Tensor
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.families.family import LANGUAGES
+from unicoder.model.unicoder import Unicoder
 
 Weights = dict[str, Tensor]
 QKV = "attention.qkv"
-_TOKEN_HEADS = {"tagger": {"tagger.scores": "classifier"}, "span": {"span.scores": "qa_outputs"}}
+POSITIONS, TYPES = "embeddings.positions.weight", "embeddings.token_type"
+LANGUAGE_MODEL = "transform.", "output_bias"  # our weights that a bare encoder lacks
+_SPARE = ".pooler.", "position_ids", "token_type_ids"
+_OLDER = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+
+
+class _Same(NamedTuple):
+    """Tensors of ours and of theirs that hold the same rows, once each side's are joined."""
+
+    ours: tuple[str, ...]
+    theirs: tuple[str, ...]
 
 
 def _tensors(ours: str, theirs: str) -> list[tuple[str, str]]:
@@ -23,32 +35,53 @@ def _tensors(ours: str, theirs: str) -> list[tuple[str, str]]:
     return [(ours, theirs)]
 
 
-def _names(config: ModelConfig) -> Iterator[tuple[str, ...]]:
-    """Yields each of our names followed by theirs, of which the fused QKV has three."""
-    family = config.family
-    names = {
-        **family.names,
-        **{**_TOKEN_HEADS, "classifier": family.classifier}.get(config.task_head or "", {}),
+def _task_names(config: ModelConfig) -> dict[str, str]:
+    family, head = config.family, config.task_head
+    heads = {
+        "classifier": family.classifier,
+        "tagger": {"tagger.scores": "classifier"},
+        "span": {"span.scores": family.span},
     }
-    if family.takes_languages and not config.language_embeddings:
-        del names[LANGUAGES]
+    names = dict(heads.get(head or "", {}))
+    if head and config.switches.task_transform:
+        names |= {f"{head}.{m}": family.names[m] for m in ("transform.dense", "transform.norm")}
+    return names
+
+
+def _candidates(config: ModelConfig) -> Iterator[_Same]:
+    """Yields the names of every weight that the family might have."""
+    names = {**config.family.names, **_task_names(config)}
     for layer in range(config.layers):
         block = f"encoder.blocks.{layer}"
-        *qkv, output, first_norm, up, down, second_norm = family.block(layer, config.layers)
+        *qkv, output, first_norm, up, down, second_norm = config.family.block(layer, config.layers)
         for part in ("weight", "bias"):
-            yield f"{block}.{QKV}.{part}", *(f"{module}.{part}" for module in qkv)
+            theirs = tuple(f"{module}.{part}" for module in dict.fromkeys(qkv))
+            yield _Same((f"{block}.{QKV}.{part}",), theirs)
+        inner = ("up", "gate") if config.switches.gated else ("up",)
+        yield _Same(tuple(f"{block}.feed_forward.{m}.weight" for m in inner), (f"{up}.weight",))
         names |= {
             f"{block}.attention.output.weight": f"{output}.weight",
             f"{block}.after_attention.bias": f"{output}.bias",
             f"{block}.after_attention": first_norm,
-            f"{block}.feed_forward.up.weight": f"{up}.weight",
             f"{block}.feed_forward.bias": f"{up}.bias",
             f"{block}.feed_forward.down.weight": f"{down}.weight",
             f"{block}.after_feed_forward.bias": f"{down}.bias",
             f"{block}.after_feed_forward": second_norm,
         }
-    for ours, theirs in names.items():
-        yield from _tensors(ours, theirs)
+    for module in names.items():
+        yield from (_Same((our,), (their,)) for our, their in _tensors(*module))
+
+
+def _names(config: ModelConfig) -> list[_Same]:
+    with torch.device("meta"):
+        own = Unicoder(config).state_dict()
+    return [same for same in _candidates(config) if same.ours[0] in own]
+
+
+def _unused_types(config: ModelConfig) -> str | None:
+    """Their table of token types, if it stands for language embeddings that this model lacks."""
+    unused = not (config.language_embeddings or config.family.takes_languages)
+    return config.family.names.get(LANGUAGES) if unused else None
 
 
 def to_transformers(config: ModelConfig, weights: Mapping[str, Tensor]) -> Weights:
@@ -58,41 +91,65 @@ def to_transformers(config: ModelConfig, weights: Mapping[str, Tensor]) -> Weigh
     recovery and the pair classifier.
     """
     converted = {}
-    for ours, *theirs in _names(config):
-        if ours == LANGUAGES and not config.language_embeddings:
-            converted[theirs[0]] = torch.zeros(1, config.hidden)
-        elif QKV in ours:
-            parts = weights[ours].unflatten(0, (config.heads, 3, -1)).transpose(0, 1).flatten(1, 2)
-            converted |= dict(zip(theirs, map(torch.clone, parts), strict=True))
-        else:
-            converted[theirs[0]] = weights[ours]
+    for ours, theirs in _names(config):
+        whole = torch.cat([weights[name] for name in ours]) if ours[1:] else weights[ours[0]]
+        if QKV in ours[0]:
+            whole = whole.unflatten(0, (config.heads, 3, -1)).transpose(0, 1).flatten(0, 2)
+        converted |= _divided(whole, theirs)
+    if types := _unused_types(config):
+        converted[types] = torch.zeros(1, config.hidden)
     return converted
 
 
 def from_transformers(config: ModelConfig, weights: Mapping[str, Tensor], source: str) -> Weights:
     """Returns a `transformers` model's weights under our names, in fp32.
 
-    Every weight must be there, and none may be left over but tied copies and the unused pooler.
+    All of the encoder must be there, with nothing left over. The language-model head may be
+    missing as a whole, and other heads are passed over.
     """
-    names = list(_names(config))
-    expected = {name for _, *theirs in names for name in theirs}
-    spare = (".pooler.", ".decoder.", "pred_layer.proj.weight", "position_ids", "token_type_ids")
-    unexpected = [n for n in weights.keys() - expected if not any(part in n for part in spare)]
+    base, types = f"{config.family.base}.", _unused_types(config)
+    weights, names = _respelt(weights, base), _names(config)
+    head = [same for same in names if same.ours[0].startswith(LANGUAGE_MODEL)]
+    if config.labels or not any(same.theirs[0] in weights for same in head):
+        names = [same for same in names if same not in head]
+    expected = {name for same in names for name in same.theirs} | ({types} if types else set())
+    left = (name for name in weights.keys() - expected if name.startswith(base))
+    unexpected = [name for name in left if not any(part in name for part in _SPARE)]
     for problem, found in (("lacks", expected - weights.keys()), ("has unexpected", unexpected)):
         if found:
             raise UserError(
                 f"{source} {problem} weights, {len(found)} in all, such as {min(found)}; "
-                "give a masked language model, with its output layer"
+                "they must be those that its config.json describes"
             )
     converted = {}
-    for ours, *theirs in names:
+    for ours, theirs in names:
         parts = [weights[name].float() for name in theirs]
-        if QKV in ours:
+        if QKV in ours[0]:
+            shape = [3 * config.hidden // len(parts), *[config.hidden] * ours[0].endswith("weight")]
             for name, part in zip(theirs, parts, strict=True):
-                if part.shape != (shape := (config.hidden,) * (1 + name.endswith("weight"))):
-                    raise UserError(f"{source}: {name} is {list(part.shape)}, not {list(shape)}")
-            parts = [
-                torch.stack([p.unflatten(0, (config.heads, -1)) for p in parts], 1).flatten(0, 2)
-            ]
-        converted[ours] = parts[0][:1] if ours == "embeddings.token_type" else parts[0]
+                if list(part.shape) != shape:
+                    raise UserError(f"{source}: {name} is {list(part.shape)}, not {shape}")
+            by_head = torch.cat(parts).unflatten(0, (3, config.heads, -1)).transpose(0, 1)
+            parts = [by_head.flatten(0, 2)]
+        converted |= _divided(parts[0], ours)
+    if TYPES in converted:  # a model with one row gets it for the second text too
+        rows = [0, min(1, len(converted[TYPES]) - 1)]
+        converted[TYPES] = converted[TYPES][rows[: 1 + config.switches.segments]]
+    if types:
+        converted[POSITIONS] = converted[POSITIONS] + weights[types][0].float()
     return converted
+
+
+def _divided(whole: Tensor, names: tuple[str, ...]) -> Weights:
+    parts = map(torch.clone, whole.tensor_split(len(names))) if names[1:] else [whole]
+    return dict(zip(names, parts, strict=True))
+
+
+def _respelt(weights: Mapping[str, Tensor], base: str) -> Weights:
+    """Gives a bare encoder's weights, and the first BERT's, the names of today's classes."""
+    prefix = "" if any(name.startswith(base) for name in weights) else base
+    respelt = {}
+    for name, tensor in weights.items():
+        ending = ".".join(name.split(".")[-2:])
+        respelt[prefix + name.removesuffix(ending) + _OLDER.get(ending, ending)] = tensor
+    return respelt

@@ -7,6 +7,10 @@ from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.families import FAMILIES
 
+# What their config.json has no place for is kept under a key of our own, for when it is reopened.
+OURS, _KEPT = "unicoder", ("paired", "unanswerable", "sentence_layer")
+_PROBLEMS = {"scores": "regression", "multilabel": "multi_label_classification"}
+
 
 def config_from_transformers(theirs: Mapping[str, Any], source: str) -> ModelConfig:
     """Reads a config.json, and refuses a model that our encoder cannot reproduce."""
@@ -19,21 +23,40 @@ def config_from_transformers(theirs: Mapping[str, Any], source: str) -> ModelCon
                         f"{source} has {name} = {theirs[name]}; only {value} is supported"
                     )
             try:
-                shape, eps = family.read_config(theirs), theirs.get("layer_norm_eps", 1e-12)
-                return ModelConfig(architecture=architecture, eps=eps, **shape)
+                fields = {"eps": theirs.get("layer_norm_eps", 1e-12), **family.read_config(theirs)}
+                return ModelConfig(architecture=architecture, **fields, **_task_of(theirs))
+            except ValueError as error:
+                raise UserError(f"the config.json of {source}: {error}") from None
             except (KeyError, TypeError, AttributeError) as error:
                 raise UserError(f"the config.json of {source} is incomplete: {error}") from None
-    supported = " and ".join(family.model_type for family in readable.values())
+    supported = ", ".join(family.model_type for family in readable.values())
     raise UserError(f"{source} is of the architecture {kind}; supported are {supported}")
+
+
+def _task_of(theirs: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the fields that describe a fine-tuned model's head, if it is one that we have."""
+    kind, ours = "".join(theirs.get("architectures") or ()), theirs.get(OURS, {})
+    kept = {name: ours[name] for name in _KEPT if name in ours}
+    names = theirs.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}  # which they leave unsaid
+    labels = tuple(str(names[key]) for key in sorted(names, key=int))
+    if kind.endswith("TokenClassification"):
+        return kept | {"labels": labels, "task": "tag"}
+    if kind.endswith(("QuestionAnswering", "QuestionAnsweringSimple")):
+        return kept | {"labels": labels, "task": "qa"}
+    # Our classifier reads the first state, and no other.
+    pooling = theirs.get("classifier_pooling") or theirs.get("summary_type") or "cls"
+    if kind.endswith("SequenceClassification") and pooling in ("cls", "first"):
+        tasks = {problem: task for task, problem in _PROBLEMS.items()}
+        task = tasks.get(theirs.get("problem_type", ""), "scores" if len(labels) == 1 else "")
+        return kept | {"labels": labels, "task": task}
+    return kept
 
 
 def config_for_transformers(config: ModelConfig, ids: Mapping[str, int]) -> dict[str, Any]:
     """Returns the content of a config.json. `ids` gives the bos, eos, pad, unk and mask tokens."""
     shared: dict[str, Any] = {"vocab_size": config.vocab_size, "layer_norm_eps": config.eps}
     shared |= {f"{role}_token_id": ids[role] for role in ("bos", "eos", "pad")}
-    if kind := {"scores": "regression", "multilabel": "multi_label_classification"}.get(
-        config.task
-    ):
+    if kind := _PROBLEMS.get(config.task):
         shared["problem_type"] = kind
     if config.labels:
         shared["id2label"] = dict(enumerate(config.labels))
@@ -41,5 +64,6 @@ def config_for_transformers(config: ModelConfig, ids: Mapping[str, int]) -> dict
     return {
         "model_type": config.family.model_type,
         **shared,
+        OURS: {name: getattr(config, name) for name in _KEPT},
         **config.family.write_config(config, ids),
     }

@@ -1,6 +1,13 @@
 """Megatron's BERT (Shoeybi and others, 2019), which normalises before each sub-layer."""
 
-from unicoder.model.families.family import LANGUAGES, Architecture, Family, bert_block, bert_config
+from unicoder.model.families.family import (
+    LANGUAGES,
+    Architecture,
+    Family,
+    bert_block,
+    bert_config,
+    read_bert_config,
+)
 
 
 def block(layer: int, layers: int) -> list[str]:
@@ -25,4 +32,7 @@ FAMILY = Family(
     block,
     {"classifier.dense": "bert.pooler.dense", "classifier.scores": "classifier"},
     bert_config,
+    read_bert_config,
+    assumed={"hidden_act": "gelu", "position_embedding_type": "absolute", "is_decoder": False},
+    base="bert",
 )

@@ -65,4 +65,5 @@ FAMILY = Family(
     read_config,
     assumed={"gelu_activation": True, "causal": False, "asm": False, "is_encoder": True},
     takes_languages=True,
+    base="transformer",
 )

@@ -1,29 +1,20 @@
 """XLM-RoBERTa (Conneau and others, 2020)."""
 
-from collections.abc import Mapping
-from typing import Any
+from functools import partial
 
-from unicoder.model.families.family import Architecture, Family, bert_block, bert_config
+from unicoder.model.families.family import (
+    Architecture,
+    Family,
+    bert_block,
+    bert_config,
+    read_bert_config,
+)
 
 
 def block(layer: int, _: int) -> list[str]:
     """Names a block's modules in `transformers`, in the order that `Family.block` gives."""
     name = f"roberta.encoder.layer.{layer}"
     return bert_block(name, f"{name}.attention.output.LayerNorm", f"{name}.output.LayerNorm")
-
-
-def read_config(theirs: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the fields of `ModelConfig` that XLM-R's config.json gives."""
-    return {
-        "vocab_size": theirs["vocab_size"],
-        "languages": (),
-        "layers": theirs["num_hidden_layers"],
-        "hidden": theirs["hidden_size"],
-        "heads": theirs["num_attention_heads"],
-        "language_embeddings": False,
-        "positions": theirs["max_position_embeddings"] - 2,
-        "feed_forward": theirs["intermediate_size"],
-    }
 
 
 FAMILY = Family(
@@ -41,6 +32,7 @@ FAMILY = Family(
     block,
     {"classifier.dense": "classifier.dense", "classifier.scores": "classifier.out_proj"},
     bert_config,
-    read_config,
+    partial(read_bert_config, first_position=2),
     assumed={"hidden_act": "gelu", "position_embedding_type": "absolute", "pad_token_id": 1},
+    base="roberta",
 )

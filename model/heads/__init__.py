@@ -10,5 +10,5 @@ HEADS = {
     "helper": Head(helper.score, "helper", helper.build, optional=True, of_a_task=True),
     "tagger": Head(tagger.score, "tagger", tagger.build, of_a_task=True),
     "span": Head(span.score, "span", span.build, of_a_task=True),
-    "contrast": Head(contrast.score),
+    "contrast": Head(contrast.score, "sentence", contrast.build),
 }

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from unicoder.model.config import ModelConfig
 from unicoder.model.heads.head import Encoded, Linear, Scored, classify
+from unicoder.model.heads.words import OutputTransform
 
 
 class Classifier(nn.Module):
@@ -16,9 +17,11 @@ class Classifier(nn.Module):
         self.dropout = config.dropout
         has_dense = "classifier.dense" in config.family.classifier
         self.dense = Linear(config.hidden, config.hidden) if has_dense else None
+        self.transform = OutputTransform(config) if config.switches.task_transform else None
         self.scores = Linear(config.hidden, len(config.labels))
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x if self.transform is None else self.transform(x)
         if self.dense is not None:
             x = self.dense(F.dropout(x, self.dropout, self.training)).tanh()
         logits: Tensor = self.scores(F.dropout(x, self.dropout, self.training))

@@ -1,29 +1,64 @@
-"""Matches each sentence's mean state with its translation's, for `contrastive`."""
+"""Matches each sentence's vector with its translation's, for `contrastive`."""
+
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from unicoder.model.batch import Contrast, Packing
-from unicoder.model.heads.head import Encoded, Scored, classify
+from unicoder.model.config import ModelConfig, SentenceConfig
+from unicoder.model.heads.head import Encoded, Linear, Scored, classify
 
 SHARPNESS = 20  # cosines are multiplied by it
 
 
-def sentence_means(states: Tensor, packing: Packing, count: int) -> Tensor:
+def sentence_means(states: Tensor, packing: Packing, count: int, reduce: str = "mean") -> Tensor:
     """Returns the mean state of each of the first `count` sequences, [count, h], in fp32."""
     rows = states[: sum(packing.lengths[:count])].float()
     if not count:
         return rows
-    return torch.segment_reduce(rows, "mean", offsets=packing.bounds[: count + 1], unsafe=True)
+    return torch.segment_reduce(rows, reduce, offsets=packing.bounds[: count + 1], unsafe=True)
 
 
-def contrast_logits(states: Tensor, packing: Packing, contrast: Contrast, margin: float) -> Tensor:
+class SentenceHead(nn.Module):
+    """The pooling, dense layers and normalising of a `sentence-transformers` model."""
+
+    def __init__(self, hidden: int, config: SentenceConfig) -> None:
+        super().__init__()
+        self.config, self.width, self.dense = config, hidden, nn.Sequential()
+        for layer in config.dense:
+            self.dense.append(Linear(self.width, layer.width, layer.bias))
+            self.dense.append(getattr(nn, layer.activation)())
+            self.width = layer.width
+
+    def forward(self, states: Tensor, packing: Packing, count: int) -> Tensor:
+        """Returns the vector of each of the first `count` sequences, [count, width], in fp32."""
+        if self.config.pooling == "cls":
+            vectors = states.index_select(0, packing.bounds[:count])
+        else:
+            vectors = sentence_means(states, packing, count, self.config.pooling)
+        if self.config.dense:
+            vectors = self.dense(vectors.to(states.dtype))
+        return F.normalize(vectors.float(), dim=1) if self.config.normalize else vectors.float()
+
+
+def build(config: ModelConfig) -> SentenceHead | None:
+    return SentenceHead(config.hidden, config.sentences) if config.sentences else None
+
+
+def contrast_logits(
+    states: Tensor,
+    packing: Packing,
+    contrast: Contrast,
+    margin: float,
+    pool: Callable[[Tensor, Packing, int], Tensor] = sentence_means,
+) -> Tensor:
     """Scores each sentence against every sentence on the other side of its set, [C, P, 2, P].
 
     The right answer for pair p is p. As in LaBSE, it must win by a `margin` of cosine.
     """
-    means = sentence_means(states, packing, contrast.groups.numel())
+    means = pool(states, packing, contrast.groups.numel())
     x, y = F.normalize(means, dim=1).view(*contrast.groups.shape, means.shape[1]).unbind(2)
     own = torch.eye(x.shape[1], dtype=torch.bool, device=x.device)
     scores = (SHARPNESS * (x @ y.mT - margin * own)).masked_fill(
@@ -34,7 +69,7 @@ def contrast_logits(states: Tensor, packing: Packing, contrast: Contrast, margin
 
 def score(encoded: Encoded) -> Scored:
     batch, groups = encoded.batch, encoded.batch.contrast.groups
-    margin = encoded.model.plan.margin
-    logits = contrast_logits(encoded.sentence, batch.packing, batch.contrast, margin)
+    margin, pool = encoded.model.plan.margin, encoded.model.sentence or sentence_means
+    logits = contrast_logits(encoded.sentence, batch.packing, batch.contrast, margin, pool)
     answers = torch.arange(groups.shape[1], device=groups.device)[:, None].expand_as(groups)
     return classify(logits.flatten(0, 2), answers.flatten(), groups.flatten(), encoded.weights)

@@ -42,12 +42,12 @@ class Head(NamedTuple):
 
 
 class Linear(nn.Module):
-    """A linear layer with a bias, which every rank holds whole."""
+    """A linear layer, which every rank holds whole."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__()
         self.weight = new_parameter(outputs, inputs)
-        self.bias = new_parameter(outputs)
+        self.bias = new_parameter(outputs) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         return F.linear(x, self.weight, self.bias)

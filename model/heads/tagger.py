@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from unicoder.model.config import ModelConfig
 from unicoder.model.heads.head import Encoded, Linear, Scored, classify
+from unicoder.model.heads.words import OutputTransform
 
 
 class TokenScores(nn.Module):
@@ -13,8 +14,10 @@ class TokenScores(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.dropout, self.scores = config.dropout, Linear(config.hidden, len(config.labels))
+        self.transform = OutputTransform(config) if config.switches.task_transform else None
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x if self.transform is None else self.transform(x)
         logits: Tensor = self.scores(F.dropout(x, self.dropout, self.training))
         return logits.float()
 

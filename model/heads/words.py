@@ -14,7 +14,7 @@ class OutputTransform(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.dense = Linear(config.hidden, config.hidden)
+        self.dense = Linear(config.hidden, config.hidden, config.switches.biases)
         self.norm = Norm(config)
 
     def forward(self, x: Tensor) -> Tensor:

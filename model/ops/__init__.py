@@ -29,6 +29,7 @@ class Kernels:
     logit_statistics: Callable[[Tensor], Tensor] = reference.logit_statistics
     softmax_: Callable[[Tensor, Tensor, Tensor], None] = reference.softmax_
     adam: Callable[..., torch.optim.Optimizer] = reference.adam
+    rotate: Callable[[Tensor, Tensor], Tensor] = reference.rotate
 
 
 PLAIN = Kernels()

@@ -37,6 +37,7 @@ def _fused(name: str, summary: str, launch: fused.Launch, attention: Any) -> Ker
         add_norm=partial(fused.AddNorm.apply, launch),
         bias_gelu=partial(fused.BiasGelu.apply, launch),
         attention=attention,
+        rotate=partial(fused.Rotate.apply, launch),
         logit_statistics=partial(fused.logit_statistics, launch),
         softmax_=partial(fused.softmax_, launch),
     )

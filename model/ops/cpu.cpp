@@ -113,6 +113,17 @@ struct Matrix {
       for (int j = 0; j < m; j++) to[i * step + j] = row[j];
     }
   }
+  void clear(int n, int m) {
+    resize(n, m);
+    std::fill_n((*this)[0], rows * stride, 0.f);
+  }
+  void add(Matrix& from, int first_row, int n) {
+    for (int i = 0; i < n; i++) {
+      float *row = (*this)[first_row + i], *more = from[i];
+#pragma omp simd
+      for (int j = 0; j < columns; j++) row[j] += more[j];
+    }
+  }
   Matrix& transpose(Matrix& from) {  // in squares, each by log2(LANES) perfect shuffles
     resize(from.columns, from.rows);
     indices low, high;
@@ -191,18 +202,26 @@ Matrix& multiply(Matrix& first, Matrix& second, Matrix& c, Transposed which = NE
   return c;
 }
 
-// One head of one sequence. Its n × n weights stay in cache, and are recomputed in the backward pass.
+// One head of one sequence, a band of queries at a time, so that memory is linear in its length.
+// A band's weights stay in cache, and are recomputed in the backward pass.
 struct Head {
-  Matrix left, right, weights, d_weights, product;
-  void attend(const scalar* qkv, int64_t step, int n, int size) {
-    left.load(qkv, step, n, size);
-    right.load(qkv + size, step, n, size);
+  Matrix left, right, weights, d_weights, product, d_keys, d_values;
+  int queries, first_key, keys;  // of the band
+  void attend(const scalar* qkv, int64_t step, int n, int size, int first_query, int window) {
+    int reach = window ? window : n;
+    queries = std::min(n - first_query, window && n > 2 * window ? 32 : n > 512 ? 128 : n);
+    first_key = std::max(0, first_query - reach);
+    keys = std::min(n, first_query + queries + reach) - first_key;
+    left.load(qkv + first_query * step, step, queries, size);
+    right.load(qkv + first_key * step + size, step, keys, size);
     multiply(left, right, weights, SECOND);
     float scale = 1 / std::sqrt(float(size));
     int columns = weights.columns;
-    for (int i = 0; i < n; i++) {
+    for (int i = 0; i < queries; i++) {
       float* row = weights[i];
-      std::fill(row + n, row + columns, -INFINITY);
+      int own = first_query + i - first_key;
+      std::fill(row, row + std::max(0, own - reach), -INFINITY);
+      std::fill(row + std::min(keys, own + reach + 1), row + columns, -INFINITY);
       float best = row_max(row, columns), total = 0;
 #pragma omp simd reduction(+ : total)
       for (int j = 0; j < columns; j++) total += row[j] = fast_exp((row[j] - best) * scale);
@@ -320,8 +339,31 @@ void softmax(int64_t rows, scalar* logits, const float* log_total, const int64_t
   }
 }
 
+void rotate(int64_t rows, const scalar* qkv, const float* turns, scalar* output, int64_t width,
+            int64_t size, double direction) {
+  const int half = size / 2;
+  const float sign = direction;
+#pragma omp parallel for
+  for (int64_t row = 0; row < rows; row++) {
+    const float *cosines = turns + row * size, *sines = cosines + half;
+    for (int64_t part = 0; part < width / size; part++) {
+      const scalar* x = qkv + row * width + part * size;
+      scalar* y = output + row * width + part * size;
+      if (part % 3 == 2) {  // values are not turned
+        std::copy_n(x, size, y);
+        continue;
+      }
+#pragma omp simd
+      for (int j = 0; j < half; j++) {
+        float a = x[j], b = x[j + half], sine = sign * sines[j];
+        y[j] = a * cosines[j] - b * sine, y[j + half] = b * cosines[j] + a * sine;
+      }
+    }
+  }
+}
+
 void attention_forward(int64_t sequences, const scalar* qkv, const int* bounds, scalar* output,
-                       int64_t heads, int64_t size, double p, int64_t seed) {
+                       int64_t heads, int64_t size, double p, int64_t seed, int64_t window) {
 #pragma omp parallel
   {
     Head h;
@@ -329,21 +371,25 @@ void attention_forward(int64_t sequences, const scalar* qkv, const int* bounds, 
     for (int64_t task = 0; task < sequences * heads; task++) {
       int n = bounds[task / heads + 1] - bounds[task / heads];
       int64_t first = bounds[task / heads] * heads + task % heads, step = heads * 3 * size;
-      h.attend(qkv + first * 3 * size, step, n, size);
-      for (int i = 0, columns = h.weights.columns; p > 0 && i < n; i++) {
-        Dropout keep(p, seed, first + i * heads);
-        float* row = h.weights[i];
+      for (int band = 0; band < n; band += h.queries) {
+        h.attend(qkv + first * 3 * size, step, n, size, band, window);
+        for (int i = 0, columns = h.weights.columns; p > 0 && i < h.queries; i++) {
+          Dropout keep(p, seed, first + (band + i) * heads);
+          float* row = h.weights[i];
 #pragma omp simd
-        for (int j = 0; j < columns; j++) row[j] *= keep[j];
+          for (int j = 0; j < columns; j++) row[j] *= keep[j];
+        }
+        h.right.load(qkv + (first * 3 + 2) * size + h.first_key * step, step, h.keys, size);
+        multiply(h.weights, h.right, h.product)
+            .store(output + (first + band * heads) * size, heads * size, h.queries, size);
       }
-      h.right.load(qkv + (first * 3 + 2) * size, step, n, size);
-      multiply(h.weights, h.right, h.product).store(output + first * size, heads * size, n, size);
     }
   }
 }
 
 void attention_backward(int64_t sequences, const scalar* grad, const scalar* qkv, const int* bounds,
-                        scalar* d_qkv, int64_t heads, int64_t size, double p, int64_t seed) {
+                        scalar* d_qkv, int64_t heads, int64_t size, double p, int64_t seed,
+                        int64_t window) {
 #pragma omp parallel
   {
     Head h;
@@ -352,24 +398,28 @@ void attention_backward(int64_t sequences, const scalar* grad, const scalar* qkv
       int n = bounds[task / heads + 1] - bounds[task / heads];
       int64_t first = bounds[task / heads] * heads + task % heads, step = heads * 3 * size;
       int64_t q = first * 3 * size, k = q + size, v = k + size;
-      h.attend(qkv + q, step, n, size);
-      h.left.load(grad + first * size, heads * size, n, size);
-      h.right.load(qkv + v, step, n, size);
-      multiply(h.left, h.right, h.d_weights, SECOND);
-      float scale = 1 / std::sqrt(float(size));
-      for (int i = 0, columns = h.weights.columns; i < n; i++) {  // d_weights becomes d_scores
-        Dropout keep(p, seed, first + i * heads);
-        float *weight = h.weights[i], *d = h.d_weights[i], mean = 0;
+      h.d_keys.clear(n, size), h.d_values.clear(n, size);
+      for (int band = 0; band < n; band += h.queries) {
+        h.attend(qkv + q, step, n, size, band, window);
+        h.left.load(grad + (first + band * heads) * size, heads * size, h.queries, size);
+        h.right.load(qkv + v + h.first_key * step, step, h.keys, size);
+        multiply(h.left, h.right, h.d_weights, SECOND);
+        float scale = 1 / std::sqrt(float(size));
+        for (int i = 0, columns = h.weights.columns; i < h.queries; i++) {  // d_weights becomes d_scores
+          Dropout keep(p, seed, first + (band + i) * heads);
+          float *weight = h.weights[i], *d = h.d_weights[i], mean = 0;
 #pragma omp simd reduction(+ : mean)
-        for (int j = 0; j < columns; j++) mean += (d[j] *= keep[j]) * weight[j];
+          for (int j = 0; j < columns; j++) mean += (d[j] *= keep[j]) * weight[j];
 #pragma omp simd
-        for (int j = 0; j < columns; j++) d[j] = weight[j] * (d[j] - mean) * scale, weight[j] *= keep[j];
+          for (int j = 0; j < columns; j++) d[j] = weight[j] * (d[j] - mean) * scale, weight[j] *= keep[j];
+        }
+        h.d_values.add(multiply(h.weights, h.left, h.product, FIRST), h.first_key, h.keys);
+        h.right.load(qkv + k + h.first_key * step, step, h.keys, size);
+        multiply(h.d_weights, h.right, h.product).store(d_qkv + q + band * step, step, h.queries, size);
+        h.right.load(qkv + q + band * step, step, h.queries, size);
+        h.d_keys.add(multiply(h.d_weights, h.right, h.product, FIRST), h.first_key, h.keys);
       }
-      multiply(h.weights, h.left, h.product, FIRST).store(d_qkv + v, step, n, size);
-      h.right.load(qkv + k, step, n, size);
-      multiply(h.d_weights, h.right, h.product).store(d_qkv + q, step, n, size);
-      h.right.load(qkv + q, step, n, size);
-      multiply(h.d_weights, h.right, h.product, FIRST).store(d_qkv + k, step, n, size);
+      h.d_keys.store(d_qkv + k, step, n, size), h.d_values.store(d_qkv + v, step, n, size);
     }
   }
 }

@@ -77,7 +77,7 @@ class Attention(torch.autograd.Function):
         qkv = qkv.contiguous()
         rows, heads, _, size = qkv.shape
         output = qkv.new_empty(rows, heads, size)
-        ctx.settings = heads, size, float(dropout), draw_seed(dropout)
+        ctx.settings = heads, size, float(dropout), draw_seed(dropout), packing.window
         launch(
             "attention_forward", len(packing.lengths), qkv, packing.bounds, output, *ctx.settings
         )

@@ -14,7 +14,8 @@ def attention(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
     if not ampere or qkv.dtype == torch.float32 or size % 8 or size > 128:
         return reference.attention(qkv, packing, dropout)
     # `torch.nn.attention.varlen` wraps this operator, but does not pass dropout on.
+    window = dict.fromkeys(["window_size_left", "window_size_right"], packing.window or None)
     output: Tensor = torch.ops.aten._flash_attention_forward(
-        *qkv.unbind(2), bounds, bounds, longest, longest, dropout, False, False
+        *qkv.unbind(2), bounds, bounds, longest, longest, dropout, False, False, **window
     )[0]
     return output

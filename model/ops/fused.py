@@ -95,6 +95,25 @@ class BiasGelu(torch.autograd.Function):
         return None, d_x, sums.sum((0, 1)).to(bias.dtype)
 
 
+class Rotate(torch.autograd.Function):
+    """Computes `reference.rotate` with one kernel. Its gradient is turned the other way."""
+
+    @staticmethod
+    def forward(ctx: Any, launch: Launch, qkv: Tensor, turns: Tensor) -> Tensor:
+        ctx.launch, ctx.turns = launch, turns
+        return _rotated(launch, qkv, turns, 1.0)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
+        return None, _rotated(ctx.launch, grad, ctx.turns, -1.0), None
+
+
+def _rotated(launch: Launch, qkv: Tensor, turns: Tensor, direction: float) -> Tensor:
+    rows, output = qkv.contiguous().flatten(1), qkv.new_empty(qkv.shape)
+    launch("rotate", len(rows), rows, turns, output, rows.shape[1], qkv.shape[3], direction)
+    return output
+
+
 def logit_statistics(launch: Launch, logits: Tensor) -> Tensor:
     """Computes `reference.logit_statistics` with one kernel."""
     statistics = logits.new_empty(len(logits), 2, dtype=torch.float32)

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from unicoder.model.batch import Packing
 
+BAND = 256  # the queries that local attention takes at once
+
 
 def add_norm(
     x: Tensor,
@@ -46,9 +48,35 @@ def attention(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
         runs, qkv.split([count * length for count, length in runs]), strict=True
     ):
         q, k, v = rows.unflatten(0, shape).transpose(1, 2).unbind(3)  # [count, heads, length, d]
-        output = F.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
+        if packing.window:
+            output = _local_attention(q, k, v, packing.window, dropout)
+        else:
+            output = F.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
         mixed.append(output.transpose(1, 2).flatten(0, 1))
     return torch.cat(mixed)
+
+
+def _local_attention(q: Tensor, k: Tensor, v: Tensor, window: int, dropout: float) -> Tensor:
+    """Attends to `window` tokens on each side, in bands, so that no mask is length × length."""
+    places, bands = torch.arange(q.shape[2], device=q.device), []
+    for first in range(0, len(places), BAND):
+        own, seen = slice(first, first + BAND), slice(max(0, first - window), first + BAND + window)
+        near = (places[own, None] - places[seen]).abs() <= window
+        inputs = q[:, :, own], k[:, :, seen], v[:, :, seen]
+        bands.append(F.scaled_dot_product_attention(*inputs, near, dropout_p=dropout))
+    return torch.cat(bands, dim=2)
+
+
+def rotate(qkv: Tensor, turns: Tensor) -> Tensor:
+    """Turns the queries and keys in [T, heads, 3, d] by their positions (Su and others, 2021).
+
+    `turns` [T, d] holds the cosine of each pair's angle, and then its sine, in fp32. A pair is a
+    value in a head's first half, and the same one in its second.
+    """
+    cos, sin = turns[:, None, None].chunk(2, dim=3)
+    a, b = qkv[:, :, :2].chunk(2, dim=3)
+    turned = torch.cat([a * cos - b * sin, b * cos + a * sin], dim=3)
+    return torch.cat([turned.to(qkv.dtype), qkv[:, :, 2:]], dim=2)
 
 
 def logit_statistics(logits: Tensor) -> Tensor:

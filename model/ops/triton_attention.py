@@ -17,7 +17,7 @@ from unicoder.model.ops import flash
 from unicoder.model.ops.fused import draw_seed
 from unicoder.model.ops.triton_kernels import mix
 
-HEAD_SIZES = (16, 32, 64)
+HEAD_SIZES, LONGEST = (16, 32, 64), 1024
 # The best of a sweep on an H200, at 256 tokens and a head size of 64.
 FORWARD = {"QUERIES": 64, "KEYS": 64, "num_warps": 4, "num_stages": 2}
 BACKWARD = {"QUERIES": 64, "KEYS": 64, "num_warps": 4, "num_stages": 3}
@@ -27,7 +27,8 @@ def attention(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
     """Maps [T, heads, 3, d] to [T, heads, d]. Cases that these kernels lack go to torch's."""
     half = qkv.dtype == torch.float16 or (qkv.dtype == torch.bfloat16 and qkv.is_cuda)
     ampere = not qkv.is_cuda or torch.cuda.get_device_capability(qkv.device) >= (8, 0)
-    if not (half and ampere and qkv.shape[-1] in HEAD_SIZES):
+    short = not packing.window and max(packing.lengths) <= LONGEST
+    if not (half and ampere and short and qkv.shape[-1] in HEAD_SIZES):
         return flash.attention(qkv, packing, dropout)
     output: Tensor = _Attention.apply(qkv.contiguous(), packing, dropout)
     return output

@@ -11,7 +11,7 @@ from torch import Tensor
 
 # The kernels that reduce over a row hold all of it; the others walk along it in these steps.
 TILES = {"bias_gelu_forward": 2048, "bias_gelu_backward": 1024, "logit_statistics": 4096,
-         "softmax": 4096}  # fmt: skip
+         "softmax": 4096, "rotate": 1024}  # fmt: skip
 
 
 def launch(name: str, programs: int, first: Tensor, *rest: Tensor | int | float) -> None:
@@ -182,3 +182,18 @@ def softmax(
     else:
         inside = columns < width
         tl.store(at, tl.exp(_load(at, inside) - shift) - is_label, mask=inside)
+
+
+@triton.jit
+def rotate(
+    qkv: tl.tensor, turns: tl.tensor, output: tl.tensor, width: int, size: int, direction: float,
+    BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    row, half = tl.program_id(0).to(tl.int64), size // 2
+    columns = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    at, inside, is_first = row * width + columns, columns < width, columns % size < half
+    x, partner = _load(qkv + at, inside), _load(qkv + at + tl.where(is_first, half, -half), inside)
+    angle = turns + row * size + columns % half
+    sine = _load(angle + half, inside) * tl.where(is_first, -direction, direction)
+    turned = x * _load(angle, inside) + partner * sine
+    tl.store(output + at, tl.where(columns // size % 3 == 2, x, turned), mask=inside)

@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 import unicoder
 from tests.models import small_model
 from unicoder.model.convert import to_transformers
+from unicoder.model.families import FAMILIES
 from unicoder.trainer.export import exporter
 from unicoder.trainer.model_files.model_folder import save_model
 
@@ -39,7 +40,7 @@ for folder in sys.argv[1:]:
 def ours(dataset, tmp_path_factory):
     """A model of each architecture, with our tokenizer and language embeddings."""
     folder = tmp_path_factory.mktemp("ours")
-    for architecture in ("xlm", "xlm-r", "megatron"):
+    for architecture in FAMILIES:
         model = small_model(architecture, vocabulary=len(dataset.tokenizer))
         save_model(folder / architecture, model.config, dataset.tokenizer, model.state_dict())
     return folder

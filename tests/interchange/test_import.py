@@ -20,7 +20,7 @@ from unicoder.trainer.corpus.vocabulary_edits import trimmed
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.tokenizer import parse_tokenizer
-from unicoder.trainer.tokenizer.unigram import Unigram
+from unicoder.trainer.tokenizer.tokenizer_json import TokenizerJson
 
 SENTENCE = "L'été, the cat's owner (Zoë) didn't sleep."
 CONTINUE = dict.fromkeys(["model", "layers", "hidden", "heads"])
@@ -75,7 +75,7 @@ def test_a_typed_special_token_stays_text(foreign, architecture):
 
 def test_a_full_width_special_token_stays_text(foreign):
     stored = json.loads(SavedModel(str(foreign["xlm-r"])).tokenizer.content)
-    tokenizer = Unigram(json.dumps(stored | {"normalizer": {"type": "NFKC"}}).encode())
+    tokenizer = TokenizerJson(json.dumps(stored | {"normalizer": {"type": "NFKC"}}).encode())
     (ids,) = tokenizer.encode(["a ＜s＞ b ＜/s＞ ＜pad＞"])
     assert set(ids) & tokenizer.specials.ids <= {tokenizer.specials.unknown}
 
@@ -111,7 +111,10 @@ def copy(foreign, tmp_path):
             lambda w: w.pop("lm_head.dense.bias"),
             "lacks weights, 1 in all, such as lm_head.dense.bias",
         ),
-        (lambda w: w.update(extra=torch.ones(1)), "unexpected weights, 1 in all, such as extra"),
+        (
+            lambda w: w.update({"roberta.x": torch.ones(1)}),
+            "unexpected weights, 1 in all, such as roberta.x",
+        ),
         (lambda w: w.update({"lm_head.bias": torch.ones(1)}), r"output_bias is \[1\], not \[302\]"),
         (lambda w: w.update({KEY: torch.ones(16, 32)}), r"key.weight is \[16, 32\], not \[32, 32"),
     ],
@@ -139,7 +142,7 @@ def test_only_the_models_own_file_gives_its_weights_and_its_version(copy):
 def test_trimming_drops_an_added_token_that_is_never_used(foreign):
     theirs = AutoTokenizer.from_pretrained(foreign["xlm-r"])
     theirs.add_tokens(["<url>"])
-    old = Unigram(theirs.backend_tokenizer.to_str().encode())
+    old = TokenizerJson(theirs.backend_tokenizer.to_str().encode())
     assert ("<url>" in old.pieces, "<url>" in trimmed(old, ["the cat"]).pieces) == (True, False)
 
 
@@ -165,7 +168,7 @@ def test_an_old_checkpoint_is_read_as_tensors_only(foreign, copy):
 
 def test_another_architecture_is_named_with_those_supported(copy):
     (copy / "config.json").write_text('{"model_type": "t5"}')
-    with pytest.raises(UserError, match="architecture t5; supported are xlm and xlm-roberta"):
+    with pytest.raises(UserError, match="architecture t5; supported are xlm, xlm-roberta, "):
         unicoder.load(copy)
 
 

@@ -1,6 +1,7 @@
 """Each back end against the literal formulas in float64. Without a GPU, Triton interprets."""
 
 import platform
+from dataclasses import replace
 from itertools import accumulate
 
 import pytest
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from tests.models import mixed_examples, small_model
+from unicoder.model.attention import rotary_turns
 from unicoder.model.batch import Packing
 from unicoder.model.ops import PLAIN, cpu, onednn
 from unicoder.model.ops import output_loss as losses
@@ -151,6 +153,43 @@ def test_attention_stays_within_each_sequence(back_end, size):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="narrows an x86 build")
+@pytest.mark.parametrize("window", [0, 3, 64])
+def test_long_and_local_attention(back_end, window):
+    lengths = 1, 7, 130, *[1100] * (back_end.kernels.name != "triton" or bool(window) or GPU)
+    packing = replace(back_end.packing(*lengths), window=window)
+
+    def literal(qkv):
+        mixed = []
+        for own in qkv.split(lengths):
+            (q, k, v), places = (
+                own.transpose(0, 1).unbind(2),
+                torch.arange(len(own), device=own.device),
+            )
+            far = (places[:, None] - places).abs() > (window or len(own))
+            mixed.append(
+                ((q @ k.mT / 4).masked_fill(far, -torch.inf).softmax(2) @ v).transpose(0, 1)
+            )
+        return torch.cat(mixed)
+
+    qkv = back_end.random(sum(lengths), 2, 3, 16)
+    back_end.check(lambda qkv: back_end.kernels.attention(qkv, packing, 0.0), literal, qkv)
+
+
+@pytest.mark.parametrize(("heads", "size"), [(1, 2), (3, 10), (12, 64)])
+def test_rotary_positions_multiply_by_a_complex_number(back_end, heads, size):
+    positions = torch.tensor([0, 1, 2, 0, 40], device=back_end.device)
+    speeds = 100.0 ** (-torch.arange(size // 2, device=back_end.device).double() / (size // 2))
+
+    def literal(qkv):
+        turn = torch.exp(1j * positions[:, None, None, None] * speeds)
+        turned = torch.complex(*qkv[:, :, :2].chunk(2, dim=3)) * turn
+        return torch.cat([torch.cat([turned.real, turned.imag], dim=3), qkv[:, :, 2:]], dim=2)
+
+    turns = rotary_turns(positions, size, 100)
+    qkv = back_end.random(5, heads, 3, size)
+    back_end.check(lambda qkv: back_end.kernels.rotate(qkv, turns), literal, qkv)
+
+
 def test_attention_on_a_processor_without_avx_512(monkeypatch, request):
     monkeypatch.setenv("CXX", "c++ -mno-avx512f")
     cpu.library.cache_clear()
@@ -249,7 +288,8 @@ def loss_curve(kernels, device, architecture, steps=50):
 
 
 @pytest.mark.parametrize(
-    ("name", "architecture"), [("cpp", "megatron"), ("cpp", "xlm"), ("triton", "xlm")]
+    ("name", "architecture"),
+    [("cpp", "megatron"), ("cpp", "xlm"), ("cpp", "modernbert"), ("triton", "xlm")],
 )
 def test_back_ends_follow_the_plain_loss_curve(name, architecture):
     device = torch.device("cuda" if GPU and name == "triton" else "cpu")

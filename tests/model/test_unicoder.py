@@ -36,6 +36,10 @@ def oracle(architecture):
             **bert, type_vocab_size=1, max_position_embeddings=514
         ),
         "megatron": lambda: transformers.MegatronBertConfig(**bert, type_vocab_size=3),
+        "bert": lambda: transformers.BertConfig(**bert | {"layer_norm_eps": 1e-12}),
+        "modernbert": lambda: transformers.ModernBertConfig(
+            **bert | {"intermediate_size": 96}, local_attention=10, pad_token_id=1
+        ),
     }[architecture]()
     return transformers.AutoModelForMaskedLM.from_config(config).eval()
 
@@ -43,7 +47,7 @@ def oracle(architecture):
 @pytest.mark.parametrize("architecture", FAMILIES)
 def test_states_and_loss_are_those_of_transformers(architecture):
     ours, theirs = small_model(architecture).eval(), oracle(architecture)
-    if architecture == "xlm-r":  # which has no languages there
+    if architecture not in ("xlm", "megatron"):  # the others have no languages there
         ours.get_parameter(LANGUAGES).data.zero_()
     theirs.load_state_dict(to_transformers(ours.config, ours.state_dict()), strict=False)
     batch = pack([masked(20, 6)])

@@ -19,7 +19,7 @@ COMMANDS = {
     "export": "write a model for transformers or sentence-transformers",
 }
 REQUIRED = " (required)"
-MODEL = "a run, a checkpoint or a model folder; or XLM or XLM-R, by folder or hub name"
+MODEL = "a run, a checkpoint or a model folder; or another encoder, by folder or hub name"
 LAYER = "the block whose output is pooled; 0 is the embeddings (default: the model's)"
 OVERWRITE = "replace --out even if this command did not write it"
 LANG, COLUMNS = "the file's language", "the text column, or two, by name or by number"
@@ -112,6 +112,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--out VECTORS.npy": "a row for each line or record" + REQUIRED,
         "--lang L": LANG,
         "--layer N": LAYER,
+        "--prompt NAME": "which of a sentence-transformers model's prompts goes before each text",
         "--columns NAME": "the text column, by name or by number",
         **READING,
         "--overwrite": OVERWRITE,

@@ -7,8 +7,10 @@ import sentencepiece
 
 from unicoder.trainer.tokenizer import Tokenizer
 from unicoder.trainer.tokenizer.pieces import Pieces
+from unicoder.trainer.tokenizer.tokenizer_json import WITHIN_A_WORD
 
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
+SPECIAL = 3  # the pieces with which SentencePiece opens a vocabulary
 
 
 def extended(tokenizer: Tokenizer, lines: Sequence[str], most: int) -> Tokenizer:
@@ -30,11 +32,16 @@ def extended(tokenizer: Tokenizer, lines: Sequence[str], most: int) -> Tokenizer
         set(tokenizer.pieces),
     )
     scored = [(learnt.id_to_piece(token), learnt.get_score(token)) for token in range(len(learnt))]
-    new = [(piece, score) for piece, score in scored if piece not in old]
-    added = [entry for entry in new if len(entry[0]) > 1][:most]
+    spelt = {own: score for piece, score in scored[SPECIAL:] for own in tokenizer.spellings(piece)}
+    new = [(piece, score) for piece, score in spelt.items() if piece not in old]
+    added = [entry for entry in new if not _is_character(entry[0])][:most]
     return tokenizer.edited(
-        range(len(tokenizer)), added + [entry for entry in new if len(entry[0]) == 1]
+        range(len(tokenizer)), added + [entry for entry in new if _is_character(entry[0])]
     )
+
+
+def _is_character(piece: str) -> bool:
+    return len(piece.removeprefix(WITHIN_A_WORD)) == 1
 
 
 def trimmed(tokenizer: Tokenizer, lines: Sequence[str]) -> Tokenizer:
@@ -49,6 +56,6 @@ def trimmed(tokenizer: Tokenizer, lines: Sequence[str]) -> Tokenizer:
     kept = [
         token
         for token, piece in enumerate(tokenizer.pieces)
-        if piece in used or len(piece) == 1 or token in tokenizer.specials.ids
+        if piece in used or _is_character(piece) or token in tokenizer.specials.ids
     ]
     return tokenizer.edited(kept, [])

@@ -30,6 +30,7 @@ class Example:
     label: int | None = None  # for the first token's state: 1 for a translation, or a class
     recover_from: Segment | None = None  # the translation that word recovery attends to
     values: Sequence[float] | None = None  # in place of `label`'s class: a score, or 0 and 1
+    second: int = 0  # if not 0, the place from which tokens are of BERT's second type
 
     @property
     def length(self) -> int:

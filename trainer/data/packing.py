@@ -52,6 +52,7 @@ def pack(
     keys, key_mask = _padded(starts[first_y:], sizes[first_y:])
     values = [example.values for example in examples if example.values is not None]
     return Batch(
+        types=_types(examples, sizes.sum()),
         values=torch.tensor(values, dtype=torch.float32) if values else None,
         tokens=_ids(np.concatenate([segment.tokens for segment in segments])),
         positions=_ids(np.arange(sizes.sum()) - starts.repeat(sizes)),
@@ -72,6 +73,13 @@ def pack(
             _ids(groups[pairs] + languages[bounds[pairs + 1] - 1]),  # the second's language
         ),
     )
+
+
+def _types(examples: Sequence[Example], tokens: int) -> Tensor | None:
+    if not any(example.second for example in examples):
+        return None
+    types = np.concatenate([np.arange(e.length) >= (e.second or e.length) for e in examples])
+    return _ids(np.pad(types, (0, tokens - len(types))))
 
 
 def _contrast(sets: Sequence[Sequence[Example]], first_group: int) -> Contrast:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def evaluate_retrieval(
         pairs = held_out_pairs(dataset, most_pairs)
     else:
         found = find_pairs(list(map(Path, paths)), languages, hints or Hints())
-        pairs = _file_pairs(found, embedder, most_pairs)
+        pairs = _file_pairs(found, embedder, most_pairs, layers[0])
     # Results are named for the side that varies. Tatoeba puts that one first.
     shared = set.intersection(*map(set, pairs)) if pairs else set()
     if len(shared) == 2:
@@ -79,12 +80,12 @@ def evaluate_retrieval(
     return [{name: results[name][at] for name in sorted(results)} for at in range(len(layers))]
 
 
-def _file_pairs(found: Found, embedder: Embedder, most: int | None) -> Pairs:
+def _file_pairs(found: Found, embedder: Embedder, most: int | None, layer: int) -> Pairs:
     """The files' pairs. Sets of the same two languages are pooled, whichever is named first."""
     for line in corpus_listing(found, map(reading_of, found.sources)):
         say(line)
     pairs: Pairs = defaultdict(list)
-    encode, known = embedder.tokenizer.encode, embedder.model.config.languages
+    encode, known = partial(embedder.encode, layer=layer), embedder.model.config.languages
     for source in found.sources:
         tags = [model_tag(tag, known) for tag in source.languages]
         # English comes second, as in Tatoeba's names. Any other pair keeps its name's order.

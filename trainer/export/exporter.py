@@ -2,38 +2,30 @@
 
 import json
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from unicoder.errors import UserError
-from unicoder.model.config import ModelConfig
-from unicoder.model.convert import to_transformers
+from unicoder.model.config import ModelConfig, SentenceConfig
+from unicoder.model.convert import POSITIONS, to_transformers
 from unicoder.model.convert.configs import config_for_transformers
 from unicoder.model.families.family import LANGUAGES
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import dump_record, parse_record, sha256
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.base.outputs import contents, has_fields, refuse_foreign, replacing_folder
+from unicoder.trainer.export.checks import largest_difference, their_class
 from unicoder.trainer.export.model_card import model_card
-from unicoder.trainer.inference.batching import language_row
-from unicoder.trainer.inference.classifier import Classifier, to_example
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.model_files.huggingface import quietly, require
 from unicoder.trainer.model_files.model_folder import writing_tensors
 from unicoder.trainer.tokenizer import Tokenizer
 
-PROBES = ["The cat, they say, slept for 14 hours.", "Ça va très bien", "Кошка спит."]
-CLASSES = {
-    None: "MaskedLM",
-    "classifier": "SequenceClassification",
-    "tagger": "TokenClassification",
-    "span": "QuestionAnswering",
-}
 TOLERANCE = 1e-3  # of the largest output
 CARD, CONTENTS, FORMAT = "README.md", "export.json", 1
 
@@ -59,8 +51,10 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
         weights[f"{head}.weight"] = deviation * weights[f"{head}.weight"]
         weights[f"{head}.bias"] = deviation * weights[f"{head}.bias"] + mean
     if lang := _language_to_fold(config, lang, sentences):
-        positions = "embeddings.positions.weight"
-        weights[positions] = weights[positions] + weights[LANGUAGES][config.languages.index(lang)]
+        # With no table of positions, the tokens' takes it. That table is the output layer's too,
+        # so every logit of a token moves alike, and its probabilities stay as they were.
+        table = "embeddings.tokens.weight" if config.switches.rotary else POSITIONS
+        weights[table] = weights[table] + weights[LANGUAGES][config.languages.index(lang)]
         config = replace(config, language_embeddings=False, languages=(lang,))
 
     caveat = ours.tokenizer.export_caveat
@@ -75,16 +69,13 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
         record = dump_record(Contents(names, sums), FORMAT)
         (draft / CONTENTS).write_text(record, encoding="utf-8")
         probed = lang or (config.languages[-1] if config.language_embeddings else None)
-        checks = {None: _model_outputs, "classifier": _label_outputs}
-        outputs = checks.get(config.task_head, _token_outputs)
-        pairs = (_sentence_outputs if sentences else outputs)(draft, ours, probed)
-        difference = float(
-            torch.stack([(a - b).abs().max() / a.abs().max() for a, b in pairs]).max()
-        )
+        difference = largest_difference(draft, ours, probed, sentences)
         if not difference <= TOLERANCE:
             raise UserError(
                 f"the export of {name} differs from it by {difference:.0e}, so it is not kept"
             )
+    if config.sentences and not (sentences or config.labels):
+        say("its pooling and dense layers are left out; --format sentence-transformers keeps them")
     if caveat:
         say(f"warning: {caveat}")
     return difference
@@ -128,7 +119,7 @@ def _write_model(
     specials = tokenizer.specials
     ids = {"bos": specials.start, "eos": specials.end, "pad": specials.pad,
            "unk": specials.unknown, "mask": specials.mask}  # fmt: skip
-    model = _their_class(config).from_config(
+    model = their_class(config).from_config(
         AutoConfig.for_model(**config_for_transformers(config, ids))
     )
     model.load_state_dict(to_transformers(config, weights), strict=False)  # the rest are tied
@@ -137,12 +128,6 @@ def _write_model(
     theirs.model_max_length = config.positions
     theirs.save_pretrained(folder)
     _name_tokenizer_portably(folder)
-
-
-def _their_class(config: ModelConfig) -> Any:
-    import transformers
-
-    return getattr(transformers, f"AutoModelFor{CLASSES[config.task_head]}")
 
 
 def _name_tokenizer_portably(folder: Path) -> None:
@@ -162,91 +147,34 @@ def _write_sentence_model(
     from sentence_transformers.sentence_transformer import modules
 
     # A pre-LayerNorm model normalises its last output, so the one that we want must not be last.
-    layer = config.sentence_layer
+    layer, own = config.sentence_layer, config.sentences or SentenceConfig(config.positions)
     inner = config.switches.pre_norm and layer < config.layers
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         _write_model(Path(scratch), replace(config, layers=layer + inner), weights, tokenizer)
-        stack = [modules.Transformer(scratch, config_kwargs={"output_hidden_states": inner})]
+        options = {"max_seq_length": own.length, "do_lower_case": own.lower_case}
+        states = {"output_hidden_states": inner}
+        stack = [modules.Transformer(scratch, config_kwargs=states, **options)]
         if inner:
             first = torch.nn.Parameter(torch.tensor([1.0, 0.0]))
             stack.append(modules.WeightedLayerPooling(config.hidden, layer + 1, layer, first))
         model = SentenceTransformer(
-            modules=[*stack, modules.Pooling(config.hidden, "mean")], device="cpu"
+            modules=[*stack, *_pooling_modules(config.hidden, own, weights)],
+            prompts=dict(own.prompts) or None,
+            default_prompt_name=own.default_prompt,
+            device="cpu",
         )
         model.save(str(folder), create_model_card=False)
     _name_tokenizer_portably(folder)
 
 
-@torch.no_grad()
-def _model_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
-    """Returns our logits and the export's, each computed through its own tokenizer."""
-    from transformers import AutoModelForMaskedLM, AutoTokenizer
+def _pooling_modules(width: int, own: SentenceConfig, weights: dict[str, Tensor]) -> Iterator[Any]:
+    from sentence_transformers.sentence_transformer import modules
 
-    tokenizer, model = (
-        AutoTokenizer.from_pretrained(folder),
-        AutoModelForMaskedLM.from_pretrained(folder),
-    )
-    pairs, own = [], ours.model
-    for probe in PROBES:
-        ids = tokenizer(probe, return_tensors="pt")["input_ids"]
-        (our_ids,) = ours.tokenizer.encode([probe])
-        if ids[0, 1:-1].tolist() != our_ids:
-            raise UserError(f"the exported tokenizer cuts {probe!r} differently, so it is not kept")
-        row = (getattr(model.config, "lang2id", None) or {}).get(lang)
-        theirs = model(ids, **({} if row is None else {"langs": torch.full_like(ids, row)})).logits
-        states = torch.from_numpy(ours.token_states([our_ids], lang, [own.config.layers])[0][0])
-        states = (
-            own.get_submodule("transform")(states)
-            if own.config.switches.output_transform
-            else states
-        )
-        pairs.append(
-            (F.linear(states, own.embeddings.tokens.weight, own.output_bias), theirs[0, 1:-1])
-        )
-    return pairs
-
-
-def _label_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
-    """Returns our probabilities and those of the export's pipeline, for a text and for a pair."""
-    from transformers import pipeline
-
-    theirs = pipeline("text-classification", str(folder), device="cpu", top_k=None)
-    classifier, pairs = Classifier(ours.model, ours.tokenizer), []
-    for texts in (PROBES[:1], PROBES[1:]):
-        (scores,) = theirs([dict(zip(("text", "text_pair"), texts, strict=False))])
-        found = {score["label"]: score["score"] for score in scores}
-        own = torch.from_numpy(classifier.probabilities([texts], lang)[0])
-        pairs.append((own, torch.tensor([found[label] for label in classifier.labels])))
-    return pairs
-
-
-@torch.no_grad()
-def _token_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
-    """Returns our scores of each token and theirs, for a tagger or for answer spans."""
-    from transformers import AutoTokenizer
-
-    config, pairs = ours.model.config, []
-    tokenizer, model = (
-        AutoTokenizer.from_pretrained(folder),
-        _their_class(config).from_pretrained(folder),
-    )
-    for texts in (PROBES[:1], PROBES[1:]):
-        outputs = model(tokenizer(*texts, return_tensors="pt")["input_ids"])
-        theirs = outputs.logits if config.task == "tag" else torch.stack(outputs[:2], dim=2)
-        example = to_example(
-            ours.tokenizer, texts, None, language_row(config, lang), config.positions
-        )
-        if example.length != theirs.shape[1]:
-            raise UserError(f"the exported tokenizer cuts {texts} differently, so it is not kept")
-        pairs.append((ours.token_scores([example])[0], theirs[0]))
-    return pairs
-
-
-def _sentence_outputs(
-    folder: Path, ours: Embedder, lang: str | None
-) -> list[tuple[Tensor, Tensor]]:
-    from sentence_transformers import SentenceTransformer
-
-    theirs = SentenceTransformer(str(folder), device="cpu").encode(PROBES, convert_to_tensor=True)
-    vectors = ours.embed_ids(ours.tokenizer.encode(PROBES), lang, [ours.layer(None)])[0]
-    return [(torch.from_numpy(vectors), theirs)]
+    yield modules.Pooling(width, own.pooling)
+    for number, layer in enumerate(own.dense):
+        weight, bias = (weights.get(f"sentence.dense.{2 * number}.{p}") for p in ("weight", "bias"))
+        activation = getattr(torch.nn, layer.activation)()
+        yield modules.Dense(width, layer.width, layer.bias, activation, weight, bias)
+        width = layer.width
+    if own.normalize:
+        yield modules.Normalize()

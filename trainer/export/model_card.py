@@ -49,7 +49,7 @@ def model_card(config: ModelConfig, folded: str | None, sentences: bool, caveat:
         f"Exported by unicoder-trainer: a multilingual encoder, `{config.architecture}`, "
         f"of width {config.hidden}."
     ]
-    if sentences:
+    if sentences and not config.sentences:
         facts.append(f"A sentence's vector is the mean output of block {config.sentence_layer}.")
     if folded:
         facts.append(

@@ -37,10 +37,11 @@ def windows(
     """`texts` are a question and a passage, and `answer` its characters in that."""
     start, end = tokenizer.specials.start, tokenizer.specials.end
     question = tokenizer.encode([" ".join(texts[0].split())], lang)[0]
+    between, typed = tokenizer.pair_layout
     opening = [
         start,
         *question[: min(LONGEST_QUESTION, length // 4)],
-        *[end] * (1 + (start != end)),
+        *[end] * between,
     ]
     (ids, spans), room, found = tokenizer.locate(texts[1], lang), length - len(opening) - 1, []
     inside = [at for at, (a, b) in enumerate(spans) if answer and a < answer[1] and b > answer[0]]
@@ -49,7 +50,8 @@ def windows(
         holds = inside and left <= inside[0] and inside[-1] < left + room
         places = [len(opening) + at - left for at in (inside[0], inside[-1])] if holds else [0, 0]
         text = segment(row, np.array([*opening, *ids[left : left + room], end], np.int32))
-        example = Example((text,), np.array(places, np.int32), np.arange(2, dtype=np.int32))
+        targets = np.array(places, np.int32), np.arange(2, dtype=np.int32)
+        example = Example((text,), *targets, second=typed * len(opening))
         found.append(Window(example, len(opening), spans[left : left + room]))
     return found
 

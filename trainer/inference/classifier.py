@@ -24,7 +24,7 @@ def to_example(
 ) -> Example:
     """Tokenises a text, or a pair, into one sequence of at most `length` tokens.
 
-    The layout is `<s> A </s></s> B </s>`, or XLM's `</s> A </s> B </s>`, with continuous positions.
+    The layout is the tokenizer's own, such as `<s> A </s></s> B </s>`, with continuous positions.
     The longer text is cut first, as `transformers` cuts it. `row` is the language's embedding row.
     """
     texts = [texts] if isinstance(texts, str) else texts
@@ -33,13 +33,13 @@ def to_example(
     first, *rest = (np.array(ids, np.int32) for ids in encoded)
     if not rest:
         return Example((segment(row, start, first[: length - 2], end),), label=label)
-    between = [end] * (1 if start == end else 2)
-    room, (second,) = length - 2 - len(between), rest
+    between, typed = tokenizer.pair_layout
+    room, (second,) = length - 2 - between, rest
     shorter = min(len(first), len(second), room // 2)
     kept = shorter if len(first) <= len(second) else room - shorter
-    return Example(
-        (segment(row, start, first[:kept], *between, second[: room - kept], end),), label=label
-    )
+    opening = segment(row, start, first[:kept], *[end] * between).tokens
+    text = segment(row, opening, second[: room - kept], end)
+    return Example((text,), label=label, second=typed * len(opening))
 
 
 class Classifier(Inference):

@@ -1,12 +1,14 @@
 """Computes sentence vectors with a stored model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from unicoder.errors import UserError
+from unicoder.model.batch import Packing
 from unicoder.model.heads.contrast import sentence_means
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.languages import matching
@@ -15,6 +17,7 @@ from unicoder.trainer.formats.text import collapse_spaces
 from unicoder.trainer.inference.batching import Inference, States, language_row
 
 Ids = Sequence[int]
+OWN = -1  # in place of a layer: a `sentence-transformers` model's own vectors
 
 
 class Embedder(Inference):
@@ -29,27 +32,68 @@ class Embedder(Inference):
         return lacking
 
     def embed(
-        self, sentences: Sequence[str], lang: str | None = None, layer: int | None = None
+        self,
+        sentences: Sequence[str],
+        lang: str | None = None,
+        layer: int | None = None,
+        *,
+        prompt: str | None = None,
     ) -> NDArray[np.float32]:
-        """Returns a vector for each sentence, [sentences, hidden].
+        """Returns a vector for each sentence, [sentences, width].
 
         It is the mean over `<s> sentence </s>` of the output of block `layer`. 0 is the embeddings;
         the default is the model's sentence layer. A sentence is cut to the model's positions.
+
+        With no `layer`, a `sentence-transformers` model gives its own vectors. `prompt` names one
+        of its prompts.
         """
         if isinstance(sentences, str):
             raise TypeError("embed takes a list of sentences, not one string")
-        ids = self.tokenizer.encode([collapse_spaces(sentence) for sentence in sentences], lang)
-        vectors: NDArray[np.float32] = self.embed_ids(ids, lang, [self.layer(layer)])[0]
+        layer = self.vector_layer(layer)
+        ids = self.encode(
+            [collapse_spaces(sentence) for sentence in sentences], lang, layer, prompt
+        )
+        vectors: NDArray[np.float32] = self.embed_ids(ids, lang, [layer])[0]
         return vectors
+
+    def encode(
+        self, sentences: Sequence[str], lang: str | None, layer: int, prompt: str | None = None
+    ) -> list[list[int]]:
+        """Returns the sentences' ids. For its own vectors, a model may add a prompt to each."""
+        own = self.model.config.sentences if layer == OWN else None
+        prompts = dict(own.prompts) if own else {}
+        if prompt is not None and prompt not in prompts:
+            known = f"its prompts are {', '.join(prompts)}" if prompts else "it has no prompts"
+            raise UserError(f"--prompt {prompt}: {known}")
+        if own:
+            opening = prompts.get(prompt or own.default_prompt or "", "")
+            sentences = [opening + sentence for sentence in sentences]
+            sentences = (
+                [sentence.lower() for sentence in sentences] if own.lower_case else sentences
+            )
+        return self.tokenizer.encode(sentences, lang)
 
     def embed_ids(
         self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]
     ) -> NDArray[np.float32]:
-        """Returns the vectors of tokenised sentences at each layer, [layers, sentences, hidden]."""
-        vectors = np.empty((len(layers), len(sentences), self.model.config.hidden), np.float32)
+        """Returns the vectors of tokenised sentences at each layer, [layers, sentences, width].
+
+        `OWN`, by itself, stands for those of a `sentence-transformers` model.
+        """
+        config = self.model.config
+        pool: Callable[[Tensor, Packing, int], Tensor] = sentence_means
+        vectors = np.empty((len(layers), len(sentences), self.width(layers[0])), np.float32)
+        if layers[0] == OWN and config.sentences:
+            sentences = [ids[: config.sentences.length - 2] for ids in sentences]
+            layers, pool = [config.sentence_layer], self._pool_own
         for rows, packing, states in self._batches(sentences, lang, layers):
-            means = [sentence_means(layer, packing, len(rows)) for layer in states]
-            vectors[:, rows] = torch.stack(means).cpu().numpy()
+            pooled = [pool(layer, packing, len(rows)) for layer in states]
+            vectors[:, rows] = torch.stack(pooled).cpu().numpy()
+        return vectors
+
+    @torch.no_grad()
+    def _pool_own(self, states: Tensor, packing: Packing, count: int) -> Tensor:
+        vectors: Tensor = self.model.get_submodule("sentence")(states, packing, count)
         return vectors
 
     def token_states(
@@ -78,3 +122,13 @@ class Embedder(Inference):
         if layer is not None and not 0 <= layer <= layers:
             raise UserError(f"--layer {layer}: this model has 0 (the embeddings) to {layers}")
         return self.model.config.sentence_layer if layer is None else layer
+
+    def vector_layer(self, layer: int | None) -> int:
+        """As `layer`, but None means `OWN` for a model that has vectors of its own."""
+        return OWN if layer is None and self.model.config.sentences else self.layer(layer)
+
+    def width(self, layer: int) -> int:
+        """Returns the length of a sentence's vector at that layer, which may be `OWN`."""
+        config = self.model.config
+        dense = config.sentences.dense if layer == OWN and config.sentences else ()
+        return dense[-1].width if dense else config.hidden

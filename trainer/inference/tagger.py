@@ -27,7 +27,7 @@ def windows(
 ) -> list[Example]:
     """Each word is the target of exactly one of them, in order."""
     specials, room = tokenizer.specials, length - 2
-    encoded = [ids or [specials.unknown] for ids in tokenizer.encode(words, lang)]
+    encoded = [ids or [specials.unknown] for ids in tokenizer.encode_words(words, lang)]
     pieces = np.fromiter(chain(*encoded), np.int32)
     firsts = np.array([0, *accumulate(map(len, encoded))][:-1], np.int32)
     labels = np.array(tags or [0] * len(words), np.int32)

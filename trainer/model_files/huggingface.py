@@ -1,4 +1,4 @@
-"""Reads XLM and XLM-R as `transformers` stores them, in a folder or on the Hugging Face hub."""
+"""Reads a model as `transformers` stores it, in a folder or on the Hugging Face hub."""
 
 import json
 import pickle
@@ -20,9 +20,11 @@ from unicoder.model.convert import from_transformers
 from unicoder.trainer.model_files.model_folder import PICKLED_WEIGHTS, WEIGHTS, tensor_files
 from unicoder.trainer.tokenizer import Tokenizer
 from unicoder.trainer.tokenizer.moses import Moses
-from unicoder.trainer.tokenizer.unigram import Unigram
+from unicoder.trainer.tokenizer.tokenizer_json import TokenizerJson
 
-DESCRIPTION = ["*.json", "merges.txt", "sentencepiece.bpe.model"]
+DESCRIPTION = ["*.json", "merges.txt", "sentencepiece.bpe.model", "vocab.txt"]
+# Folders that hold the same model for other runtimes. Those of its modules are numbered.
+_OTHER_FOLDERS = "[!0-9]*/*"
 
 
 def _unpickled_tensors(path: Path) -> dict[str, Tensor]:
@@ -67,7 +69,10 @@ def fetch(name: str, patterns: list[str]) -> Path:
     try:
         return Path(
             huggingface_hub.snapshot_download(
-                name, allow_patterns=patterns, ignore_patterns="*/*", tqdm_class=_TerminalBar
+                name,
+                allow_patterns=patterns,
+                ignore_patterns=_OTHER_FOLDERS,
+                tqdm_class=_TerminalBar,
             )
         )
     except (OSError, ValueError) as error:
@@ -106,7 +111,7 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
             theirs = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         if hasattr(theirs, "bpe_ranks"):
             return Moses.of(theirs)
-        return Unigram(theirs.backend_tokenizer.to_str().encode())
+        return TokenizerJson(theirs.backend_tokenizer.to_str().encode())
     except Exception as error:  # `transformers` and its libraries raise errors of any kind
         raise UserError(
             f"cannot read the tokenizer of {name}: {str(error).strip()[:300]}"
@@ -114,16 +119,23 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
 
 
 def read_weights(name: str, config: ModelConfig) -> dict[str, Tensor]:
+    return from_transformers(config, read_tensor_files(name), name)
+
+
+def read_tensor_files(name: str, subfolder: str = "") -> dict[str, Tensor]:
+    """Reads the weights at a model's top, or those of one of its modules, by their own names."""
     for file, read in _READERS.items():
         weights: dict[str, Tensor] = {}
-        for path in tensor_files(fetch(name, [file.replace(".", "*.")]), file):
+        folder = fetch(name, [str(Path(subfolder, file.replace(".", "*.")))]) / subfolder
+        for path in tensor_files(folder, file):
             try:
                 weights |= read(path)
             except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
                 raise UserError(f"{path} is damaged, or holds more than tensors") from None
         if weights:
-            return from_transformers(config, weights, name)
-    raise UserError(f"{name} has no weights: expected {WEIGHTS} or {PICKLED_WEIGHTS}")
+            return weights
+    where = Path(name, subfolder)
+    raise UserError(f"{where} has no weights: expected {WEIGHTS} or {PICKLED_WEIGHTS}")
 
 
 def read_description(path: Path) -> dict[str, object] | None:

@@ -1,4 +1,4 @@
-"""Whatever a user may give as MODEL: a run, a checkpoint, a model folder, XLM or XLM-R."""
+"""Whatever a user may give as MODEL: a run, a checkpoint, a model folder or a hub name."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from unicoder.errors import UserError
+from unicoder.model.convert import LANGUAGE_MODEL
 from unicoder.model.convert.configs import config_from_transformers
 from unicoder.model.ops.backends import select_kernels
 from unicoder.model.unicoder import OPTIONAL_WEIGHTS, Unicoder
@@ -27,7 +28,9 @@ from unicoder.trainer.model_files.model_folder import (
     read_tensors,
     verify,
 )
-from unicoder.trainer.tokenizer import Tokenizer, open_tokenizer
+from unicoder.trainer.model_files.sentence_model import dense_weights, with_sentences
+from unicoder.trainer.tokenizer import Tokenizer, open_tokenizer, parse_tokenizer
+from unicoder.trainer.tokenizer.tokenizer_json import TokenizerJson
 
 Part = TypeVar("Part")
 
@@ -39,7 +42,11 @@ class SavedModel:
         self.name, self._root = name, huggingface.fetch(name, huggingface.DESCRIPTION)
         theirs = self._read(lambda folder: huggingface.read_description(folder / CONFIG))
         self._foreign = theirs is not None
-        self.config = config_from_transformers(theirs, name) if theirs else self._read(read_config)
+        if theirs:
+            encoder = config_from_transformers(theirs, name)
+            self.config = with_sentences(encoder, find_model(self._root), name)
+        else:
+            self.config = self._read(read_config)
 
     def _read(self, read: Callable[[Path], Part]) -> Part:
         """Reads from the latest state of a run, and again if training replaces that meanwhile."""
@@ -77,11 +84,15 @@ class SavedModel:
         return tokenizer
 
     def weights(self) -> dict[str, Tensor]:
-        """Reads and checks every weight. Any of our small heads that it lacks comes untrained."""
+        """Reads and checks every weight. A head that it may lack comes untrained."""
         with torch.device("meta"):
             model = Unicoder(self.config)
         if self._foreign:
             weights = huggingface.read_weights(self.name, self.config)
+            if self.config.sentences:
+                weights |= dense_weights(find_model(self._root), self.name)
+            if "output_bias" not in weights:
+                weights |= model.initial_weights(0, only=LANGUAGE_MODEL)
         else:
             weights = self._read(_checked_weights)
         weights = dict(model.initial_weights(0, only=OPTIONAL_WEIGHTS)) | weights
@@ -119,5 +130,7 @@ def _misfits(found: dict[str, Tensor], expected: dict[str, Tensor]) -> Iterator[
 
 
 def tokenizer_of(name: str) -> Tokenizer:
-    """Opens the tokenizer of a MODEL, or of prepared data."""
+    """Opens the tokenizer of a MODEL or of prepared data, or a tokenizer.json by itself."""
+    if (path := Path(name)).is_file() and path.suffix == ".json":
+        return parse_tokenizer(TokenizerJson.file_name, path.read_bytes(), path)
     return (Dataset(name) if Path(name, FILE_NAME).is_file() else SavedModel(name)).tokenizer

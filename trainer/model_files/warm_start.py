@@ -66,6 +66,10 @@ def new_config(
         positions=old.positions,
         feed_forward=old.feed_forward,
         eps=old.eps,
+        rotary_bases=old.rotary_bases,
+        window=old.window,
+        global_every=old.global_every,
+        sentences=old.sentences,
         sentence_layer=settings.sentence_layer or min(old.sentence_layer, settings.layers),
     )
 
@@ -125,14 +129,14 @@ def _inherited(source: SavedModel, config: ModelConfig, tokenizer: Tokenizer) ->
         rows = dict(zip(source.config.languages, old, strict=False)) if LANGUAGES in weights else {}
         weights[LANGUAGES] = torch.stack([rows.get(name, old.mean(0)) for name in config.languages])
     for name in ("embeddings.tokens.weight", "output_bias"):
-        weights[name] = _by_piece(weights[name], source.tokenizer, tokenizer)
+        if source.tokenizer.vocabulary != tokenizer.vocabulary:
+            weights[name] = _by_piece(weights[name], source.tokenizer, tokenizer)
+        weights[name] = weights[name][: config.vocab_size]  # the table may have spare rows
     return weights
 
 
 def _by_piece(table: Tensor, old: Tokenizer, new: Tokenizer) -> Tensor:
     """Maps a table's rows to the new vocabulary. A new piece gets the mean of its old parts."""
-    if old.vocabulary == new.vocabulary:
-        return table[: len(new)]
     ids = {piece: token for token, piece in enumerate(old.pieces)}
     rows = table[[ids.get(piece, 0) for piece in new.pieces]]
     for token, piece in enumerate(new.pieces):

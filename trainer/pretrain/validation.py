@@ -21,7 +21,7 @@ def held_out_retrieval(
     values, vectors, labels = {}, [], []
     for languages, rows in pairs.items():
         for side, language in zip(zip(*rows, strict=True), languages, strict=True):
-            vectors.append(embedder.embed_ids(side, language, [layer])[0])
+            vectors.append(embedder.embed_ids(side, language, [embedder.vector_layer(None)])[0])
             labels += [(language, tokenizer.decode(ids)) for ids in side]
         values[f"eval/retrieval/{'-'.join(languages)}"] = accuracy(*vectors[-2:])
     values["eval/retrieval"] = fmean(values.values())

@@ -55,7 +55,7 @@ class FinetuneSettings(RunSettings):
     )
     sheet: str | None = setting("files", "of a workbook that has several tables", None)
 
-    model: str = setting("model", "one of our models, or XLM or XLM-R by folder or hub name")
+    model: str = setting("model", "one of our models, or another encoder by folder or hub name")
     freeze_embeddings: bool = setting("model", "leave the token embeddings as they are", True)
     dropout: float = setting(
         "model", "on embeddings, attention and residual branches", 0, ge=0, lt=1

@@ -38,7 +38,7 @@ class PretrainSettings(RunSettings):
     model: Annotated[str, Word] = setting("model", f"a preset: {', '.join(PRESETS)}", "base")
     init_from: str | None = setting(
         "model",
-        "in place of a preset: one of our models, or XLM or XLM-R by folder or hub name",
+        "in place of a preset: one of our models, or another encoder by folder or hub name",
         None,
     )
     architecture: Annotated[str, Word] = setting("model", ", ".join(FAMILIES))

@@ -1,4 +1,4 @@
-"""Turns text into token ids and back, by our own SentencePiece model, XLM-R's or XLM's."""
+"""Turns text into token ids and back, by our own SentencePiece model, a tokenizer.json or XLM's."""
 
 from pathlib import Path
 
@@ -6,10 +6,12 @@ from unicoder.errors import UserError
 from unicoder.trainer.tokenizer.base import Specials, Tokenizer
 from unicoder.trainer.tokenizer.moses import Moses
 from unicoder.trainer.tokenizer.pieces import Pieces
-from unicoder.trainer.tokenizer.unigram import Unigram
+from unicoder.trainer.tokenizer.tokenizer_json import TokenizerJson
 
 __all__ = ["KINDS", "Specials", "Tokenizer", "open_tokenizer", "parse_tokenizer"]
-KINDS = {kind.file_name: kind for kind in (Pieces, Unigram, Moses)}  # each is stored as one file
+KINDS = {
+    kind.file_name: kind for kind in (Pieces, TokenizerJson, Moses)
+}  # each is stored as one file
 
 
 def parse_tokenizer(file_name: str, content: bytes, where: object) -> Tokenizer:

@@ -51,9 +51,31 @@ class Tokenizer(ABC):
         """Returns each sentence's ids, with no special tokens: a literal `<mask>` stays text."""
         forbidden = self.specials.ids - {self.specials.unknown}
         return [
-            ids if forbidden.isdisjoint(ids) else self._encode([_defused(text)], lang)[0]
+            ids if forbidden.isdisjoint(ids) else self._encode([self._defused(text)], lang)[0]
             for text, ids in zip(sentences, self._encode(list(sentences), lang), strict=True)
         ]
+
+    def _defused(self, text: str) -> str:
+        """Puts a space after each < or [, so that no text reads as a special token.
+
+        The text is normalised first, as the tokenizers would make a full-width ＜ into <.
+        """
+        openings = {ord(self.pieces[token][0]) for token in self.specials.ids}
+        spaced = {opening: f"{chr(opening)} " for opening in openings}
+        return unicodedata.normalize("NFKC", text).translate(spaced)
+
+    def encode_words(self, words: Sequence[str], lang: str | None) -> list[list[int]]:
+        """Returns the ids of each word of a sentence, as it has them within that sentence."""
+        return self.encode(words, lang)
+
+    @cached_property
+    def pair_layout(self) -> tuple[int, bool]:
+        """How many end tokens part two texts, and whether the second has its own token type."""
+        return 1 + (self.specials.start != self.specials.end), False
+
+    def spellings(self, piece: str) -> list[str]:
+        """Returns the pieces of this vocabulary's kind that stand for one of SentencePiece's."""
+        return [piece]
 
     def locate(self, text: str, lang: str | None) -> tuple[list[int], list[tuple[int, int]]]:
         """Encodes a text, and gives each token's characters; by default, those of its word."""
@@ -97,13 +119,5 @@ class Tokenizer(ABC):
                  "sep": specials.end, "pad": specials.pad, "unk": specials.unknown,
                  "mask": specials.mask}  # fmt: skip
         names = {f"{role}_token": self.pieces[token] for role, token in roles.items()}
-        inputs = ["input_ids", "attention_mask"]
+        inputs = ["input_ids", *["token_type_ids"] * self.pair_layout[1], "attention_mask"]
         return PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **names)
-
-
-def _defused(text: str) -> str:
-    """Puts a space after each <, so that no text reads as a special token.
-
-    The text is normalised first, as the tokenizers would make a full-width ＜ into <.
-    """
-    return unicodedata.normalize("NFKC", text).replace("<", "< ")

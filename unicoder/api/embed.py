@@ -27,6 +27,7 @@ def embed(
     out: StrPath,
     lang: str | None = None,
     layer: int | None = None,
+    prompt: str | None = None,
     columns: Names = (),
     encoding: str | None = None,
     sheet: str | None = None,
@@ -42,7 +43,7 @@ def embed(
             raise UserError(f"{file} has the texts {', '.join(names)}; choose one with --columns")
         count = texts.survey(say).total()
         embedder = Embedder.open(model)
-        layer, width = embedder.layer(layer), embedder.model.config.hidden
+        width = embedder.width(embedder.vector_layer(layer))
         remaining = progress(texts, count, "embedding")
         with atomic_output(out) as draft, draft.open("wb") as vectors:
             header = {"descr": "<f4", "fortran_order": False, "shape": (count, width)}
@@ -50,7 +51,9 @@ def embed(
             while some := list(islice(remaining, LINES_AT_ONCE)):
                 rows = np.empty((len(some), width), np.float32)
                 for language, at in by_language(some).items():
-                    rows[at] = embedder.embed([some[n].texts[0] for n in at], language, layer)
+                    rows[at] = embedder.embed(
+                        [some[n].texts[0] for n in at], language, layer, prompt=prompt
+                    )
                 vectors.write(rows.tobytes())
     say(f"wrote {count:,} vectors of {width} to {out}")
     return {"out": str(out), "vectors": count, "width": width}

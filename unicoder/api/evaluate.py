@@ -33,14 +33,15 @@ def evaluate(
     scores every layer.
     """
     embedder = Embedder.open(model)
-    layers = range(embedder.model.config.layers + 1) if layer == "all" else [embedder.layer(layer)]
+    chosen = embedder.vector_layer if benchmark == "retrieval" else embedder.layer
+    layers = range(embedder.model.config.layers + 1) if layer == "all" else [chosen(layer)]
     paths = [fspath(path) for path in ([data] if isinstance(data, str | PathLike) else data)]
     languages, hints = languages_in(langs), Hints(encoding, sheet)
     results = BENCHMARKS[benchmark](embedder, paths, layers, max_pairs, languages, hints)
     reports = [{"languages": found, "average": fmean(found.values())} for found in results]
     if layer == "all":
         return {"layers": {str(number): report for number, report in enumerate(reports)}}
-    return Scores(reports[0], layers[0])
+    return Scores(reports[0], embedder.layer(layer))
 
 
 class Scores(dict[str, Any]):

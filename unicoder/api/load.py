@@ -30,17 +30,20 @@ class Model(Embedder, Predictor):
         lang: str | None = None,
         layer: int | None = None,
         precision: str = "fp32",
+        *,
+        prompt: str | None = None,
     ) -> NDArray[np.float32]:
         """Returns [sentences, width], the mean of each sentence's states after block `layer`.
 
         `precision` is that of the computation: fp32, bf16, fp16, or `auto` for the fastest here.
+        With no `layer`, a `sentence-transformers` model gives its own vectors, by its `prompt`.
         """
         if precision == "auto":
             precision = native_precisions(self.model.output_bias.device)[0]
         if precision not in DTYPES:
             raise UserError(f"--precision {precision}: {suggest(precision, ['auto', *DTYPES])}")
         embedder = self if precision == "fp32" else self._rounded(DTYPES[precision])
-        return Embedder.embed(embedder, sentences, lang, layer)
+        return Embedder.embed(embedder, sentences, lang, layer, prompt=prompt)
 
     def predict(self, texts: Sequence[Sequence[str]], lang: str | None = None) -> list[Any]:
         """Returns a label and its probability for each text or pair; for other tasks, a record."""
@@ -61,7 +64,7 @@ class Model(Embedder, Predictor):
 
 @command
 def load(model: StrPath, device: str | InstanceOf[torch.device] | None = None) -> Model:
-    """Opens a run, a model folder, XLM or XLM-R. `device` defaults to a GPU if there is one."""
+    """Opens a run, a model folder or a hub name. `device` defaults to a GPU if there is one."""
     if device and not re.fullmatch(r"(cpu|cuda|mps|xpu)(:\d+)?", str(device)):
         raise UserError(f"{device} is no device; give one such as cpu, cuda or cuda:1")
     if str(device).startswith("cuda") and (torch.device(str(device)).index or 0) >= (

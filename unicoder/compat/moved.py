@@ -14,6 +14,8 @@ MOVED = {
     "model.heads:contrast_logits": "model.heads.contrast:contrast_logits",
     "model.heads:sentence_means": "model.heads.contrast:sentence_means",
     "model.unicoder:Training": "model.unicoder:TrainingPlan",
+    "trainer.tokenizer.unigram": "trainer.tokenizer.tokenizer_json",
+    "trainer.tokenizer.unigram:Unigram": "trainer.tokenizer.tokenizer_json:TokenizerJson",
     "trainer.classifier": "trainer.inference.classifier",
     "trainer.cli.arguments:parse": "compat.commands:parse",
     "trainer.cli.demo": "compat.commands",

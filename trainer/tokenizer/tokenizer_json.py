@@ -1,0 +1,123 @@
+"""Any tokenizer that the `tokenizers` library runs: unigram, WordPiece or BPE."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from unicoder.errors import UserError
+from unicoder.trainer.tokenizer.base import Specials, Tokenizer
+
+# A tokenizer.json does not say which token has which role, but models agree on the names.
+NAMES = {
+    "start": ("<s>", "[CLS]", "<bos>"),
+    "pad": ("<pad>", "[PAD]"),
+    "end": ("</s>", "[SEP]", "<eos>"),
+    "unknown": ("<unk>", "[UNK]", "<pad>", "[PAD]"),  # byte-level BPE needs none
+    "mask": ("<mask>", "[MASK]"),
+}
+WITHIN_A_WORD = "##"  # WordPiece's mark, where SentencePiece marks the start of a word
+
+
+class TokenizerJson(Tokenizer):
+    """A tokenizer.json: another model's, or one that we exported."""
+
+    file_name = "tokenizer.json"
+
+    def __init__(self, content: bytes) -> None:
+        import tokenizers
+
+        super().__init__(content)
+        self._backend = tokenizers.Tokenizer.from_buffer(content)
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._kind = type(self._backend.model).__name__
+        ids = self._backend.get_vocab()
+        self.pieces = sorted(ids, key=ids.__getitem__)
+        self.specials = self._find_specials(ids)
+
+    def _find_specials(self, ids: dict[str, int]) -> Specials:
+        added = self._backend.get_added_tokens_decoder()
+        marked = {token for token, entry in added.items() if entry.special}
+        roles = {}
+        for role, names in NAMES.items():
+            if not (found := [ids[name] for name in names if name in ids]):
+                raise UserError(f"the tokenizer has no {role} token, such as {' or '.join(names)}")
+            roles[role] = min(found, key=lambda token: token not in marked)
+        if len(around := self._backend.encode("").tokens) == 2:
+            roles["start"], roles["end"] = (ids[name] for name in around)
+        return Specials(**roles, reserved=tuple(sorted(marked - set(roles.values()))))
+
+    @cached_property
+    def pair_layout(self) -> tuple[int, bool]:
+        empty = self._backend.encode("", "")
+        return (len(empty.ids) - 2, any(empty.type_ids)) if len(empty.ids) > 2 else (2, False)
+
+    def _encode(self, sentences: list[str], lang: str | None) -> list[list[int]]:
+        # One by one: the batch call starts threads, which forked workers must not inherit.
+        return [self._backend.encode(text, add_special_tokens=False).ids for text in sentences]
+
+    def encode_words(self, words: Sequence[str], lang: str | None) -> list[list[int]]:
+        both, alone = self._encode(["a a", "a"], lang)
+        space = " " * (both != 2 * alone)  # byte-level BPE makes it a part of the next word
+        return self.encode([*words[:1], *(space + word for word in words[1:])], lang)
+
+    def locate(self, text: str, lang: str | None) -> tuple[list[int], list[tuple[int, int]]]:
+        found, specials = self._backend.encode(text, add_special_tokens=False), self.specials
+        return [specials.unknown if i in specials.ids else i for i in found.ids], found.offsets
+
+    def cut(self, piece: str) -> list[int]:
+        if self._kind != "WordPiece":
+            return [token.id for token in self._backend.model.tokenize(piece)]
+        ids = [
+            token.id for token in self._backend.model.tokenize(piece.removeprefix(WITHIN_A_WORD))
+        ]
+        inner = self._backend.token_to_id(WITHIN_A_WORD + self.pieces[ids[0]]) if ids else None
+        return [inner, *ids[1:]] if inner and piece.startswith(WITHIN_A_WORD) else ids
+
+    def spellings(self, piece: str) -> list[str]:
+        if self._kind != "WordPiece":
+            return [piece]
+        normalizer, bare = self._backend.normalizer, piece.removeprefix("▁")
+        text = normalizer.normalize_str(bare).strip() if normalizer else bare
+        if len(self._backend.pre_tokenizer.pre_tokenize_str(text)) != 1:
+            return []  # WordPiece would never see it whole
+        opening, inner = [text], [WITHIN_A_WORD + text]
+        return opening + inner if len(text) == 1 else opening if bare != piece else inner
+
+    def _decode(self, ids: list[int]) -> str:
+        return str(self._backend.decode(ids))
+
+    def edited(self, kept: Sequence[int], added: Sequence[tuple[str, float]]) -> Tokenizer:
+        stored, old = json.loads(self.content), [self.pieces[token] for token in kept]
+        ids = {piece: token for token, piece in enumerate([*old, *(piece for piece, _ in added)])}
+        if self._kind == "Unigram":
+            scores = dict(stored["model"]["vocab"])
+            stored["model"]["vocab"] = [*((piece, scores.get(piece, 0.0)) for piece in old), *added]
+        elif self._kind == "WordPiece":
+            stored["model"]["vocab"] = ids
+        else:
+            raise UserError(
+                f"a {self._kind} tokenizer.json cannot be extended or trimmed; use it as it is, "
+                "or if it is an export of ours, give its run"
+            )
+        stored["added_tokens"] = [
+            special | {"id": ids[special["content"]]}
+            for special in stored["added_tokens"]
+            if special["content"] in ids
+        ]
+        _renumber(stored["post_processor"] or {}, ids)
+        return TokenizerJson(json.dumps(stored, ensure_ascii=False).encode())
+
+    def for_transformers(self) -> Any:
+        return self.fast_for_transformers(self._backend)
+
+
+def _renumber(processor: dict[str, Any], ids: dict[str, int]) -> None:
+    """Gives the new ids to the special tokens that a post-processor puts around a text."""
+    for special in processor.get("special_tokens", {}).values():
+        special["ids"] = [ids[piece] for piece in special["tokens"]]
+    for role in processor.keys() & {"cls", "sep"}:
+        processor[role][1] = ids[processor[role][0]]
+    for inner in processor.get("processors", ()):
+        _renumber(inner, ids)
