@@ -34,6 +34,7 @@ class TrainingPlan:
     recompute: bool = False
     margin: float = 0
     head_rate: float = 1  # a task's head learns this many times as fast as the encoder
+    muon: bool = False  # whether Muon trains the blocks' matrices, and Adam only the rest
 
 
 class Unicoder(nn.Module):

@@ -1,5 +1,7 @@
 """Chooses and corrupts the tokens that a masked language model predicts."""
 
+from copy import copy
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,17 +17,23 @@ class Masker:
     """Makes a masked example of some segments, choosing rare tokens more often, as XLM does."""
 
     def __init__(self, token_counts: NDArray[np.int64], specials: Specials) -> None:
-        self.specials = specials
+        self.specials, self.rate = specials, CHOSEN
         self.weights = np.maximum(token_counts, 1) ** RARITY
         self.weights[list(specials.ids)] = 0
         self.ordinary = np.flatnonzero(self.weights)
+
+    def at_rate(self, rate: float) -> "Masker":
+        """Returns a copy that chooses that share of the tokens."""
+        other = copy(self)
+        other.rate = rate
+        return other
 
     def __call__(self, segments: list[Segment], rng: np.random.Generator) -> Example:
         tokens = np.concatenate([segment.tokens for segment in segments], dtype=np.int32)
         weights = self.weights[tokens]
         candidates = np.flatnonzero(weights)
-        # Rounding at random keeps the share at 15% for short sequences too.
-        count = max(1, int(CHOSEN * len(candidates) + rng.random()))
+        # Rounding at random keeps the share right for short sequences too.
+        count = max(1, int(self.rate * len(candidates) + rng.random()))
         # The first to finish an exponential race are a weighted draw without replacement.
         race = rng.standard_exponential(len(candidates)) / weights[candidates]
         places = np.sort(candidates[race.argsort()[:count]]).astype(np.int32)

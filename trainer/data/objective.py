@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unicoder.trainer.data.block import Block
-from unicoder.trainer.data.example import Example
+from unicoder.trainer.data.example import STREAM_LENGTH, Example
 from unicoder.trainer.data.manifest import Group, Manifest
 from unicoder.trainer.data.masking import Masker
 from unicoder.trainer.formats.kinds import Kind
@@ -21,6 +21,18 @@ class Draw:
     languages: Sequence[int]  # the id of each side's language
     mask: Masker
     rng: np.random.Generator  # this example's own
+    length: int = STREAM_LENGTH  # the most tokens in a stream
+    draws: int = 0  # that the block gets in an epoch, if they are not one for each example
+
+    def among(self, count: int) -> int:
+        """Returns which of the block's `count` streams this is.
+
+        An index counts streams of 256 tokens. At another length a block gets its share of the
+        draws, which are spread evenly over its streams.
+        """
+        if self.draws in (0, count):
+            return self.number
+        return int((self.number + self.rng.random()) * count / self.draws)
 
     @property
     def start(self) -> int:
@@ -42,6 +54,7 @@ class Objective:
     unit: str = "examples"  # the count in a shard's index that numbers its draws
     repeats: int = 1  # draws of each unit in an epoch
     in_sets: bool = False  # whether its examples are each other's rivals, and so stay together
+    streams: bool = False  # whether its examples are running text, cut at the run's length
 
     def groups(self, manifest: Manifest, split: str = "train") -> list[Group]:
         """Returns the groups of text from which this objective can make examples."""

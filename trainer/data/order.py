@@ -1,12 +1,14 @@
 """Endless orders in which any place is found by arithmetic, so that resuming needs no state."""
 
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.example import STREAM_LENGTH
 from unicoder.trainer.data.manifest import Shard
 
 CYCLE = 1 << 16  # shares are met to one part in this many
@@ -36,47 +38,85 @@ class Mixture:
         source = int(self._sources[slot])
         return source, cycle * int(self._counts[source]) + int(self._turns[slot])
 
+    def turns_before(self, place: int) -> NDArray[np.int64]:
+        """Counts the turns that each source has had before `place`."""
+        cycle, slot = divmod(place, len(self._sources))
+        return cycle * self._counts + np.bincount(self._sources[:slot], minlength=len(self._counts))
+
+
+class Phased:
+    """Mixtures of the same sources, each from its first place on. A source's turns run on."""
+
+    def __init__(self, by_first_place: Mapping[int, Mixture]) -> None:
+        self._firsts, self._mixtures = list(by_first_place), list(by_first_place.values())
+        spans = zip(self._mixtures, np.diff(self._firsts), strict=False)
+        taken = [mixture.turns_before(span) for mixture, span in spans]
+        self._before = np.cumsum([self._mixtures[0].turns_before(0), *taken], axis=0)
+
+    def __getitem__(self, place: int) -> tuple[int, int]:
+        """Returns the source whose turn `place` is, and how many turns it has had before."""
+        phase = bisect(self._firsts, place) - 1
+        source, turn = self._mixtures[phase][place - self._firsts[phase]]
+        return source, int(self._before[phase, source]) + turn
+
 
 class Stream:
     """The examples of some shards, each once an epoch, in a new order every epoch.
 
-    `unit` is the index's column that counts them, and each counts `repeats` times.
+    `unit` is the index's column that counts them, and each counts `repeats` times. Streams of
+    another `length` than the index's are as many fewer, or more.
     """
 
     def __init__(
-        self, dataset: Dataset, shards: Sequence[Shard], unit: str, repeats: int, seed: list[int]
+        self,
+        dataset: Dataset,
+        shards: Sequence[Shard],
+        unit: str,
+        repeats: int,
+        seed: list[int],
+        length: int = STREAM_LENGTH,
     ) -> None:
         self._dataset, self._shards, self._seed = dataset, shards, seed
-        self._unit, self._repeats = unit, repeats
-        self._counts = repeats * np.array([getattr(shard, unit) for shard in shards], np.int64)
+        self._unit, self._repeats, self._length = unit, repeats, length
+        self._counts = self._draws([getattr(shard, unit) for shard in shards])
         fitting = OPEN_BYTES * len(shards) // max(1, sum(shard.tar.size for shard in shards))
         self._width, self._start = int(np.clip(fitting, *OPEN_SHARDS)), 0
         self._order = np.zeros(0, np.int64)
+
+    def _draws(self, counts: ArrayLike) -> NDArray[np.int64]:
+        return self._repeats * -(-np.array(counts, np.int64) * STREAM_LENGTH // self._length)
 
     def __len__(self) -> int:
         return int(self._counts.sum())
 
     def __getitem__(self, place: int) -> tuple[Block, int]:
         """Returns the block that holds the example at `place`, and the example's number in it."""
+        return self.locate(place)[:2]
+
+    def locate(self, place: int) -> tuple[Block, int, int]:
+        """Also returns the number of draws that the block gets in an epoch."""
         if not 0 <= place - self._start < len(self._order):
             self._open_window(place)
         example = self._order[place - self._start]
         member = int(self._firsts.searchsorted(example, side="right")) - 1
         if member not in self._blocks:
             self._blocks[member] = self._dataset.block(*self._members[member])
-        return self._blocks[member], int(example - self._firsts[member])
+        first, following = self._firsts[member : member + 2]
+        return self._blocks[member], int(example - first), int(following - first)
+
+    def _draws_of_blocks(self, index: Sequence[Mapping[str, int]]) -> NDArray[np.int64]:
+        """Rounds the running sum, so that the blocks' draws add up to their shard's."""
+        counts = [entry[self._unit] for entry in index]
+        return np.diff(self._draws(np.cumsum([0, *counts])))
 
     def _open_window(self, place: int) -> None:
         """Finds the few blocks among which `place` falls, and shuffles their examples."""
         epoch, offset = divmod(place, len(self))
         seed = [*self._seed, epoch]
         shards, offset, seed = _window(self._counts, self._width, offset, seed)
-        entries = [
-            (self._shards[shard], entry)
-            for shard in shards
-            for entry in self._dataset.index(self._shards[shard])
-        ]
-        counts = self._repeats * np.array([entry[self._unit] for _, entry in entries])
+        indices = [(self._shards[at], self._dataset.index(self._shards[at])) for at in shards]
+        entries = [(shard, entry) for shard, index in indices for entry in index]
+        counts = np.concatenate([self._draws_of_blocks(index) for _, index in indices])
         blocks, offset, seed = _window(counts, OPEN_BLOCKS, offset, seed)
         self._members = [entries[block] for block in blocks]
         self._blocks: dict[int, Block] = {}

@@ -14,11 +14,12 @@ import numpy as np
 from unicoder.errors import UserError
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.data.example import Example
+from unicoder.trainer.data.example import STREAM_LENGTH, Example
 from unicoder.trainer.data.manifest import Group
-from unicoder.trainer.data.masking import Masker
+from unicoder.trainer.data.masking import CHOSEN, Masker
 from unicoder.trainer.data.objective import Draw, Objective
-from unicoder.trainer.data.order import Mixture, Stream
+from unicoder.trainer.data.order import Mixture, Phased, Stream
+from unicoder.trainer.settings.phases import phases, value_at
 
 SET_SIZE = 32
 
@@ -29,6 +30,7 @@ class Pick(NamedTuple):
     objective: int  # its place in the plan's objectives
     group: int  # its place among that objective's groups
     place: int  # in that group's stream
+    mask_rate: float = CHOSEN
 
 
 class Work(NamedTuple):
@@ -53,7 +55,9 @@ class ExampleStreams:
         languages: Sequence[str],
         seed: int,
         split: str = "train",
+        length: int = STREAM_LENGTH,
     ) -> None:
+        self._length = length
         self.objectives, self.table, self._seed = list(objectives), list(objectives.values()), seed
         self.language_ids = {language: number for number, language in enumerate(languages)}
         # The model may spell a language otherwise than the data does.
@@ -70,6 +74,7 @@ class ExampleStreams:
                     objectives[name].unit,
                     objectives[name].repeats,
                     [*self._seed_of(name, group), 0],
+                    length if objectives[name].streams else STREAM_LENGTH,
                 )
                 for group in groups
             ]
@@ -82,10 +87,12 @@ class ExampleStreams:
 
     def __getitem__(self, pick: Pick) -> Example:
         name, group = self.objectives[pick.objective], self.groups[pick.objective][pick.group]
-        block, number = self.streams[pick.objective][pick.group][pick.place]
+        block, number, draws = self.streams[pick.objective][pick.group].locate(pick.place)
         languages = [self.language_ids[self._in_model[tag]] for tag in group.languages]
         rng = np.random.default_rng([*self._seed_of(name, group), 1, pick.place])
-        return self.table[pick.objective].build(Draw(block, number, languages, self._masker, rng))
+        mask = self._masker.at_rate(pick.mask_rate)
+        draw = Draw(block, number, languages, mask, rng, self._length, draws)
+        return self.table[pick.objective].build(draw)
 
     def first(self, count: int, set_size: int = SET_SIZE) -> Work:
         """Picks about `count` distinct examples of each objective, equally from its groups."""
@@ -109,20 +116,23 @@ class Plan:
     """Decides which examples make up each step's global batch.
 
     A pair counts as one sequence of the batch. Contrastive's share is rounded to whole sets.
+    `alpha` and `mask_rate` may have a value for each phase of a run of `steps`.
     """
 
     def __init__(
         self,
         examples: ExampleStreams,
         batch_size: int,
-        alpha: float = 0,
+        alpha: float | Sequence[float] = 0,
         shares: Mapping[str, float] | None = None,
         alternate: bool = False,
         set_size: int = SET_SIZE,
+        mask_rate: float | Sequence[float] = CHOSEN,
+        steps: int = 0,
     ) -> None:
         self.batch_size, self._alternate, self._set_size = batch_size, alternate, set_size
         self._sets = 0
-        self._languages = [language_mixture(groups, alpha) for groups in examples.groups]
+        self._mask_rates = phases(mask_rate, steps)
         weights = [(shares or {}).get(name, 1) for name in examples.objectives]
         self._in_turn = list(range(len(weights)))
         self._contrastive = next((at for at, o in enumerate(examples.table) if o.in_sets), -1)
@@ -141,23 +151,44 @@ class Plan:
             if not whole_steps:
                 self._in_turn.remove(self._contrastive)
         self._objectives = Mixture([weights[objective] for objective in self._in_turn])
+        self._languages = [
+            Phased(
+                {
+                    self._turns_before(objective, step): language_mixture(groups, value)
+                    for step, value in phases(alpha, steps).items()
+                }
+            )
+            for objective, groups in enumerate(examples.groups)
+        ]
+
+    def _turns_before(self, objective: int, step: int) -> int:
+        """Counts the sequences, or the sets, that an objective has had before a step."""
+        if self._alternate:
+            each = self._sets if objective == self._contrastive else self.batch_size
+            return each * int(self._objectives.turns_before(step - 1)[objective])
+        if objective == self._contrastive:
+            return (step - 1) * self._sets
+        places = (step - 1) * (self.batch_size - self._sets * self._set_size)
+        return int(self._objectives.turns_before(places)[self._in_turn.index(objective)])
 
     def work(self, step: int) -> Work:
         """Returns a step's global batch. Steps count from 1."""
+        rate = value_at(step, self._mask_rates)
         if not self._alternate:
             singles = self.batch_size - self._sets * self._set_size
             turns = (self._objectives[(step - 1) * singles + slot] for slot in range(singles))
-            picks = [self._pick(self._in_turn[source], turn) for source, turn in turns]
+            picks = [self._pick(self._in_turn[source], turn, rate) for source, turn in turns]
             return Work(picks, self._sets_of(step - 1))
         objective, turn = self._objectives[step - 1]
         if objective == self._contrastive:
             return Work([], self._sets_of(turn))
         slots = range(turn * self.batch_size, (turn + 1) * self.batch_size)
-        return Work([self._pick(objective, slot) for slot in slots], [])
+        return Work([self._pick(objective, slot, rate) for slot in slots], [])
 
-    def _pick(self, objective: int, turn: int) -> Pick:
-        return Pick(objective, *self._languages[objective][turn])
+    def _pick(self, objective: int, turn: int, mask_rate: float) -> Pick:
+        return Pick(objective, *self._languages[objective][turn], mask_rate)
 
     def _sets_of(self, turn: int) -> list[list[Pick]]:
         turns = range(turn * self._sets, (turn + 1) * self._sets)
-        return [_set(*self._pick(self._contrastive, number), self._set_size) for number in turns]
+        groups = self._languages[self._contrastive]
+        return [_set(self._contrastive, *groups[number], self._set_size) for number in turns]

@@ -24,7 +24,7 @@ from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime import checkpoint
 from unicoder.trainer.runtime.resume import changes
 from unicoder.trainer.runtime.run_folder import check_run_folder, outputs_of
-from unicoder.trainer.runtime.schedule import Decay
+from unicoder.trainer.runtime.schedule import decay_named
 from unicoder.trainer.runtime.session import Session
 from unicoder.trainer.runtime.stopping import Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
@@ -86,7 +86,7 @@ class FinetuneJob:
     def __post_init__(self) -> None:
         self.tokenizer, settings = self.source.tokenizer, self.settings
         self.summary = f"training on {_sizes(self.train)}; choosing by {_sizes(self.dev)}"
-        self.decay: Decay = "linear" if settings.decay == "linear" else "inverse square root"
+        self.decay = decay_named(settings.decay)
         self._items, self._losses = list(chain(*self.train.values())), list[float]()
         self.plan = TrainingPlan(
             frozenset(["helper"] * (settings.helper_head and self.task_kind not in ("tag", "qa"))),

@@ -15,7 +15,6 @@ from unicoder.model.families.family import LANGUAGES
 from unicoder.model.unicoder import TASK_WEIGHTS, Unicoder
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.data.example import STREAM_LENGTH
 from unicoder.trainer.model_files.model_folder import CHECKPOINTS, read_config
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.settings.presets import CONTINUING
@@ -50,6 +49,7 @@ def new_config(
         manifest.languages,
         *shape,
         settings.language_embeddings,
+        positions=max(settings.sequence_length, ModelConfig.positions),
         dropout=settings.dropout,
         sentence_layer=settings.sentence_layer or 0,
     )
@@ -100,9 +100,9 @@ def _check_fit(settings: PretrainSettings, source: SavedModel, dataset: Dataset)
         raise UserError(f"--layers {settings.layers}: {source.name} has only {old.layers}")
     if old.language_embeddings and not settings.language_embeddings:
         raise UserError(f"{source.name} was trained with language embeddings, and needs them")
-    if old.positions < STREAM_LENGTH:
+    if old.positions < settings.longest:
         raise UserError(
-            f"{source.name} has {old.positions} positions; training needs {STREAM_LENGTH}"
+            f"{source.name} has {old.positions} positions; training needs {settings.longest}"
         )
 
 

@@ -8,7 +8,7 @@ from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.objectives import contrastive, mlm, paraphrase, tlm, word_recovery, xmlm
 
 OBJECTIVES = {
-    "mlm": Objective(mlm.build, "mono", "text in mono/"),
+    "mlm": Objective(mlm.build, "mono", "text in mono/", streams=True),
     "tlm": Objective(tlm.build, "parallel", "pairs in parallel/"),
     "wr": Objective(
         word_recovery.build, "parallel", "pairs in parallel/", ("words", "recovery"), repeats=2
@@ -16,7 +16,7 @@ OBJECTIVES = {
     "pc": Objective(
         paraphrase.build, "parallel", "like-sized pairs in parallel/", ("pairs",), "negatives", 2
     ),
-    "xmlm": Objective(xmlm.build, "documents", "aligned documents in documents/"),
+    "xmlm": Objective(xmlm.build, "documents", "aligned documents in documents/", streams=True),
     "contrastive": Objective(
         contrastive.build, "parallel", "pairs in parallel/", ("contrast",), in_sets=True
     ),

@@ -5,8 +5,8 @@
     positions  0  1   2      0  1  2   3       0  1
     languages  X  X   X      Y  Y  Y   Y       X  X
 
-Each document is used twice, once with each language leading. It is cut at 256, and what is cut off
-opens the next sequence.
+Each document is used twice, once with each language leading. It is cut at 256 by default, and
+what is cut off opens the next sequence.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from unicoder.trainer.data.example import STREAM_LENGTH, Example, Segment
 from unicoder.trainer.data.objective import Draw
 
 
-def _sequences(block: Block) -> NDArray[np.int64]:
+def _sequences(block: Block, length: int = STREAM_LENGTH) -> NDArray[np.int64]:
     """Counts the sequences of each document with each language leading, [documents × 2].
 
     Row r is taken from side (r + lead) % 2.
@@ -25,7 +25,7 @@ def _sequences(block: Block) -> NDArray[np.int64]:
     lengths = np.diff(block.sentences).reshape(-1, 2)  # [rows, side]
     lengths[1::2] = lengths[1::2, ::-1]  # [rows, lead]
     totals: NDArray[np.int64] = np.add.reduceat(lengths, block.passages[:-1], dtype=np.int64)
-    return -(-(totals.ravel() - 1) // STREAM_LENGTH)  # a last </s> on its own makes no sequence
+    return -(-(totals.ravel() - 1) // length)  # a last </s> on its own makes no sequence
 
 
 def count(block: Block) -> int:
@@ -34,10 +34,11 @@ def count(block: Block) -> int:
 
 
 def build(draw: Draw) -> Example:
-    block, sequences = draw.block, _sequences(draw.block)
-    version = int(sequences.cumsum().searchsorted(draw.number, side="right"))
+    block, sequences = draw.block, _sequences(draw.block, draw.length)
+    number = draw.among(int(sequences.sum()))
+    version = int(sequences.cumsum().searchsorted(number, side="right"))
     document, lead = divmod(version, 2)
-    skip, room = int(draw.number - sequences[:version].sum()) * STREAM_LENGTH, STREAM_LENGTH
+    skip, room = int(number - sequences[:version].sum()) * draw.length, draw.length
 
     segments = []
     for row in range(block.passages[document], block.passages[document + 1]):

@@ -3,10 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from unicoder.trainer.data.manifest import Manifest
+import numpy as np
+
+from unicoder.trainer.data.example import STREAM_LENGTH
+from unicoder.trainer.data.manifest import Group, Manifest
 from unicoder.trainer.data.plan import language_mixture
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.objectives import objectives_named
+from unicoder.trainer.settings.phases import phases
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.tokenizer import Tokenizer
 
@@ -19,10 +23,9 @@ def epochs_by_language(manifest: Manifest, settings: PretrainSettings) -> dict[s
     read, held = defaultdict[str, float](float), defaultdict[str, dict[str, float]](dict)
     for name, objective in objectives_named(settings.objectives).items():
         sequences = settings.steps * settings.batch_size * shares[name] / sum(shares.values())
+        sequences *= settings.sequence_length / STREAM_LENGTH if objective.streams else 1
         groups = objective.groups(manifest)
-        for group, share in zip(
-            groups, language_mixture(groups, settings.alpha).shares, strict=True
-        ):
+        for group, share in zip(groups, _mean_shares(groups, settings), strict=True):
             passes = (
                 sequences * share / sum(getattr(shard, objective.unit) for shard in group.train)
             )
@@ -33,6 +36,12 @@ def epochs_by_language(manifest: Manifest, settings: PretrainSettings) -> dict[s
                 read[language] += passes * tokens
     epochs = {language: read[language] / sum(held[language].values()) for language in read}
     return dict(sorted(epochs.items(), key=lambda item: -item[1]))
+
+
+def _mean_shares(groups: list[Group], settings: PretrainSettings) -> list[float]:
+    alphas = phases(settings.alpha, settings.steps)
+    shares = [language_mixture(groups, alpha).shares for alpha in alphas.values()]
+    return list(np.average(shares, axis=0, weights=np.diff([*alphas, settings.steps + 1])).tolist())
 
 
 def repetition(epochs: Mapping[str, float]) -> Iterator[str]:

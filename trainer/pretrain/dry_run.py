@@ -28,6 +28,7 @@ from unicoder.trainer.pretrain.task import PretrainTask
 from unicoder.trainer.runtime import checkpoint, costs, hardware
 from unicoder.trainer.runtime.engine import WEIGHT, Engine
 from unicoder.trainer.runtime.layout import Layout
+from unicoder.trainer.runtime.resume import resume_point
 from unicoder.trainer.runtime.run_folder import check_run_folder
 from unicoder.trainer.runtime.session import open_session
 from unicoder.trainer.runtime.stopping import Signals
@@ -59,7 +60,7 @@ def dry_run(
         cluster = session.cluster
         job = cluster.together(lambda: PretrainJob(here, cluster.say))
         cluster.by_leader(lambda: _check_files(settings, job.dataset))
-        saved = cluster.by_leader(lambda: checkpoint.newest_sound(out, set_aside=False))
+        saved = cluster.by_leader(lambda: resume_point(settings, set_aside=False))
         model, layout, _, _, task, notes, warnings = session.check(
             job, saved, on_this_machine=not gpus
         )
@@ -85,7 +86,8 @@ def dry_run(
         )
         seconds += evaluations * job.evaluation_flops(model) / step.flops * cost.seconds_per_step
         seconds += saves * (size := 12 * costs.parameters_of(model)) / DISK_SPEED
-        disk = (settings.keep_checkpoints + 1.4) * size  # with the one being written, and the model
+        kept = settings.keep_checkpoints + bool(settings.turning_step)
+        disk = (kept + 1.4) * size  # with the one being written, and the model
         return {
             "model": f"{model.architecture} {model.layers} × {model.hidden}",
             "data": job.summary,
@@ -207,7 +209,9 @@ def _computed(
             f"--tensor-parallel {sharing} must divide --gpus, and the {model.heads} attention heads"
         )
     precision, ranks = settings.precision or file.precision or "bf16", gpus // sharing
-    most = settings.micro_batch_size or hardware.fitting_micro_batch(model, precision, memory)
+    most = settings.micro_batch_size or hardware.shortened(
+        hardware.fitting_micro_batch(model, precision, memory), settings.longest
+    )
     count = Slicing(0, ranks, most).micro_batches(settings.batch_size)
     stage, width = max(file.stage, precision != "fp32"), hardware.DTYPES[precision].itemsize
     tokens, recompute = step.tokens / ranks / count, settings.activation_checkpointing

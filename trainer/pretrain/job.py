@@ -26,7 +26,7 @@ from unicoder.trainer.pretrain.advice import (
     without_effect,
 )
 from unicoder.trainer.pretrain.task import PretrainTask
-from unicoder.trainer.runtime.schedule import Decay
+from unicoder.trainer.runtime.schedule import decay_named
 from unicoder.trainer.runtime.session import open_session
 from unicoder.trainer.runtime.stopping import Signals, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
@@ -57,7 +57,6 @@ def pretrain(settings: PretrainSettings, file: DeepSpeedFile, signals: Signals) 
 class PretrainJob:
     """Pre-training, as a `Job` for the session."""
 
-    decay: Decay = "inverse square root"
     extensible = True
 
     def __init__(self, settings: PretrainSettings, say: Callable[[str], None]) -> None:
@@ -75,7 +74,9 @@ class PretrainJob:
             settings.freeze_embeddings,
             settings.activation_checkpointing,
             settings.contrastive_margin,
+            muon=settings.optimizer == "muon",
         )
+        self.decay = decay_named(settings.decay)
 
     @cached_property
     def source(self) -> SavedModel | None:

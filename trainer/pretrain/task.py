@@ -1,7 +1,7 @@
 """Pre-training as a task for the loop: its batches, its loss weights, and what it reports."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -34,12 +34,9 @@ class PretrainTask:
     ) -> None:
         self._first = 1 if evaluates_at_once else 0
         self._objectives, self._languages, self._slicing = settings.objectives, languages, slicing
-        self._examples = ExampleStreams(
-            dataset, objectives_named(settings.objectives), languages, settings.seed
-        )
-        self._held_out = ExampleStreams(
-            dataset, objectives_named(settings.objectives), languages, HELD_OUT_SEED, "held_out"
-        )
+        objectives, length = objectives_named(settings.objectives), settings.sequence_length
+        streams = partial(ExampleStreams, dataset, objectives, languages, length=length)
+        self._examples, self._held_out = streams(settings.seed), streams(HELD_OUT_SEED, "held_out")
         self._held_out_work = self._held_out.first(
             settings.eval_examples, settings.contrastive_pairs
         )
@@ -53,6 +50,8 @@ class PretrainTask:
             settings.shares,
             alternate,
             settings.contrastive_pairs,
+            settings.mask_rate,
+            settings.steps,
         )
         self._loss_weights: Mapping[str, float] = settings.loss_weights
 

@@ -55,13 +55,13 @@ def read_record(folder: Path) -> Checkpoint:
     return files.parse_record((folder / RECORD).read_bytes(), Checkpoint, FORMAT, folder / RECORD)
 
 
-def newest_sound(run: Path, set_aside: bool = True) -> Checkpoint | None:
+def newest_sound(run: Path, set_aside: bool = True, up_to: int | None = None) -> Checkpoint | None:
     """Finds the newest checkpoint that is intact. Damaged ones after it are renamed.
 
     Only a wrong checksum or a missing file is damage. Any other error leaves everything as it is.
     """
     damaged: list[Path] = []
-    for step in reversed(saved_steps(run)):
+    for step in reversed([step for step in saved_steps(run) if step <= (up_to or step)]):
         folder = folder_of(run, step)
         try:
             checkpoint = files.reading_patiently(partial(_verified, folder))
@@ -107,7 +107,12 @@ def load(run: Path, checkpoint: Checkpoint, engine: Engine) -> None:
 
 
 def save(
-    run: Path, checkpoint: Checkpoint, engine: Engine, beside: Mapping[str, bytes], keep: int
+    run: Path,
+    checkpoint: Checkpoint,
+    engine: Engine,
+    beside: Mapping[str, bytes],
+    keep: int,
+    spared: int = 0,
 ) -> None:
     """Saves a checkpoint, which `beside` makes a model folder too. All ranks must call it."""
     folder, digests = folder_of(run, checkpoint.step), {}
@@ -143,7 +148,7 @@ def save(
         record = sealed(replace(checkpoint, sha256=digests))
         write(RECORD, files.dump_record(record, FORMAT).encode())
         outputs.publish(draft, str(folder.relative_to(run)))
-        remove_old(run, keep)
+        remove_old(run, keep, spared)
 
     on_disk(begin)
     for prefix, state in STATES.items():
@@ -152,9 +157,14 @@ def save(
     on_disk(finish)
 
 
-def remove_old(run: Path, keep: int) -> None:
-    """Removes all but the newest `keep` checkpoints, sparing any that holds a user's file."""
-    for step in saved_steps(run)[::-1][keep:]:
+def remove_old(run: Path, keep: int, spared: int = 0) -> None:
+    """Removes all but the newest `keep` checkpoints, and that of the step `spared`."""
+    remove(run, (step for step in saved_steps(run)[::-1][keep:] if step != spared))
+
+
+def remove(run: Path, steps: Iterable[int]) -> None:
+    """Removes those checkpoints, except any that holds a user's file."""
+    for step in steps:
         outputs_of(run).remove(str(folder_of(run, step).relative_to(run)))
 
 

@@ -22,6 +22,7 @@ from unicoder.trainer.data.packing import to_device
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.counters import Counters
 from unicoder.trainer.runtime.heap import Heap
+from unicoder.trainer.runtime.muon import Muon, is_for_muon
 from unicoder.trainer.settings.deepspeed_file import AdamSettings, Scheduler, Section
 
 # DeepSpeed reads these as it is imported. Left alone, it takes a CUDA build of torch for a GPU.
@@ -40,7 +41,7 @@ _SCALER_STATE = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis"
 
 
 class Engine:
-    """A model and its Adam optimiser under ZeRO, whose state is read and written by name."""
+    """A model and its optimiser under ZeRO, whose state is read and written by name."""
 
     def __init__(
         self,
@@ -75,7 +76,7 @@ class Engine:
                 self.model = build()
             offload = config["zero_optimization"].get("offload_optimizer")
             self._adam = (PLAIN if offload else self.model.kernels).adam(  # apex's needs a GPU
-                _parameter_groups(self.model),
+                _parameter_groups(self.model, adam.weight_decay),
                 adam.adam_w_mode,
                 betas=adam.betas,
                 eps=adam.eps,
@@ -97,6 +98,8 @@ class Engine:
         ) as error:
             raise UserError(f"DeepSpeed refuses its JSON: {error}") from None
         self._create_moments()
+        if self.model.plan.muon:
+            Muon(self._adam, self.model, self._zero, self.stage, cluster)
         self._tick_within_a_step()
         if self.stage:  # --max-skipped decides when to give up
             self._zero.loss_scaler.raise_error_at_min_scale = False
@@ -268,14 +271,19 @@ class Engine:
             deepspeed.utils.safe_set_local_optimizer_state(parameter, mine, state)
 
 
-def _parameter_groups(model: Unicoder) -> list[dict[str, Any]]:
-    """Divides the parameters that are trained by their `rate`, which multiplies the schedule's."""
-    groups: dict[float, list[nn.Parameter]] = {}
+def _parameter_groups(model: Unicoder, weight_decay: float) -> list[dict[str, Any]]:
+    """Groups the parameters that are trained. A group's `rate` multiplies the schedule's."""
+    groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             rate = model.plan.head_rate if name.startswith(TASK_WEIGHTS) else 1
-            groups.setdefault(rate, []).append(parameter)
-    return [{"params": parameters, "rate": rate} for rate, parameters in groups.items()]
+            decay = weight_decay * (len(split_of(parameter).shape) > 1)  # no norm, and no bias
+            muon = model.plan.muon and is_for_muon(name)
+            groups.setdefault((rate, decay, muon), []).append(parameter)
+    return [
+        {"params": parameters, "rate": rate, "weight_decay": decay, "muon": muon}
+        for (rate, decay, muon), parameters in groups.items()
+    ]
 
 
 def _grid(cluster: Cluster) -> SimpleNamespace:

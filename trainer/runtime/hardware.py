@@ -70,6 +70,11 @@ def fitting_micro_batch(config: ModelConfig, precision: Precision, memory: float
     return min(LARGEST_MICRO_BATCH, 1 << int(fit).bit_length() - 1)
 
 
+def shortened(micro_batch: int, longest: int) -> int:
+    """Fits a micro-batch that was chosen for sequences of 256 tokens to those of `longest`."""
+    return max(1, micro_batch * 256 // longest)
+
+
 def matmul_flops(device: torch.device, dtype: torch.dtype, size: int, repeats: int) -> list[float]:
     """Times several bare size × size products by the faster library, in FLOP/s."""
     a, b = torch.randn(2, size, size, device=device).to(dtype)

@@ -74,7 +74,9 @@ def choose_layout(
     precision, note = hardware.choose_precision(settings.precision, file.precision, common, device)
     fitting = cluster.gather(hardware.choose_micro_batch(model, precision, device))
     slicing = Slicing(
-        cluster.data_rank, cluster.data_ranks, settings.micro_batch_size or min(fitting)
+        cluster.data_rank,
+        cluster.data_ranks,
+        settings.micro_batch_size or hardware.shortened(min(fitting), settings.longest),
     )
     accumulation = slicing.micro_batches(settings.batch_size)
     deepspeed, notes = file.for_engine(precision, slicing.micro_batch_size, accumulation)
@@ -84,6 +86,8 @@ def choose_layout(
         deepspeed["zero_optimization"].setdefault("reduce_bucket_size", CPU_BUCKET)
 
     adam, scheduler = file.owned.optimizer.params, file.owned.scheduler
+    if scheduler and decay == "wsd":
+        notes.append(f"the scheduler in {file.name} replaces --decay {decay}")
     record = {
         "kernels": kernels.name,
         "ranks": cluster.size,

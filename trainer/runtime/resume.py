@@ -5,9 +5,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from unicoder.errors import UserError
-from unicoder.trainer.runtime.checkpoint import Checkpoint
-from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN
-from unicoder.trainer.settings.run import flag
+from unicoder.trainer.runtime.checkpoint import Checkpoint, newest_sound, saved_steps
+from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN, PretrainSettings
+from unicoder.trainer.settings.run import RunSettings, flag
+
+_SINCE_0_1_0 = "optimizer", "mask_rate", "sequence_length"
 
 
 def changes(
@@ -44,7 +46,11 @@ def compare(
             f"{listed}. Add --new-data to go on with it"
         )
     fixed = {name: flag(name) for name in FIXED_FOR_A_RUN}
-    before, now = ({fixed.get(k, k): v for k, v in s.items()} for s in (saved.settings, settings))
+    # A checkpoint of release 0.1.0 does not name the settings that came later.
+    usual = {name: PretrainSettings.model_fields[name].default for name in _SINCE_0_1_0}
+    before, now = (
+        {fixed.get(k, k): v for k, v in s.items()} for s in (usual | saved.settings, settings)
+    )
     changed = changes(settings["out"], before, now, fixed.values())
     lines = [
         f"changed {name}: {change}"
@@ -52,3 +58,13 @@ def compare(
         if name not in ("new_data", "passed_on")
     ]
     return lines + [f"changed data: {listed}"] * bool(parts)
+
+
+def resume_point(settings: RunSettings, set_aside: bool = True) -> Checkpoint | None:
+    """Finds the newest checkpoint; or, for a run that is extended, that from before its ending."""
+    newest = newest_sound(settings.out, set_aside)
+    if newest and (steps := newest.settings["steps"]) < settings.steps:
+        turn = settings.model_copy(update={"steps": steps}).turning_step
+        if turn < newest.step and turn in saved_steps(settings.out):
+            return newest_sound(settings.out, set_aside, up_to=turn)
+    return newest

@@ -17,6 +17,7 @@ from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.engine import WEIGHT, Engine
 from unicoder.trainer.runtime.metrics import Metrics
 from unicoder.trainer.runtime.pictures import Pictures
+from unicoder.trainer.runtime.resume import resume_point
 from unicoder.trainer.runtime.run_folder import (
     LOCK,
     STARTS,
@@ -35,7 +36,7 @@ def claim(settings: RunSettings, cluster: Cluster, stack: ExitStack) -> Checkpoi
     def take() -> Checkpoint | None:
         check_run_folder(out, bool(settings.profile))
         stack.enter_context(exclusive(out / LOCK, out))
-        return checkpoint.newest_sound(out)
+        return resume_point(settings)
 
     found = cluster.by_leader(take)
     stack.enter_context(
@@ -67,6 +68,8 @@ class Run:
 
     def _open_logs(self, texts: Mapping[str, str]) -> None:
         out = self.settings.out
+        # An extended run has gone back to before its ending, which is now to be done anew.
+        checkpoint.remove(out, [step for step in checkpoint.saved_steps(out) if step > self.step])
         start = {"time": round(time.time()), "step": self.step, "job": launch.job_id()}
         earlier = (out / STARTS).read_text() if (out / STARTS).exists() else ""
         described = dump_run_record(self.record, self.chosen)
@@ -89,7 +92,14 @@ class Run:
         cluster.by_leader(lambda: self._metrics.flush())
         state = Checkpoint(self.step, self.tokens, self.engine.snapshot(), self.record, self.data)
         beside = model_folder.description(self.model, self.tokenizer)
-        checkpoint.save(settings.out, state, self.engine, beside, settings.keep_checkpoints)
+        checkpoint.save(
+            settings.out,
+            state,
+            self.engine,
+            beside,
+            settings.keep_checkpoints,
+            settings.turning_step,
+        )
         cluster.by_leader(launch.report_progress)
         self._saved_step = self.step
 

@@ -6,9 +6,20 @@ from typing import Literal
 
 from unicoder.trainer.runtime.engine import deepspeed_schedule
 from unicoder.trainer.settings.deepspeed_file import Scheduler
+from unicoder.trainer.settings.phases import last_stable_step
 
-Decay = Literal["inverse square root", "linear"]
+Decay = Literal["inverse square root", "linear", "wsd"]
 FIRST_RATE = 1e-7
+
+
+def decay_named(name: str) -> Decay:
+    """Returns the schedule that `--decay` names, as a run's record spells it."""
+    names: dict[str, Decay] = {
+        "inverse-sqrt": "inverse square root",
+        "linear": "linear",
+        "wsd": "wsd",
+    }
+    return names[name]
 
 
 def learning_rate(
@@ -19,6 +30,8 @@ def learning_rate(
         return deepspeed_schedule(schedule, lr, warmup, steps)
     if schedule == "linear":
         return partial(linear, lr=lr, warmup=warmup, steps=steps)
+    if schedule == "wsd":
+        return partial(warmup_stable_decay, lr=lr, warmup=warmup, steps=steps)
     return partial(inverse_square_root, lr=lr, warmup=warmup)
 
 
@@ -32,3 +45,9 @@ def inverse_square_root(step: int, lr: float, warmup: int) -> float:
 def linear(step: int, lr: float, warmup: int, steps: int) -> float:
     """Rises in a line to `lr` at step `warmup`, then falls to 0 just after the last step."""
     return lr * min(step / max(warmup, 1), (steps + 1 - step) / max(steps + 1 - warmup, 1))
+
+
+def warmup_stable_decay(step: int, lr: float, warmup: int, steps: int) -> float:
+    """Rises in a line to `lr` at step `warmup`, stays, and falls in a line over the ending."""
+    falling = (steps + 1 - step) / (steps + 1 - last_stable_step(steps))
+    return lr * min(step / max(warmup, 1), 1, falling)

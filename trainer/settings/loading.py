@@ -18,7 +18,7 @@ from unicoder.trainer.base.files import from_home
 from unicoder.trainer.base.launch import launched_ranks
 from unicoder.trainer.formats.text import read_yaml
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
-from unicoder.trainer.settings.presets import PRESETS
+from unicoder.trainer.settings.presets import MUON, PRESETS
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import RunSettings, flag, lower_case
 from unicoder.trainer.settings.run_record import FORMAT, is_run_record, read_run_record
@@ -124,7 +124,8 @@ def _preset(layers: Layers, flags: Mapping[str, Any]) -> Layers:
         if re.search("/|bert|xlm", str(preset)) or Path(str(given["model"])).is_dir():
             hint = f"to continue from a trained model, use --init-from {given['model']}"
         raise UserError(f"{origin('model')}: unknown preset; {hint}")
-    return {f"--model {preset}": PRESETS[preset]._asdict()}
+    rates = MUON[preset] if lower_case(given.get("optimizer")) == "muon" else {}
+    return {f"--model {preset}": PRESETS[preset]._asdict() | rates}
 
 
 def validate(kind: type[Kind], layers: Layers, flags: Mapping[str, Any]) -> Kind:
@@ -134,7 +135,7 @@ def validate(kind: type[Kind], layers: Layers, flags: Mapping[str, Any]) -> Kind
         given = _merged(layers, flags)
         settings = kind(**given | {name: from_home(given[name]) for name in _PATHS & given.keys()})
     except ValidationError as error:
-        first = error.errors()[0]
+        first = max(error.errors(), key=lambda each: each["type"] != "float_type")
         value = f" {first['input']}" if isinstance(first["input"], str | int | float) else ""
         cause = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
         cause = {"missing": "must be given", "too_short": "must not be empty"}.get(

@@ -23,3 +23,11 @@ PRESETS = {
 }
 # From a trained model, as the paper does.
 CONTINUING = {"lr": 1e-5, "warmup": 4_000, "steps": 100_000}
+# Muon's rate and warm-up from scratch. Only `tiny`'s are measured; the rates fall with the width.
+MUON = {
+    "tiny": {"lr": 6e-3, "warmup": 30},
+    "small": {"lr": 2e-3, "warmup": 300},
+    "base": {"lr": 1e-3, "warmup": 1_000},
+    "large": {"lr": 7e-4, "warmup": 2_000},
+    "paper": {"lr": 3e-4, "warmup": 4_000},
+}

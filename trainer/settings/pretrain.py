@@ -3,10 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from unicoder.model.families import FAMILIES
+from unicoder.trainer.settings.phases import last_stable_step
 from unicoder.trainer.settings.presets import PRESETS
 from unicoder.trainer.settings.run import (
     ByObjective,
+    ByPhase,
     Count,
     Natural,
     Positive,
@@ -21,7 +25,11 @@ FIXED_FOR_A_RUN = (
     "architecture", "layers", "hidden", "heads", "language_embeddings", "sentence_layer",
     "init_from", "freeze_embeddings", "contrastive_pairs",
     "objectives", "shares", "schedule", "alpha", "batch_size", "seed",
+    "optimizer", "mask_rate", "sequence_length",
 )  # fmt: skip
+Exponent = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(gt=0, le=0.9)]
+Several = Field(min_length=2, max_length=16)
 
 
 class PretrainSettings(RunSettings):
@@ -62,8 +70,18 @@ class PretrainSettings(RunSettings):
     schedule: Annotated[Literal["mixed", "alternate"], Word] = setting(
         "objectives", "mixed in every step, or alternate: a step to each in turn", "mixed"
     )
-    alpha: float = setting(
-        "objectives", "languages are drawn in proportion to size^alpha; 0 is equally", 0, ge=0, le=1
+    alpha: Annotated[Exponent | Annotated[list[Exponent], Several], ByPhase] = setting(
+        "objectives",
+        "languages are drawn in proportion to size^alpha; 0 is equally. Or several, as 0.7,0.5,0.3",
+        0,
+    )
+    mask_rate: Annotated[Share | Annotated[list[Share], Several], ByPhase] = setting(
+        "objectives",
+        "the share of tokens to predict. Of several, all but the first share the last quarter",
+        0.15,
+    )
+    sequence_length: int = setting(
+        "objectives", "tokens in a sequence of mlm or xmlm", 256, ge=32, le=8192
     )
     contrastive_pairs: int = setting(
         "objectives",
@@ -80,8 +98,16 @@ class PretrainSettings(RunSettings):
     batch_size: int = setting(
         "training", "sequences in a step, over all ranks", 512, ge=1, le=1 << 20
     )
+    optimizer: Annotated[Literal["adam", "muon"], Word] = setting(
+        "training", "adam; or muon for the blocks' matrices, and Adam for the rest", "adam"
+    )
     lr: Positive = setting("training", "the peak learning rate")
     warmup: Natural = setting("training", "steps to reach it")
+    decay: Annotated[Literal["inverse-sqrt", "linear", "wsd"], Word] = setting(
+        "training",
+        "inverse-sqrt; linear; or wsd, which holds it until the last quarter",
+        "inverse-sqrt",
+    )
     seed: int = setting(
         "training", "for weights, data order, masking and dropout", 1, ge=0, lt=2**32
     )
@@ -90,3 +116,12 @@ class PretrainSettings(RunSettings):
         "watching", "steps between held-out evaluations; 0 is never", 1000
     )
     eval_examples: Count = setting("watching", "held-out sequences of each objective", 512)
+
+    @property
+    def longest(self) -> int:
+        return max(self.sequence_length, super().longest)
+
+    @property
+    def turning_step(self) -> int:
+        falling = isinstance(self.alpha, list) or isinstance(self.mask_rate, list)
+        return last_stable_step(self.steps) if falling or self.decay == "wsd" else 0

@@ -37,6 +37,12 @@ def _numbers_by_name(value: Any) -> Any:
     return {lower_case(k): v for k, v in value.items()} if isinstance(value, dict) else value
 
 
+def _number_or_numbers(value: Any) -> Any:
+    """Takes `0.3,0.15` for a list, and a list of one for a number."""
+    value = _names(value)
+    return value[0] if isinstance(value, list) and len(value) == 1 else value
+
+
 def _seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -53,6 +59,7 @@ ByObjective = Annotated[dict[str, Positive], BeforeValidator(_numbers_by_name)]
 Precision = Literal["bf16", "fp16", "fp32"]
 Word = BeforeValidator(lower_case)
 Words = BeforeValidator(_names)
+ByPhase = BeforeValidator(_number_or_numbers)
 
 
 def setting(section: str, description: str, default: Any = ..., **limits: Any) -> Any:
@@ -110,6 +117,16 @@ class RunSettings(BaseModel):
         "safety", "seconds without progress that end the job", 600, gt=0, le=604_800
     )
     max_skipped: Count = setting("safety", "non-finite steps in a row that end the job", 25)
+
+    @property
+    def longest(self) -> int:
+        """The most tokens in a sequence, for choosing how many fit in a micro-batch."""
+        return 256
+
+    @property
+    def turning_step(self) -> int:
+        """The step from which a longer run would go on otherwise than this one, or else 0."""
+        return 0
 
     @classmethod
     def by_section(cls) -> list[tuple[str, FieldInfo]]:
