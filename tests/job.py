@@ -3,6 +3,7 @@
 Ranks are forked from a server that has already imported torch and DeepSpeed.
 """
 
+import gc
 import json
 import multiprocessing
 import os
@@ -32,6 +33,7 @@ def free_port() -> int:
 def _rank(
     words: list[str], env: dict[str, str], log: Path, first: Callable[[], None] | None
 ) -> None:
+    gc.freeze()  # or each collection would walk, and so copy, all that the server imported
     os.environ.update(env)
     with log.open("a") as file:
         os.dup2(file.fileno(), 1)

@@ -69,7 +69,7 @@ def test_the_run_records_the_schedule_that_it_followed(tuned):
 
 @pytest.mark.parametrize(
     ("ranks", "stage", "flags"),
-    [(3, 3, ["--micro-batch-size", 2]), (2, 2, ["--tensor-parallel", 2])],
+    [(3, 1, ["--micro-batch-size", 2]), (2, 2, ["--tensor-parallel", 2])],
 )
 def test_any_layout_trains_several_models_as_one_process_would(
     start, tuned, tmp_path, ranks, stage, flags

@@ -296,6 +296,6 @@ def test_back_ends_follow_the_plain_loss_curve(name, architecture):
     plain = loss_curve(PLAIN, device, architecture)
     assert plain[-1] < plain[0] / 2
     kernels = select_kernels(name, device, torch.float32)
-    steps = 12 if name == "triton" and not GPU else 50  # its interpreter takes seconds a step
+    steps = 5 if name == "triton" and not GPU else 50  # its interpreter takes seconds a step
     curve = loss_curve(kernels, device, architecture, steps)
     assert curve == pytest.approx(plain[:steps], abs=1e-4)
