@@ -1,6 +1,6 @@
 """Whole steps of ModernBERT's shape on random masked streams, beside `transformers`.
 
-The peer is timed as it comes, and with `sparse_prediction`, which scores only the targets, as we do.
+The peer is timed as it comes, and with `sparse_prediction`, which scores only the targets.
 """
 
 import argparse

@@ -73,7 +73,7 @@ class PretrainSettings(RunSettings):
     alpha: Annotated[Exponent | Annotated[list[Exponent], Several], ByPhase] = setting(
         "objectives",
         "languages are drawn in proportion to size^alpha; 0 is equally. Or several, as 0.7,0.5,0.3",
-        0,
+        0.0,
     )
     mask_rate: Annotated[Share | Annotated[list[Share], Several], ByPhase] = setting(
         "objectives",
