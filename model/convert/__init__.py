@@ -110,7 +110,7 @@ def from_transformers(config: ModelConfig, weights: Mapping[str, Tensor], source
     base, types = f"{config.family.base}.", _unused_types(config)
     weights, names = _respelt(weights, base), _names(config)
     head = [same for same in names if same.ours[0].startswith(LANGUAGE_MODEL)]
-    if config.labels or not any(same.theirs[0] in weights for same in head):
+    if config.labels or config.family.names["output_bias"] not in weights:
         names = [same for same in names if same not in head]
     expected = {name for same in names for name in same.theirs} | ({types} if types else set())
     left = (name for name in weights.keys() - expected if name.startswith(base))

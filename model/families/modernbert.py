@@ -28,13 +28,11 @@ def read_config(theirs: Mapping[str, Any]) -> dict[str, Any]:
         None,
     }:
         raise ValueError("scaled rotary positions are not supported")
-    bases = [
-        rope.get(kind, {}).get("rope_theta") or theirs.get(f"{older}_rope_theta") or usual
-        for kind, older, usual in ((GLOBAL, "global", 160_000), (LOCAL, "local", 10_000))
-    ]
+    wide = rope.get(GLOBAL, {}).get("rope_theta") or theirs.get("global_rope_theta", 160_000)
+    near = rope.get(LOCAL, {}).get("rope_theta") or theirs.get("local_rope_theta", 10_000) or wide
     return shape | {
         "eps": theirs.get("norm_eps", 1e-5),
-        "rotary_bases": tuple(bases),
+        "rotary_bases": (wide, near),
         "window": theirs.get("local_attention", 128) // 2,
         "global_every": every,
     }

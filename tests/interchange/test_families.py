@@ -21,6 +21,7 @@ from unicoder.trainer.corpus.vocabulary_edits import extended, trimmed
 from unicoder.trainer.inference.classifier import to_example
 from unicoder.trainer.model_files.model_folder import save_model
 from unicoder.trainer.model_files.saved_model import SavedModel, tokenizer_of
+from unicoder.trainer.tokenizer.tokenizer_json import TokenizerJson
 
 TEXTS = ["L'été, the cat's owner didn't sleep.", "The old fox ran home. " * 9]
 CONTINUE = dict.fromkeys(["model", "layers", "hidden", "heads"])
@@ -174,3 +175,26 @@ def test_every_export_reopens(dataset, tmp_path, architecture, task):
     for name, weight in model.state_dict().items():
         if name.startswith(("classifier.", "tagger.", "span.")):
             assert_close(reopened.model.get_parameter(name), weight)
+
+
+@pytest.mark.parametrize("architecture", ["megatron", "xlm"])
+@pytest.mark.parametrize("edit", [{}, {"post_processor": None}], ids=["whole", "no template"])
+def test_a_model_on_another_familys_tokenizer_is_exported(models, tmp_path, architecture, edit):
+    stored = json.loads((models / "bert/tokenizer.json").read_text())
+    tokenizer = TokenizerJson(json.dumps(stored | edit).encode())
+    model = small_model(architecture, vocabulary=len(tokenizer), config={"labels": ("a", "b")})
+    save_model(tmp_path / "own", model.config, tokenizer, model.state_dict())
+    assert unicoder.export(tmp_path / "own", out=tmp_path / "out", lang="aa")["difference"] < 1e-4
+
+
+def test_a_head_that_we_lack_is_passed_over_and_an_untrained_one_is_owned_up_to(models, tmp_path):
+    copy = shutil.copytree(models / "modernbert", tmp_path / "copy")
+    theirs = transformers.AutoModelForSequenceClassification.from_pretrained(
+        copy, classifier_pooling="mean"
+    )
+    theirs.save_pretrained(copy)
+    assert_close(
+        unicoder.load(copy).embed(TEXTS), unicoder.load(models / "modernbert").embed(TEXTS)
+    )
+    unicoder.export(copy, out=tmp_path / "out")
+    assert "head has never been trained" in (tmp_path / "out/README.md").read_text()

@@ -1,5 +1,6 @@
 """Muon, the phases of a run, and long sequences."""
 
+import shutil
 from collections import Counter
 
 import pytest
@@ -19,6 +20,8 @@ from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.objectives import objectives_named
 from unicoder.trainer.pretrain.job import PretrainJob
 from unicoder.trainer.runtime.checkpoint import saved_steps
+from unicoder.trainer.runtime.resume import resume_point
+from unicoder.trainer.settings.phases import phases, value_at
 
 FAST = {"recipe": "fast", "architecture": "modernbert", "steps": 8, "eval_every": 0}
 
@@ -99,9 +102,26 @@ def test_an_extended_run_goes_on_from_before_its_ending(fast, data, tmp_path):
     assert saved_steps(run) == [6, 7]
     assert "another --optimizer" in refused(run, data, **FAST | {"optimizer": "adam"})
     assert saved_steps(run) == [6, 7]
+    (run / "checkpoints/step-000000007/notes.txt").write_text("mine")
     assert "resuming from step 6" in train(run, data, **FAST | saving).log
+    assert (run / "checkpoints/ended-step-000000007/notes.txt").read_text() == "mine"
     assert weights(run) == weights(fast)
     assert [line["loss"] for line in metrics(run)] == [line["loss"] for line in metrics(fast)]
+
+
+def test_only_a_run_that_had_an_ending_goes_back_and_only_if_it_can(
+    fast, trained, tmp_path, capsys
+):
+    def step_to_resume(run, **flags):
+        settings, _ = pretrain_settings(recipe=run / "config.yaml", out=run, steps=99, **flags)
+        return resume_point(settings, set_aside=False).step
+
+    assert step_to_resume(trained.out, decay="wsd") == 10
+    assert step_to_resume(fast, decay="linear") == 6
+    copy = shutil.copytree(fast, tmp_path / "copy")
+    (copy / "checkpoints/step-000000006/model-0000.safetensors").write_bytes(b"")
+    assert step_to_resume(copy) == 8
+    assert "no checkpoint is left from step 6" in capsys.readouterr().err
 
 
 def streams(dataset, objectives, **options):
@@ -123,10 +143,10 @@ def test_as_alpha_changes_no_example_is_skipped_or_repeated(dataset, steps, alte
 
 def test_the_mask_rate_and_alpha_fall_over_the_last_quarter(dataset):
     examples = streams(dataset, ["mlm"])
-    plan = Plan(examples, 500, [1, 0], mask_rate=[0.3, 0.15, 0.05], steps=16)
+    plan, rates = Plan(examples, 500, [1, 0], steps=16), phases([0.3, 0.15, 0.05], 16)
     for step, rate in {1: 0.3, 12: 0.3, 13: 0.15, 14: 0.15, 15: 0.05, 16: 0.05}.items():
         picks = plan.work(step).picks
-        made = [examples[pick] for pick in picks[:50]]
+        made = [examples.at_mask_rate(value_at(step, rates))[pick] for pick in picks[:50]]
         ordinary = sum((example.segments[0].tokens > 2).sum() for example in made)
         assert sum(len(e.target_places) for e in made) / ordinary == pytest.approx(rate, abs=0.005)
         sizes = [group.sentences ** (step <= 12) for group in examples.groups[0]]
@@ -137,17 +157,17 @@ def test_the_mask_rate_and_alpha_fall_over_the_last_quarter(dataset):
 
 
 @pytest.mark.parametrize("objective", ["mlm", "xmlm"])
-@pytest.mark.parametrize("length", [32, 700])
+@pytest.mark.parametrize("length", [32, 700, 8192])
 def test_streams_of_any_length_reach_all_the_text(dataset, objective, length):
     def made(length, epochs):
         examples = streams(dataset, [objective], length=length)
         places = range(epochs * len(examples.streams[0][0]))
-        return [examples[Pick(0, 0, place, mask_rate=0.01)] for place in places]
+        return [examples.at_mask_rate(0.01)[Pick(0, 0, place)] for place in places]
 
     def vocabulary(examples):
         return {int(t) for e in examples for part in e.segments for t in part.tokens}
 
-    usual, own = made(256, 1), made(length, 8)
+    usual, own = made(256, 1), made(length, 30 if length > 32 else 2)
     longest = max(example.length for example in own)
     assert longest == length or max(example.length for example in usual) <= longest < length
     assert len(vocabulary(usual) - vocabulary(own)) < 0.05 * len(vocabulary(usual))

@@ -1,7 +1,5 @@
 """Chooses and corrupts the tokens that a masked language model predicts."""
 
-from copy import copy
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,12 +19,6 @@ class Masker:
         self.weights = np.maximum(token_counts, 1) ** RARITY
         self.weights[list(specials.ids)] = 0
         self.ordinary = np.flatnonzero(self.weights)
-
-    def at_rate(self, rate: float) -> "Masker":
-        """Returns a copy that chooses that share of the tokens."""
-        other = copy(self)
-        other.rate = rate
-        return other
 
     def __call__(self, segments: list[Segment], rng: np.random.Generator) -> Example:
         tokens = np.concatenate([segment.tokens for segment in segments], dtype=np.int32)

@@ -104,10 +104,13 @@ class Stream:
         first, following = self._firsts[member : member + 2]
         return self._blocks[member], int(example - first), int(following - first)
 
-    def _draws_of_blocks(self, index: Sequence[Mapping[str, int]]) -> NDArray[np.int64]:
-        """Rounds the running sum, so that the blocks' draws add up to their shard's."""
-        counts = [entry[self._unit] for entry in index]
-        return np.diff(self._draws(np.cumsum([0, *counts])))
+    def _draws_of_blocks(self, index: Sequence[Mapping[str, int]], epoch: int) -> NDArray[np.int64]:
+        """Rounds the running sum, so that the blocks' draws add up to their shard's.
+
+        Each block in turn comes first in that sum, so that none is always rounded down to nothing.
+        """
+        counts = np.roll([entry[self._unit] for entry in index], -epoch)
+        return np.roll(np.diff(self._draws(np.cumsum([0, *counts]))), epoch)
 
     def _open_window(self, place: int) -> None:
         """Finds the few blocks among which `place` falls, and shuffles their examples."""
@@ -116,7 +119,7 @@ class Stream:
         shards, offset, seed = _window(self._counts, self._width, offset, seed)
         indices = [(self._shards[at], self._dataset.index(self._shards[at])) for at in shards]
         entries = [(shard, entry) for shard, index in indices for entry in index]
-        counts = np.concatenate([self._draws_of_blocks(index) for _, index in indices])
+        counts = np.concatenate([self._draws_of_blocks(index, epoch) for _, index in indices])
         blocks, offset, seed = _window(counts, OPEN_BLOCKS, offset, seed)
         self._members = [entries[block] for block in blocks]
         self._blocks: dict[int, Block] = {}

@@ -7,6 +7,7 @@ Ranks, workers and micro-batches only decide who computes which slice of it.
 
 import zlib
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,10 @@ from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import STREAM_LENGTH, Example
 from unicoder.trainer.data.manifest import Group
-from unicoder.trainer.data.masking import CHOSEN, Masker
+from unicoder.trainer.data.masking import Masker
 from unicoder.trainer.data.objective import Draw, Objective
 from unicoder.trainer.data.order import Mixture, Phased, Stream
-from unicoder.trainer.settings.phases import phases, value_at
+from unicoder.trainer.settings.phases import phases
 
 SET_SIZE = 32
 
@@ -30,7 +31,6 @@ class Pick(NamedTuple):
     objective: int  # its place in the plan's objectives
     group: int  # its place among that objective's groups
     place: int  # in that group's stream
-    mask_rate: float = CHOSEN
 
 
 class Work(NamedTuple):
@@ -90,9 +90,15 @@ class ExampleStreams:
         block, number, draws = self.streams[pick.objective][pick.group].locate(pick.place)
         languages = [self.language_ids[self._in_model[tag]] for tag in group.languages]
         rng = np.random.default_rng([*self._seed_of(name, group), 1, pick.place])
-        mask = self._masker.at_rate(pick.mask_rate)
-        draw = Draw(block, number, languages, mask, rng, self._length, draws)
+        draw = Draw(block, number, languages, self._masker, rng, self._length, draws)
         return self.table[pick.objective].build(draw)
+
+    def at_mask_rate(self, rate: float) -> "ExampleStreams":
+        """Returns the same streams, with that share of their tokens chosen for masking."""
+        other = copy(self)
+        other._masker = copy(self._masker)
+        other._masker.rate = rate
+        return other
 
     def first(self, count: int, set_size: int = SET_SIZE) -> Work:
         """Picks about `count` distinct examples of each objective, equally from its groups."""
@@ -116,7 +122,7 @@ class Plan:
     """Decides which examples make up each step's global batch.
 
     A pair counts as one sequence of the batch. Contrastive's share is rounded to whole sets.
-    `alpha` and `mask_rate` may have a value for each phase of a run of `steps`.
+    `alpha` may have a value for each phase of a run of `steps`.
     """
 
     def __init__(
@@ -127,12 +133,10 @@ class Plan:
         shares: Mapping[str, float] | None = None,
         alternate: bool = False,
         set_size: int = SET_SIZE,
-        mask_rate: float | Sequence[float] = CHOSEN,
         steps: int = 0,
     ) -> None:
         self.batch_size, self._alternate, self._set_size = batch_size, alternate, set_size
         self._sets = 0
-        self._mask_rates = phases(mask_rate, steps)
         weights = [(shares or {}).get(name, 1) for name in examples.objectives]
         self._in_turn = list(range(len(weights)))
         self._contrastive = next((at for at, o in enumerate(examples.table) if o.in_sets), -1)
@@ -173,20 +177,19 @@ class Plan:
 
     def work(self, step: int) -> Work:
         """Returns a step's global batch. Steps count from 1."""
-        rate = value_at(step, self._mask_rates)
         if not self._alternate:
             singles = self.batch_size - self._sets * self._set_size
             turns = (self._objectives[(step - 1) * singles + slot] for slot in range(singles))
-            picks = [self._pick(self._in_turn[source], turn, rate) for source, turn in turns]
+            picks = [self._pick(self._in_turn[source], turn) for source, turn in turns]
             return Work(picks, self._sets_of(step - 1))
         objective, turn = self._objectives[step - 1]
         if objective == self._contrastive:
             return Work([], self._sets_of(turn))
         slots = range(turn * self.batch_size, (turn + 1) * self.batch_size)
-        return Work([self._pick(objective, slot, rate) for slot in slots], [])
+        return Work([self._pick(objective, slot) for slot in slots], [])
 
-    def _pick(self, objective: int, turn: int, mask_rate: float) -> Pick:
-        return Pick(objective, *self._languages[objective][turn], mask_rate)
+    def _pick(self, objective: int, turn: int) -> Pick:
+        return Pick(objective, *self._languages[objective][turn])
 
     def _sets_of(self, turn: int) -> list[list[Pick]]:
         turns = range(turn * self._sets, (turn + 1) * self._sets)

@@ -26,6 +26,7 @@ from unicoder.trainer.model_files.huggingface import quietly, require
 from unicoder.trainer.model_files.model_folder import writing_tensors
 from unicoder.trainer.tokenizer import Tokenizer
 
+UNTRAINED = "Its language-model head has never been trained, so use only its hidden states."
 TOLERANCE = 1e-3  # of the largest output
 CARD, CONTENTS, FORMAT = "README.md", "export.json", 1
 
@@ -58,6 +59,8 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
         config = replace(config, language_embeddings=False, languages=(lang,))
 
     caveat = ours.tokenizer.export_caveat
+    if not (sentences or config.labels or weights["output_bias"].any()):  # it starts at zero
+        caveat = f"{caveat} {UNTRAINED}".strip()
     with quietly(), replacing_folder(out, _exported_names) as draft:
         write = _write_sentence_model if sentences else _write_model
         with writing_tensors(draft):
@@ -126,6 +129,9 @@ def _write_model(
     model.save_pretrained(folder)
     theirs = tokenizer.for_transformers()
     theirs.model_max_length = config.positions
+    if not config.switches.segments and "token_type_ids" in theirs.model_input_names:
+        inputs = theirs.init_kwargs["model_input_names"] = ["input_ids", "attention_mask"]
+        theirs.model_input_names = inputs
     theirs.save_pretrained(folder)
     _name_tokenizer_portably(folder)
 

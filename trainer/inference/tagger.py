@@ -10,6 +10,7 @@ from itertools import accumulate, chain, groupby
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.formats.tag_schemes import entities, marks_entities
@@ -58,22 +59,50 @@ def words_in(text: str) -> Iterator[tuple[int, int]]:
             yield own[0], own[-1] + 1
 
 
+def allowed_after(labels: Sequence[str]) -> NDArray[np.bool]:
+    """Tells which tag may follow which, [before, after]; the last row is a sentence's start.
+
+    In IOB2, I- only continues an entity of its type. A model that has no B- for a type is free.
+    """
+
+    def may_follow(before: str, tag: str) -> bool:
+        return tag[:2] != "I-" or before[1:] == tag[1:] or f"B{tag[1:]}" not in labels
+
+    return np.array([[may_follow(before, tag) for tag in labels] for before in (*labels, "O")])
+
+
+def likeliest_tags(rows: Sequence[NDArray[np.float32]], allowed: NDArray[np.bool]) -> list[int]:
+    """Finds the allowed sequence whose log-probabilities have the highest sum, by Viterbi."""
+    if allowed.all() or not len(rows):
+        return [int(row.argmax()) for row in rows]
+    penalty = np.where(allowed, 0, -np.inf)
+    best, previous = penalty[-1] + rows[0], []
+    for row in rows[1:]:
+        candidates = best[:, None] + penalty[:-1]
+        previous.append(candidates.argmax(0))
+        best = candidates.max(0) + row
+    tags = [int(best.argmax())]
+    for choices in reversed(previous):
+        tags.append(int(choices[tags[-1]]))
+    return tags[::-1]
+
+
 class Tagger(Inference):
     """Gives each word's tag, or the entities that the tags mark."""
 
     def tag_words(
         self, sentences: Sequence[Sequence[str]], lang: str | None
     ) -> list[list[tuple[str, float]]]:
-        """Returns each word's likeliest tag, and its probability."""
+        """Returns each word's tag in the likeliest well-formed sequence, and its probability."""
         config = self.model.config
-        row = language_row(config, lang)
+        row, allowed = language_row(config, lang), allowed_after(config.labels)
         cut = [windows(self.tokenizer, words, lang, row, config.positions) for words in sentences]
         scores, found = iter(self.token_scores(list(chain(*cut)))), []
         for own in cut:
-            rows = (
-                row for each in own for row in next(scores)[each.target_places].softmax(1).numpy()
-            )
-            found.append([(config.labels[row.argmax()], float(row.max())) for row in rows])
+            parts = [next(scores)[each.target_places].log_softmax(1).numpy() for each in own]
+            rows = [row for part in parts for row in part]
+            chosen = zip(rows, likeliest_tags(rows, allowed), strict=True)
+            found.append([(config.labels[tag], float(np.exp(row[tag]))) for row, tag in chosen])
         return found
 
     def find_tags(self, texts: Sequence[str], lang: str | None) -> list[dict[str, Any]]:

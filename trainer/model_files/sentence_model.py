@@ -46,7 +46,8 @@ def _fields(config: ModelConfig, folder: Path, name: str) -> tuple[dict[str, Any
     length = own.get("max_seq_length") or _read(folder / "tokenizer_config.json").get(
         "model_max_length"
     )
-    prompts = {key: text for key, text in (general.get("prompts") or {}).items() if text}
+    prompts = general.get("prompts") or {}
+    prompts = prompts if any(prompts.values()) else {}  # they save two empty ones by default
     default = general.get("default_prompt_name")
     fields: dict[str, Any] = {
         "length": min(length or config.positions, config.positions),

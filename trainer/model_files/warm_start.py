@@ -53,6 +53,11 @@ def new_config(
         dropout=settings.dropout,
         sentence_layer=settings.sentence_layer or 0,
     )
+    if config.switches.roberta_input and dataset.tokenizer.specials.pad != 1:
+        raise UserError(
+            f"{config.architecture} counts positions from a padding token of id 1, which the "
+            f"tokenizer of {settings.data} lacks; choose another --architecture"
+        )
     if not source:
         return config
     _check_fit(settings, source, dataset)
@@ -63,7 +68,7 @@ def new_config(
             *old.languages,
             *(new for new in manifest.languages if not matching(new, old.languages)),
         ),
-        positions=old.positions,
+        positions=max(old.positions, settings.sequence_length),
         feed_forward=old.feed_forward,
         eps=old.eps,
         rotary_bases=old.rotary_bases,
@@ -100,7 +105,7 @@ def _check_fit(settings: PretrainSettings, source: SavedModel, dataset: Dataset)
         raise UserError(f"--layers {settings.layers}: {source.name} has only {old.layers}")
     if old.language_embeddings and not settings.language_embeddings:
         raise UserError(f"{source.name} was trained with language embeddings, and needs them")
-    if old.positions < settings.longest:
+    if old.positions < settings.longest and not old.switches.rotary:
         raise UserError(
             f"{source.name} has {old.positions} positions; training needs {settings.longest}"
         )

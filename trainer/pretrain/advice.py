@@ -23,7 +23,9 @@ def epochs_by_language(manifest: Manifest, settings: PretrainSettings) -> dict[s
     read, held = defaultdict[str, float](float), defaultdict[str, dict[str, float]](dict)
     for name, objective in objectives_named(settings.objectives).items():
         sequences = settings.steps * settings.batch_size * shares[name] / sum(shares.values())
-        sequences *= settings.sequence_length / STREAM_LENGTH if objective.streams else 1
+        if objective.streams:  # a document may be too short to fill a longer sequence
+            longer = settings.sequence_length / STREAM_LENGTH
+            sequences *= longer if objective.kind == "mono" else min(1, longer)
         groups = objective.groups(manifest)
         for group, share in zip(groups, _mean_shares(groups, settings), strict=True):
             passes = (

@@ -15,6 +15,7 @@ from unicoder.trainer.objectives import objectives_named
 from unicoder.trainer.pretrain.validation import held_out_retrieval
 from unicoder.trainer.runtime.engine import Engine
 from unicoder.trainer.runtime.run import Run
+from unicoder.trainer.settings.phases import phases, value_at
 from unicoder.trainer.settings.pretrain import PretrainSettings
 
 WATCHED_PAIRS = 100  # of each pair of languages, for retrieval
@@ -50,15 +51,18 @@ class PretrainTask:
             settings.shares,
             alternate,
             settings.contrastive_pairs,
-            settings.mask_rate,
             settings.steps,
         )
+        self._mask_rates = phases(settings.mask_rate, settings.steps)
         self._loss_weights: Mapping[str, float] = settings.loss_weights
 
     def load(self, step: int) -> Load:
         """Builds this rank's slice of a step. It runs in a worker process."""
         work, size = self._slicing.part(self._plan.work(step)), self._plan.batch_size
-        return load(self._examples, work, self._slicing.micro_batches(size))
+        return load(self._at(step), work, self._slicing.micro_batches(size))
+
+    def _at(self, step: int) -> ExampleStreams:
+        return self._examples.at_mask_rate(value_at(step, self._mask_rates))
 
     def sample(self, step: int, sequences: int, micro_batches: int) -> tuple[Load, float]:
         """Builds about that many sequences of a step, and says what share of its batch they are."""
@@ -66,7 +70,7 @@ class PretrainTask:
         picks, sets = (-(-len(some) * sequences // size) for some in work)
         part = Work(work.picks[:picks], work.sets[:sets])
         share = (len(part.picks) + sum(map(len, part.sets))) / size
-        return load(self._examples, part, micro_batches), share
+        return load(self._at(step), part, micro_batches), share
 
     def weights(self, targets: Tensor) -> Tensor:
         """Returns weights that make each objective's loss a mean over its targets on all ranks."""

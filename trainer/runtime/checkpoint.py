@@ -73,14 +73,25 @@ def newest_sound(run: Path, set_aside: bool = True, up_to: int | None = None) ->
             say(f"warning: the checkpoint of step {step} is damaged: {cause}")
         else:
             for folder in damaged if set_aside else ():
-                names = (f"damaged-{folder.name}{f'.{n}' * bool(n)}" for n in count())
-                folder.rename(next(p for p in map(folder.with_name, names) if not p.exists()))
+                _rename(folder, "damaged")
             return checkpoint
     if damaged:
         raise UserError(
             f"every checkpoint in {run} is damaged; restore one, or choose another --out"
         )
     return None
+
+
+def _rename(folder: Path, reason: str) -> Path:
+    names = (f"{reason}-{folder.name}{f'.{n}' * bool(n)}" for n in count())
+    return folder.rename(next(p for p in map(folder.with_name, names) if not p.exists()))
+
+
+def set_aside_after(run: Path, step: int) -> None:
+    """Renames the checkpoints of an ending that a longer run replaces, the newest first."""
+    for later in (later for later in reversed(saved_steps(run)) if later > step):
+        kept = _rename(folder_of(run, later), "ended")
+        say(f"the run goes on from before its ending, so step {later} is set aside as {kept}")
 
 
 def _verified(folder: Path) -> Checkpoint:
@@ -158,13 +169,8 @@ def save(
 
 
 def remove_old(run: Path, keep: int, spared: int = 0) -> None:
-    """Removes all but the newest `keep` checkpoints, and that of the step `spared`."""
-    remove(run, (step for step in saved_steps(run)[::-1][keep:] if step != spared))
-
-
-def remove(run: Path, steps: Iterable[int]) -> None:
-    """Removes those checkpoints, except any that holds a user's file."""
-    for step in steps:
+    """Keeps the newest `keep` checkpoints, that of `spared`, and any that holds a user's file."""
+    for step in (step for step in saved_steps(run)[::-1][keep:] if step != spared):
         outputs_of(run).remove(str(folder_of(run, step).relative_to(run)))
 
 

@@ -78,8 +78,8 @@ class Loop:
         settings, agree = self.run.settings, self.run.engine.cluster.highest
         stop, overdue = agree(self.clock.reason_to_stop(), self.clock.save_is_due())
         due = overdue or (settings.save_every and step % settings.save_every == 0)
-        due = due or step == settings.turning_step
-        if stop or (self.save_at_end and step == settings.steps) or (due and healthy):
+        needed = step == settings.turning_step or (self.save_at_end and step == settings.steps)
+        if stop or needed or (due and healthy):
             self.run.save()
             self.clock.saved()
             (stop,) = agree(max(stop, self.clock.reason_to_stop()))  # a signal during the save

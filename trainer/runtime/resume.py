@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from unicoder.errors import UserError
-from unicoder.trainer.runtime.checkpoint import Checkpoint, newest_sound, saved_steps
+from unicoder.trainer.base.console import say
+from unicoder.trainer.runtime.checkpoint import Checkpoint, newest_sound
 from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN, PretrainSettings
 from unicoder.trainer.settings.run import RunSettings, flag
 
@@ -63,8 +65,16 @@ def compare(
 def resume_point(settings: RunSettings, set_aside: bool = True) -> Checkpoint | None:
     """Finds the newest checkpoint; or, for a run that is extended, that from before its ending."""
     newest = newest_sound(settings.out, set_aside)
-    if newest and (steps := newest.settings["steps"]) < settings.steps:
-        turn = settings.model_copy(update={"steps": steps}).turning_step
-        if turn < newest.step and turn in saved_steps(settings.out):
-            return newest_sound(settings.out, set_aside, up_to=turn)
+    if not newest or newest.settings["steps"] >= settings.steps:
+        return newest
+    names = "steps", "decay", "alpha", "mask_rate"
+    as_it_ran = settings.model_copy(update={name: newest.settings.get(name) for name in names})
+    if not 0 < (turn := as_it_ran.turning_step) < newest.step:
+        return newest
+    with suppress(UserError):
+        if earlier := newest_sound(settings.out, set_aside, up_to=turn):
+            return earlier
+    say(
+        f"warning: no checkpoint is left from step {turn}, before the ending, so the rate will jump"
+    )
     return newest

@@ -68,8 +68,7 @@ class Run:
 
     def _open_logs(self, texts: Mapping[str, str]) -> None:
         out = self.settings.out
-        # An extended run has gone back to before its ending, which is now to be done anew.
-        checkpoint.remove(out, [step for step in checkpoint.saved_steps(out) if step > self.step])
+        checkpoint.set_aside_after(out, self.step)
         start = {"time": round(time.time()), "step": self.step, "job": launch.job_id()}
         earlier = (out / STARTS).read_text() if (out / STARTS).exists() else ""
         described = dump_run_record(self.record, self.chosen)

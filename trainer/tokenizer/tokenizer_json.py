@@ -110,7 +110,18 @@ class TokenizerJson(Tokenizer):
         return TokenizerJson(json.dumps(stored, ensure_ascii=False).encode())
 
     def for_transformers(self) -> Any:
-        return self.fast_for_transformers(self._backend)
+        from tokenizers import Tokenizer as Backend
+        from tokenizers.processors import TemplateProcessing
+
+        backend = Backend.from_str(self._backend.to_str())
+        if not backend.encode("").ids:  # it leaves out the tokens that we put around a text
+            around = [
+                (self.pieces[token], token) for token in (self.specials.start, self.specials.end)
+            ]
+            (start, _), (end, _) = around
+            pair = f"{start} $A {end} {end} $B {end}"
+            backend.post_processor = TemplateProcessing(f"{start} $A {end}", pair, around)
+        return self.fast_for_transformers(backend)
 
 
 def _renumber(processor: dict[str, Any], ids: dict[str, int]) -> None:

@@ -1,0 +1,23 @@
+from itertools import product
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from unicoder.trainer.formats.tag_schemes import faults
+from unicoder.trainer.inference.tagger import allowed_after, likeliest_tags
+
+LABELS = "B-LOC", "B-PER", "I-LOC", "I-PER", "O"
+
+
+@given(st.integers(0, 1000), st.integers(0, 4))
+def test_the_tags_are_the_likeliest_of_all_well_formed_sequences(seed, words):
+    rows = np.random.default_rng(seed).normal(size=(words, len(LABELS)))
+    every = product(range(len(LABELS)), repeat=words)
+    sound = (tags for tags in every if not any(faults([LABELS[tag] for tag in tags], "IOB2")))
+    best = max(sound, key=lambda tags: rows[range(words), list(tags)].sum())
+    assert likeliest_tags(rows, allowed_after(LABELS)) == list(best)
+
+
+def test_tags_that_are_not_iob2_are_free():
+    assert allowed_after(["NOUN", "INTJ", "I-X", "O"]).all()
