@@ -90,7 +90,7 @@ def to_transformers(config: ModelConfig, weights: Mapping[str, Tensor]) -> Weigh
     It leaves out the tied copies, which `transformers` makes itself, and the weights of word
     recovery and the pair classifier.
     """
-    converted = {}
+    converted: Weights = {}
     for ours, theirs in _names(config):
         whole = torch.cat([weights[name] for name in ours]) if ours[1:] else weights[ours[0]]
         if QKV in ours[0]:
@@ -121,7 +121,7 @@ def from_transformers(config: ModelConfig, weights: Mapping[str, Tensor], source
                 f"{source} {problem} weights, {len(found)} in all, such as {min(found)}; "
                 "they must be those that its config.json describes"
             )
-    converted = {}
+    converted: Weights = {}
     for ours, theirs in names:
         parts = [weights[name].float() for name in theirs]
         if QKV in ours[0]:

@@ -41,7 +41,8 @@ class Mixture:
     def turns_before(self, place: int) -> NDArray[np.int64]:
         """Counts the turns that each source has had before `place`."""
         cycle, slot = divmod(place, len(self._sources))
-        return cycle * self._counts + np.bincount(self._sources[:slot], minlength=len(self._counts))
+        begun = np.bincount(self._sources[:slot], minlength=len(self._counts))
+        return np.array(cycle * self._counts + begun, np.int64)
 
 
 class Phased:
@@ -50,7 +51,7 @@ class Phased:
     def __init__(self, by_first_place: Mapping[int, Mixture]) -> None:
         self._firsts, self._mixtures = list(by_first_place), list(by_first_place.values())
         spans = zip(self._mixtures, np.diff(self._firsts), strict=False)
-        taken = [mixture.turns_before(span) for mixture, span in spans]
+        taken = [mixture.turns_before(int(span)) for mixture, span in spans]
         self._before = np.cumsum([self._mixtures[0].turns_before(0), *taken], axis=0)
 
     def __getitem__(self, place: int) -> tuple[int, int]:
@@ -104,12 +105,12 @@ class Stream:
         first, following = self._firsts[member : member + 2]
         return self._blocks[member], int(example - first), int(following - first)
 
-    def _draws_of_blocks(self, index: Sequence[Mapping[str, int]], epoch: int) -> NDArray[np.int64]:
+    def _draws_of_blocks(self, index: NDArray[np.void], epoch: int) -> NDArray[np.int64]:
         """Rounds the running sum, so that the blocks' draws add up to their shard's.
 
         Each block in turn comes first in that sum, so that none is always rounded down to nothing.
         """
-        counts = np.roll([entry[self._unit] for entry in index], -epoch)
+        counts = np.roll(index[self._unit], -epoch)
         return np.roll(np.diff(self._draws(np.cumsum([0, *counts]))), epoch)
 
     def _open_window(self, place: int) -> None:

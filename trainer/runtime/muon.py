@@ -30,10 +30,8 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     """Brings the singular values of each [..., m, n] near to 1, by Newton-Schulz iteration."""
     if matrices.shape[-2] > matrices.shape[-1]:
         return orthogonalised(matrices.mT).mT
-    x, (a, b, c) = (
-        matrices / matrices.norm(dim=(-2, -1), keepdim=True).clamp(min=1e-7),
-        COEFFICIENTS,
-    )
+    a, b, c = COEFFICIENTS
+    x: Tensor = matrices / matrices.norm(dim=(-2, -1), keepdim=True).clamp(min=1e-7)
     for _ in range(ITERATIONS):
         gram = x @ x.mT
         x = a * x + (b * gram + c * gram @ gram) @ x
