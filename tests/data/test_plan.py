@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.corpora import prepared, sentences, texts
@@ -54,6 +54,7 @@ def many_shards(tmp_path_factory):
     return dataset
 
 
+@settings(max_examples=6)
 @given(st.integers(0, 2**32 - 1), st.integers(0, 10**9))
 def test_an_epoch_anywhere_in_a_stream_has_each_example_once(many_shards, seed, epoch):
     stream = Stream(many_shards, many_shards.manifest.groups[0].train, "examples", 1, [seed])

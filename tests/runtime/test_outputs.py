@@ -69,7 +69,9 @@ def test_a_users_own_deepspeed_file(data, dataset, tmp_path):
 
     model = Unicoder(read_config(run / "model"))
     model.load_state_dict(dict(model.initial_weights(seed=1)))
-    optimizer = torch.optim.AdamW(model.parameters(), **adam)
+    matrices, others = ([p for p in model.parameters() if p.ndim == n] for n in (2, 1))
+    groups = [{"params": matrices}, {"params": others, "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, **adam)
     examples = ExampleStreams(dataset, objectives_named(THE_PAPERS), dataset.manifest.languages, 1)
     plan = Plan(examples, batch_size=12)
     for step, rate in enumerate(rates, 1):
@@ -77,7 +79,8 @@ def test_a_users_own_deepspeed_file(data, dataset, tmp_path):
         counts = loaded.targets.sum(1, keepdim=True).expand_as(loaded.targets)
         model(loaded.batches[0], 1 / counts.flatten())[0].backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
-        optimizer.param_groups[0]["lr"] = rate
+        for group in optimizer.param_groups:
+            group["lr"] = rate
         optimizer.step()
         optimizer.zero_grad()
     saved = load_file(run / "model/model.safetensors")
