@@ -7,7 +7,7 @@ export PYTHON TORCH
 .PHONY: install demo test lint pins gpu
 
 install:
-	bash scripts/install.sh hf
+	bash scripts/install.sh hf,mining
 	@touch .venv/installed
 
 .venv/installed: setup.py constraints.txt

@@ -3,6 +3,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 HF = ["sacremoses>=0.1.1", "sentence-transformers>=6", "tokenizers>=0.22", "transformers>=5.17"]
+MINING = ["faiss-cpu>=1.9"]
 
 setup(
     name="unicoder-trainer",
@@ -54,8 +55,10 @@ setup(
     ],
     extras_require={
         "hf": HF,
+        "mining": MINING,
         "dev": [
             *HF,
+            *MINING,
             "accelerate",  # for transformers' Trainer, a peer in the benchmarks
             "conllu",  # with seqeval, an oracle for the tests
             "hypothesis",

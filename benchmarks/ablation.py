@@ -51,7 +51,7 @@ def main() -> None:
             found = [
                 *evaluate_retrieval(model, str(data), layers, most_pairs=100),
                 *evaluate_retrieval(model, arguments.tatoeba, layers),
-                *evaluate_alignment(model, arguments.alignments, layers),
+                *evaluate_alignment(model, arguments.alignments, layers, method="nearest"),
             ]
             return {"tokens": tokens, **dict(zip(MEASURES, map(average, found), strict=True))}
 

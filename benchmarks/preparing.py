@@ -15,11 +15,11 @@ import sentencepiece
 
 from unicoder.trainer.base.console import say, table
 from unicoder.trainer.base.files import files_under
+from unicoder.trainer.base.work_queue import Pieces, WorkQueue
 from unicoder.trainer.base.workers import prefetch, usable_cores
 from unicoder.trainer.corpus.cleaning import Cleaning, passages
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.stages import Sizes
-from unicoder.trainer.corpus.work_queue import Pieces, WorkQueue
 from unicoder.trainer.formats.sources import find_sources
 from unicoder.trainer.formats.text import plain_name, raw_lines
 

@@ -9,7 +9,7 @@ MOST_FAILURES=3 # crashes with no checkpoint between them
 # shellcheck source=/dev/null
 [[ -f slurm/site.sh ]] && source slurm/site.sh
 program=("${PYTHON:-python3}" trainer/main.py "$@")
-[[ $1 == prepare ]] && exec "${program[@]}"
+[[ $1 =~ ^(prepare|mine)$ ]] && exec "${program[@]}"
 
 # A job inherits the variables of the shell that submitted it. If that was itself in a job, they
 # describe the wrong one, and srun would take them for options.

@@ -8,6 +8,7 @@ from unicoder.errors import StoppedError, TransientError, UserError
 from unicoder.version import __version__
 
 if TYPE_CHECKING:
+    from unicoder.api.align import align
     from unicoder.api.demo import demo
     from unicoder.api.doctor import doctor
     from unicoder.api.download import download
@@ -18,9 +19,11 @@ if TYPE_CHECKING:
     from unicoder.api.init import init
     from unicoder.api.inspect import inspect
     from unicoder.api.load import load
+    from unicoder.api.mine import mine
     from unicoder.api.predict import predict
     from unicoder.api.prepare import prepare
     from unicoder.api.pretrain import pretrain
+    from unicoder.api.score import score
     from unicoder.api.translate import translate
 else:
 
@@ -40,6 +43,7 @@ __all__ = [
     "TransientError",
     "UserError",
     "__version__",
+    "align",
     "demo",
     "doctor",
     "download",
@@ -50,9 +54,11 @@ __all__ = [
     "init",
     "inspect",
     "load",
+    "mine",
     "predict",
     "prepare",
     "pretrain",
+    "score",
     "translate",
 ]
 

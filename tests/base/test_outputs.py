@@ -53,6 +53,7 @@ def test_every_command_leaves_a_folder_of_other_files_as_it_is(
     out = tmp_path / "theirs"
     before = plant(out, [*OF_A_RUN, *OF_FINE_TUNING, *OF_THE_REST])
     model, translating = ("--model", tuned, "--lang", "en"), ("--source", "en", "--target", "fr")
+    pair = "--model", tuned, "--langs", "en,fr"
     for words in (
         ["prepare", corpus, "--out", out],
         ["prepare", corpus, "--out", out, "--fresh"],
@@ -60,6 +61,9 @@ def test_every_command_leaves_a_folder_of_other_files_as_it_is(
         ["embed", lines, *model, "--out", out / "out.npy"],
         ["predict", lines, *model, "--out", out / "out.tsv"],
         ["translate", lines, "--translator", "none", *translating, "--out", out / "out.tsv"],
+        ["mine", lines, lines, *pair, "--out", out / "out.tsv"],
+        ["score", lines, lines, *pair, "--out", out / "out.tsv"],
+        ["align", lines, lines, *pair, "--out", out / "results.md"],
         ["demo", "--out", out],
     ):
         code, _, said = cli(*words)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import unicoder
 from unicoder.api.init import commented_recipe
 from unicoder.api.pretrain import pretrain_settings
 from unicoder.errors import UserError
@@ -78,6 +79,12 @@ def test_a_path_in_a_recipe_may_start_at_home(settings, monkeypatch):
 
 def test_the_commented_recipe_changes_nothing(settings):
     assert settings(recipe=commented_recipe()) == settings()
+
+
+def test_the_recipe_that_init_writes_is_fast(settings, tmp_path):
+    unicoder.init(tmp_path / "new")
+    written = settings(recipe=(tmp_path / "new/recipe.yaml").read_text())
+    assert (written, written.optimizer) == (settings("--recipe fast"), "muon")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -159,7 +159,7 @@ def test_workers_need_no_locks(run, calls, tmp_path, monkeypatch, capsys):
 
 def test_memory_does_not_follow_the_text_even_for_the_tokenizer(tmp_path, monkeypatch):
     monkeypatch.setattr(learning, "TOKENIZER_LINES", 100)
-    monkeypatch.setattr("unicoder.trainer.corpus.work_queue.prefetch", in_this_process)
+    monkeypatch.setattr("unicoder.trainer.base.work_queue.prefetch", in_this_process)
     peaks = []
     for count in (200, 2000):
         corpus = write(

@@ -59,7 +59,8 @@ def test_a_sentence_aligns_with_its_copy_on_the_test_split_at_every_layer(foreig
             "gold.en-fr.dev.tsv": [line + "0-1"],
         },
     )
-    evaluate = "evaluate", "alignment", "--model", foreign["xlm-r"], "--json", "--data"
+    evaluate = "evaluate", "alignment", "--model", foreign["xlm-r"], "--method", "nearest"
+    evaluate += "--json", "--data"
     swept = json.loads(cli(*evaluate, tmp_path, "--layer", "all")[1])["layers"]
     assert swept == {layer: {"languages": {"fr": 0}, "average": 0} for layer in "0123"}
     assert json.loads(cli(*evaluate, tmp_path / "gold.en-fr.dev.tsv")[1])["average"] == 100

@@ -161,6 +161,17 @@ def test_a_job_array_prepares_what_one_process_would(slurm, home, corpus, cli):
     assert contents(home / "data/shards") == contents(home / "alone")
 
 
+def test_a_job_array_mines_what_one_process_would(slurm, home, corpus, trained, cli):
+    piles = (next(corpus.glob(f"mono/{language}/*")) for language in ("en", "fr"))
+    flags = *piles, "--langs", "en,fr", "--model", trained.out, "--min-score", 0, "--out"
+    array = "--array=1-2", "--cpus-per-task=1", "--mem=1G"
+    slurm("sbatch", "--wait", *array, "slurm/mine.sbatch", *flags, "pairs.tsv", cwd=home)
+    logs = [path.read_text() for path in home.glob("slurm-*_?.out")]
+    assert [sum(text in log for log in logs) for text in ("pairs reach", "searching")] == [2, 1]
+    cli("mine", *flags, home / "alone.tsv")
+    assert (home / "pairs.tsv").read_text() == (home / "alone.tsv").read_text()
+
+
 def test_fine_tuning_is_requeued_and_ends_with_its_table(slurm, home, trained):
     flags = "classify", "--model", trained.out, "--data", write_animals(home / "animals")
     more = "--epochs", 40, "--loader-workers", 0

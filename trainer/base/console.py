@@ -41,6 +41,12 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return table(header, rows, "pipe")
 
 
+def shortened(text: str, length: int) -> str:
+    """Returns the start of a text, without the control characters that a terminal would obey."""
+    shown = "".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in text[:length])
+    return shown + "…" * (len(text) > length)
+
+
 def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"

@@ -10,6 +10,7 @@ import torch
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
+from unicoder.trainer.base.launch import local_rank
 
 WHEELS = "https://download.pytorch.org/whl"
 BUILDS = {12: "cu126", 13: "cu130"}  # of torch, for a driver of that CUDA
@@ -30,6 +31,13 @@ def default_device(training: bool) -> str:
             raise UserError(f"{found.message}. To use the CPU, set CUDA_VISIBLE_DEVICES=''")
         say(f"warning: running on the CPU, as {found.message}")
     return "cpu"
+
+
+def own_device() -> str:
+    """Returns the device for inference. The ranks of a node each take one of its GPUs."""
+    if default_device(training=False) == "cpu":
+        return "cpu"
+    return f"cuda:{local_rank() % torch.cuda.device_count()}"
 
 
 def gpu_problem() -> Problem | None:

@@ -29,6 +29,11 @@ def is_leader() -> bool:
     return not has_peers() or (os.environ.get("RANK") or os.environ.get("SLURM_PROCID")) == "0"
 
 
+def local_rank() -> int:
+    """Returns this process's number among the ranks of its node."""
+    return int(os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_LOCALID") or 0)
+
+
 def _is_srun_task() -> bool:
     """Whether srun started this program, and not a shell in which the user then typed it.
 

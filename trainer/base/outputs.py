@@ -12,8 +12,9 @@ import json
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from unicoder.errors import UserError
 from unicoder.trainer.base import files
@@ -25,6 +26,7 @@ RECORD, FORMAT = ".unicoder-outputs.json", 1
 @dataclass(frozen=True)
 class WrittenFile:
     sha256: str
+    note: dict[str, Any] = field(default_factory=dict)  # for a later run of the same command
 
 
 @dataclass(frozen=True)
@@ -123,36 +125,47 @@ class Outputs:
             files.remove(path.rename(files.draft_of(path)))  # hidden first, so never seen half gone
 
 
-@contextmanager
-def claiming_file(path: Path, overwrite: bool = False) -> Iterator[None]:
-    """Makes this process the one writer of `path`, and records what it leaves there."""
+def check_file(path: Path, overwrite: bool = False) -> dict[str, Any]:
+    """Refuses a file in the way that we did not write. Returns the note on one that we did."""
     if path.exists() and not path.is_file():
         raise UserError(f"--out {path} is a folder, a pipe or a device; name an ordinary file")
-    record = path.resolve().with_name(f".{path.resolve().name}.unicoder")
-    if path.exists() and path.stat().st_size and not (overwrite or _is_recorded(path, record)):
+    with suppress(FileNotFoundError, UserError):
+        record = _record_of(path)
+        written = files.parse_record(record.read_bytes(), WrittenFile, FORMAT, record)
+        if written.sha256 == files.sha256(path):
+            return written.note
+    if path.exists() and path.stat().st_size and not overwrite:
         raise UserError(
             f"{path} was not written by this command, or has changed since; "
             "choose another --out, or add --overwrite"
         )
+    return {}
+
+
+@contextmanager
+def claiming_file(path: Path, overwrite: bool = False) -> Iterator[dict[str, Any]]:
+    """Makes this process the one writer of `path`, and records what it leaves there.
+
+    It yields an empty note, which is recorded too.
+    """
+    check_file(path, overwrite)
+    record, note = _record_of(path), dict[str, Any]()
     # Closing the record would free its lock, so it stays open for as long.
-    with holding(record, wait=False) as held, record.open("r+") as file:
+    with holding(record, wait=False) as held, record.open("r+", encoding="utf-8") as file:
         if not held:
             raise UserError(f"another command is writing {path}; wait, or choose another --out")
         try:
-            yield
+            yield note
             file.truncate(0)
-            file.write(files.dump_record(WrittenFile(files.sha256(path)), FORMAT))
+            file.write(files.dump_record(WrittenFile(files.sha256(path), note), FORMAT))
         finally:
             file.flush()
             if not record.stat().st_size:
                 record.unlink()
 
 
-def _is_recorded(path: Path, record: Path) -> bool:
-    with suppress(FileNotFoundError, UserError):
-        written = files.parse_record(record.read_bytes(), WrittenFile, FORMAT, record)
-        return written.sha256 == files.sha256(path)
-    return False
+def _record_of(path: Path) -> Path:
+    return path.resolve().with_name(f".{path.resolve().name}.unicoder")
 
 
 def has_fields(path: Path, *fields: str) -> bool:

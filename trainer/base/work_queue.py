@@ -4,6 +4,7 @@ A piece's result is a folder that appears whole. Whoever holds its lock makes it
 frees the lock of a process that dies. So there is nothing else to assign, or to resume from.
 """
 
+import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,27 +21,34 @@ from unicoder.trainer.base.workers import prefetch
 Pieces = Mapping[Path, Callable[[Path], None]]  # each fills the empty folder that it is given
 
 
+def digest(*terms: object) -> str:
+    """Returns a name for the piece of work that those terms decide."""
+    return hashlib.sha256(repr(terms).encode()).hexdigest()[:20]
+
+
+def work_folder(out: Path) -> Path:
+    return out.resolve().with_name(f".{out.resolve().name}.unicoder-work")
+
+
 @dataclass(frozen=True)
 class WorkQueue:
     folder: Path
-    workers: int
+    workers: int  # with none, this process does its share itself
 
     @cached_property
     def _has_locks(self) -> bool:
         return has_locks(self.folder.parent)
 
     @contextmanager
-    def joined(self) -> Iterator[None]:
+    def joined(self, keep: bool = False) -> Iterator[None]:
         """Joins the queue. The last process to leave removes the folder, unless it failed."""
         lock = self.folder.with_name(f"{self.folder.name}.lock")
         with holding(lock, wait=True, shared=True):
             if not self._has_locks:
-                say(
-                    "warning: this file system has no locks; start only one `prepare` on this --out"
-                )
+                say("warning: this file system has no locks; start only one job on this --out")
             yield
         with holding(lock, wait=False) as last:
-            if last:
+            if last and not keep:
                 remove(self.folder)
 
     def finish(self, pieces: Pieces, what: str) -> None:
@@ -54,7 +62,7 @@ class WorkQueue:
                 return
             workers = min(self.workers, len(left))
             # Every worker is offered every piece, so that none idles; without locks, only one is.
-            copies = workers if self._has_locks else 1
+            copies = max(1, workers) if self._has_locks else 1
             offers = [(place, wait) for place in left for _ in range(copies)]
             with prefetch(lambda offer: _make(*offer, pieces[offer[0]]), offers, workers) as made:
                 deque(progress(islice(made, copies - 1, None, copies), len(left), what), maxlen=0)

@@ -21,6 +21,9 @@ def parse_command(argv: Sequence[str], default_command: str | None = None) -> Na
     # As launchers' habits have it, DeepSpeed's JSON may come before the command.
     if words[2:] and words[0].replace("_", "-") == "--deepspeed-config" and words[2] in COMMANDS:
         words.insert(0, words.pop(2))
+    if words[:1] == ["evaluate"]:  # or a flag that takes several values would take the benchmark
+        for at in [at for at in range(1, len(words)) if _is_benchmark(*words[at - 1 : at + 1])][:1]:
+            words.insert(1, words.pop(at))
     if default_command and (not words or words[0].startswith("-")):
         words.insert(0, default_command)
     parser = ArgumentParser(
@@ -50,6 +53,10 @@ def parse_command(argv: Sequence[str], default_command: str | None = None) -> Na
     return arguments
 
 
+def _is_benchmark(before: str, word: str) -> bool:
+    return word in ("retrieval", "alignment") and before not in ("--model", "--data")
+
+
 def keywords(arguments: Namespace) -> dict[str, Any]:
     """Returns the flags as the API's function takes them."""
     own = "command", "json", "deepspeed"
@@ -62,6 +69,8 @@ def _add_flags(parser: ArgumentParser, flags: Mapping[str, str]) -> None:
         options: dict[str, Any] = {"metavar": value} if value else {"action": "store_true"}
         if value.endswith("..."):
             options = {"metavar": value.rstrip("."), "nargs": "+", "action": "extend"}
+        if value.startswith("["):
+            options = {"metavar": value.strip("[]"), "nargs": "?"}
         if name.startswith("--"):
             options |= {"default": SUPPRESS, "required": text.endswith(REQUIRED)}
         parser.add_argument(name, help=text, **options)

@@ -14,8 +14,11 @@ COMMANDS = {
     "finetune": "train a classifier on labels in one language, and test it in others",
     "translate": "translate labelled examples, lines or documents, with a translation model",
     "predict": "label each line or record of a file, with a fine-tuned model",
-    "evaluate": "score a model",
+    "evaluate": "score a model, or several side by side",
     "embed": "write a vector for each line of a file",
+    "mine": "find the translations between two files of text",
+    "score": "rate given pairs, by how surely each is a translation",
+    "align": "link the words of each pair",
     "export": "write a model for transformers or sentence-transformers",
 }
 REQUIRED = " (required)"
@@ -26,6 +29,19 @@ LANG, COLUMNS = "the file's language", "the text column, or two, by name or by n
 READING = {
     "--encoding NAME": "of files that are not in Unicode, such as cp1252 or gbk",
     "--sheet NAME": "of a workbook that has several tables",
+}
+METHOD = "softmax, as awesome-align (the default); or nearest, for mutual nearest neighbours"
+PAIRS = {
+    "first A": "one side, a sentence a line; or a file of pairs in any form",
+    "second [B]": "the other side",
+    "--langs L,L": "the languages of A and B, if their names do not say",
+}
+ENCODING = {
+    "--model MODEL": MODEL + REQUIRED,
+    "--layer N": LAYER,
+    "--precision P": "bf16, fp16, fp32, or auto for the fastest here (default: auto)",
+    **READING,
+    "--overwrite": OVERWRITE,
 }
 
 FLAGS: dict[str, dict[str, str]] = {
@@ -48,6 +64,8 @@ FLAGS: dict[str, dict[str, str]] = {
         "--exclude FILE...": "evaluation sets, or folders of them, whose sentences are removed",
         "--keep RULE,RULE": "turn cleaning off: empty, duplicates, identical, ratio, paragraphs",
         "--max-ratio X": "of a pair's lengths, over its source's usual ratio (default: 3)",
+        "--filter-with MODEL": "drop the pairs that this model would `score` under --min-score",
+        "--min-score X": "default: 1",
         "--fresh": "reuse nothing in --out, and learn a new tokenizer",
         "--workers N": "processes (default: one a core)",
         "--vocab-size N": "pieces of a new tokenizer (default: 95000)",
@@ -63,7 +81,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--alpha X": "show the shares that this --alpha gives",
     },
     "pretrain": {
-        "--recipe FILE": "YAML with any settings below, RUN/config.yaml, or the shipped `adapt`",
+        "--recipe FILE": "YAML with any settings below, RUN/config.yaml, `fast` or `adapt`",
         "--resume RUN": "carry on with a run, with the settings that it had",
         "--dry-run": "check everything, and estimate tokens, memory and time; write nothing",
         "--gpus N": "with --dry-run, estimate for this many GPUs and not for this machine",
@@ -99,11 +117,13 @@ FLAGS: dict[str, dict[str, str]] = {
     },
     "evaluate": {
         "benchmark BENCHMARK": "retrieval or alignment",
-        "--model MODEL": MODEL + REQUIRED,
+        "--model MODEL...": MODEL + REQUIRED,
         "--data PATH...": "pairs in any form, or prepared data; or gold links" + REQUIRED,
         "--langs L,L": "the languages of two files, or two columns, whose names do not say",
         "--layer N": f"{LAYER}; `all` sweeps them",
         "--max-pairs N": "search among the first N pairs of each language",
+        "--method NAME": f"of alignment: {METHOD}",
+        "--skip-untrained": "leave out the untrained weights' retrieval, which halves the time",
         **READING,
     },
     "embed": {
@@ -116,6 +136,32 @@ FLAGS: dict[str, dict[str, str]] = {
         "--columns NAME": "the text column, by name or by number",
         **READING,
         "--overwrite": OVERWRITE,
+    },
+    "mine": {
+        "first A": "text in one language: a sentence a line, or a table",
+        "second B": "text in another",
+        "--langs L,L": PAIRS["--langs L,L"],
+        "--out PAIRS.tsv": "a score and two sentences a row, the best first" + REQUIRED,
+        "--min-score X": "the lowest margin to keep (default: 1.22)",
+        "--split-sentences": "the lines are paragraphs",
+        "--keep-vectors": "leave them beside --out, so that another --min-score is quick",
+        "--columns NAME": "the text column, by name or by number",
+        **ENCODING,
+    },
+    "score": {
+        **PAIRS,
+        "--out SCORES.tsv": "a score and two sentences for each pair, in order" + REQUIRED,
+        "--min-score X": "the threshold to show the pairs around (default: 1)",
+        **ENCODING,
+    },
+    "align": {
+        **PAIRS,
+        "--out LINKS.txt": "a line of links for each pair, as 0-0 1-2" + REQUIRED,
+        "--method NAME": METHOD,
+        "--picture FILE": "draw one pair's links, as .svg, .png or .pdf",
+        "--pair N": "the pair to draw, from 1 (default: 1)",
+        **ENCODING,
+        "--layer N": "the block whose states are compared (default: the model's)",
     },
     "export": {
         "model MODEL": MODEL,

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from unicoder.trainer.base.console import duration, table
+from unicoder.trainer.base.console import duration, shortened, table
 from unicoder.trainer.runtime.progress import held_out_lines
 
+BAR, SAMPLE = 50, 110  # characters
 LANGUAGE_ROW = "{sentences:,} {tokens:,} {tokens_a_word:.2f} {unknown_percent:.2f}%"
 
 
@@ -96,11 +97,46 @@ def describe_inspection(report: dict[str, Any]) -> str:
 
 
 def describe_scores(scores: Any, benchmark: str) -> str:
-    layers = scores.get("layers") or {str(scores.layer): scores}
-    columns = [each["languages"] | {"average": each["average"]} for each in layers.values()]
-    rows = [[name, *(f"{column[name]:.1f}" for column in columns)] for name in columns[0]]
+    """Lays out a column for each layer of each model."""
+    columns = {
+        "\n".join(filter(None, [model, layer])): each
+        for model, own in scores.get("models", {"": scores}).items()
+        for layer, each in (own.get("layers") or {str(own.layer): own}).items()
+    }
+    names = sorted({name for each in columns.values() for name in each["languages"]})
+    cells = [each["languages"] | each for each in columns.values()]
+    rows = [
+        [name, *(f"{column[name]:.1f}" if name in column else "" for column in cells)]
+        for name in (*names, "average", "untrained")
+        if any(name in column for column in cells)
+    ]
     measure = "accuracy" if benchmark == "retrieval" else "error rate"
-    return table([f"{measure} at layer", *layers], rows)
+    return table(["\n" * ("models" in scores) + f"{measure} at layer", *columns], rows)
+
+
+def describe_threshold(result: dict[str, Any], verb: str) -> str:
+    """Shows the scores of `mine` or `score`, the highest first, with the threshold among them."""
+    threshold, bins = result["min_score"], result["histogram"]
+    line, most = f"{'-' * 8} --min-score {threshold:g}", max(1, *(each["pairs"] for each in bins))
+    lines = []
+    for each in reversed(bins):
+        start = "lower" if each["from"] is None else f"{each['from']:.3f}"
+        bar = "#" * -(-BAR * each["pairs"] // most)
+        lines += [f"{start:>6} {each['pairs']:>11,} {bar}".rstrip()]
+        lines += [line] * (each["from"] == round(threshold, 4))
+    samples = [
+        "\n       ".join(shortened(text, SAMPLE) for text in each["pair"])
+        for each in result["samples"]
+    ]
+    shown = [
+        f"{e['score']:6.3f} {text}" for e, text in zip(result["samples"], samples, strict=True)
+    ]
+    shown.insert(sum(each["score"] >= threshold for each in result["samples"]), line)
+    counts = f"{result['kept']:,} of {result['pairs']:,} pairs reach {threshold:g}"
+    ending = f"{counts}; {verb} in {result['out']}"
+    if not result["kept"]:
+        ending += "\nIf all are near 1, the model cannot yet match translations; `adapt` it first."
+    return "\n\n".join(["\n".join([" score       pairs", *lines]), "\n".join(shown), ending])
 
 
 def describe_downloads(result: dict[str, Any]) -> str:
@@ -160,5 +196,7 @@ def describe(command: str, result: Any, keywords: dict[str, Any]) -> str:
         "pretrain": lambda: describe_dry_run(result) if keywords.get("dry_run") else "",
         "finetune": lambda: result.table,
         "evaluate": lambda: describe_scores(result, keywords["benchmark"]),
+        "mine": lambda: describe_threshold(result, "those are"),
+        "score": lambda: describe_threshold(result, "all are"),
     }
     return tables.get(command, str)()

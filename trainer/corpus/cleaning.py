@@ -3,11 +3,13 @@
 import hashlib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from statistics import median
 
+from unicoder.trainer.base.console import say
+from unicoder.trainer.evaluation.pair_scores import FEWEST, Scorer, windows
 from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.formats.readers import Row, Source
 from unicoder.trainer.formats.sentences import sentences
@@ -21,12 +23,33 @@ _TYPICAL_FROM, _SMOOTHING = 1000, 10  # pairs; characters added to each side
 
 
 @dataclass(frozen=True)
+class Filter:
+    """Drops the pairs that a model scores under a threshold."""
+
+    scorer: Callable[[], Scorer]
+    model: object  # identifies it
+    min_score: float
+
+    def kept(self, source: Source, rows: Iterable[Row], dropped: Counter[str]) -> Iterator[Row]:
+        for window in windows(rows):
+            if len(window) < FEWEST:
+                say(f"warning: {source} is not filtered, as it has under {FEWEST} pairs")
+                yield from window
+                continue
+            passed = self.scorer().scores(window, source.languages).round(4) >= self.min_score
+            passed |= [not all(row) for row in window]  # the rule `empty` decides on those
+            dropped[f"scored under {self.min_score:g}"] += int((~passed).sum())
+            yield from compress(window, passed)
+
+
+@dataclass(frozen=True)
 class Cleaning:
     """The choices that decide which rows are dropped."""
 
     keep: tuple[str, ...] = ()  # the rules that are off
     max_ratio: float = 3
     excluded: frozenset[int] = frozenset()  # hashes
+    filter: Filter | None = None
 
 
 def text_hash(text: str) -> int:
@@ -41,6 +64,7 @@ def passages(
     """Yields the passages of the rows that are kept, and counts the others in `dropped`."""
     if source.kind == "parallel":
         rows = _sound_pairs(iter(rows), cleaning, dropped)
+        rows = cleaning.filter.kept(source, rows, dropped) if cleaning.filter else rows
     elif source.kind == "mono" and "paragraphs" not in cleaning.keep:
         rows = ((text,) for (line,) in rows for text in sentences(line, *source.languages) or [""])
     passage: Passage = []

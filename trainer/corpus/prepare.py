@@ -12,13 +12,13 @@ import numpy as np
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.lock import holding
 from unicoder.trainer.base.outputs import refuse_foreign
+from unicoder.trainer.base.work_queue import WorkQueue, digest, work_folder
 from unicoder.trainer.corpus import assembly
 from unicoder.trainer.corpus.assembly import Origins, name_of
 from unicoder.trainer.corpus.cleaning import Cleaning
 from unicoder.trainer.corpus.exclusion import excluded_hashes
-from unicoder.trainer.corpus.stages import Sizes, Stages, digest
+from unicoder.trainer.corpus.stages import Sizes, Stages
 from unicoder.trainer.corpus.survey import source_name, survey
-from unicoder.trainer.corpus.work_queue import WorkQueue
 from unicoder.trainer.data.manifest import FILE_NAME, Manifest
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.text import Hints, hints_of
@@ -38,7 +38,7 @@ def prepare(
     pivot: str | None = None,
 ) -> Manifest:
     """Writes a corpus's shards. Unless `fresh`, those in `out` stay, and so does its tokenizer."""
-    work = out.resolve().with_name(f".{out.resolve().name}.unicoder-work")
+    work = work_folder(out)
     # Another task of a job array may be replacing `out` just now.
     with holding(work / "out.lock", wait=True) if work.exists() else nullcontext():
         refuse_foreign(out, assembly.prepared_names(out))
@@ -50,6 +50,8 @@ def prepare(
     excluded = np.sort(np.fromiter(cleaning.excluded, np.uint64)).tobytes()
     pieces = digest(sizes.vocabulary, sizes.new_pieces, sizes.trim, tokenizer and tokenizer.content)
     options = digest(pieces, sizes, sorted(cleaning.keep), float(cleaning.max_ratio), excluded)
+    if cleaning.filter:
+        options = digest(options, cleaning.filter.model, float(cleaning.filter.min_score))
     sources = {_stamp(source, corpus): source for source in found.sources}
     stamps = defaultdict(list)
     for stamp, source in sources.items():

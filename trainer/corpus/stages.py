@@ -3,9 +3,8 @@
 read each source → select rows, by family → learn a tokenizer and a DAN → write shards → assemble
 """
 
-import hashlib
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from unicoder.model.dan import DAN
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.lock import holding
 from unicoder.trainer.base.outputs import replacing_folder
+from unicoder.trainer.base.work_queue import WorkQueue, digest
 from unicoder.trainer.corpus import assembly, learning
 from unicoder.trainer.corpus.assembly import SOURCES, Family, Origins, name_of
 from unicoder.trainer.corpus.chunks import Chunk, ChunkedSource, chunks_in, write_chunks
@@ -25,7 +25,6 @@ from unicoder.trainer.corpus.encoding import BLOCK_TOKENS, BlockMaker
 from unicoder.trainer.corpus.learning import Part
 from unicoder.trainer.corpus.selection import SEEN, Selection, select
 from unicoder.trainer.corpus.shards import SHARD_BYTES, describe, write_shard
-from unicoder.trainer.corpus.work_queue import WorkQueue
 from unicoder.trainer.data.manifest import FILE_NAME, Group, Manifest
 from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.formats.readers import Source
@@ -43,10 +42,6 @@ class Sizes:
     shard_bytes: int = SHARD_BYTES
     new_pieces: int = 0  # to add to a given tokenizer
     trim: bool = False  # whether it loses the pieces that the corpus does not use
-
-
-def digest(*terms: object) -> str:
-    return hashlib.sha256(repr(terms).encode()).hexdigest()[:20]
 
 
 @dataclass
@@ -101,7 +96,9 @@ class Stages:
                 say(f"warning: that tokenizer has never seen {language}")
         largest = sorted(new, key=lambda place: -sum(f.stat().st_size for f in new[place].files))
         read = partial(write_chunks, cleaning=self.cleaning, chunk_bytes=self.sizes.shard_bytes)
-        self.shop.finish({place: partial(read, new[place]) for place in largest}, "reading")
+        # A filter's model is loaded once, here, where it has the GPU or all the cores.
+        queue = replace(self.shop, workers=0) if self.cleaning.filter else self.shop
+        queue.finish({place: partial(read, new[place]) for place in largest}, "reading")
         chunks: dict[GroupKey, list[Chunk]] = defaultdict(list)
         dropped: dict[GroupKey, Counter[str]] = defaultdict(Counter)
         for place, source in new.items():

@@ -9,8 +9,8 @@ from pathlib import Path
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.languages import matching, standard
+from unicoder.trainer.base.work_queue import digest
 from unicoder.trainer.corpus.assembly import Origins
-from unicoder.trainer.corpus.stages import digest
 from unicoder.trainer.formats.listing import Reading, corpus_listing, reading_of
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import LAYOUT, Found, find_sources

@@ -1,12 +1,14 @@
-"""Word alignment: mutual nearest neighbours among two sentences' tokens, against gold links."""
+"""Word alignment: links from the states of two sentences' tokens, and their error rate."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import progress, say
@@ -17,7 +19,9 @@ from unicoder.trainer.formats.text import File, Hints, suffix_of
 from unicoder.trainer.formats.word_links import Gold, Links, read_gold
 from unicoder.trainer.inference.embedder import Embedder
 
-_PAIRS_AT_ONCE = 256
+Method = Literal["softmax", "nearest"]
+Words = Sequence[Sequence[str]]  # of a sentence and of its translation
+PAIRS_AT_ONCE, LEAST_SHARE = 256, 1e-3
 
 
 def cosines(x: NDArray[np.float32], y: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -32,6 +36,18 @@ def mutual_neighbours(scores: NDArray[np.float32]) -> Links:
     return {(i, int(j)) for i, j in enumerate(scores.argmax(1)) if back[j] == i}
 
 
+def token_links(x: NDArray[np.float32], y: NDArray[np.float32], method: Method) -> Links:
+    """Links two sentences' tokens, given their states.
+
+    `softmax` is awesome-align's (Dou and Neubig, 2021): each token must take more than a small
+    share of the other's attention. By `nearest`, each must be the other's nearest by cosine.
+    """
+    if method == "nearest" or not (len(x) and len(y)):
+        return mutual_neighbours(cosines(x, y))
+    shares = np.minimum(*(softmax(x @ y.T, axis) for axis in (0, 1)))
+    return {(i, j) for i, j in np.argwhere(shares > LEAST_SHARE).tolist()}
+
+
 def error_rate(found: Sequence[Links], gold: Sequence[Gold]) -> float:
     """Och and Ney's error rate of a corpus, in percent: 1 − (|A ∩ S| + |A ∩ P|) / (|A| + |S|)."""
     pairs = list(zip(found, gold, strict=True))
@@ -39,20 +55,27 @@ def error_rate(found: Sequence[Links], gold: Sequence[Gold]) -> float:
     return 100 * (1 - right / max(1, sum(len(links) + len(pair.sure) for links, pair in pairs)))
 
 
-def align(
-    embedder: Embedder, gold: Sequence[Gold], languages: Sequence[str], layers: Sequence[int]
+def word_links(
+    embedder: Embedder,
+    pairs: Sequence[Words],
+    languages: Sequence[str],
+    layers: Sequence[int],
+    method: Method,
 ) -> list[list[Links]]:
     """Finds each pair's links at each layer. Two words are linked if any of their tokens are."""
     states, owners = [], []
     for side, language in enumerate(languages):
-        encoded = [embedder.tokenizer.encode(pair.words[side], language) for pair in gold]
+        encoded = [embedder.tokenizer.encode(pair[side], language) for pair in pairs]
         states.append(
             embedder.token_states([list(chain(*words)) for words in encoded], language, layers)
         )
         owners.append([[word for word, ids in enumerate(words) for _ in ids] for words in encoded])
     return [
-        [{(x_words[i], y_words[j]) for i, j in mutual_neighbours(layer)} for layer in cosines(x, y)]
-        for x, y, x_words, y_words in zip(*states, *owners, strict=True)
+        [
+            {(x_words[i], y_words[j]) for i, j in token_links(x, y, method)}
+            for x, y in zip(xs, ys, strict=True)
+        ]
+        for xs, ys, x_words, y_words in zip(*states, *owners, strict=True)
     ]
 
 
@@ -63,6 +86,7 @@ def evaluate_alignment(
     most_pairs: int | None = None,
     languages: Sequence[str] = (),
     hints: Hints | None = None,
+    method: Method = "softmax",
 ) -> list[dict[str, float]]:
     """Each layer's error rate by language. Where a pair has several splits, on its test split."""
     given = [Path(path) for path in ([data] if isinstance(data, str) else data)]
@@ -83,8 +107,9 @@ def evaluate_alignment(
         paths = [path for path in paths if read_name(path).split == "test"] or paths
         say(f"scoring {', '.join(path.name for path in paths)} as {'-'.join(pair)}")
         gold = list(islice(chain.from_iterable(map(read_gold, paths)), most_pairs))
-        parts = (gold[at : at + _PAIRS_AT_ONCE] for at in range(0, len(gold), _PAIRS_AT_ONCE))
-        found = chain.from_iterable(align(embedder, part, pair, layers) for part in parts)
+        words = [each.words for each in gold]
+        parts = (words[at : at + PAIRS_AT_ONCE] for at in range(0, len(gold), PAIRS_AT_ONCE))
+        found = chain(*(word_links(embedder, part, pair, layers, method) for part in parts))
         for links, result in zip(zip(*found, strict=True), results, strict=True):
             result[pair[1] if one_source else "-".join(pair)] = error_rate(links, gold)
     if not results[0]:

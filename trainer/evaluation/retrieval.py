@@ -22,6 +22,7 @@ from unicoder.trainer.inference.embedder import Embedder, Ids
 from unicoder.trainer.objectives import OBJECTIVES
 
 Pairs = dict[tuple[str, str], list[tuple[Ids, Ids]]]  # by the two languages
+Sides = dict[str, Sequence[Ids]]  # the sentences of some pairs, by language
 _QUERIES_AT_ONCE = 1024
 
 
@@ -50,6 +51,30 @@ def evaluate_retrieval(
     hints: Hints | None = None,
 ) -> list[dict[str, float]]:
     """Each layer's accuracy by language, on files of pairs or on prepared data's held-out ones."""
+    pairs = named_pairs(embedder, data, layers[0], most_pairs, languages, hints)
+    return accuracies(embedder, pairs, layers)
+
+
+def accuracies(
+    embedder: Embedder, pairs: dict[str, Sides], layers: Sequence[int]
+) -> list[dict[str, float]]:
+    """Returns each layer's accuracy on each of the named sets of pairs."""
+    results = {}
+    for name, sides in progress(sorted(pairs.items()), len(pairs), "retrieval"):
+        vectors = [embedder.embed_ids(ids, language, layers) for language, ids in sides.items()]
+        results[name] = list(map(accuracy, *vectors))
+    return [{name: results[name][at] for name in results} for at in range(len(layers))]
+
+
+def named_pairs(
+    embedder: Embedder,
+    data: str | Sequence[str],
+    layer: int,
+    most_pairs: int | None,
+    languages: Sequence[str],
+    hints: Hints | None,
+) -> dict[str, Sides]:
+    """Reads and tokenises the pairs that are in the model's languages."""
     paths = [data] if isinstance(data, str) else list(data)
     data = ", ".join(paths)
     if prepared := is_remote(data) or Path(data, FILE_NAME).is_file():
@@ -59,25 +84,24 @@ def evaluate_retrieval(
         pairs = held_out_pairs(dataset, most_pairs)
     else:
         found = find_pairs(list(map(Path, paths)), languages, hints or Hints())
-        pairs = _file_pairs(found, embedder, most_pairs, layers[0])
+        pairs = _file_pairs(found, embedder, most_pairs, layer)
     # Results are named for the side that varies. Tatoeba puts that one first.
     shared = set.intersection(*map(set, pairs)) if pairs else set()
     if len(shared) == 2:
         shared = set() if prepared else {next(iter(pairs))[1]}
-    results = {}
-    for pair, rows in progress(sorted(pairs.items()), len(pairs), "retrieval"):
-        if embedder.skips(pair):
-            continue
-        sides = zip(zip(*rows[:most_pairs], strict=True), pair, strict=True)
-        vectors = [embedder.embed_ids(side, language, layers) for side, language in sides]
-        name = "-".join(side for side in pair if side not in shared)
-        results[name] = list(map(accuracy, *vectors))
-    if not results:
+    named: dict[str, Sides] = {
+        "-".join(side for side in pair if side not in shared): dict(
+            zip(pair, zip(*rows[:most_pairs], strict=True), strict=True)
+        )
+        for pair, rows in sorted(pairs.items())
+        if not embedder.skips(pair)
+    }
+    if not named:
         raise UserError(
             f"{data} has no pairs in the model's languages; expected files such as "
             "tatoeba.fra-eng.fra and tatoeba.fra-eng.eng, or test.en-fr.tsv, or prepared data"
         )
-    return [{name: results[name][at] for name in sorted(results)} for at in range(len(layers))]
+    return named
 
 
 def _file_pairs(found: Found, embedder: Embedder, most: int | None, layer: int) -> Pairs:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
+from unicoder.trainer.base.console import shortened
 from unicoder.trainer.base.languages import is_language, language_name
 from unicoder.trainer.formats import oddities
 from unicoder.trainer.formats.columns import yaml_for
@@ -37,19 +38,13 @@ class Reading:
     def __str__(self) -> str:
         more = f" and {len(self.files) - 3:,} more" if self.files[3:] else ""
         lines = [f"{', '.join(self.files[:3])}{more}: {self.holds} ({self.form})"]
-        lines += [f"  {place}: {_shortened(text)}" for place, text in self.sample.items()]
+        lines += [f"  {place}: {shortened(text, _SHOWN)}" for place, text in self.sample.items()]
         if self.unused:
             rest = f" and {len(self.unused) - _MOST_UNUSED:,} more" * (
                 len(self.unused) > _MOST_UNUSED
             )
             lines.append(f"  not used: {', '.join(self.unused[:_MOST_UNUSED])}{rest}")
         return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])
-
-
-def _shortened(text: str) -> str:
-    """The start of a text, without the control characters that a terminal would obey."""
-    shown = "".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in text[:_SHOWN])
-    return shown + "…" * (len(text) > _SHOWN)
 
 
 def language_warning(where: object, texts: Iterable[str], tag: str, remedy: str) -> list[str]:

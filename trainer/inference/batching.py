@@ -36,6 +36,13 @@ class Inference:
         saved = SavedModel(fspath(model))
         return cls(saved.model(device), saved.tokenizer)
 
+    def untrained(self) -> Self:
+        """Returns a model of the same shape and tokenizer, as a run from scratch would begin."""
+        with torch.device("meta"):
+            model = Unicoder(self.model.config, self.model.kernels)
+        model.load_state_dict(dict(model.initial_weights(seed=1)), assign=True)
+        return type(self)(model.to(self.model.output_bias).eval(), self.tokenizer)
+
     @torch.no_grad()
     def states(self, examples: Sequence[Example], layers: Sequence[int]) -> Iterator[States]:
         """Encodes the examples in batches, and yields each batch's states after those layers."""

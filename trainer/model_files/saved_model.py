@@ -100,13 +100,13 @@ class SavedModel:
             raise UserError(f"the weights of {self.name} do not fit its {CONFIG}: {name}")
         return weights
 
-    def model(self, device_name: str | None = None) -> Unicoder:
+    def model(self, device_name: str | None = None, dtype: torch.dtype = torch.float32) -> Unicoder:
         """Builds the model for inference, by default on a GPU if there is one."""
         device = torch.device(device_name or gpu.default_device(training=False))
         with torch.device("meta"):
-            model = Unicoder(self.config, select_kernels("auto", device, torch.float32))
+            model = Unicoder(self.config, select_kernels("auto", device, dtype))
         model.load_state_dict(self.weights(), assign=True)
-        return model.to(device).eval()
+        return model.to(device, dtype).eval()
 
 
 def _checked_tokenizer(folder: Path) -> Tokenizer:

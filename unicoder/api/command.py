@@ -98,3 +98,11 @@ def as_json(result: Result) -> Result:
     """Makes tuples lists, and keys strings, as printing and parsing it would."""
     parsed: Result = json.loads(json.dumps(result))
     return parsed
+
+
+def two_languages(names: Names) -> list[str]:
+    """As `languages_in`, for a flag that gives the languages of a pair, if it is given at all."""
+    languages = languages_in(names)
+    if languages and not len(languages) == len(set(languages)) == 2:
+        raise UserError(f"--langs {','.join(languages)}: give two different languages, as en,sw")
+    return languages

@@ -6,42 +6,63 @@ from statistics import fmean
 from typing import Annotated, Any, Literal
 
 from unicoder.api.command import Count, Names, Result, StrPath, command, languages_in
-from unicoder.trainer.evaluation.alignment import evaluate_alignment
-from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
+from unicoder.trainer.evaluation.alignment import Method, evaluate_alignment
+from unicoder.trainer.evaluation.retrieval import accuracies, named_pairs
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.settings.run import Word
-
-BENCHMARKS = {"retrieval": evaluate_retrieval, "alignment": evaluate_alignment}
 
 
 @command
 def evaluate(
     benchmark: Literal["retrieval", "alignment"],
     *,
-    model: StrPath,
+    model: StrPath | Sequence[StrPath],
     data: StrPath | Sequence[StrPath],
     layer: Annotated[int | Literal["all"] | None, Word] = None,
     max_pairs: Count | None = None,
     langs: Names = (),
+    method: Annotated[Method, Word] = "softmax",
+    skip_untrained: bool = False,
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Result:
     """Returns a model's retrieval accuracy or alignment error rate, by language and on average.
 
     `data` is pairs in any form that `prepare` reads, or prepared data; or gold links. `layer="all"`
-    scores every layer.
+    scores every layer. Of several models, each one's result is under `"models"`.
+
+    Retrieval also has the average of the same model `"untrained"`, as shared names and digits lift
+    that well above chance. `method` is that of `align`.
     """
-    embedder = Embedder.open(model)
-    chosen = embedder.vector_layer if benchmark == "retrieval" else embedder.layer
-    layers = range(embedder.model.config.layers + 1) if layer == "all" else [chosen(layer)]
-    paths = [fspath(path) for path in ([data] if isinstance(data, str | PathLike) else data)]
-    languages, hints = languages_in(langs), Hints(encoding, sheet)
-    results = BENCHMARKS[benchmark](embedder, paths, layers, max_pairs, languages, hints)
-    reports = [{"languages": found, "average": fmean(found.values())} for found in results]
-    if layer == "all":
-        return {"layers": {str(number): report for number, report in enumerate(reports)}}
-    return Scores(reports[0], embedder.layer(layer))
+    paths, languages, hints = _listed(data), languages_in(langs), Hints(encoding, sheet)
+
+    def scored(saved: SavedModel) -> Result:
+        embedder = Embedder(saved.model(), saved.tokenizer)
+        chosen = embedder.vector_layer if benchmark == "retrieval" else embedder.layer
+        layers = range(saved.config.layers + 1) if layer == "all" else [chosen(layer)]
+        untrained = []
+        if benchmark == "alignment":
+            found = evaluate_alignment(embedder, paths, layers, max_pairs, languages, hints, method)
+        else:
+            pairs = named_pairs(embedder, paths, layers[0], max_pairs, languages, hints)
+            found = accuracies(embedder, pairs, layers)
+            untrained = [] if skip_untrained else accuracies(embedder.untrained(), pairs, layers)
+        reports = [{"languages": each, "average": fmean(each.values())} for each in found]
+        for report, each in zip(reports, untrained, strict=False):
+            report["untrained"] = fmean(each.values())
+        if layer == "all":
+            return {"layers": {str(number): report for number, report in enumerate(reports)}}
+        return Scores(reports[0], embedder.layer(layer))
+
+    models = {name: SavedModel(name) for name in _listed(model)}  # a wrong name is told at once
+    results = {name: scored(saved) for name, saved in models.items()}
+    return next(iter(results.values())) if len(results) == 1 else {"models": results}
+
+
+def _listed(paths: StrPath | Sequence[StrPath]) -> list[str]:
+    return [fspath(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
 
 
 class Scores(dict[str, Any]):

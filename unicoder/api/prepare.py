@@ -1,7 +1,7 @@
 """`unicoder prepare`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated
@@ -18,14 +18,16 @@ from unicoder.api.command import (
     languages_in,
     names_in,
 )
+from unicoder.api.encoder import Encoder, Threshold
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.workers import usable_cores
-from unicoder.trainer.corpus.cleaning import RULES, Cleaning
+from unicoder.trainer.corpus.cleaning import RULES, Cleaning, Filter
 from unicoder.trainer.corpus.exclusion import excluded_hashes
 from unicoder.trainer.corpus.prepare import prepare as prepare_corpus
 from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.corpus.survey import survey, warn_of_unknown_tokens
+from unicoder.trainer.evaluation.pair_scores import MIN_SCORE
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.model_files.saved_model import tokenizer_of
 from unicoder.trainer.objectives.report import counts
@@ -43,6 +45,8 @@ def prepare(
     exclude: StrPath | Sequence[StrPath] = (),
     keep: Names = (),
     max_ratio: float = 3,
+    filter_with: StrPath | None = None,
+    min_score: Threshold | None = None,
     fresh: bool = False,
     workers: Annotated[Count, Field(le=1024)] | None = None,
     vocab_size: Pieces | None = None,
@@ -58,6 +62,7 @@ def prepare(
 
     `corpus` is a folder, one file, or a YAML list of files. What `out` already holds of it is kept,
     unless `fresh`. `tokenizer` names prepared data, or a model, whose tokenizer is reused.
+    `filter_with` names a model, and drops the pairs that it would `score` under `min_score`.
     A `dry_run` returns how each file would be read, and writes nothing.
     """
     if (extend_vocab or trim_vocab) and not tokenizer:
@@ -70,12 +75,19 @@ def prepare(
         raise UserError(f"--keep {unknown[0]}: no such rule; {suggest(unknown[0], RULES)}")
     if not max_ratio > 1:
         raise UserError(f"--max-ratio {max_ratio}: must be over 1")
+    if min_score is not None and not filter_with:
+        raise UserError("--min-score is of a model's scores; name the model with --filter-with")
     hints, languages = Hints(encoding, sheet), languages_in(langs)
     if dry_run:
         found, readings = survey(Path(corpus), languages, Path(out), hints, pivot, fresh)
         unused = [{"file": str(file), "reason": reason} for file, reason in found.unused]
         return {"sources": list(map(asdict, readings)), "unused": unused}
     excluded = map(Path, [exclude] if isinstance(exclude, str | PathLike) else exclude)
+    cleaning = Cleaning(tuple(names_in(keep)), max_ratio, excluded_hashes(excluded, hints))
+    if filter_with:
+        encoder = Encoder(filter_with, None, "auto")
+        threshold = MIN_SCORE if min_score is None else min_score
+        cleaning = replace(cleaning, filter=Filter(encoder.scorer, encoder.terms, threshold))
     manifest = prepare_corpus(
         Path(corpus),
         Path(out),
@@ -85,7 +97,7 @@ def prepare(
         tokenizer_of(fspath(tokenizer)) if tokenizer else None,
         languages,
         workers or usable_cores(),
-        Cleaning(tuple(names_in(keep)), max_ratio, excluded_hashes(excluded, hints)),
+        cleaning,
         fresh,
         hints,
         pivot,

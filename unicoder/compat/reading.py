@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from unicoder.trainer.evaluation.alignment import word_links
 from unicoder.trainer.formats.columns import pair_table, paragraphs_in, text_table
 from unicoder.trainer.formats.items import Item, TaskName
 from unicoder.trainer.formats.labelled import Columns, Examples, items_in
@@ -12,6 +13,8 @@ from unicoder.trainer.formats.naming import read_name
 from unicoder.trainer.formats.tables import Record, open_table
 from unicoder.trainer.formats.text import File
 from unicoder.trainer.formats.texts import open_texts
+from unicoder.trainer.formats.word_links import Gold, Links
+from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.translation.files import Rows, rows_in
 
 
@@ -67,3 +70,9 @@ def read_items(
 
 def table_rows(path: Path, source: str, columns: Sequence[str], most: int | None) -> Rows:
     return rows_in(open_texts(path, source, columns), source, most)
+
+
+def align(
+    embedder: Embedder, gold: Sequence[Gold], languages: Sequence[str], layers: Sequence[int]
+) -> list[list[Links]]:
+    return word_links(embedder, [pair.words for pair in gold], languages, layers, "nearest")

@@ -1,0 +1,97 @@
+"""Rates given pairs of sentences, by how surely each is a translation.
+
+A pair has its margin among the pairs around it. An encoder is blind to some faults: a copy, or a
+translation into another language, means just the same, and half a sentence nearly so. So the first
+two score 0, and the margin is lowered where the lengths do not fit.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress, islice
+
+import numpy as np
+import regex
+from numpy.typing import NDArray
+
+from unicoder.trainer.evaluation.margin import NEIGHBOURS, Floats, margin
+from unicoder.trainer.evaluation.retrieval import unit_rows
+from unicoder.trainer.formats.language_check import mismatch
+from unicoder.trainer.formats.readers import Row
+from unicoder.trainer.inference.embedder import Embedder
+
+MIN_SCORE = 1.0  # the default threshold
+WINDOW, FEWEST = 2000, 20  # pairs that are scored together; the fewest that give a fair margin
+COPIED = 0.8  # the share of words in common that makes a pair a copy
+FREE_DEVIATIONS, COST_A_DEVIATION = 1.5, 0.2
+_WORD = regex.compile(r"[\p{L}\p{M}]+")
+
+
+@dataclass(frozen=True)
+class Scorer:
+    embedder: Embedder
+    layer: int | None = None
+
+    def vectors(self, sentences: Sequence[str], language: str) -> Floats:
+        return unit_rows(self.embedder.embed(sentences, language, self.layer))
+
+    def scores(self, rows: Sequence[Row], languages: Sequence[str]) -> Floats:
+        """Returns the score of each pair of one window."""
+        scores = np.zeros(len(rows), np.float32)
+        sound = ~faulty(rows, languages)
+        if rows := list(compress(rows, sound)):
+            scores[sound] = self._margins(rows, languages) * length_factors(rows)
+        return scores.clip(min=0)
+
+    def _margins(self, rows: Sequence[Row], languages: Sequence[str]) -> Floats:
+        """A sentence that recurs counts once, or it would be its own pair's rival."""
+        vectors, places = [], []
+        for side, language in zip(zip(*rows, strict=True), languages, strict=True):
+            numbers: dict[str, int] = {}
+            places.append([numbers.setdefault(text, len(numbers)) for text in side])
+            vectors.append(self.vectors(list(numbers), language))
+        cosines, (x, y) = vectors[0] @ vectors[1].T, places
+        around_x, around_y = (np.sort(c)[:, -NEIGHBOURS:].mean(1) for c in (cosines, cosines.T))
+        return margin(cosines[x, y], around_x[x], around_y[y])
+
+
+def windows(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    """Cuts the rows into windows. The last two share equally, so that neither is short."""
+    remaining = iter(rows)
+    ahead = list(islice(remaining, 2 * WINDOW))
+    while len(ahead) == 2 * WINDOW:
+        yield ahead[:WINDOW]
+        ahead = [*ahead[WINDOW:], *islice(remaining, WINDOW)]
+    half = len(ahead) // 2 if len(ahead) > WINDOW else 0
+    yield from filter(None, [ahead[:half], ahead[half:]])
+
+
+def is_copy(first: str, second: str) -> bool:
+    x, y = (set(_WORD.findall(text.casefold())) for text in (first, second))
+    return len(x & y) >= COPIED * max(len(x), len(y))
+
+
+def faulty(rows: Sequence[Row], languages: Sequence[str]) -> NDArray[np.bool]:
+    """Tells which pairs have an empty side, are copies, or have a side in another language.
+
+    An identifier that rejects most of a side does not know this kind of text, and is not heeded.
+    """
+    found = np.array([not all(row) or is_copy(*row) for row in rows])
+    for side, language in zip(zip(*rows, strict=True), languages, strict=True):
+        foreign = np.array([bool(mismatch(text, language)) for text in side])
+        found |= foreign & (2 * foreign.sum() < sum(map(bool, side)))
+    return found
+
+
+def length_factors(rows: Sequence[Row]) -> Floats:
+    """Returns 1 for a pair whose lengths fit, and less the further they are from fitting.
+
+    As in Gale and Church (1993), the difference is measured against the root of the length. The
+    usual ratio and spread are the window's own.
+    """
+    x, y = np.array([list(map(len, row)) for row in rows], np.float32).T
+    scale = np.median(x / y) ** 0.5
+    x, y = x / scale, y * scale
+    gaps = abs(x - y) / np.sqrt(x + y)
+    deviations = gaps / max(1.48 * np.median(gaps), 0.5)  # 1.48 medians of a normal's are one σ
+    factors: Floats = np.exp(-COST_A_DEVIATION * (deviations - FREE_DEVIATIONS).clip(min=0))
+    return factors

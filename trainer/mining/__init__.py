@@ -1,0 +1,1 @@
+"""Finding, rating and aligning parallel text with a model."""

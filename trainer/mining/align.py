@@ -1,0 +1,37 @@
+"""`unicoder align`: the links between the words of each pair."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from unicoder.trainer.base.console import say
+from unicoder.trainer.evaluation.alignment import PAIRS_AT_ONCE, Method, Words, word_links
+from unicoder.trainer.formats.readers import Row
+from unicoder.trainer.formats.word_links import Links
+from unicoder.trainer.inference.embedder import Embedder
+
+UNSPACED = 20  # characters in the mean word, above which a text cannot have been cut into words
+
+
+def aligned(
+    embedder: Embedder, rows: Iterable[Row], languages: Sequence[str], layer: int, method: Method
+) -> Iterator[tuple[Words, Links]]:
+    """Yields each pair's words and links. At the end, it warns of what it could not link well."""
+    remaining, room = iter(rows), embedder.model.config.positions - 2
+    cut, words, characters = 0, [0, 0], [0, 0]
+    while some := list(islice(remaining, PAIRS_AT_ONCE)):
+        pairs = [[text.split() for text in row] for row in some]
+        links = word_links(embedder, pairs, languages, [layer], method)
+        yield from zip(pairs, (only for (only,) in links), strict=True)
+        for side, texts in enumerate(zip(*some, strict=True)):
+            cut += sum(len(ids) > room for ids in embedder.tokenizer.encode(texts, languages[side]))
+            words[side] += sum(len(pair[side]) for pair in pairs)
+            characters[side] += sum(map(len, texts))
+    if cut:
+        say(f"warning: {cut:,} text(s) have over {room} tokens, and the words past those no links")
+    for language, count, length in zip(languages, words, characters, strict=True):
+        if length > UNSPACED * count:
+            say(f"warning: the {language} text has few spaces; cut it into words first")
+
+
+def pharaoh(links: Links) -> str:
+    return " ".join(f"{i}-{j}" for i, j in sorted(links))

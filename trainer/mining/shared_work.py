@@ -1,0 +1,123 @@
+"""Long work towards one file, which resumes, and which any number of processes may share."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.files import atomic_output
+from unicoder.trainer.base.lock import holding
+from unicoder.trainer.base.outputs import check_file, claiming_file
+from unicoder.trainer.base.work_queue import WorkQueue, digest, work_folder
+from unicoder.trainer.formats.output import write_records
+from unicoder.trainer.formats.text import File, hints_of
+
+FORMAT = 1  # of the pieces, whose names it is part of
+Summary = dict[str, Any]
+
+
+def state_of(files: Iterable[File]) -> list[object]:
+    """Returns what changes if the files, or the way that they are read, do."""
+    return [(f.name, f.stat().st_size, f.stat().st_mtime_ns, hints_of(f)) for f in files]
+
+
+def read_part(path: Path) -> list[Any]:
+    part: list[Any] = json.loads(path.read_bytes())
+    return part
+
+
+@dataclass(frozen=True)
+class Output:
+    """The file to write. `terms` are all that decides its content."""
+
+    path: Path
+    overwrite: bool
+    terms: str
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with holding(work_folder(self.path) / "out.lock", wait=True):
+            yield
+
+    def finished(self) -> Summary | None:
+        """Returns its summary, if it has been written from the same terms."""
+        note = check_file(self.path, self.overwrite)
+        return note["summary"] if note.get("terms") == self.terms else None
+
+    def make(self, work: Callable[["SharedWork"], Summary], keep: bool = False) -> Summary:
+        """Joins the work, unless it is done. The last process to leave removes its pieces."""
+        if not work_folder(self.path).exists():
+            self.finished()  # a refusal then leaves nothing behind
+        queue = WorkQueue(work_folder(self.path), workers=0)
+        with queue.joined(keep):
+            with self._alone():
+                summary = self.finished()
+            if summary:
+                say(f"{self.path} is up to date")
+            return summary or work(SharedWork(queue))
+
+    def write(
+        self, languages: Sequence[str], rows: Iterable[Sequence[Any]], summary: Summary
+    ) -> Summary:
+        """Writes a score and two sentences a row, unless another process has."""
+        names = "score", *languages
+        records = (dict(zip(names, row, strict=True)) for row in rows)
+        with self._alone():
+            if not self.finished():
+                with (
+                    claiming_file(self.path, self.overwrite) as note,
+                    atomic_output(self.path) as draft,
+                    draft.open("w", encoding="utf-8", newline="") as file,
+                ):
+                    write_records(file, self.path.suffix.lower(), {n: n for n in names}, records)
+                    note.update(terms=self.terms, summary=summary)
+        return summary
+
+
+@dataclass(frozen=True)
+class SharedWork:
+    """Makes pieces of work, each once, under a name that its `terms` decide."""
+
+    queue: WorkQueue
+
+    def once(self, what: str, terms: object, fill: Callable[[Path], None]) -> Path:
+        """Returns a folder that `fill` has filled."""
+        place = self.queue.folder / digest(FORMAT, what, terms)
+        self.queue.finish({place: fill}, what)
+        return place
+
+    def spool(self, terms: object, parts: Iterable[list[Any]]) -> list[Path]:
+        """Puts the parts of a text aside, so that any process can read any of them."""
+
+        def fill(folder: Path) -> None:
+            for number, part in enumerate(parts):
+                text = json.dumps(part, ensure_ascii=False)
+                (folder / f"{number}.json").write_text(text, encoding="utf-8")
+
+        folder = self.once("reading", terms, fill)
+        return list(takewhile(Path.exists, (folder / f"{number}.json" for number in count())))
+
+    def map(
+        self,
+        what: str,
+        terms: object,
+        compute: Callable[[list[Any]], NDArray[Any]],
+        parts: Sequence[Path],
+    ) -> list[Path]:
+        """Returns a .npy file for each spooled part, with what `compute` makes of it."""
+
+        def fill(part: Path, folder: Path) -> None:
+            np.save(folder / "array.npy", compute(read_part(part)))
+
+        names = {part: digest(FORMAT, part.parent.name, what, terms) for part in parts}
+        pieces = {self.queue.folder / names[p] / p.stem: partial(fill, p) for p in parts}
+        self.queue.finish(pieces, what)
+        return [place / "array.npy" for place in pieces]

@@ -1,0 +1,58 @@
+"""`unicoder mine`."""
+
+from functools import partial
+from pathlib import Path
+
+from unicoder.api.command import Names, Result, StrPath, command, names_in, two_languages
+from unicoder.api.encoder import Encoder, Precision, Threshold
+from unicoder.errors import UserError
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.files import check_output
+from unicoder.trainer.base.work_queue import digest
+from unicoder.trainer.evaluation.neighbours import load_faiss
+from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
+from unicoder.trainer.formats.text import Hints
+from unicoder.trainer.formats.texts import open_texts
+from unicoder.trainer.mining import mine as mining
+from unicoder.trainer.mining.mine import MIN_SCORE, Pile
+from unicoder.trainer.mining.shared_work import Output
+
+
+@command
+def mine(
+    first: StrPath,
+    second: StrPath,
+    *,
+    model: StrPath,
+    out: StrPath,
+    langs: Names = (),
+    min_score: Threshold = MIN_SCORE,
+    split_sentences: bool = False,
+    keep_vectors: bool = False,
+    layer: int | None = None,
+    precision: Precision = "auto",
+    columns: Names = (),
+    encoding: str | None = None,
+    sheet: str | None = None,
+    overwrite: bool = False,
+) -> Result:
+    """Writes the translations between two files of text, the best first.
+
+    Returns how many it kept, with a histogram of the scores and the pairs around `min_score`.
+    """
+    load_faiss()
+    paths, out = [Path(first), Path(second)], Path(out)
+    check_form(out, [*DELIMITED, *JSON])
+    piles: list[Pile] = []
+    for path, language in zip(paths, two_languages(langs) or ("", ""), strict=True):
+        check_output(out, path)
+        texts = open_texts(path, language or None, names_in(columns), Hints(encoding, sheet))
+        found = [language or tag for tag in texts.survey(say)] or [language]
+        if len(set(found)) > 1 or not found[0] or found[0] in (p.language for p in piles):
+            raise UserError(f"the language of {path} is not clear; give both, as --langs en,sw")
+        piles.append(Pile(texts, found[0], split_sentences, tuple(names_in(columns))))
+    encoder = Encoder(model, layer, precision)
+    encoder.check(*(pile.language for pile in piles))
+    output = Output(out, overwrite, digest(encoder.terms, [p.terms for p in piles], min_score))
+    work = partial(mining.mine, piles, encoder.scorer, encoder.terms, min_score, output)
+    return {"out": str(out)} | output.make(work, keep_vectors)
