@@ -14,7 +14,7 @@ from unicoder.trainer.base.outputs import RECORD, claiming_file
 from unicoder.trainer.model_files.model_folder import writing_tensors
 from unicoder.trainer.runtime.checkpoint import saved_steps
 
-OF_A_RUN = """config.yaml starts.jsonl metrics.jsonl .lock model/config.json
+OF_A_RUN = """config.yaml starts.jsonl metrics.jsonl origin.json .lock model/config.json
 tensorboard/events.out.tfevents.1.00000 checkpoints/step-000000001/checkpoint.json""".split()
 OF_FINE_TUNING = """best/config.json predictions/fr.jsonl results.md results.json results.png
 report.json training.json .finetune.lock checkpoints/mine.pt""".split()

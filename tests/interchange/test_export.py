@@ -8,6 +8,8 @@ from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
 import unicoder
+from tests.job import Job, metrics
+from tests.labelled import write_animals
 from tests.models import small_model
 from unicoder.model.convert import to_transformers
 from unicoder.model.families import FAMILIES
@@ -146,3 +148,25 @@ def test_an_exported_vocabulary_is_not_edited(ours, corpus, cli, tmp_path):
     cli("export", ours / "xlm", "--out", tmp_path / "out")
     flags = "--out", tmp_path / "data", "--tokenizer", tmp_path / "out", "--langs", "en"
     assert "give its run" in cli("prepare", corpus, *flags, "--trim-vocab")[2]
+
+
+def test_the_card_tells_of_each_run_that_made_the_model(cli, corpus, foreign, tmp_path):
+    source, data = foreign["xlm-r"], tmp_path / "data"
+    counts = unicoder.prepare(corpus, out=data, tokenizer=source, extend_vocab=50, langs="en,fr")
+    flags = "--init-from", source, "--data", data, "--objectives", "mlm,tlm", "--batch-size", 4
+    run = Job(tmp_path / "run", [*flags, "--steps", 2, "--eval-examples", 5]).finish().out
+    flags = "classify", "--model", run, "--data", write_animals(tmp_path / "animals"), "--steps", 1
+    tuned = Job(tmp_path / "tuned", flags, command="finetune").finish().out
+    assert cli("export", tuned, "--out", tmp_path / "out")[0] == 0
+
+    card = (tmp_path / "out/README.md").read_text()
+    first, second = card.partition("## Training\n\n")[2].split("\n\n")
+    added = counts["vocab_size"] - len(unicoder.load(source).tokenizer)
+    pairs, last = counts["groups"][-1]["sentences"], metrics(run)[-1]
+    assert "from `xlm-r`" in first
+    assert f"{added} were added" in first
+    assert f"{pairs} sentence pairs, in en, fr" in first
+    assert f"step 2, after {last['tokens']:,} tokens" in first
+    assert f"retrieval was {last['eval/retrieval']:.1f}%" in first
+    assert f"accuracy was {metrics(tuned)[-1]['eval/accuracy']:.1%}" in second
+    assert str(tmp_path.parent) not in card

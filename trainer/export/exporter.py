@@ -24,6 +24,7 @@ from unicoder.trainer.export.model_card import model_card
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.model_files.huggingface import quietly, require
 from unicoder.trainer.model_files.model_folder import writing_tensors
+from unicoder.trainer.runtime.origin import history
 from unicoder.trainer.tokenizer import Tokenizer
 
 UNTRAINED = "Its language-model head has never been trained, so use only its hidden states."
@@ -65,7 +66,7 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
         write = _write_sentence_model if sentences else _write_model
         with writing_tensors(draft):
             write(draft, config, weights, ours.tokenizer)
-        card = model_card(config, lang, sentences, caveat)
+        card = model_card(config, lang, sentences, caveat, history(name))
         (draft / CARD).write_text(card, encoding="utf-8")
         names = list(contents(draft))
         sums = {name: sha256(draft / name) for name in names if (draft / name).is_file()}

@@ -1,5 +1,7 @@
 """Writes the text of an exported model's README.md."""
 
+from collections.abc import Sequence
+
 import yaml
 
 from unicoder.model.config import ModelConfig
@@ -36,7 +38,13 @@ inputs["langs"] = 0 * inputs["input_ids"] + model.config.lang2id["{language}"]
 """
 
 
-def model_card(config: ModelConfig, folded: str | None, sentences: bool, caveat: str) -> str:
+def model_card(
+    config: ModelConfig,
+    folded: str | None,
+    sentences: bool,
+    caveat: str,
+    history: Sequence[str] = (),
+) -> str:
     kinds = {None: "fill-mask", "tagger": "token-classification", "span": "question-answering"}
     kind = kinds.get(config.task_head, "text-classification")
     header = {
@@ -61,4 +69,5 @@ def model_card(config: ModelConfig, folded: str | None, sentences: bool, caveat:
     codes = {None: WORDS.format(languages=languages), "tagger": TAGS, "span": ANSWERS}
     code = SENTENCES if sentences else codes.get(config.task_head, LABELS)
     front = f"---\n{yaml.safe_dump(header)}---"
-    return "\n\n".join([front, "# Unicoder", " ".join(facts), f"```python\n{code}\n```\n"])
+    parts = [front, "# Unicoder", " ".join(facts), f"```python\n{code}\n```"]
+    return "\n\n".join([*parts, *["## Training"] * bool(history), *history]) + "\n"

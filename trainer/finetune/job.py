@@ -22,6 +22,7 @@ from unicoder.trainer.formats.items import fingerprint
 from unicoder.trainer.model_files.model_folder import CONFIG
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime import checkpoint
+from unicoder.trainer.runtime.origin import record_origin
 from unicoder.trainer.runtime.resume import changes
 from unicoder.trainer.runtime.run_folder import check_run_folder, outputs_of
 from unicoder.trainer.runtime.schedule import decay_named
@@ -170,6 +171,8 @@ class FinetuneJob:
         if afresh:  # a first attempt may have come as far as an epoch's end
             outputs.remove(BEST)
             outputs.remove(PREDICTIONS)
+            trained_on = f"It was fine-tuned on labelled examples: {_sizes(self.train)}."
+            record_origin(self.settings.out, self.settings.model, [trained_on])
         # A run of release 0.1.0 stays one, and so keeps its defaults however often it resumes.
         old = recipe_of(self.settings.out)
         terms = {

@@ -1,5 +1,6 @@
 """A pre-training run: its data, its objectives and its model."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
@@ -26,6 +27,7 @@ from unicoder.trainer.pretrain.advice import (
     without_effect,
 )
 from unicoder.trainer.pretrain.task import PretrainTask
+from unicoder.trainer.runtime.origin import add_to_origin, record_origin
 from unicoder.trainer.runtime.schedule import decay_named
 from unicoder.trainer.runtime.session import open_session
 from unicoder.trainer.runtime.stopping import Signals, Stop
@@ -35,6 +37,7 @@ from unicoder.trainer.settings.run import flag
 
 # FLOPs. A CPU takes about ten seconds over so many, and step 1 does not wait for more.
 SLOW = 1.5e12
+LINES = {"mono": "sentences", "parallel": "sentence pairs", "documents": "pairs in documents"}
 
 
 def pretrain(settings: PretrainSettings, file: DeepSpeedFile, signals: Signals) -> Stop:
@@ -114,8 +117,33 @@ class PretrainJob:
         return None
 
     def begin(self, afresh: bool) -> dict[str, str]:
+        out, text = self.settings.out, _text_of(self.dataset.manifest, self.settings.objectives)
+        if afresh:
+            record_origin(out, self.settings.init_from, [self._vocabulary(), text])
+        else:  # with --new-data
+            add_to_origin(out, text)
         examples = decoded_examples(self.dataset, self.settings.objectives)
         return {f"examples/{name}": "\n\n".join(texts) for name, texts in examples.items()}
+
+    def _vocabulary(self) -> str:
+        own = set(self.tokenizer.pieces)
+        before = set(self.source.tokenizer.pieces) if self.source else own
+        edits = f": {len(own - before):,} were added, and {len(before - own):,} dropped"
+        return f"Its vocabulary has {len(self.tokenizer):,} pieces{edits * (own != before)}."
+
+
+def _text_of(manifest: Manifest, objectives: list[str]) -> str:
+    """Says what text the objectives draw on."""
+    groups = {(g.kind, g.name): g for name in objectives for g in OBJECTIVES[name].groups(manifest)}
+    lines = Counter[str]()
+    for group in groups.values():
+        lines[LINES[group.kind]] += group.sentences
+    languages = sorted({language for group in groups.values() for language in group.languages})
+    return (
+        f"It was pre-trained with `{','.join(objectives)}` on "
+        f"{', '.join(f'{count:,} {kind}' for kind, count in lines.items())}, "
+        f"in {', '.join(languages)}."
+    )
 
 
 def _choose_objectives(

@@ -10,7 +10,7 @@ from unicoder.trainer.model_files.model_folder import CHECKPOINTS
 from unicoder.trainer.settings.run_record import CONFIG
 
 STARTS, METRICS, TENSORBOARD = "starts.jsonl", "metrics.jsonl", "tensorboard"
-MODEL, PROFILE, LOCK = "model", "profile.json", ".lock"
+MODEL, PROFILE, LOCK, ORIGIN = "model", "profile.json", ".lock", "origin.json"
 PROJECTOR, PROJECTOR_CONFIG = "tensorboard/projector", "tensorboard/projector_config.pbtxt"
 
 _LOGS = (
@@ -32,7 +32,7 @@ def check_run_folder(run: Path, profile: bool = False) -> None:
     outputs = outputs_of(run)
     outputs.check(STARTS, CONFIG, METRICS, MODEL, PROJECTOR, PROJECTOR_CONFIG, *[PROFILE] * profile)
     if STARTS not in outputs.names():  # once it is a run's, the user may add to these
-        outputs.check("checkpoints", TENSORBOARD)
+        outputs.check("checkpoints", TENSORBOARD, ORIGIN)
     if (run / MODEL).exists() and not any(run.glob(CHECKPOINTS)):
         raise UserError(
             f"{run} has no checkpoint to resume from, and starting afresh would "

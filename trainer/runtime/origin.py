@@ -1,0 +1,83 @@
+"""Where a run's model came from, in sentences for its model card."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from unicoder.trainer.base.files import dump_record, parse_record
+from unicoder.trainer.base.outputs import has_fields
+from unicoder.trainer.model_files.huggingface import is_hub_name
+from unicoder.trainer.model_files.model_folder import STEP, find_model
+from unicoder.trainer.runtime.metrics import read_lines
+from unicoder.trainer.runtime.run_folder import METRICS, ORIGIN, outputs_of
+
+FORMAT = 1
+_SCORES = {  # each one's name, format and unit
+    "eval/loss/mlm": ("the `mlm` loss", ".2f", ""),
+    "eval/retrieval": ("retrieval", ".1f", "%"),
+    "eval/accuracy": ("accuracy", ".1%", ""),
+}
+
+
+@dataclass(frozen=True)
+class Origin:
+    earlier: list[str]  # a paragraph for each run before this one
+    sentences: list[str]  # on this run, as far as it is known before the training
+
+
+def record_origin(run: Path, source: str | None, sentences: list[str]) -> None:
+    """Records the start of a run from `source`, with all that is known of that."""
+    earlier = history(source) if source else []
+    start = "It started from " + (public_name(source) if source else "random weights") + "."
+    _write(run, Origin(earlier, [start] * (not earlier) + sentences))
+
+
+def add_to_origin(run: Path, sentence: str) -> None:
+    if (origin := _read(run)) and sentence not in origin.sentences:
+        _write(run, Origin(origin.earlier, [*origin.sentences, sentence]))
+
+
+def history(model: str) -> list[str]:
+    """Returns a paragraph for each run that made a MODEL, if it still lies in the last of them."""
+    if is_hub_name(model):
+        return []
+    folder = find_model(Path(model)).resolve()
+    run = folder.parents[1] if folder.parent.name == "checkpoints" else folder.parent
+    if not (origin := _read(run)):
+        return []
+    stamp = (folder / STEP).read_text() if (folder / STEP).exists() else folder.name
+    if not (step := stamp.strip().removeprefix("step-")).isdecimal():
+        return []
+    return [*origin.earlier, " ".join([*origin.sentences, _progress(run, int(step))])]
+
+
+def public_name(model: str) -> str:
+    """Names a model without the folders above it, as a card is for others to read."""
+    name = model if is_hub_name(model) else Path(model).resolve().name
+    return f"`{' '.join(name.replace('`', ' ').split())}`"
+
+
+def _progress(run: Path, step: int) -> str:
+    """Gives the scores at `step`, and in brackets those from which the run began."""
+    lines = {
+        line["step"]: line for line, _ in read_lines(run / METRICS) if line["step"] in (1, step)
+    }
+    last, first = lines.get(step, {}), lines.get(1, {}) if step > 1 else {}
+    scores = [
+        f"{name} was {last[key]:{form}}{unit}"
+        + (f" ({first[key]:{form}}{unit} at step 1)" if first.get(key) is not None else "")
+        for key, (name, form, unit) in _SCORES.items()
+        if last.get(key) is not None
+    ]
+    tokens = f", after {last['tokens']:,} tokens" if "tokens" in last else ""
+    held_out = f" On held-out data, {' and '.join(scores)}." * bool(scores)
+    return f"It was taken at step {step:,}{tokens}.{held_out}"
+
+
+def _read(run: Path) -> Origin | None:
+    if not has_fields(path := run / ORIGIN, "format", "earlier"):
+        return None
+    return parse_record(path.read_bytes(), Origin, FORMAT, path)
+
+
+def _write(run: Path, origin: Origin) -> None:
+    outputs_of(run).write_text(ORIGIN, dump_record(origin, FORMAT))
