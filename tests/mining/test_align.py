@@ -61,6 +61,17 @@ def test_mistakes_are_named_before_any_work(cli, sides, tmp_path, flags, message
     assert (code, message in said, (tmp_path / "o").exists()) == (2, True, False)
 
 
+def test_every_record_has_its_line_and_the_sides_their_order(cli, bilingual, tmp_path):
+    records = [{"fj": X[0], "ce": Y[0]}, {"fj": X[2]}, {"fj": X[3], "ce": Y[3]}]
+    write(tmp_path, {"a.fj-ce.jsonl": map(json.dumps, records), "fj/n.txt": X, "ce/n.txt": Y})
+    flags = "--model", bilingual, "--out", tmp_path / "o", "--json"
+    cli("align", tmp_path / "a.fj-ce.jsonl", *flags)
+    assert list(map(bool, (tmp_path / "o").read_text().splitlines())) == [True, False, True]
+    for order in (["fj", "ce"], ["ce", "fj"]):
+        first, second = (tmp_path / language / "n.txt" for language in order)
+        assert json.loads(cli("align", first, *flags, second)[1])["languages"] == order
+
+
 def test_what_cannot_be_linked_is_told(cli, bilingual, tmp_path):
     write(tmp_path, {"a.fj-ce.tsv": [f"{'aab ' * 600}\t{'а' * 60}"]})
     said = cli("align", "--model", bilingual, tmp_path / "a.fj-ce.tsv", "--out", tmp_path / "o")[2]

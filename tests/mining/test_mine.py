@@ -18,10 +18,15 @@ from unicoder.trainer.evaluation.pair_scores import Scorer
 from unicoder.trainer.evaluation.retrieval import unit_rows
 from unicoder.trainer.formats.pair_file import open_pairs
 from unicoder.trainer.formats.text import Hints
+from unicoder.trainer.mining.threshold import around
 
 X, Y = (sentences(letters, 200, words=(12, 20)) for letters in ("en", "ru"))
 X[0] = f"={X[0]}"
-SMALL_PARTS = "from unicoder.trainer.mining import mine; mine.PART = 16"
+IN_EACH_RANK = """
+from unicoder.trainer.mining import mine
+mine.PART, vectors = 16, mine.Scorer.vectors
+mine.Scorer.vectors = lambda *arguments: print("a part", flush=True) or vectors(*arguments)
+"""
 PLANTED = set(zip(X[:40], Y[:40], strict=True))
 
 
@@ -126,13 +131,45 @@ def test_three_ranks_write_what_one_process_does(mine, piles, bilingual, tmp_pat
         tmp_path / "shared.tsv",
         [*flags, "--precision", "fp32"],
         3,
-        partial(exec, SMALL_PARTS, {}),
+        partial(exec, IN_EACH_RANK, {}),
         command="mine",
     )
     (printed,) = (json.loads(line) for line in job.finish().log.splitlines() if line[:1] == "{")
     assert printed == mine() | {"out": str(job.out)}
     assert job.out.read_bytes() == (tmp_path / "pairs.tsv").read_bytes()
     assert job.log.count("searching 121 distinct sentences against 120") == 1
+    assert job.log.count("a part") == 8 + 8
+
+
+def test_copies_and_records_in_other_languages_take_no_translations_place(mine, piles, tmp_path):
+    records = [{"body": text} for text in [*Y[:40], *X[:10], "\ud83d"]]
+    records += [{"body": text, "language": "Greek"} for text in sentences("el", 40, words=(12, 20))]
+    write(tmp_path, {"b.jsonl": map(json.dumps, records)})
+    unicoder.mine(piles[0], tmp_path / "b.jsonl", columns="body", **mine.keywords)
+    assert set(open_pairs([tmp_path / "pairs.tsv"], (), Hints(), print)) == PLANTED
+
+
+def test_other_pooling_is_another_model(mine, bilingual, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    SentenceTransformer(str(bilingual), device="cpu").save(str(model := tmp_path / "model"))
+    assert mine(model=model)["kept"] == 40
+    (model / "1_Pooling/config.json").write_text(
+        '{"embedding_dimension": 128, "pooling_mode": "cls"}'
+    )
+    assert mine(model=model)["kept"] == 0
+
+
+def test_a_command_does_not_replace_what_another_wrote_meanwhile(mine, monkeypatch, tmp_path):
+    def overtaken(*arguments):
+        monkeypatch.setattr("unicoder.trainer.mining.mine.around", around)
+        mine(min_score=0.5, keep_vectors=True)
+        return around(*arguments)
+
+    monkeypatch.setattr("unicoder.trainer.mining.mine.around", overtaken)
+    with pytest.raises(unicoder.UserError, match="another command has written"):
+        mine()
+    assert len((tmp_path / "pairs.tsv").read_text().splitlines()) > 60
 
 
 def test_names_give_the_languages_and_the_table_shows_the_threshold(cli, bilingual, tmp_path):

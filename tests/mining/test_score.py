@@ -60,10 +60,10 @@ def test_prepare_drops_them_and_filters_again_for_another_threshold(corpus, bili
         kept(min_score=1)
 
 
-def test_the_identifier_is_heeded_unless_it_rejects_most_of_a_side():
+def test_the_identifier_is_heeded_unless_it_rejects_nearly_all_of_a_side():
     german = "Die Kinder gehen heute nicht in die Schule, weil es seit gestern sehr stark schneit."
-    rows = [*zip(EN, FR, strict=True), (EN[0], german)]
-    assert faulty(rows, ["en", "fr"]).tolist() == [False] * len(EN) + [True]
+    rows = [*zip(EN, FR, strict=True), *[(EN[0], german)] * 6]
+    assert faulty(rows, ["en", "fr"]).tolist() == [False] * len(EN) + [True] * 6
     assert not faulty([(text, german) for text in EN], ["en", "fr"]).any()
 
 

@@ -46,6 +46,8 @@ def parse_command(argv: Sequence[str], default_command: str | None = None) -> Na
         raise UserError(f"unknown command {words[0]}; {suggest(words[0], COMMANDS)}")
 
     arguments, extra = parser.parse_known_args(words)
+    if extra and vars(arguments).get("second", "") is None and not extra[0].startswith("-"):
+        arguments.second = extra.pop(0)  # argparse loses an optional word that follows a flag
     if extra:
         flags = commands[arguments.command]._option_string_actions
         hint = suggest(extra[0].partition("=")[0], flags)

@@ -145,7 +145,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--min-score X": "the lowest margin to keep (default: 1.22)",
         "--split-sentences": "the lines are paragraphs",
         "--keep-vectors": "leave them beside --out, so that another --min-score is quick",
-        "--columns NAME": "the text column, by name or by number",
+        "--columns A,B": "the text column of both tables, or of each, by name or by number",
         **ENCODING,
     },
     "score": {

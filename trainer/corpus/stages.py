@@ -96,9 +96,12 @@ class Stages:
                 say(f"warning: that tokenizer has never seen {language}")
         largest = sorted(new, key=lambda place: -sum(f.stat().st_size for f in new[place].files))
         read = partial(write_chunks, cleaning=self.cleaning, chunk_bytes=self.sizes.shard_bytes)
-        # A filter's model is loaded once, here, where it has the GPU or all the cores.
-        queue = replace(self.shop, workers=0) if self.cleaning.filter else self.shop
-        queue.finish({place: partial(read, new[place]) for place in largest}, "reading")
+        pieces = {place: partial(read, new[place]) for place in largest}
+        if self.cleaning.filter:
+            # A filter's model is loaded once, here, where it has the GPU or all the cores.
+            pairs = {place: pieces.pop(place) for place in largest if new[place].kind == "parallel"}
+            replace(self.shop, workers=0).finish(pairs, "filtering")
+        self.shop.finish(pieces, "reading")
         chunks: dict[GroupKey, list[Chunk]] = defaultdict(list)
         dropped: dict[GroupKey, Counter[str]] = defaultdict(Counter)
         for place, source in new.items():

@@ -13,6 +13,7 @@ import numpy as np
 import regex
 from numpy.typing import NDArray
 
+from unicoder.trainer.base.console import say
 from unicoder.trainer.evaluation.margin import NEIGHBOURS, Floats, margin
 from unicoder.trainer.evaluation.retrieval import unit_rows
 from unicoder.trainer.formats.language_check import mismatch
@@ -22,6 +23,7 @@ from unicoder.trainer.inference.embedder import Embedder
 MIN_SCORE = 1.0  # the default threshold
 WINDOW, FEWEST = 2000, 20  # pairs that are scored together; the fewest that give a fair margin
 COPIED = 0.8  # the share of words in common that makes a pair a copy
+MOST_FOREIGN = 0.8
 FREE_DEVIATIONS, COST_A_DEVIATION = 1.5, 0.2
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
 
@@ -73,12 +75,18 @@ def is_copy(first: str, second: str) -> bool:
 def faulty(rows: Sequence[Row], languages: Sequence[str]) -> NDArray[np.bool]:
     """Tells which pairs have an empty side, are copies, or have a side in another language.
 
-    An identifier that rejects most of a side does not know this kind of text, and is not heeded.
+    A test that rejects nearly all of a side is not heeded, as Serbian may well be in Latin letters.
     """
     found = np.array([not all(row) or is_copy(*row) for row in rows])
     for side, language in zip(zip(*rows, strict=True), languages, strict=True):
         foreign = np.array([bool(mismatch(text, language)) for text in side])
-        found |= foreign & (2 * foreign.sum() < sum(map(bool, side)))
+        if foreign.sum() < MOST_FOREIGN * sum(map(bool, side)):
+            found |= foreign
+        elif foreign.any():
+            say(
+                f"warning: {foreign.sum():,} of {len(side):,} texts seem not to be in {language}, "
+                "and are scored as if they were; check that tag"
+            )
     return found
 
 

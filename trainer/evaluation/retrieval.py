@@ -20,6 +20,7 @@ from unicoder.trainer.formats.sources import Found, find_pairs
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.inference.embedder import Embedder, Ids
 from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.tokenizer import Tokenizer
 
 Pairs = dict[tuple[str, str], list[tuple[Ids, Ids]]]  # by the two languages
 Sides = dict[str, Sequence[Ids]]  # the sentences of some pairs, by language
@@ -77,11 +78,8 @@ def named_pairs(
     """Reads and tokenises the pairs that are in the model's languages."""
     paths = [data] if isinstance(data, str) else list(data)
     data = ", ".join(paths)
-    if prepared := is_remote(data) or Path(data, FILE_NAME).is_file():
-        dataset = Dataset(data)
-        if dataset.tokenizer.vocabulary != embedder.tokenizer.vocabulary:
-            raise UserError(f"{data} was prepared with another tokenizer than the model's")
-        pairs = held_out_pairs(dataset, most_pairs)
+    if prepared := prepared_data(paths, embedder.tokenizer):
+        pairs = held_out_pairs(prepared, most_pairs)
     else:
         found = find_pairs(list(map(Path, paths)), languages, hints or Hints())
         pairs = _file_pairs(found, embedder, most_pairs, layer)
@@ -102,6 +100,18 @@ def named_pairs(
             "tatoeba.fra-eng.fra and tatoeba.fra-eng.eng, or test.en-fr.tsv, or prepared data"
         )
     return named
+
+
+def prepared_data(paths: Sequence[str], tokenizer: Tokenizer) -> Dataset | None:
+    """Opens the prepared data that `paths` name, if they do. Its ids must be the `tokenizer`'s."""
+    data = ", ".join(paths)
+    if not (is_remote(data) or Path(data, FILE_NAME).is_file()):
+        return None
+    if (dataset := Dataset(data)).tokenizer.vocabulary != tokenizer.vocabulary:
+        raise UserError(
+            f"{data} was prepared with another tokenizer than the model's; give files of pairs"
+        )
+    return dataset
 
 
 def _file_pairs(found: Found, embedder: Embedder, most: int | None, layer: int) -> Pairs:

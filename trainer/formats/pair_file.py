@@ -7,9 +7,9 @@ from pathlib import Path
 
 from unicoder.errors import UserError
 from unicoder.trainer.formats.listing import corpus_listing, reading_of
-from unicoder.trainer.formats.readers import Row, Source
+from unicoder.trainer.formats.readers import TRANSLATIONS, Row, Source
 from unicoder.trainer.formats.sources import find_pairs
-from unicoder.trainer.formats.text import Hints
+from unicoder.trainer.formats.text import Hints, bare
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,10 @@ class PairFile:
     languages: tuple[str, ...]
 
     def __iter__(self) -> Iterator[Row]:
+        """Yields a row for every record, with an empty side for a language that it lacks."""
+        if read := TRANSLATIONS.get(self.source.form):
+            records = read(self.source.files[0])
+            return (tuple(texts.get(tag, "") for tag in self.languages) for _, texts in records)
         step = 1 if self.languages == self.source.languages else -1
         return (row[::step] for row in self.source.rows(Counter()))
 
@@ -42,6 +46,6 @@ def open_pairs(
         )
     (source,) = found.sources
     order = languages or [tag for tag, _ in source.details.places if tag in source.languages]
-    if not order and source.has_file_for_each_side and source.files[0].name == paths[-1].name:
+    if not order and source.has_file_for_each_side and bare(source.files[0]) == paths[-1]:
         order = source.languages[::-1]
     return PairFile(source, tuple(order or source.languages))

@@ -52,15 +52,25 @@ class Texts:
             texts = [cell_text(record[name]) for name in columns.texts]
             yield Text(number, own or usual, texts, record, columns)
 
-    def paragraphs(self) -> Iterator[str]:
-        """Yields the paragraphs, with a blank between documents. Each record is a document."""
+    def paragraphs(self, only: str | None = None) -> Iterator[str]:
+        """Yields the paragraphs, with a blank between documents. Each record is a document.
+
+        Records whose `language` column names another language than `only` are passed over.
+        """
         if self.are_lines:
             yield from text_lines(self.table.file)
             return
         for _, record, columns in self.records():
+            if only and not closest(record_language(record) or only, [only]):
+                continue
             for name in columns.texts:
                 yield from filter(str.strip, str(record[name] or "").split("\n"))
             yield ""
+
+    def others(self, language: str) -> int:
+        """Counts the records that `paragraphs(only=language)` passes over."""
+        records = () if self.are_lines else self.records()
+        return sum(not closest(record_language(r) or language, [language]) for _, r, _ in records)
 
     def survey(self, say: Callable[[str], None]) -> Counter[str | None]:
         """Reads the whole file, says how it is read, and counts its texts by language."""

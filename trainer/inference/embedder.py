@@ -9,6 +9,7 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.batch import Packing
+from unicoder.model.config import ModelConfig
 from unicoder.model.heads.contrast import sentence_means
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.languages import matching
@@ -18,6 +19,12 @@ from unicoder.trainer.inference.batching import Inference, States, language_row
 
 Ids = Sequence[int]
 OWN = -1  # in place of a layer: a `sentence-transformers` model's own vectors
+
+
+def checked_layer(config: ModelConfig, layer: int | None) -> int:
+    if layer is not None and not 0 <= layer <= config.layers:
+        raise UserError(f"--layer {layer}: this model has 0 (the embeddings) to {config.layers}")
+    return config.sentence_layer if layer is None else layer
 
 
 class Embedder(Inference):
@@ -118,10 +125,7 @@ class Embedder(Inference):
 
     def layer(self, layer: int | None) -> int:
         """Checks that the model has `layer`, and returns it. None means the sentence layer."""
-        layers = self.model.config.layers
-        if layer is not None and not 0 <= layer <= layers:
-            raise UserError(f"--layer {layer}: this model has 0 (the embeddings) to {layers}")
-        return self.model.config.sentence_layer if layer is None else layer
+        return checked_layer(self.model.config, layer)
 
     def vector_layer(self, layer: int | None) -> int:
         """As `layer`, but None means `OWN` for a model that has vectors of its own."""

@@ -19,8 +19,9 @@ from unicoder.trainer.base.console import say
 from unicoder.trainer.evaluation.margin import NEIGHBOURS, Matches, best_matches
 from unicoder.trainer.evaluation.neighbours import is_exact, nearest
 from unicoder.trainer.evaluation.pair_scores import Scorer, is_copy
+from unicoder.trainer.formats.language_check import mismatch
 from unicoder.trainer.formats.sentences import sentences
-from unicoder.trainer.formats.text import collapse_spaces
+from unicoder.trainer.formats.tables import cell_text
 from unicoder.trainer.formats.texts import Texts
 from unicoder.trainer.mining.shared_work import Output, SharedWork, Summary, read_part, state_of
 from unicoder.trainer.mining.threshold import around, rounded
@@ -43,7 +44,7 @@ class Pile:
         return state_of([self.texts.table.file]), self.language, self.split, self.columns
 
     def _sentences(self) -> Iterator[str]:
-        for line in filter(None, map(collapse_spaces, self.texts.paragraphs())):
+        for line in filter(None, map(cell_text, self.texts.paragraphs(self.language))):
             yield from sentences(line, self.language) if self.split else [line]
 
     def parts(self) -> Iterator[list[str]]:
@@ -52,6 +53,8 @@ class Pile:
         if not 0 < len(hashes) <= MOST_SENTENCES:
             problem = f"over {MOST_SENTENCES:,} sentences; divide it" if hashes else "no text"
             raise UserError(f"{self.texts.table.file} has {problem}")
+        if others := self.texts.others(self.language):
+            say(f"{self.texts.table.file}: {others:,} record(s) in other languages are left out")
         is_first = np.zeros(len(hashes), bool)
         is_first[np.unique(hashes, return_index=True)[1]] = True
         distinct = compress(self._sentences(), is_first)
@@ -78,9 +81,11 @@ def mine(
         for pile, parts in zip(piles, texts, strict=True)
     ]
     terms = model, [pile.terms for pile in piles]
-    found = work.once("matching", terms, partial(_match, vectors))
+    found = work.once(
+        "matching", terms, lambda folder: _match(vectors, _untranslated(piles, texts), folder)
+    )
     scores, rows = (np.load(found / f"{name}.npy") for name in Matches._fields)
-    scores = rounded(scores)
+    scores, rows = rounded(scores[scores > 0]), rows[scores > 0]
 
     best = int((scores >= min_score).sum())
     pairs = list(zip(*map(_looked_up, texts, rows[:best].T), strict=True))
@@ -95,8 +100,27 @@ def mine(
     return out.write([pile.language for pile in piles], written, summary)
 
 
-def _match(vectors: Sequence[Sequence[Path]], folder: Path) -> None:
+def _untranslated(piles: Sequence[Pile], texts: Sequence[Sequence[Path]]) -> list[list[int]]:
+    """Finds each pile's rows that are the other pile's text, and in another language than its own.
+
+    Such a copy would be its original's best partner, in place of the translation.
+    """
+    first, second = [
+        np.fromiter((hash(text) for part in parts for text in read_part(part)), np.int64)
+        for parts in texts
+    ]
+    _, *shared = np.intersect1d(first, second, return_indices=True)
+    both = _looked_up(texts[0], shared[0])
+    return [
+        list(compress(rows.tolist(), (mismatch(text, pile.language) for text in both)))
+        for pile, rows in zip(piles, shared, strict=True)
+    ]
+
+
+def _match(vectors: Sequence[Sequence[Path]], left_out: Sequence[list[int]], folder: Path) -> None:
     paths = [_joined(parts, folder / f"{side}.npy") for side, parts in enumerate(vectors)]
+    for path, rows in zip(paths, left_out, strict=True):
+        np.load(path, "r+")[rows] = 0  # which is near to nothing
     sizes = [len(np.load(path, "r")) for path in paths]
     how = "exactly" if is_exact(*sizes) else "approximately"
     say(f"searching {sizes[0]:,} distinct sentences against {sizes[1]:,}, {how}")

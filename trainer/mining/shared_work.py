@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import atomic_output
 from unicoder.trainer.base.lock import holding
@@ -34,13 +35,14 @@ def read_part(path: Path) -> list[Any]:
     return part
 
 
-@dataclass(frozen=True)
+@dataclass
 class Output:
     """The file to write. `terms` are all that decides its content."""
 
     path: Path
     overwrite: bool
     terms: str
+    _replaces: str | None = None  # the terms of what was there when this process began
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -60,6 +62,7 @@ class Output:
         with queue.joined(keep):
             with self._alone():
                 summary = self.finished()
+                self._replaces = check_file(self.path, self.overwrite).get("terms")
             if summary:
                 say(f"{self.path} is up to date")
             return summary or work(SharedWork(queue))
@@ -72,6 +75,10 @@ class Output:
         records = (dict(zip(names, row, strict=True)) for row in rows)
         with self._alone():
             if not self.finished():
+                if check_file(self.path, self.overwrite).get("terms") != self._replaces:
+                    raise UserError(
+                        f"another command has written {self.path} meanwhile; choose another --out"
+                    )
                 with (
                     claiming_file(self.path, self.overwrite) as note,
                     atomic_output(self.path) as draft,

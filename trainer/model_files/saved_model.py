@@ -75,6 +75,15 @@ class SavedModel:
         return self._read(fingerprint_of)
 
     @cached_property
+    def identity(self) -> tuple[object, ...]:
+        """All that decides its vectors: its weights, its settings and its tokenizer."""
+        dense = self._read(
+            lambda folder: [fingerprint_of(p) for p in sorted(folder.glob("*Dense"))]
+        )
+        dense = [] if huggingface.is_hub_name(self.name) else dense  # which are fetched later
+        return self.version, self.config, self.tokenizer.vocabulary, dense
+
+    @cached_property
     def tokenizer(self) -> Tokenizer:
         if not self._foreign:
             return self._read(_checked_tokenizer)

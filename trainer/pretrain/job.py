@@ -27,6 +27,7 @@ from unicoder.trainer.pretrain.advice import (
     without_effect,
 )
 from unicoder.trainer.pretrain.task import PretrainTask
+from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.origin import add_to_origin, record_origin
 from unicoder.trainer.runtime.schedule import decay_named
 from unicoder.trainer.runtime.session import open_session
@@ -121,7 +122,7 @@ class PretrainJob:
         if afresh:
             record_origin(out, self.settings.init_from, [self._vocabulary(), text])
         else:  # with --new-data
-            add_to_origin(out, text)
+            add_to_origin(out, max(saved_steps(out)), text)
         examples = decoded_examples(self.dataset, self.settings.objectives)
         return {f"examples/{name}": "\n\n".join(texts) for name, texts in examples.items()}
 

@@ -8,7 +8,7 @@ from unicoder.trainer.base.outputs import has_fields
 from unicoder.trainer.model_files.huggingface import is_hub_name
 from unicoder.trainer.model_files.model_folder import STEP, find_model
 from unicoder.trainer.runtime.metrics import read_lines
-from unicoder.trainer.runtime.run_folder import METRICS, ORIGIN, outputs_of
+from unicoder.trainer.runtime.run_folder import METRICS, MODEL, ORIGIN, outputs_of
 
 FORMAT = 1
 _SCORES = {  # each one's name, format and unit
@@ -31,9 +31,10 @@ def record_origin(run: Path, source: str | None, sentences: list[str]) -> None:
     _write(run, Origin(earlier, [start] * (not earlier) + sentences))
 
 
-def add_to_origin(run: Path, sentence: str) -> None:
-    if (origin := _read(run)) and sentence not in origin.sentences:
-        _write(run, Origin(origin.earlier, [*origin.sentences, sentence]))
+def add_to_origin(run: Path, step: int, sentence: str) -> None:
+    """Records what holds after `step`, unless it was the last thing said already."""
+    if (origin := _read(run)) and not origin.sentences[-1].endswith(sentence):
+        _write(run, Origin(origin.earlier, [*origin.sentences, f"After step {step:,}: {sentence}"]))
 
 
 def history(model: str) -> list[str]:
@@ -52,7 +53,8 @@ def history(model: str) -> list[str]:
 
 def public_name(model: str) -> str:
     """Names a model without the folders above it, as a card is for others to read."""
-    name = model if is_hub_name(model) else Path(model).resolve().name
+    path = Path(model).resolve()
+    name = model if is_hub_name(model) else (path.parent if path.name == MODEL else path).name
     return f"`{' '.join(name.replace('`', ' ').split())}`"
 
 

@@ -9,10 +9,11 @@ import torch
 from pydantic import Field
 
 from unicoder.api.command import StrPath
+from unicoder.errors import UserError
 from unicoder.trainer.base.gpu import own_device
 from unicoder.trainer.evaluation.pair_scores import Scorer
 from unicoder.trainer.inference.batching import language_row
-from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.inference.embedder import Embedder, checked_layer
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
 from unicoder.trainer.settings.run import Word
@@ -25,15 +26,19 @@ class Encoder:
     """A model that is loaded only when it is needed, as the work may be done already."""
 
     def __init__(self, model: StrPath, layer: int | None, precision: Precision) -> None:
-        self.saved, self._precision = SavedModel(fspath(model)), precision
-        self.terms = self.saved.version, layer, precision  # all that decides its vectors
+        self._saved, self._precision = SavedModel(fspath(model)), precision
+        checked_layer(self._saved.config, layer)
+        self.terms = self._saved.identity, layer, precision  # all that decides its vectors
         self.scorer: Callable[[], Scorer] = cache(lambda: Scorer(self.embedder(), layer))
 
     def check(self, *languages: str) -> None:
         for language in languages:
-            language_row(self.saved.config, language)
+            language_row(self._saved.config, language)
 
     def embedder(self) -> Embedder:
-        device, precision = own_device(), self._precision
+        saved, device, precision = self._saved, own_device(), self._precision
         name = native_precisions(torch.device(device))[0] if precision == "auto" else precision
-        return Embedder(self.saved.model(device, DTYPES[name]), self.saved.tokenizer)
+        model = saved.model(device, DTYPES[name])
+        if SavedModel(saved.name).version != saved.version:
+            raise UserError(f"{saved.name} is still being trained; give one of its checkpoints")
+        return Embedder(model, saved.tokenizer)

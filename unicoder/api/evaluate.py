@@ -6,8 +6,10 @@ from statistics import fmean
 from typing import Annotated, Any, Literal
 
 from unicoder.api.command import Count, Names, Result, StrPath, command, languages_in
+from unicoder.errors import UserError
+from unicoder.trainer.base.console import say
 from unicoder.trainer.evaluation.alignment import Method, evaluate_alignment
-from unicoder.trainer.evaluation.retrieval import accuracies, named_pairs
+from unicoder.trainer.evaluation.retrieval import accuracies, named_pairs, prepared_data
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.model_files.saved_model import SavedModel
@@ -56,8 +58,18 @@ def evaluate(
             return {"layers": {str(number): report for number, report in enumerate(reports)}}
         return Scores(reports[0], embedder.layer(layer))
 
-    models = {name: SavedModel(name) for name in _listed(model)}  # a wrong name is told at once
+    if not (models := {name: SavedModel(name) for name in _listed(model)}):
+        raise UserError("--model: must be given")
+    for saved in models.values() if benchmark == "retrieval" else ():  # before any long work
+        prepared_data(paths, saved.tokenizer)
     results = {name: scored(saved) for name, saved in models.items()}
+    if (
+        len(
+            {tuple(each.get("layers", {}).get("0", each)["languages"]) for each in results.values()}
+        )
+        > 1
+    ):
+        say("warning: the models know different languages, so their averages cannot be compared")
     return next(iter(results.values())) if len(results) == 1 else {"models": results}
 
 

@@ -10,6 +10,7 @@ from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import check_output
 from unicoder.trainer.base.work_queue import digest
 from unicoder.trainer.evaluation.neighbours import load_faiss
+from unicoder.trainer.formats.labelled import is_table
 from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.formats.texts import open_texts
@@ -43,14 +44,20 @@ def mine(
     load_faiss()
     paths, out = [Path(first), Path(second)], Path(out)
     check_form(out, [*DELIMITED, *JSON])
+    languages, names, hints = two_languages(langs), names_in(columns), Hints(encoding, sheet)
+    if len(names) > 2:
+        raise UserError("--columns: name the text column of both tables, or that of each")
     piles: list[Pile] = []
-    for path, language in zip(paths, two_languages(langs) or ("", ""), strict=True):
+    for side, path in enumerate(paths):
         check_output(out, path)
-        texts = open_texts(path, language or None, names_in(columns), Hints(encoding, sheet))
+        language = languages[side] if languages else ""
+        has_columns = names and is_table(hints.on(path), ())
+        chosen = [names[side % len(names)]] if has_columns else []
+        texts = open_texts(path, language or None, chosen, hints)
         found = [language or tag for tag in texts.survey(say)] or [language]
         if len(set(found)) > 1 or not found[0] or found[0] in (p.language for p in piles):
             raise UserError(f"the language of {path} is not clear; give both, as --langs en,sw")
-        piles.append(Pile(texts, found[0], split_sentences, tuple(names_in(columns))))
+        piles.append(Pile(texts, found[0], split_sentences, tuple(chosen)))
     encoder = Encoder(model, layer, precision)
     encoder.check(*(pile.language for pile in piles))
     output = Output(out, overwrite, digest(encoder.terms, [p.terms for p in piles], min_score))

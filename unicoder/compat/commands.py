@@ -42,6 +42,8 @@ def parse(argv: Sequence[str], default_command: str | None) -> Namespace:
         )
         if name in ("columns", "keep") or (name, arguments.command) == ("langs", "download"):
             value = names_in(value)
+        if arguments.command == "evaluate" and name in ("model", "data") and len(value) == 1:
+            (value,) = value
         values[name] = Path(value) if name in _PATHS and value else value
     if "vocab_size" in values and not values["tokenizer"]:
         values["vocab_size"] = values["vocab_size"] or 95_000
