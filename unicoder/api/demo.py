@@ -16,6 +16,7 @@ from unicoder.trainer.runtime.run_folder import TENSORBOARD
 from unicoder.trainer.sample.phrases import demo_files
 
 PRETRAINING: dict[str, Any] = {
+    "recipe": "fast",
     "model": "tiny",
     "layers": 2,
     "sentence_layer": 2,
@@ -24,11 +25,9 @@ PRETRAINING: dict[str, Any] = {
     "shares": "tlm=6,wr=2,pc=2,xmlm=2,contrastive=13",
     "contrastive_pairs": 16,
     "batch_size": 32,
-    "steps": 250,
-    "warmup": 20,
-    "lr": 7e-4,
-    "dropout": 0,
-    "eval_every": 125,
+    "steps": 150,
+    "lr": 3e-3,
+    "eval_every": 75,
     "eval_examples": 100,
     "log_every": 50,
     "loader_workers": 0,
