@@ -5,6 +5,7 @@ python -m benchmarks.mining score MODEL FILE OTHER       # OTHER is FILE in a th
 """
 
 import argparse
+import json
 import random
 from collections import Counter
 from pathlib import Path
@@ -13,7 +14,6 @@ from tempfile import TemporaryDirectory
 import unicoder
 from unicoder.trainer.base.console import markdown
 from unicoder.trainer.formats.naming import read_name
-from unicoder.trainer.formats.tables import open_table
 from unicoder.trainer.formats.text import lines
 
 PLANTED, UNRELATED = 200, 800
@@ -33,9 +33,9 @@ def run(name: str, model: str, language: str, *sides: list[str]) -> tuple[list[d
         paths = [Path(folder, f"{number}.txt") for number in (1, 2)]
         for path, side in zip(paths, sides, strict=True):
             path.write_text("".join(f"{line}\n" for line in side), encoding="utf-8")
-        out, command = Path(folder, "out.tsv"), getattr(unicoder, name)
+        out, command = Path(folder, "out.jsonl"), getattr(unicoder, name)
         result = command(*paths, model=model, langs=["en", language], out=out)
-        return [record for _, record in open_table(out)], result["min_score"]
+        return list(map(json.loads, lines(out))), result["min_score"]
 
 
 def mine(model: str, side: Path, rng: random.Random) -> list[str]:
