@@ -109,7 +109,8 @@ def test_retrieval_on_tatoeba_files_and_on_held_out_pairs(cli, trained, data, tm
     save_model(tmp_path / "model", loaded.model.config, loaded.tokenizer, loaded.model.state_dict())
     evaluate = "evaluate", "retrieval", "--json", "--model", tmp_path / "model", "--data"
     _, shown, said = cli(*evaluate, tmp_path)
-    assert json.loads(shown) == {"languages": {"fr": 100, "zh": 0}, "average": 50}
+    # Any weights give equal lines equal vectors, so the untrained model does as well.
+    assert json.loads(shown) == {"languages": {"fr": 100, "zh": 0}, "average": 50, "untrained": 50}
     assert "the model has no de" in said
     write(tmp_path, {f"other.en-fr.{side}": ["One more line."] for side in ("en", "fr")})
     write(tmp_path, {"other.en-zh.en": ["One more line."], "other.en-zh.zh": ["One more line."]})

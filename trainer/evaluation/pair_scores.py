@@ -20,7 +20,7 @@ from unicoder.trainer.formats.language_check import mismatch
 from unicoder.trainer.formats.readers import Row
 from unicoder.trainer.inference.embedder import Embedder
 
-MIN_SCORE = 1.0  # the default threshold
+MIN_SCORE = 1  # the default threshold
 WINDOW, FEWEST = 2000, 20  # pairs that are scored together; the fewest that give a fair margin
 COPIED = 0.8  # the share of words in common that makes a pair a copy
 MOST_FOREIGN = 0.8
