@@ -36,6 +36,24 @@ class Contrast:
 
 
 @dataclass(frozen=True)
+class Divided:
+    """A batch's D pairs from contrastive sets that it does not hold whole. They come first."""
+
+    groups: Tensor  # [D, 2] as in `Contrast`
+    texts: Tensor  # [D, 2] a hash of each sentence, to find the pairs that share one
+    gradients: Tensor | None = None  # [2D, width] of the loss by their vectors, once it is known
+
+
+@dataclass(frozen=True)
+class Taught:
+    """A batch's N sentences whose vectors must match a teacher's. They follow contrastive's."""
+
+    first: int  # the number of sequences before them
+    groups: Tensor  # [N]
+    vectors: Tensor  # [N, width] the teacher's
+
+
+@dataclass(frozen=True)
 class Targets:
     """The N predictions that one head must make in a batch, with their right answers."""
 
@@ -58,3 +76,11 @@ class Batch:
     pairs: Targets  # one label a sequence: 1 for a translation and 0 otherwise, or a class
     values: Tensor | None = None  # [pairs, labels] in place of their classes: scores, or 0 and 1
     types: Tensor | None = None  # as `tokens`: 1 in the second text of a pair, for BERT
+    divided: Divided | None = None
+    taught: Taught | None = None
+
+    @property
+    def groups(self) -> list[Tensor]:
+        """The group of every target, in several parts."""
+        parts = self.words, self.pairs, self.contrast, self.divided, self.taught
+        return [part.groups.flatten() for part in parts if part]

@@ -93,6 +93,12 @@ class ModelConfig:
         return self.family.switches
 
     @property
+    def vector_width(self) -> int:
+        """The length of a sentence's vector."""
+        dense = self.sentences.dense if self.sentences else ()
+        return dense[-1].width if dense else self.hidden
+
+    @property
     def block_parameters(self) -> int:
         """The number of weights in the blocks' matrices: attention's and the feed-forward's."""
         feed_forward = (2 + self.switches.gated) * self.feed_forward

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -124,7 +125,7 @@ class Encoder(nn.Module):
             if depth in layers:
                 states[depth] = residual
             view = views[self.config.is_local(depth)]
-            if self.recompute and self.training:
+            if self.recompute and self.training and torch.is_grad_enabled():
                 # The non-reentrant form checks saved parameters' shapes, which ZeRO-3 changes.
                 residual, normed = checkpoint(block, residual, normed, *view, use_reentrant=True)
             else:

@@ -65,12 +65,14 @@ class Unicoder(nn.Module):
     @property
     def depth(self) -> int:
         """The number of blocks that training runs."""
-        return self.config.sentence_layer if self.active == {"contrast"} else self.config.layers
+        only_vectors = self.active and self.active <= {"contrast", "distill"}
+        return self.config.sentence_layer if only_vectors else self.config.layers
 
     def _freeze_what_is_unused(self) -> None:
         """Freezes what the plan does not train, which saves gradients, Adam state and traffic."""
-        idle = (head for name, head in HEADS.items() if name not in self.active)
-        unused = [getattr(self, head.attribute, None) for head in idle]
+        used = {head.attribute for name, head in HEADS.items() if name in self.active}
+        idle = {head.attribute for head in HEADS.values()} - used
+        unused = [getattr(self, attribute, None) for attribute in idle]
         unused += list(self.encoder.blocks)[self.depth :]
         unused += [self.embeddings.tokens] * self.plan.freeze_embeddings
         unused += [self.word_recovery] * ("recovery" not in self.active)

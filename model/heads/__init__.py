@@ -1,6 +1,6 @@
 """The heads, which turn the encoder's states into losses. Each is one file and one line here."""
 
-from unicoder.model.heads import classifier, contrast, helper, pairs, span, tagger, words
+from unicoder.model.heads import classifier, contrast, distill, helper, pairs, span, tagger, words
 from unicoder.model.heads.head import Head
 
 HEADS = {
@@ -11,4 +11,5 @@ HEADS = {
     "tagger": Head(tagger.score, "tagger", tagger.build, of_a_task=True),
     "span": Head(span.score, "span", span.build, of_a_task=True),
     "contrast": Head(contrast.score, "sentence", contrast.build),
+    "distill": Head(distill.score, "sentence"),
 }

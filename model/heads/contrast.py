@@ -1,6 +1,7 @@
 """Matches each sentence's vector with its translation's, for `contrastive`."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -67,9 +68,30 @@ def contrast_logits(
     return torch.stack([scores, scores.mT], dim=2)
 
 
+def pool_of(model: Any) -> Callable[[Tensor, Packing, int], Tensor]:
+    """Returns what makes the model's sentence vectors of its states."""
+    return model.sentence or sentence_means
+
+
 def score(encoded: Encoded) -> Scored:
-    batch, groups = encoded.batch, encoded.batch.contrast.groups
-    margin, pool = encoded.model.plan.margin, encoded.model.sentence or sentence_means
+    batch, groups, pool = encoded.batch, encoded.batch.contrast.groups, pool_of(encoded.model)
+    if batch.divided and (gradients := batch.divided.gradients) is not None:
+        # Their loss is already counted. This stand-in has the same gradient.
+        stand_in = (pool(encoded.sentence, batch.packing, len(gradients)) * gradients).sum()
+        return Scored(stand_in, groups.flatten(), gradients.new_zeros(0, 2))
+    margin = encoded.model.plan.margin
     logits = contrast_logits(encoded.sentence, batch.packing, batch.contrast, margin, pool)
     answers = torch.arange(groups.shape[1], device=groups.device)[:, None].expand_as(groups)
     return classify(logits.flatten(0, 2), answers.flatten(), groups.flatten(), encoded.weights)
+
+
+def score_some(
+    vectors: Tensor, texts: Tensor, rows: Tensor, groups: Tensor, weights: Tensor, margin: float
+) -> Scored:
+    """Scores the pairs `rows` of one set, whose `vectors` are [P, 2, width] and `texts` [P, 2]."""
+    vectors = F.normalize(vectors, dim=2)
+    own = rows[:, None, None] == torch.arange(len(vectors), device=rows.device)  # [rows, 1, P]
+    rivals = (texts[rows, None] != texts).all(2)[:, None]
+    cosines = torch.einsum("rsw,psw->rsp", vectors[rows], vectors.flip(1))
+    logits = (SHARPNESS * (cosines - margin * own)).masked_fill(~(own | rivals), -torch.inf)
+    return classify(logits.flatten(0, 1), rows.repeat_interleave(2), groups.flatten(), weights)

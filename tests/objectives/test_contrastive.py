@@ -1,3 +1,6 @@
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -6,11 +9,13 @@ from torch.testing import assert_close
 from tests.job import metrics
 from tests.models import masked, random_segment, small_model
 from tests.training import assert_same_training, refused, train
+from unicoder.model.heads.contrast import contrast_logits
 from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack
-from unicoder.trainer.data.plan import ExampleStreams, Plan
+from unicoder.trainer.data.plan import ExampleStreams, Plan, Seats
 from unicoder.trainer.objectives import objectives_named
+from unicoder.trainer.runtime.divided_sets import DividedSets
 
 MIXED = {
     "objectives": "mlm,pc,contrastive",
@@ -84,3 +89,62 @@ def test_it_is_off_by_default(one_rank, reference):
 
 def test_a_batch_that_cannot_hold_the_sets_is_refused(data, tmp_path):
     assert "must be a multiple of 32" in refused(tmp_path / "run", data, objectives="contrastive")
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"stage": 1, "activation_checkpointing": True},
+        {"ranks": 4, "stage": 2, "tensor_parallel": 2},
+    ],
+    ids=str,
+)
+def test_sets_are_divided_among_micro_batches(data, one_rank, tmp_path, layout):
+    run = train(tmp_path / "run", data, micro_batch_size=1, **MIXED, **layout).out
+    assert_same_training(run, one_rank)
+
+
+def test_a_set_of_1024_pairs_on_three_ranks_has_one_processs_loss_and_gradient(data, tmp_path):
+    settings = {"objectives": "contrastive", "contrastive_pairs": 1024, "batch_size": 1024}
+    settings |= {"contrastive_margin": 0.2, "dropout": 0, "steps": 3, "eval_every": 0}
+    whole = train(tmp_path / "whole", data, micro_batch_size=1024, **settings)
+    divided = train(tmp_path / "parts", data, ranks=3, stage=2, micro_batch_size=100, **settings)
+    assert "in 4 micro-batch(es)" in divided.log
+    assert_same_training(divided.out, whole.out)
+
+
+def test_the_second_pass_has_the_dropout_of_the_first(monkeypatch):
+    """The oracle is autograd through the whole set, with each micro-batch's seed."""
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda *_, **__: None)
+    alone = SimpleNamespace(
+        device=torch.device("cpu"), data_group=None, highest=lambda n: [n], watchdog=Mock()
+    )
+    model = small_model(dropout=0.3, plan=TrainingPlan(frozenset({"contrast"}))).train()
+    parts = pairs((1, 1), (2, 2)), pairs((3, 3), (1, 4), (5, 5))
+    batches = [pack([], [], [part], divided=True) for part in parts]
+    sets = DividedSets(model, alone, batches, Seats(0, 1, 5), torch.ones(3))
+    watched = model.embeddings.tokens.weight
+    ours = sum(
+        torch.autograd.grad(model(sets.replay(batch, n), torch.ones(3))[0], watched)[0]
+        for n, batch in enumerate(batches)
+    )
+    states = torch.cat([model.encode(sets.replay(b, n), 1) for n, b in enumerate(batches)])
+    whole = pack([], [], [[*parts[0], *parts[1]]])
+    logits = contrast_logits(states, whole.packing, whole.contrast, 0).flatten(0, 2)
+    loss = F.cross_entropy(logits, torch.arange(5).repeat_interleave(2), reduction="sum")
+    assert_close(sets.totals[:, 0].sum().float(), loss)
+    assert_close(ours, torch.autograd.grad(loss, watched)[0], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("alternate", [False, True])
+@pytest.mark.parametrize("divide", [False, True])
+def test_each_rank_plans_only_its_share_of_the_one_batch(dataset, alternate, divide):
+    objectives = objectives_named(["mlm", "tlm", "contrastive"])
+    examples = ExampleStreams(dataset, objectives, dataset.manifest.languages, seed=1)
+    plan = Plan(examples, 48, [0.7, 0.3], alternate=alternate, set_size=8, steps=8)
+    for step in range(1, 9):
+        whole, shares = plan.work(step), [plan.work(step, r, 5, divide) for r in range(5)]
+        assert [pick for share in shares for pick in share.picks] == whole.picks
+        paired = [pick for share in shares for members in share.sets for pick in members]
+        expected = [pick for members in whole.sets for pick in members]
+        assert paired == expected if divide else sorted(paired) == sorted(expected)

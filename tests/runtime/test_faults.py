@@ -13,7 +13,7 @@ import torch
 
 from tests.job import metrics, weights
 from tests.training import curve, refused, start, train, write_config
-from unicoder.trainer.runtime import checkpoint, hardware
+from unicoder.trainer.runtime import hardware, saving
 from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.loop import Loop
 from unicoder.trainer.runtime.stopping import RESUMABLE
@@ -68,19 +68,21 @@ def exhaust_memory(_):
     torch.empty(1 << 60)
 
 
-def limit_file_size(_):
+def limit_file_size(loop):
     """Writes past the limit fail as they do on a full disk: with an error, part-way."""
+    while loop.run.saving and not loop.run.saving.has_ended:
+        time.sleep(0.01)
     resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 
 
 def signal_while_saving():
-    original = checkpoint._parts
+    original = saving._parts
 
-    def parts(*arguments):
+    def parts(*arguments, **keywords):
         send(signal.SIGUSR1, 1, None)
-        return original(*arguments)
+        return original(*arguments, **keywords)
 
-    checkpoint._parts = parts
+    saving._parts = parts
 
 
 @pytest.mark.parametrize(
@@ -160,8 +162,9 @@ def test_a_run_of_non_finite_steps_stops_with_the_last_good_checkpoint(data, tra
     assert weights(train(tmp_path / "run", data, **AS_TRAINED).out) == weights(trained.out)
 
 
-def test_a_failed_save_is_explained_and_loses_no_checkpoint(data, trained, tmp_path):
-    first = partial(before_steps, [5], 0, limit_file_size)
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_failed_save_is_explained_and_loses_no_checkpoint(data, trained, tmp_path, rank):
+    first = partial(before_steps, [6], rank, limit_file_size)
     settings = {"save_every": 3, "keep_checkpoints": 1, **AS_TRAINED}
     assert "Earlier checkpoints are intact" in refused(
         tmp_path / "run", data, first=first, **settings

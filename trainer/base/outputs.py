@@ -10,8 +10,9 @@ the work starts. An output has one of three shapes:
 
 import json
 import os
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,9 @@ from unicoder.trainer.base import files
 from unicoder.trainer.base.lock import holding
 
 RECORD, FORMAT = ".unicoder-outputs.json", 1
+# A checkpoint is published by a thread. Held from recording a name until the file has it, this
+# keeps the other thread from dropping that name as stale.
+_RECORDING = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -92,16 +96,17 @@ class Outputs:
 
     def add(self, *names: str) -> None:
         """Records files before they are written, so that a crash leaves none unrecorded."""
-        present = {name for name in self.names() if os.path.lexists(self.folder / name)}
-        with files.atomic_output(self.folder / RECORD) as draft:
+        with _RECORDING, files.atomic_output(self.folder / RECORD) as draft:
+            present = {name for name in self.names() if os.path.lexists(self.folder / name)}
             record = WrittenNames(sorted({*present, *names}))
             draft.write_text(files.dump_record(record, FORMAT), encoding="utf-8")
 
     @contextmanager
     def writing(self, name: str) -> Iterator[Path]:
         """Yields a draft of a file or a folder, which then takes the place of our own `name`."""
-        with files.atomic_output(self.folder / name) as draft:
+        with ExitStack() as until_renamed, files.atomic_output(self.folder / name) as draft:
             yield draft
+            until_renamed.enter_context(_RECORDING)
             self._take(name, draft)
 
     def write_text(self, name: str, text: str) -> None:
@@ -110,8 +115,9 @@ class Outputs:
 
     def publish(self, source: Path, name: str) -> None:
         """Renames a file or folder of ours."""
-        self._take(name, source)
-        files.publish(source, self.folder / name)
+        with _RECORDING:
+            self._take(name, source)
+            files.publish(source, self.folder / name)
 
     def _take(self, name: str, source: Path) -> None:
         self.check(name)

@@ -1,10 +1,12 @@
 """One sequence as an objective makes it."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unicoder.trainer.data.block import Ints
 
@@ -31,6 +33,7 @@ class Example:
     recover_from: Segment | None = None  # the translation that word recovery attends to
     values: Sequence[float] | None = None  # in place of `label`'s class: a score, or 0 and 1
     second: int = 0  # if not 0, the place from which tokens are of BERT's second type
+    vector: NDArray[np.float32] | None = None  # a teacher's, which each segment's must match
 
     @property
     def length(self) -> int:
@@ -40,3 +43,9 @@ class Example:
 def segment(language: int, *parts: Ints | int) -> Segment:
     """Joins runs of tokens and single tokens into one segment."""
     return Segment(np.concatenate([[p] if isinstance(p, int) else p for p in parts]), language)
+
+
+def text_hash(tokens: Ints) -> int:
+    """Returns 63 bits that tell a sentence from any other, in any process."""
+    digest = hashlib.blake2b(tokens.astype("<i4").tobytes(), digest_size=8).digest()
+    return int.from_bytes(digest) >> 1

@@ -1,6 +1,7 @@
 """Builds one rank's slice of a global batch, as micro-batches."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from unicoder.model.batch import Batch
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.data.packing import pack
-from unicoder.trainer.data.plan import ExampleStreams, Work
+from unicoder.trainer.data.plan import ExampleStreams, Seats, Work, share_of
 
 # For a rank with nothing left to do, which must still join the others' collectives.
 _FILLER = Example((segment(0, 0),))
@@ -25,12 +26,16 @@ class Slicing:
 
     def slots(self, total: int) -> range:
         """Returns this rank's places in a batch of `total` sequences."""
-        return range(total * self.rank // self.ranks, total * (self.rank + 1) // self.ranks)
+        return share_of(total, self.rank, self.ranks)
 
     def part(self, work: Work) -> Work:
         """Returns this rank's share of a step's work."""
         slots = self.slots(len(work.picks))
         return Work(work.picks[slots.start : slots.stop], work.sets[self.rank :: self.ranks])
+
+    def divides(self, set_size: int, total: int) -> bool:
+        """Tells whether a set is larger than a micro-batch, or than a rank's share of `total`."""
+        return set_size > min(self.micro_batch_size, -(-total // self.ranks))
 
     def micro_batches(self, total: int) -> int:
         """Counts the micro-batches in a step, which ZeRO needs to be the same on every rank."""
@@ -44,29 +49,38 @@ class Load:
     batches: list[Batch]
     targets: Tensor  # [objectives, languages] counts; a target's group is its flat index here
     work: Tensor  # [3] tokens encoded, the sum of squared lengths, word targets
+    seats: Seats | None = None  # if the step's contrastive sets are divided
 
 
 def load(examples: ExampleStreams, work: Work, micro_batches: int) -> Load:
     """Builds the examples that `work` names, and packs them into `micro_batches` batches."""
     shape = len(examples.objectives), len(examples.language_ids)
-    contrast_group = work.sets[0][0].objective * shape[1] if work.sets else 0
+    contrast_group = work.sets[0][0].objective * shape[1] if any(work.sets) else 0
     batches = []
-    for number, part in enumerate(np.array_split(np.arange(len(work.picks)), micro_batches)):
-        picks = [work.picks[i] for i in part]
+    for picks, sets in _parts(work, micro_batches):
         made = [(examples[pick], pick.objective * shape[1]) for pick in picks]
         made.sort(key=lambda entry: -entry[0].length)  # equal lengths attend together
-        sets = [[examples[pick] for pick in pairs] for pairs in work.sets[number::micro_batches]]
-        if made or sets:
-            batches.append(pack([e for e, _ in made], [g for _, g in made], sets, contrast_group))
-    return counted(batches, micro_batches, shape)
+        pairs = [[examples[pick] for pick in members] for members in sets]
+        if made or any(pairs):
+            singles, groups = [e for e, _ in made], [g for _, g in made]
+            batches.append(pack(singles, groups, pairs, contrast_group, bool(work.seats)))
+    return replace(counted(batches, micro_batches, shape), seats=work.seats)
+
+
+def _parts(work: Work, count: int) -> Iterator[Work]:
+    """Deals the work into micro-batches. Divided pairs fill the first, which are encoded twice."""
+    pairs = work.sets[0] if work.seats else []
+    for number, part in enumerate(np.array_split(np.arange(len(pairs) + len(work.picks)), count)):
+        picks = [work.picks[place - len(pairs)] for place in part if place >= len(pairs)]
+        own_pairs = [pairs[place] for place in part if place < len(pairs)]
+        yield Work(picks, [own_pairs] if work.seats else work.sets[number::count])
 
 
 def counted(batches: list[Batch], micro_batches: int, shape: tuple[int, int]) -> Load:
     """Counts the targets and the cost of `batches`, and adds fillers up to `micro_batches`."""
     targets = torch.zeros(shape[0] * shape[1], dtype=torch.int64)
     for batch in batches:
-        groups = [batch.words.groups, batch.pairs.groups, batch.contrast.groups.flatten()]
-        targets += torch.cat(groups).bincount(minlength=len(targets))
+        targets += torch.cat(batch.groups).bincount(minlength=len(targets))
     lengths = [length for batch in batches for length in batch.packing.lengths]
     words = sum(len(batch.words.rows) for batch in batches)
     cost = torch.tensor([sum(lengths), sum(length**2 for length in lengths), words])

@@ -60,6 +60,12 @@ class Phased:
         source, turn = self._mixtures[phase][place - self._firsts[phase]]
         return source, int(self._before[phase, source]) + turn
 
+    def turns_before(self, place: int) -> NDArray[np.int64]:
+        """Counts the turns that each source has had before `place`."""
+        phase = bisect(self._firsts, place) - 1
+        begun = self._mixtures[phase].turns_before(place - self._firsts[phase])
+        return np.array(self._before[phase] + begun, np.int64)
+
 
 class Stream:
     """The examples of some shards, each once an epoch, in a new order every epoch.

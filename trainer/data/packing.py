@@ -9,8 +9,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from unicoder.model.batch import Batch, Contrast, Packing, Recovery, Targets
-from unicoder.trainer.data.example import Example
+from unicoder.model.batch import Batch, Contrast, Divided, Packing, Recovery, Targets, Taught
+from unicoder.trainer.data.example import Example, Segment, text_hash
 
 Movable = TypeVar("Movable")
 
@@ -20,17 +20,25 @@ def pack(
     first_groups: Sequence[int] | None = None,
     contrasted: Sequence[Sequence[Example]] = (),
     contrast_group: int = 0,
+    divided: bool = False,
 ) -> Batch:
     """Lays the examples end to end in one batch, with no padding.
 
     A target's group is its example's entry in `first_groups`, plus the target's language.
 
-    `contrasted` holds sets of pairs, whose sentences come first, each a sequence of its own. Word
+    `contrasted` holds sets of pairs, or parts of sets if they are `divided`. Their sentences come
+    first, each a sequence of its own, and then likewise those that have a teacher's vector. Word
     recovery comes last; the other examples keep their order.
     """
-    sentences = [Example((side,)) for pairs in contrasted for e in pairs for side in e.segments]
-    first_groups = [contrast_group] * len(sentences) + list(first_groups or [0] * len(examples))
-    examples = [*sentences, *examples]
+    rivals = [side for pairs in contrasted for pair in pairs for side in pair.segments]
+    given = list(zip(examples, first_groups or [0] * len(examples), strict=True))
+    taught = [(s, g, e.vector) for e, g in given if e.vector is not None for s in e.segments]
+    entries = [
+        *((Example((side,)), contrast_group) for side in rivals),
+        *((Example((side,)), group) for side, group, _ in taught),
+        *((example, group) for example, group in given if example.vector is None),
+    ]
+    examples, first_groups = zip(*entries, strict=True)
     order = sorted(range(len(examples)), key=lambda i: examples[i].recover_from is not None)
     examples = [examples[i] for i in order]
     groups = np.array(first_groups)[order]
@@ -58,7 +66,9 @@ def pack(
         positions=_ids(np.arange(sizes.sum()) - starts.repeat(sizes)),
         languages=_ids(languages),
         packing=Packing(tuple(lengths), _ids(bounds).int()),
-        contrast=_contrast(contrasted, contrast_group),
+        contrast=_contrast(() if divided else contrasted, contrast_group),
+        divided=_divided(rivals, contrast_group) if divided else None,
+        taught=_taught(taught, len(rivals)) if taught else None,
         recovery=Recovery(
             _ids(queries), _ids(keys), torch.from_numpy(key_mask), _ids(np.flatnonzero(query_mask))
         ),
@@ -91,6 +101,18 @@ def _contrast(sets: Sequence[Sequence[Example]], first_group: int) -> Contrast:
         groups=_ids([first_group + side.language for side in sides]).view(shape),
         rivals=(texts[:, :, None] != texts[:, None]).all(3),
     )
+
+
+def _divided(sides: Sequence[Segment], first_group: int) -> Divided:
+    return Divided(
+        groups=_ids([first_group + side.language for side in sides]).view(-1, 2),
+        texts=_ids([text_hash(side.tokens) for side in sides]).view(-1, 2),
+    )
+
+
+def _taught(entries: Sequence[tuple[Segment, int, NDArray[np.float32]]], first: int) -> Taught:
+    groups = _ids([first_group + side.language for side, first_group, _ in entries])
+    return Taught(first, groups, torch.from_numpy(np.stack([vector for *_, vector in entries])))
 
 
 def _ids(values: ArrayLike) -> Tensor:

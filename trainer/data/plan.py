@@ -6,7 +6,7 @@ Ranks, workers and micro-batches only decide who computes which slice of it.
 """
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from typing import NamedTuple
 
@@ -33,11 +33,36 @@ class Pick(NamedTuple):
     place: int  # in that group's stream
 
 
+class Seats(NamedTuple):
+    """Where a rank's pairs lie among a step's contrastive sets, when those are divided."""
+
+    first: int  # the number of pairs before this rank's
+    sets: int
+    size: int  # of a set, in pairs
+
+
+class Seated(list[Pick]):
+    """A rank's run of pairs from divided sets, which may be cut anywhere."""
+
+    def __init__(self, picks: Sequence[Pick], seats: Seats) -> None:
+        super().__init__(picks)
+        self.seats = seats
+
+
 class Work(NamedTuple):
     """The examples of a step, or one rank's share of them."""
 
     picks: list[Pick]
-    sets: list[list[Pick]]  # contrastive's, each of which one micro-batch must hold whole
+    sets: list[list[Pick]]  # contrastive's, each whole for one micro-batch; or else one `Seated`
+
+    @property
+    def seats(self) -> Seats | None:
+        return next((pairs.seats for pairs in self.sets if isinstance(pairs, Seated)), None)
+
+
+def share_of(total: int, rank: int, ranks: int) -> range:
+    """Returns a rank's places among `total`."""
+    return range(total * rank // ranks, total * (rank + 1) // ranks)
 
 
 def language_mixture(groups: Sequence[Group], alpha: float) -> Mixture:
@@ -58,6 +83,8 @@ class ExampleStreams:
         length: int = STREAM_LENGTH,
     ) -> None:
         self._length = length
+        # By objective: what completes its examples with something that the shards do not hold.
+        self.additions: dict[str, Callable[[Example, Group], Example]] = {}
         self.objectives, self.table, self._seed = list(objectives), list(objectives.values()), seed
         self.language_ids = {language: number for number, language in enumerate(languages)}
         # The model may spell a language otherwise than the data does.
@@ -86,6 +113,11 @@ class ExampleStreams:
         return [self._seed, zlib.crc32(f"{objective} {group.name}".encode())]
 
     def __getitem__(self, pick: Pick) -> Example:
+        add, example = self.additions.get(self.objectives[pick.objective]), self.built(pick)
+        return add(example, self.groups[pick.objective][pick.group]) if add else example
+
+    def built(self, pick: Pick) -> Example:
+        """Returns an example as its objective builds it, without any of the `additions`."""
         name, group = self.objectives[pick.objective], self.groups[pick.objective][pick.group]
         block, number, draws = self.streams[pick.objective][pick.group].locate(pick.place)
         languages = [self.language_ids[self._in_model[tag]] for tag in group.languages]
@@ -175,23 +207,39 @@ class Plan:
         places = (step - 1) * (self.batch_size - self._sets * self._set_size)
         return int(self._objectives.turns_before(places)[self._in_turn.index(objective)])
 
-    def work(self, step: int) -> Work:
-        """Returns a step's global batch. Steps count from 1."""
+    def work(self, step: int, rank: int = 0, ranks: int = 1, divide: bool = False) -> Work:
+        """Returns a rank's share of a step's batch, and plans no other. Steps count from 1.
+
+        With `divide`, the ranks share contrastive's pairs, and not its sets.
+        """
         if not self._alternate:
             singles = self.batch_size - self._sets * self._set_size
-            turns = (self._objectives[(step - 1) * singles + slot] for slot in range(singles))
+            slots = share_of(singles, rank, ranks)
+            turns = (self._objectives[(step - 1) * singles + slot] for slot in slots)
             picks = [self._pick(self._in_turn[source], turn) for source, turn in turns]
-            return Work(picks, self._sets_of(step - 1))
+            return Work(picks, self._sets_of(step - 1, rank, ranks, divide))
         objective, turn = self._objectives[step - 1]
         if objective == self._contrastive:
-            return Work([], self._sets_of(turn))
-        slots = range(turn * self.batch_size, (turn + 1) * self.batch_size)
-        return Work([self._pick(objective, slot) for slot in slots], [])
+            return Work([], self._sets_of(turn, rank, ranks, divide))
+        slots = share_of(self.batch_size, rank, ranks)
+        return Work([self._pick(objective, turn * self.batch_size + slot) for slot in slots], [])
+
+    def places_drawn(self, objective: int, steps: int) -> list[int]:
+        """Counts the examples that so many steps take from each group of an objective."""
+        turns = self._turns_before(objective, steps + 1)
+        return [int(count) for count in self._languages[objective].turns_before(turns)]
 
     def _pick(self, objective: int, turn: int) -> Pick:
         return Pick(objective, *self._languages[objective][turn])
 
-    def _sets_of(self, turn: int) -> list[list[Pick]]:
-        turns = range(turn * self._sets, (turn + 1) * self._sets)
-        groups = self._languages[self._contrastive]
-        return [_set(self._contrastive, *groups[number], self._set_size) for number in turns]
+    def _sets_of(self, turn: int, rank: int, ranks: int, divide: bool) -> list[list[Pick]]:
+        size, first = self._set_size, turn * self._sets
+        objective, groups = self._contrastive, self._languages[self._contrastive]
+        if not (divide and self._sets):
+            own = range(first, first + self._sets)[rank::ranks]
+            return [_set(objective, *groups[number], size) for number in own]
+        seats, pairs = share_of(self._sets * size, rank, ranks), []
+        for seat in seats:
+            group, earlier_sets = groups[first + seat // size]
+            pairs.append(Pick(objective, group, earlier_sets * size + seat % size))
+        return [Seated(pairs, Seats(seats.start, self._sets, size))]

@@ -22,6 +22,7 @@ from unicoder.trainer.formats.items import fingerprint
 from unicoder.trainer.model_files.model_folder import CONFIG
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime import checkpoint
+from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.origin import record_origin
 from unicoder.trainer.runtime.resume import changes
 from unicoder.trainer.runtime.run_folder import check_run_folder, outputs_of
@@ -146,6 +147,9 @@ class FinetuneJob:
 
     def task(self, model: ModelConfig, slicing: Slicing) -> FinetuneTask:
         return FinetuneTask(self.settings, self.train, self.dev, model, self.tokenizer, slicing)
+
+    def prepare(self, cluster: Cluster, afresh: bool) -> None:
+        return None
 
     def warnings(self, afresh: bool) -> list[str]:
         return []

@@ -133,6 +133,4 @@ class Embedder(Inference):
 
     def width(self, layer: int) -> int:
         """Returns the length of a sentence's vector at that layer, which may be `OWN`."""
-        config = self.model.config
-        dense = config.sentences.dense if layer == OWN and config.sentences else ()
-        return dense[-1].width if dense else config.hidden
+        return self.model.config.vector_width if layer == OWN else self.model.config.hidden

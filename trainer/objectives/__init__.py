@@ -5,7 +5,15 @@ from collections.abc import Iterable
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.objective import Objective
 from unicoder.trainer.formats.kinds import Kind
-from unicoder.trainer.objectives import contrastive, mlm, paraphrase, tlm, word_recovery, xmlm
+from unicoder.trainer.objectives import (
+    contrastive,
+    distill,
+    mlm,
+    paraphrase,
+    tlm,
+    word_recovery,
+    xmlm,
+)
 
 OBJECTIVES = {
     "mlm": Objective(mlm.build, "mono", "text in mono/", streams=True),
@@ -20,6 +28,7 @@ OBJECTIVES = {
     "contrastive": Objective(
         contrastive.build, "parallel", "pairs in parallel/", ("contrast",), in_sets=True
     ),
+    "distill": Objective(distill.build, "parallel", "pairs in parallel/", ("distill",)),
 }
 THE_PAPERS = "mlm", "tlm", "wr", "pc", "xmlm"
 

@@ -3,8 +3,8 @@
     two sequences    <s>  x1  x2  </s>        <s>  y1  y2  y3  </s>
 
 Each is encoded alone, and its mean state must pick out its translation among those of a set of
-pairs in the same two languages: see model/heads/contrast.py. The step plan fixes the sets, and
-never divides one among ranks or micro-batches.
+pairs in the same two languages: see model/heads/contrast.py. The step plan fixes the sets, so
+the loss is the same however ranks and micro-batches share them: see runtime/divided_sets.py.
 """
 
 from unicoder.trainer.data.example import SIDE_LENGTH, Example, segment

@@ -25,11 +25,12 @@ from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.model_files.warm_start import first_weights
 from unicoder.trainer.pretrain.job import PretrainJob
 from unicoder.trainer.pretrain.task import PretrainTask
-from unicoder.trainer.runtime import checkpoint, costs, hardware
+from unicoder.trainer.runtime import costs, hardware
 from unicoder.trainer.runtime.engine import WEIGHT, Engine
 from unicoder.trainer.runtime.layout import Layout
 from unicoder.trainer.runtime.resume import resume_point
 from unicoder.trainer.runtime.run_folder import check_run_folder
+from unicoder.trainer.runtime.saving import HELD_BYTES
 from unicoder.trainer.runtime.session import open_session
 from unicoder.trainer.runtime.stopping import Signals
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
@@ -38,7 +39,7 @@ from unicoder.trainer.settings.pretrain import PretrainSettings
 SAMPLE = 2000  # sequences, from which a step's tokens are counted
 TIMED_SECONDS, TIMED_STEPS = 5, 30  # steps are timed until either is reached
 MONITORS = "tensorboard", "csv_monitor", "wandb", "comet"  # DeepSpeed's own, which would write
-DISK_SPEED = 300e6  # bytes a second, to hash and write a checkpoint
+COPY_SPEED, DISK_SPEED = 2e9, 300e6  # bytes a second, to copy a checkpoint, and to write it
 
 
 class Cost(NamedTuple):
@@ -76,6 +77,10 @@ def dry_run(
             ):
                 starting = time.monotonic() - started
                 cost = _measured(engine, task, layout, step, settings.batch_size)
+        if job.teacher and (sentences := job.teacher.sentences_left):
+            notes.append(
+                f"the teacher first embeds {sentences:,} sentences, which is not timed here"
+            )
         left = max(0, settings.steps - (saved.step if saved else 0))
         seconds = left * cost.seconds_per_step
         saves = (
@@ -85,7 +90,10 @@ def dry_run(
             left // settings.eval_every + 1 + task.evaluates(1) if settings.eval_every else 0
         )
         seconds += evaluations * job.evaluation_flops(model) / step.flops * cost.seconds_per_step
-        seconds += saves * (size := 12 * costs.parameters_of(model)) / DISK_SPEED
+        size = 12 * costs.parameters_of(model)
+        seconds += (
+            saves * size / COPY_SPEED + 1.3 * size / DISK_SPEED
+        )  # only the last is waited for
         kept = settings.keep_checkpoints + bool(settings.turning_step)
         disk = (kept + 1.4) * size  # with the one being written, and the model
         return {
@@ -159,7 +167,7 @@ def _measured(
     for number in range(TIMED_STEPS + 1):  # the first warms up
         load, _ = cluster.together(lambda: task.sample(number + 1, sequences, count))  # noqa: B023
         marks.clear()
-        engine.step(load.batches, task.weights(load.targets), lr=0)
+        engine.step(load.batches, task.weights(load.targets), 0, load.seats)
         mark()
         if number:
             parts = [later - earlier for earlier, later in pairwise(marks)]
@@ -176,8 +184,8 @@ def _measured(
     if cluster.device.type == "cuda":
         total = torch.cuda.get_device_properties(cluster.device).total_memory
         return Cost(name, seconds, hardware.peak_memory(cluster.device) / 1e9, total / 1e9)
-    # The heap keeps what a step has used. Saving holds one file of a checkpoint twice over.
-    saving = 2 * min(checkpoint.PART_BYTES, 4 * costs.parameters_of(engine.model.config))
+    # The heap keeps what a step has used. Saving holds the rank's share of a checkpoint.
+    saving = min(HELD_BYTES, 12 * costs.parameters_of(engine.model.config) / cluster.size)
     memory = psutil.Process().memory_info().rss + saving
     return Cost(
         name, seconds, memory / 1e9, psutil.virtual_memory().total / cluster.local_size / 1e9

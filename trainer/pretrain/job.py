@@ -27,7 +27,9 @@ from unicoder.trainer.pretrain.advice import (
     without_effect,
 )
 from unicoder.trainer.pretrain.task import PretrainTask
+from unicoder.trainer.pretrain.teacher import Teacher
 from unicoder.trainer.runtime.checkpoint import saved_steps
+from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.origin import add_to_origin, record_origin
 from unicoder.trainer.runtime.schedule import decay_named
 from unicoder.trainer.runtime.session import open_session
@@ -81,19 +83,38 @@ class PretrainJob:
             muon=settings.optimizer == "muon",
         )
         self.decay = decay_named(settings.decay)
+        self.teacher: Teacher | None = None
+        _check_teacher(self.settings)
 
     @cached_property
     def source(self) -> SavedModel | None:
         return SavedModel(self.settings.init_from) if self.settings.init_from else None
 
     def config(self, saved: ModelConfig | None) -> ModelConfig:
+        settings = self.settings
         if saved:
-            return resumed_config(self.settings, self.dataset, saved)
-        return new_config(self.settings, self.dataset, self.source)
+            model = resumed_config(settings, self.dataset, saved)
+        else:
+            model = new_config(settings, self.dataset, self.source)
+        if settings.teacher:
+            self.teacher = Teacher(settings, self.dataset, model.vector_width)
+            self.summary += (
+                f"; the teacher reads {', '.join(sorted({*self.teacher.reads.values()}))}"
+            )
+            if not saved:
+                self.teacher.check()
+        return model
 
     def task(self, model: ModelConfig, slicing: Slicing) -> PretrainTask:
         slow = not torch.cuda.is_available() and self.evaluation_flops(model) > slicing.ranks * SLOW
-        return PretrainTask(self.dataset, self.settings, model.languages, slicing, not slow)
+        task = PretrainTask(self.dataset, self.settings, model.languages, slicing, not slow)
+        if self.teacher:
+            task.learn_from(self.teacher, self.settings.seed)
+        return task
+
+    def prepare(self, cluster: Cluster, afresh: bool) -> None:
+        if self.teacher:
+            self.teacher.prepare(cluster, afresh)
 
     def evaluation_flops(self, model: ModelConfig) -> int:
         """Roughly counts the work of one held-out evaluation: a forward pass, with no backward."""
@@ -120,7 +141,8 @@ class PretrainJob:
     def begin(self, afresh: bool) -> dict[str, str]:
         out, text = self.settings.out, _text_of(self.dataset.manifest, self.settings.objectives)
         if afresh:
-            record_origin(out, self.settings.init_from, [self._vocabulary(), text])
+            taught = [f"Its teacher was `{self.settings.teacher}`."] if self.teacher else []
+            record_origin(out, self.settings.init_from, [self._vocabulary(), text, *taught])
         else:  # with --new-data
             add_to_origin(out, max(saved_steps(out)), text)
         examples = decoded_examples(self.dataset, self.settings.objectives)
@@ -167,6 +189,14 @@ def _choose_objectives(
     if not chosen:
         raise UserError(f"{settings.data} has no text to train on")
     return chosen
+
+
+def _check_teacher(settings: PretrainSettings) -> None:
+    if "distill" in settings.objectives and not settings.teacher:
+        raise UserError("distill needs --teacher MODEL, such as sentence-transformers/LaBSE")
+    for name in ("teacher", "teacher_lang"):
+        if getattr(settings, name) and "distill" not in settings.objectives:
+            raise UserError(f"{flag(name)} is for the objective distill; add that to --objectives")
 
 
 def _heads_of(objectives: list[str]) -> frozenset[str]:

@@ -1,17 +1,20 @@
 """Pre-training as a task for the loop: its batches, its loss weights, and what it reports."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Load, Slicing, load
-from unicoder.trainer.data.plan import ExampleStreams, Plan, Work
+from unicoder.trainer.data.plan import ExampleStreams, Plan, Seated, Seats, Work
 from unicoder.trainer.evaluation.retrieval import Pairs, held_out_pairs
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.objectives import objectives_named
+from unicoder.trainer.pretrain.teacher import Teacher
 from unicoder.trainer.pretrain.validation import held_out_retrieval
 from unicoder.trainer.runtime.engine import Engine
 from unicoder.trainer.runtime.run import Run
@@ -19,6 +22,7 @@ from unicoder.trainer.settings.phases import phases, value_at
 from unicoder.trainer.settings.pretrain import PretrainSettings
 
 WATCHED_PAIRS = 100  # of each pair of languages, for retrieval
+HELD_OUT_SET = 64  # the most pairs in a held-out set, which is never divided
 HELD_OUT_SEED = 0  # the same masks for every run, so that runs can be compared
 
 
@@ -39,7 +43,7 @@ class PretrainTask:
         streams = partial(ExampleStreams, dataset, objectives, languages, length=length)
         self._examples, self._held_out = streams(settings.seed), streams(HELD_OUT_SEED, "held_out")
         self._held_out_work = self._held_out.first(
-            settings.eval_examples, settings.contrastive_pairs
+            settings.eval_examples, min(settings.contrastive_pairs, HELD_OUT_SET)
         )
         self._dataset, self._watched = dataset, min(WATCHED_PAIRS, settings.eval_examples)
         self._steps, self._eval_every = settings.steps, settings.eval_every
@@ -53,22 +57,42 @@ class PretrainTask:
             settings.contrastive_pairs,
             settings.steps,
         )
+        self._divide = slicing.divides(settings.contrastive_pairs, settings.batch_size)
         self._mask_rates = phases(settings.mask_rate, settings.steps)
         self._loss_weights: Mapping[str, float] = settings.loss_weights
 
+    def learn_from(self, teacher: Teacher, seed: int) -> None:
+        """Tells the teacher which examples the run will draw, and takes its vectors for them."""
+        objective = self._objectives.index("distill")
+        teacher.will_need(self._examples, self._plan.places_drawn(objective, self._steps), seed)
+        picks = self._held_out_work.picks if self._eval_every else []
+        drawn = Counter(pick.group for pick in picks if pick.objective == objective)
+        groups = range(len(self._held_out.groups[objective]))
+        teacher.will_need(self._held_out, [drawn[group] for group in groups], "held out")
+        for streams in (self._examples, self._held_out):
+            streams.additions["distill"] = teacher.add_vector
+
     def load(self, step: int) -> Load:
         """Builds this rank's slice of a step. It runs in a worker process."""
-        work, size = self._slicing.part(self._plan.work(step)), self._plan.batch_size
-        return load(self._at(step), work, self._slicing.micro_batches(size))
+        slicing = self._slicing
+        work = self._plan.work(step, slicing.rank, slicing.ranks, self._divide)
+        return load(self._at(step), work, slicing.micro_batches(self._plan.batch_size))
 
     def _at(self, step: int) -> ExampleStreams:
         return self._examples.at_mask_rate(value_at(step, self._mask_rates))
 
     def sample(self, step: int, sequences: int, micro_batches: int) -> tuple[Load, float]:
         """Builds about that many sequences of a step, and says what share of its batch they are."""
-        size, work = self._plan.batch_size, self._plan.work(step)
-        picks, sets = (-(-len(some) * sequences // size) for some in work)
-        part = Work(work.picks[:picks], work.sets[:sets])
+        size, work = self._plan.batch_size, self._plan.work(step, divide=self._divide)
+
+        def some(entries: list[Any]) -> list[Any]:
+            return entries[: -(-len(entries) * sequences // size)]
+
+        part = Work(some(work.picks), some(work.sets))
+        if work.seats:  # as if the pairs of each rank were a set
+            pairs, slicing = some(work.sets[0]), self._slicing
+            seats = Seats(slicing.rank * len(pairs), slicing.ranks, len(pairs))
+            part = Work(part.picks, [Seated(pairs, seats)])
         share = (len(part.picks) + sum(map(len, part.sets))) / size
         return load(self._at(step), part, micro_batches), share
 

@@ -1,21 +1,17 @@
 """A checkpoint holds whole tensors by name, and so resumes on any layout.
 
-One is written under a hidden name, flushed, and renamed; only then are older ones removed. Its
-record lists a checksum for every file, so later damage is found before anything is loaded.
+saving.py writes one. Its record lists a checksum for every file, so later damage is found before
+anything is loaded.
 """
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import safetensors.torch
-from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.trainer.base import files
@@ -28,7 +24,6 @@ if TYPE_CHECKING:
     from unicoder.trainer.runtime.engine import Engine
 
 RECORD, FORMAT = "checkpoint.json", 1
-PART_BYTES = 1 << 28  # rank 0 holds about this much at a time, however large the model
 STATES = {"model": "weight", "adam-mean": "exp_avg", "adam-square": "exp_avg_sq"}  # by file name
 
 
@@ -117,72 +112,7 @@ def load(run: Path, checkpoint: Checkpoint, engine: Engine) -> None:
     engine.restore(checkpoint.counters)
 
 
-def save(
-    run: Path,
-    checkpoint: Checkpoint,
-    engine: Engine,
-    beside: Mapping[str, bytes],
-    keep: int,
-    spared: int = 0,
-) -> None:
-    """Saves a checkpoint, which `beside` makes a model folder too. All ranks must call it."""
-    folder, digests = folder_of(run, checkpoint.step), {}
-    draft, cluster, outputs = files.draft_of(folder), engine.cluster, outputs_of(run)
-
-    def on_disk(work: Callable[[], object]) -> None:
-        def attempt() -> None:
-            try:
-                work()
-            except OSError as error:
-                files.remove(draft)
-                raise files.kind_of(error)(
-                    f"cannot save {folder}: {error.strerror}. Earlier checkpoints are intact: "
-                    "make room, and run the same command"
-                ) from None
-
-        cluster.by_leader(attempt)
-
-    def begin() -> None:
-        for leftover in folder.parent.glob(f".*{files.DRAFT}"):
-            files.remove(leftover)
-        draft.mkdir(parents=True)
-
-    def write(name: str, content: bytes | dict[str, Tensor]) -> None:
-        content = safetensors.torch.save(content) if isinstance(content, dict) else content
-        (draft / name).write_bytes(content)
-        files.flush(draft / name)
-        digests[name] = hashlib.sha256(content).hexdigest()
-
-    def finish() -> None:
-        for name, content in beside.items():
-            write(name, content)
-        record = sealed(replace(checkpoint, sha256=digests))
-        write(RECORD, files.dump_record(record, FORMAT).encode())
-        outputs.publish(draft, str(folder.relative_to(run)))
-        remove_old(run, keep, spared)
-
-    on_disk(begin)
-    for prefix, state in STATES.items():
-        for number, part in enumerate(_parts(engine.read(state), cluster.is_leader)):
-            on_disk(partial(write, f"{prefix}-{number:04}.safetensors", part))
-    on_disk(finish)
-
-
 def remove_old(run: Path, keep: int, spared: int = 0) -> None:
     """Keeps the newest `keep` checkpoints, that of `spared`, and any that holds a user's file."""
     for step in (step for step in saved_steps(run)[::-1][keep:] if step != spared):
         outputs_of(run).remove(str(folder_of(run, step).relative_to(run)))
-
-
-def _parts(tensors: Iterable[tuple[str, Tensor]], keep: bool) -> Iterator[dict[str, Tensor]]:
-    """Groups tensors into files. Every rank yields as many groups, empty unless `keep`."""
-    part: dict[str, Tensor] = {}
-    size = 0
-    for name, tensor in tensors:
-        if size >= PART_BYTES:
-            yield part
-            part, size = {}, 0
-        size += tensor.nbytes
-        if keep:
-            part[name] = tensor.to("cpu", copy=True)
-    yield part

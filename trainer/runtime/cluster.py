@@ -65,11 +65,19 @@ class Cluster:
     def highest(self, *values: int) -> list[int]:
         return self._reduce(torch.tensor(values, dtype=torch.int64), dist.ReduceOp.MAX).tolist()
 
-    def gather(self, value: Result) -> list[Result]:
-        """Returns every rank's value."""
+    def sum_quietly(self, *values: int) -> list[int]:
+        """Sums over all ranks, without the watchdog taking that for progress."""
+        sums = torch.tensor(values, dtype=torch.int64)
+        if self.size > 1:
+            dist.all_reduce(sums, group=self.host_group)
+        return sums.tolist()
+
+    def gather(self, value: Result, in_background: bool = False) -> list[Result]:
+        """Returns every rank's value. A thread that runs beside training has a group of its own."""
         values = [value] * self.size
         if self.size > 1:
-            dist.all_gather_object(values, value, self.host_group)
+            group = self.patient_group if in_background else self.host_group
+            dist.all_gather_object(values, value, group)
         return values
 
     def _reduce(self, values: Tensor, operation: Any) -> Tensor:

@@ -19,8 +19,10 @@ from unicoder.model.ops import PLAIN
 from unicoder.model.parallel import split_of
 from unicoder.model.unicoder import TASK_WEIGHTS, Unicoder
 from unicoder.trainer.data.packing import to_device
+from unicoder.trainer.data.plan import Seats
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.counters import Counters
+from unicoder.trainer.runtime.divided_sets import DividedSets
 from unicoder.trainer.runtime.heap import Heap
 from unicoder.trainer.runtime.muon import Muon, is_for_muon
 from unicoder.trainer.settings.deepspeed_file import AdamSettings, Scheduler, Section
@@ -143,7 +145,9 @@ class Engine:
         if self.stage in (1, 2):
             self._zero._lazy_init_hp_params_optimizer_state()
 
-    def step(self, batches: Sequence[Batch], weights: Tensor, lr: float) -> Tensor:
+    def step(
+        self, batches: Sequence[Batch], weights: Tensor, lr: float, seats: Seats | None = None
+    ) -> Tensor:
         """Takes one optimiser step, or skips it if the gradient is not finite.
 
         Returns this rank's sums of losses and right answers, [groups, 2], on the device.
@@ -154,9 +158,12 @@ class Engine:
         # DeepSpeed averages over ranks and micro-batches, but `weights` already divide by the
         # global counts. Its scale_wrt_gas=False still divides, for a loss that the model returns.
         weights = to_device(weights * self.cluster.data_ranks * len(batches), self.cluster.device)
-        totals, finite = [], True
+        divided = DividedSets(self.model, self.cluster, batches, seats, weights) if seats else None
+        totals, finite = [divided.totals] if divided else [], True
         for number, batch in enumerate(batches, 1):
-            loss, total = self._engine(to_device(batch, self.cluster.device), weights)
+            ready = to_device(batch, self.cluster.device)
+            ready = divided.replay(ready, number - 1) if divided else ready
+            loss, total = self._engine(ready, weights)
             totals.append(total)
             self.cluster.watchdog.tick()
             self._engine.backward(loss)

@@ -17,6 +17,8 @@ from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.runtime.run_folder import PROFILE
 from unicoder.trainer.runtime.stopping import Clock, Stop
 
+LINGER = 20  # seconds that a crashing rank gives to a checkpoint that is being written
+
 
 class Task(Protocol):
     """What the loop trains on: its batches, its loss weights, and what it reports."""
@@ -54,6 +56,7 @@ class Loop:
                 closing(Display(run.step, settings.steps, cluster.is_leader))
             )
             after_step = self._profiling(stack)
+            stack.enter_context(self._finishing_the_save())
             for step in steps:
                 totals, targets = self.step(step, self._next())
                 display.advance()
@@ -75,15 +78,33 @@ class Loop:
         return Stop.NO
 
     def _save_or_stop(self, step: int, healthy: bool) -> Stop:
-        settings, agree = self.run.settings, self.run.engine.cluster.highest
-        stop, overdue = agree(self.clock.reason_to_stop(), self.clock.save_is_due())
+        run, settings, agree = self.run, self.run.settings, self.run.engine.cluster.highest
+        reason = self.clock.reason_to_stop(run.saving_seconds)
+        writing = bool(run.saving and not run.saving.has_ended)
+        stop, overdue, writing_anywhere = agree(reason, self.clock.save_is_due(), writing)
+        if not writing_anywhere:
+            run.finish_saving()  # which raises if it has failed
         due = overdue or (settings.save_every and step % settings.save_every == 0)
         needed = step == settings.turning_step or (self.save_at_end and step == settings.steps)
         if stop or needed or (due and healthy):
-            self.run.save()
+            run.begin_saving()
             self.clock.saved()
-            (stop,) = agree(max(stop, self.clock.reason_to_stop()))  # a signal during the save
+            (stop,) = agree(max(stop, self.clock.reason_to_stop()))  # a signal during the copy
         return Stop(stop)
+
+    @contextmanager
+    def _finishing_the_save(self) -> Iterator[None]:
+        """However the loop ends, a checkpoint that has been begun is not thrown away."""
+        try:
+            yield
+        except UserError:  # which all ranks raise together
+            self.run.finish_saving()
+            raise
+        except Exception:
+            if self.run.saving:
+                self.run.saving.linger(LINGER)
+            raise
+        self.run.finish_saving()
 
     def _next(self) -> Load:
         with self._saving_if_it_fails(), self.meter.timing("data"):
@@ -107,7 +128,8 @@ class Loop:
             # Dropout, like the batch, depends on the step and not on the history.
             seed = np.random.SeedSequence([run.settings.seed, step, cluster.data_rank])
             torch.manual_seed(int(seed.generate_state(1)[0]))
-            totals = run.engine.step(load.batches, self.task.weights(targets), self.rate(step))
+            weights = self.task.weights(targets)
+            totals = run.engine.step(load.batches, weights, self.rate(step), load.seats)
         self.meter.add(tokens, run.model.flops(tokens, attended, words))
         run.step, run.tokens = step, run.tokens + tokens
         return totals, targets

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,7 @@ from unicoder.trainer.runtime.run_folder import (
     check_run_folder,
     outputs_of,
 )
+from unicoder.trainer.runtime.saving import Saving
 from unicoder.trainer.settings.run import RunSettings
 from unicoder.trainer.settings.run_record import CONFIG, dump_run_record
 from unicoder.trainer.tokenizer import Tokenizer
@@ -47,7 +49,7 @@ def claim(settings: RunSettings, cluster: Cluster, stack: ExitStack) -> Checkpoi
 
 @dataclass
 class Run:
-    """A run that is under way. Every rank calls every method, and rank 0 writes."""
+    """A run that is under way. Every rank calls every method, and rank 0 writes the logs."""
 
     settings: RunSettings
     record: dict[str, Any]  # the settings, and what the launch and DeepSpeed's JSON add to them
@@ -58,6 +60,8 @@ class Run:
     step: int = 0
     tokens: int = 0
     chosen: tuple[str, ...] = ()  # the settings in `record` that were left to the hardware
+    saving: Saving | None = None  # the checkpoint that is being written
+    saving_seconds: float = 0  # that the last one took
 
     def begin(self, saved: Checkpoint | None, texts: Mapping[str, str]) -> None:
         if saved:
@@ -85,22 +89,33 @@ class Run:
         self.engine.cluster.by_leader(lambda: self._metrics.show(self.step, pictures))
 
     def save(self) -> None:
+        """Saves this step, and returns when that is on the disk."""
+        self.begin_saving()
+        self.finish_saving()
+
+    def begin_saving(self) -> None:
+        """Copies this step's state, which is then written in the background."""
         if self.step == self._saved_step:
             return
-        cluster, settings = self.engine.cluster, self.settings
-        cluster.by_leader(lambda: self._metrics.flush())
-        state = Checkpoint(self.step, self.tokens, self.engine.snapshot(), self.record, self.data)
+        self.finish_saving()
+        settings = self.settings
+        self.engine.cluster.by_leader(lambda: self._metrics.flush())
+        counters = deepcopy(self.engine.snapshot())
+        state = Checkpoint(self.step, self.tokens, counters, self.record, self.data)
         beside = model_folder.description(self.model, self.tokenizer)
-        checkpoint.save(
-            settings.out,
-            state,
-            self.engine,
-            beside,
-            settings.keep_checkpoints,
-            settings.turning_step,
-        )
-        cluster.by_leader(launch.report_progress)
+
+        def then() -> None:
+            checkpoint.remove_old(settings.out, settings.keep_checkpoints, settings.turning_step)
+            launch.report_progress()
+
+        self.saving = Saving(settings.out, state, self.engine, beside, then)
         self._saved_step = self.step
+
+    def finish_saving(self) -> None:
+        saving, self.saving = self.saving, None
+        if saving:
+            saving.wait()
+            self.saving_seconds = saving.seconds
 
     def export(self, name: str = "model", notes: Mapping[str, bytes] | None = None) -> None:
         """Writes the model as it is now, to that folder in the run's."""

@@ -11,6 +11,7 @@ from unicoder.trainer.settings.run_record import CONFIG
 
 STARTS, METRICS, TENSORBOARD = "starts.jsonl", "metrics.jsonl", "tensorboard"
 MODEL, PROFILE, LOCK, ORIGIN = "model", "profile.json", ".lock", "origin.json"
+TEACHER = "teacher"
 PROJECTOR, PROJECTOR_CONFIG = "tensorboard/projector", "tensorboard/projector_config.pbtxt"
 
 _LOGS = (

@@ -53,6 +53,9 @@ class Job(Protocol):
 
     def task(self, model: ModelConfig, slicing: Slicing) -> Task: ...
 
+    def prepare(self, cluster: Cluster, afresh: bool) -> None:
+        """All ranks do any long work that the batches depend on."""
+
     def warnings(self, afresh: bool) -> list[str]:
         """Says which of its settings cannot work."""
 
@@ -114,6 +117,7 @@ class Session:
         model, layout, record, rate, task, notes, warnings = self.check(job, saved)
         settings = job.settings.model_copy(update=layout.settings)
 
+        job.prepare(cluster, afresh=not saved)
         # Before the model exists: a forked worker keeps a copy of every page that then changes.
         steps = range(saved.step + 1 if saved else 1, settings.steps + 1)
         loads = stack.enter_context(prefetch(task.load, steps, settings.loader_workers))

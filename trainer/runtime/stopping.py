@@ -71,13 +71,14 @@ class Clock:
     def __init__(self, signals: Signals, time_limit: float | None, save_minutes: float) -> None:
         self._signals, self._limit, self._interval = signals, time_limit, 60 * save_minutes
         self._last_save = self._last_look = time.monotonic()
-        self._longest = 0.0  # seconds of the longest step, with its evaluation and checkpoint
+        self._longest = 0.0  # seconds of the longest step, with its evaluation and any copy
 
-    def reason_to_stop(self) -> Stop:
+    def reason_to_stop(self, saving: float = 0) -> Stop:
+        """`saving` is the seconds that a checkpoint takes to write."""
         now = time.monotonic()
         self._longest, self._last_look = max(self._longest, now - self._last_look), now
         if self._limit:
-            margin = 2 * self._longest + min(120, self._limit / 10)
+            margin = 2 * (self._longest + saving) + min(120, self._limit / 10)
             if now - self._signals.started + margin >= self._limit:
                 return max(self._signals.request, Stop.TIME_LIMIT)
         return self._signals.request

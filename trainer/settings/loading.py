@@ -28,7 +28,7 @@ DEEPSPEED_OWNS = {
     "micro_batch_size": "train_micro_batch_size_per_gpu",
     "precision": "bf16 or fp16",
 }
-_PATHS = {"data", "out", "cache_dir", "model", "init_from"}
+_PATHS = {"data", "out", "cache_dir", "model", "init_from", "teacher"}
 Layers = Mapping[str, Mapping[str, Any]]  # each file's settings, from the weakest to the strongest
 Kind = TypeVar("Kind", bound=RunSettings)
 

@@ -25,7 +25,7 @@ FIXED_FOR_A_RUN = (
     "architecture", "layers", "hidden", "heads", "language_embeddings", "sentence_layer",
     "init_from", "freeze_embeddings", "contrastive_pairs",
     "objectives", "shares", "schedule", "alpha", "batch_size", "seed",
-    "optimizer", "mask_rate", "sequence_length",
+    "optimizer", "mask_rate", "sequence_length", "teacher", "teacher_lang",
 )  # fmt: skip
 Exponent = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=0.9)]
@@ -60,7 +60,7 @@ class PretrainSettings(RunSettings):
 
     objectives: Annotated[list[str], Words] = setting(
         "objectives",
-        "of mlm,tlm,wr,pc,xmlm,contrastive (default: the first five, if the data can feed them)",
+        "of mlm,tlm,wr,pc,xmlm,contrastive,distill (default: the first five, if they have data)",
         [],
     )
     shares: ByObjective = setting(
@@ -92,6 +92,13 @@ class PretrainSettings(RunSettings):
     )
     contrastive_margin: float = setting(
         "objectives", "of cosine, by which the translation must win", 0, ge=0, le=1
+    )
+
+    teacher: str | None = setting(
+        "objectives", "for distill: the model whose sentence vectors are to be learnt", None
+    )
+    teacher_lang: str | None = setting(
+        "objectives", "the side of a pair that it reads (default: that with more pairs)", None
     )
 
     steps: Count = setting("training", "optimiser steps; a larger number extends a run")

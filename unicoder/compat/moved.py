@@ -108,6 +108,8 @@ MOVED = {
     "trainer.pretraining:Pretraining": "trainer.pretrain.task:PretrainTask",
     "trainer.runtime.deepspeed_file": "trainer.settings.deepspeed_file",
     "trainer.runtime.history:LOCK": "trainer.runtime.run_folder:LOCK",
+    "trainer.runtime.checkpoint:PART_BYTES": "trainer.runtime.saving:PART_BYTES",
+    "trainer.runtime.checkpoint:save": "compat.training:save",
     "trainer.runtime.launch": "trainer.base.launch",
     "trainer.runtime.run:compare": "trainer.runtime.resume:compare",
     "trainer.sentences": "trainer.formats.sentences",

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from unicoder.model.families import FAMILIES
@@ -13,8 +15,11 @@ from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.objectives import objectives_named
 from unicoder.trainer.pretrain.job import PretrainJob
+from unicoder.trainer.runtime.checkpoint import Checkpoint, remove_old
 from unicoder.trainer.runtime.cluster import Cluster
+from unicoder.trainer.runtime.engine import Engine
 from unicoder.trainer.runtime.loop import Loop
+from unicoder.trainer.runtime.saving import Saving
 from unicoder.trainer.runtime.session import Session
 from unicoder.trainer.runtime.stopping import Clock, Signals, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
@@ -75,3 +80,9 @@ class Trainer:
 
     def _job(self, settings: FinetuneSettings, train: Sets, dev: Sets) -> FinetuneJob:
         return FinetuneJob(settings, train, dev, self.source, self.labels, self.file)
+
+
+def save(
+    run: Path, checkpoint: Checkpoint, engine: Engine, beside: Mapping[str, bytes], keep: int
+) -> None:
+    Saving(run, checkpoint, engine, beside, partial(remove_old, run, keep)).wait()

@@ -1,0 +1,147 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from torch.testing import assert_close
+
+import unicoder
+from tests.job import metrics, weights
+from tests.models import masked, random_segment, small_model
+from tests.training import assert_same_training, refused, train
+from unicoder.model.unicoder import TrainingPlan
+from unicoder.trainer.data.example import Example
+from unicoder.trainer.data.packing import pack
+from unicoder.trainer.data.plan import ExampleStreams, Plan
+from unicoder.trainer.objectives import objectives_named
+from unicoder.trainer.pretrain.teacher import fitted, languages_read
+
+
+@pytest.fixture(scope="module")
+def teacher(foreign, tmp_path_factory):
+    """An XLM-R with another tokenizer than the data's, and 48 wide."""
+    folder = tmp_path_factory.mktemp("teacher")
+    transformers.AutoTokenizer.from_pretrained(foreign["xlm-r"]).save_pretrained(folder)
+    config = transformers.AutoConfig.from_pretrained(foreign["xlm-r"], hidden_size=48)
+    config.initializer_range = 0.5
+    torch.manual_seed(0)
+    transformers.AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def mixed(teacher):
+    objectives = {"objectives": "mlm,contrastive,distill", "contrastive_pairs": 3}
+    return {**objectives, "teacher": teacher, "dropout": 0}
+
+
+@pytest.fixture(scope="module")
+def one_rank(data, teacher, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("distill") / "run", data, **mixed(teacher))
+
+
+def test_the_loss_is_each_sides_distance_from_the_one_vector():
+    model = small_model(plan=TrainingPlan(frozenset({"words", "distill"})))
+    vectors = np.random.default_rng(0).standard_normal((2, 32), np.float32)
+    pairs = [Example((random_segment(3 + n, 0), random_segment(7 + n, 1))) for n in (0, 1)]
+    expected = sum(
+        1 - F.cosine_similarity(model.encode(pack([Example((side,))]), 1).mean(0), vector, dim=0)
+        for pair, vector in zip(pairs, torch.tensor(vectors), strict=True)
+        for side in pair.segments
+    )
+    taught = [replace(pair, vector=v) for pair, v in zip(pairs, vectors, strict=True)]
+    batch = pack([masked(9, 0), *taught], None, [pairs])
+    assert_close(model(batch, torch.ones(3))[0], expected)
+
+
+def test_the_first_loss_is_the_distance_from_the_vectors_of_transformers(
+    data, dataset, teacher, tmp_path
+):
+    settings = {"objectives": "distill", "teacher": teacher, "hidden": 48, "dropout": 0}
+    run = train(tmp_path / "run", data, steps=1, lr=1e-12, warmup=0, **settings).out
+    student, languages = unicoder.load(run), dataset.manifest.languages
+    examples = ExampleStreams(dataset, objectives_named(["distill"]), languages, seed=1)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(teacher)
+    model = transformers.AutoModel.from_pretrained(teacher).eval()
+    layer, distances = round(2 * model.config.num_hidden_layers / 3), []
+    for pick in Plan(examples, 10).work(1).picks:
+        sides = {languages[s.language]: s.tokens[1:-1] for s in examples[pick].segments}
+        read = languages_read(dataset.manifest, None)["-".join(sides)]
+        encoded = tokenizer(dataset.tokenizer.decode(sides[read]), return_tensors="pt")
+        theirs = model(**encoded, output_hidden_states=True).hidden_states[layer][0].mean(0)
+        for language, ids in sides.items():
+            ours = torch.tensor(student.embed_ids([ids], language, [1])[0, 0])
+            distances.append(1 - F.cosine_similarity(ours, theirs.detach(), dim=0))
+    assert metrics(run)[0]["loss/distill"] == pytest.approx(np.mean(distances), abs=2e-4)
+
+
+def test_it_learns_and_the_ranks_do_not_change_the_training(data, teacher, one_rank, tmp_path):
+    first, *_, last = metrics(one_rank.out)
+    assert last["eval/loss/distill"] < 0.7 * first["eval/loss/distill"]
+    layout = {"ranks": 3, "stage": 3, "micro_batch_size": 2}
+    assert_same_training(
+        train(tmp_path / "run", data, **mixed(teacher), **layout).out, one_rank.out
+    )
+
+
+def test_a_run_keeps_its_vectors_and_resumes_without_the_teacher(data, teacher, one_rank, tmp_path):
+    copy = shutil.copytree(teacher, tmp_path / "teacher")
+    first = train(tmp_path / "run", data, steps=10, **mixed(copy))
+    shutil.rmtree(copy)
+    second = train(tmp_path / "run", data, **mixed(copy))
+    assert "embeds" in first.log
+    assert "embeds" not in second.log
+    assert weights(second.out) == weights(one_rank.out)
+
+
+def test_epochs_after_the_first_find_their_vectors(data, dataset, teacher, tmp_path):
+    pairs = sum(group.sentences for group in dataset.manifest.groups if group.kind == "parallel")
+    settings = {"objectives": "distill", "teacher": teacher, "eval_every": 0}
+    job = train(tmp_path / "run", data, steps=3, batch_size=pairs // 2, **settings)
+    assert f"embeds {pairs:,} sentences" in job.log
+
+
+def test_a_changed_teacher_and_a_damaged_piece_are_refused(data, teacher, foreign, tmp_path):
+    copy, run = shutil.copytree(teacher, tmp_path / "teacher"), tmp_path / "run"
+    train(run, data, steps=1, **mixed(copy))
+    first, second, *_ = sorted((run / "teacher").iterdir())
+    first.unlink()
+    shutil.copytree(foreign["xlm-r"], copy, dirs_exist_ok=True)
+    assert "has changed since" in refused(run, data, steps=2, **mixed(copy))
+    shutil.copytree(teacher, copy, dirs_exist_ok=True)
+    for piece in (run / "teacher").iterdir():
+        piece.write_bytes(second.read_bytes()[:50])
+    assert "is damaged; delete it" in refused(run, data, steps=2, **mixed(copy))
+
+
+def test_a_dry_run_computes_no_vector(data, teacher, tmp_path):
+    job = train(tmp_path / "run", data, dry_run=True, gpus=2, **mixed(teacher))
+    assert "the teacher first embeds" in job.log
+    assert not job.out.exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"teacher": None}, "distill needs --teacher"),
+        ({"objectives": "mlm"}, "add that to --objectives"),
+        ({"teacher_lang": "sw"}, "--teacher-lang sw: the pairs are in"),
+    ],
+)
+def test_settings_that_do_not_go_together(data, teacher, tmp_path, settings, message):
+    assert message in refused(tmp_path / "run", data, **mixed(teacher) | settings)
+
+
+def test_the_teacher_reads_the_language_that_it_is_told_to(dataset):
+    assert languages_read(dataset.manifest, None)["en-fr"] == "en"
+    assert languages_read(dataset.manifest, "fra")["en-fr"] == "fr"
+
+
+@pytest.mark.parametrize(("width", "tolerance"), [(512, 1e-5), (300, 1e-5), (200, 0.2)])
+def test_another_width_keeps_the_cosines(width, tolerance):
+    vectors = np.random.default_rng(1).standard_normal((20, 300), np.float32) + 1
+    unit, new = vectors / np.linalg.norm(vectors, axis=1, keepdims=True), fitted(vectors, width)
+    assert new.shape == (20, width)
+    np.testing.assert_allclose(new @ new.T, unit @ unit.T, atol=tolerance)

@@ -1,0 +1,202 @@
+"""A teacher's vectors of the sentences that `distill` draws, computed once and kept in the run.
+
+They lie in RUN/teacher/, in pieces. A piece covers a stretch of one group's first epoch, and is
+named by a hash of all that decides it. In any epoch, a vector is found by its sentence's hash.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from unicoder.errors import UserError
+from unicoder.trainer.base.console import progress
+from unicoder.trainer.base.files import atomic_output, check_format
+from unicoder.trainer.base.languages import matching
+from unicoder.trainer.base.work_queue import digest
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.example import Example, text_hash
+from unicoder.trainer.data.manifest import Group, Manifest
+from unicoder.trainer.data.plan import ExampleStreams, Pick
+from unicoder.trainer.inference.batching import language_row
+from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.runtime.cluster import Cluster
+from unicoder.trainer.runtime.run_folder import TEACHER
+from unicoder.trainer.settings.pretrain import PretrainSettings
+
+FORMAT = 1
+PIECE = 64, 1 << 16  # the fewest and the most pairs in a piece
+
+
+class Piece(NamedTuple):
+    path: Path
+    examples: ExampleStreams
+    picks: tuple[int, int, range]  # as in a `Pick`, but with many places
+
+
+def languages_read(manifest: Manifest, preferred: str | None) -> dict[str, str]:
+    """Says, for each pair of languages, which of the two the teacher reads.
+
+    That is the `preferred` one, or else the one that has more pairs in the whole corpus.
+    """
+    groups, pairs = OBJECTIVES["distill"].groups(manifest), Counter[str]()
+    for group in groups:
+        pairs.update(dict.fromkeys(group.languages, group.sentences))
+    if preferred and not (preferred := matching(given := preferred, list(pairs))):
+        raise UserError(f"--teacher-lang {given}: the pairs are in {', '.join(sorted(pairs))}")
+    return {
+        group.name: max(group.languages, key=lambda each: (each == preferred, pairs[each]))
+        for group in manifest.groups
+        if group.kind == "parallel"
+    }
+
+
+def fitted(vectors: NDArray[np.float32], width: int) -> NDArray[np.float32]:
+    """Gives vectors another width, by a fixed random rotation, and a length of 1.
+
+    Widening keeps every cosine, and narrowing keeps it to about 1 / √width.
+    """
+    if (theirs := vectors.shape[1]) != width:
+        shape = max(theirs, width), min(theirs, width)
+        axes = np.linalg.qr(np.random.default_rng(0).standard_normal(shape))[0]
+        vectors = (vectors @ (axes if theirs > width else axes.T)).astype(np.float32)
+    return torch.nn.functional.normalize(torch.from_numpy(vectors), dim=1).numpy()
+
+
+class Teacher:
+    """Adds a teacher's vector, of the student's `width`, to each example of `distill`."""
+
+    def __init__(self, settings: PretrainSettings, dataset: Dataset, width: int) -> None:
+        self._name, self._folder = str(settings.teacher), settings.out / TEACHER
+        self._tokenizer, self._width = dataset.tokenizer, width
+        self.reads = languages_read(dataset.manifest, settings.teacher_lang)
+        self._pieces: list[Piece] = []
+        self._index: NDArray[np.int64] | None = None  # sorted hashes; their pieces; their rows
+
+    @cached_property
+    def _model(self) -> SavedModel:
+        return SavedModel(self._name)
+
+    def check(self) -> None:
+        """Opens the teacher, and refuses one that lacks a language that it must read."""
+        for language in sorted(set(self.reads.values())):
+            try:
+                language_row(self._model.config, language)
+            except UserError as error:
+                model = self._model.name
+                raise UserError(f"--teacher {model}: {error}; see --teacher-lang") from None
+
+    def will_need(self, examples: ExampleStreams, counts: Sequence[int], seed: object) -> None:
+        """Plans the pieces that hold so many of each group's first examples."""
+        objective = examples.objectives.index("distill")
+        for number, (group, count) in enumerate(
+            zip(examples.groups[objective], counts, strict=True)
+        ):
+            shards = [shard.tar.sha256 for shard in (*group.train, *group.held_out)]
+            terms = FORMAT, self._name, self._width, self.reads[group.name], shards, seed
+            for places in _stretches(count, len(examples.streams[objective][number])):
+                path = self._folder / f"{digest(terms, places)}.safetensors"
+                self._pieces.append(Piece(path, examples, (objective, number, places)))
+
+    @property
+    def sentences_left(self) -> int:
+        return sum(len(piece.picks[2]) for piece in self._pieces if not piece.path.exists())
+
+    def prepare(self, cluster: Cluster, afresh: bool) -> None:
+        """The ranks share the pieces that are missing. A resumed run with none needs no teacher."""
+        missing = cluster.by_leader(
+            lambda: [at for at, piece in enumerate(self._pieces) if not piece.path.exists()]
+        )
+        if missing or afresh:
+            cluster.patiently(self._check_kept)
+        if missing:
+            count = sum(len(self._pieces[at].picks[2]) for at in missing)
+            cluster.say(f"teacher: {self._name} embeds {count:,} sentences, into {self._folder}")
+            own = [self._pieces[at] for at in missing[cluster.rank :: cluster.size]]
+            cluster.patiently(lambda: self._compute(own, cluster))
+            torch.cuda.empty_cache()
+        self._index = cluster.together(self._read_index)
+
+    def _check_kept(self) -> None:
+        identity = digest(self._model.identity)
+        for path in (piece.path for piece in self._pieces if piece.path.exists()):
+            with _opened(path) as file:
+                if file.metadata()["teacher"] != identity:
+                    raise UserError(
+                        f"--teacher {self._name} has changed since it made the vectors in "
+                        f"{self._folder}; restore it, or delete that folder"
+                    )
+
+    def _compute(self, pieces: Sequence[Piece], cluster: Cluster) -> None:
+        if not pieces:
+            return
+        embedder = Embedder(self._model.model(str(cluster.device)), self._model.tokenizer)
+        notes = {"format": str(FORMAT), "teacher": digest(self._model.identity)}
+        shown = progress(pieces, len(pieces), "teacher") if cluster.is_leader else pieces
+        for path, examples, (objective, number, places) in shown:
+            group = examples.groups[objective][number]
+            plain = (examples.built(Pick(objective, number, place)) for place in places)
+            sentences = {text_hash(t := self._tokens(each, group)): t for each in plain}
+            texts = [self._tokenizer.decode(tokens[1:-1]) for tokens in sentences.values()]
+            vectors = fitted(embedder.embed(texts, self.reads[group.name]), self._width)
+            keys = np.array(list(sentences), np.int64) ^ self._salt(group)
+            with atomic_output(path) as draft:
+                draft.write_bytes(save({"keys": keys, "vectors": vectors.astype("f2")}, notes))
+
+    def _read_index(self) -> NDArray[np.int64]:
+        parts = [np.zeros((3, 0), np.int64)]
+        for number, piece in enumerate(self._pieces):
+            with _opened(piece.path) as file:
+                keys = file.get_tensor("keys")
+            parts.append(np.stack([keys, np.full(len(keys), number), np.arange(len(keys))]))
+        index = np.concatenate(parts, axis=1)
+        return np.ascontiguousarray(index[:, index[0].argsort(kind="stable")])
+
+    def _tokens(self, example: Example, group: Group) -> NDArray[np.int32]:
+        return example.segments[group.languages.index(self.reads[group.name])].tokens
+
+    def _salt(self, group: Group) -> int:
+        """Keeps apart the same text in two languages, which a teacher may read differently."""
+        return int(digest(self.reads[group.name])[:15], 16)
+
+    def add_vector(self, example: Example, group: Group) -> Example:
+        if self._index is None:  # a dry run, which needs only the shape
+            return replace(example, vector=np.ones(self._width, np.float32))
+        key = text_hash(self._tokens(example, group)) ^ self._salt(group)
+        place = min(int(self._index[0].searchsorted(key)), self._index.shape[1] - 1)
+        found, piece, row = self._index[:, place].tolist()
+        if found != key:
+            raise UserError(f"{self._folder} lacks a sentence; delete it, to have it made again")
+        with _opened(self._pieces[piece].path) as file:
+            vector = file.get_slice("vectors")[row : row + 1][0]
+        return replace(example, vector=vector.astype(np.float32))
+
+
+def _stretches(needed: int, total: int) -> Iterator[range]:
+    """Covers the first `needed` of `total` places. A longer run keeps a shorter one's stretches."""
+    start = 0
+    while start < min(needed, total):
+        stop = min(total, start + int(np.clip(start // 8, *PIECE)))
+        yield range(start, stop)
+        start = stop
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(path, "numpy") as file:
+            check_format(int(file.metadata()["format"]), FORMAT, path)
+            yield file
+    except (SafetensorError, KeyError, TypeError):
+        raise UserError(f"{path} is damaged; delete it, to have it made again") from None
