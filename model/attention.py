@@ -27,10 +27,13 @@ class Attention(nn.Module):
         )
         self.output = RowLinear(hidden, hidden, parallel, kernels.linear)
 
-    def forward(self, x: Tensor, packing: Packing, turns: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, packing: Packing, turns: Tensor | None = None, rows: Tensor | None = None
+    ) -> Tensor:
         qkv = self.qkv(x).unflatten(1, (-1, 3, self.head_size))  # [T, heads, 3, d]
         qkv = qkv if turns is None else self.kernels.rotate(qkv, turns)
         with self.parallel.private_randomness(x.device):
             mixed = self.kernels.attention(qkv, packing, self.dropout * self.training)
-        output: Tensor = self.output(mixed.flatten(1))  # [T, h]
+        mixed = mixed if rows is None else mixed.index_select(0, rows)
+        output: Tensor = self.output(mixed.flatten(1))  # [T or rows, h]
         return output

@@ -92,9 +92,17 @@ class Block(nn.Module):
         self.after_feed_forward = AddNorm(config, kernels)
 
     def forward(
-        self, residual: Tensor, normed: Tensor, packing: Packing, turns: Tensor | None = None
+        self,
+        residual: Tensor,
+        normed: Tensor,
+        packing: Packing,
+        turns: Tensor | None = None,
+        rows: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        residual, normed = self.after_attention(self.attention(normed, packing, turns), residual)
+        """With `rows`, only those go on past attention, which saves three quarters of the work."""
+        attended = self.attention(normed, packing, turns, rows)
+        residual = residual if rows is None else residual.index_select(0, rows)
+        residual, normed = self.after_attention(attended, residual)
         residual, normed = self.after_feed_forward(self.feed_forward(normed), residual)
         return residual, normed
 
@@ -112,9 +120,17 @@ class Encoder(nn.Module):
         self.blocks = nn.ModuleList(Block(config, kernels, parallel) for _ in range(config.layers))
 
     def forward(
-        self, x: Tensor, packing: Packing, layers: Sequence[int], positions: Tensor | None = None
+        self,
+        x: Tensor,
+        packing: Packing,
+        layers: Sequence[int],
+        positions: Tensor | None = None,
+        rows: Tensor | None = None,
     ) -> list[Tensor]:
-        """Returns the states [T, h] after each of `layers`, numbered as in `transformers`."""
+        """Returns the states [T, h] after each of `layers`, numbered as in `transformers`.
+
+        With `rows`, the deepest of them has only those, and zeros elsewhere.
+        """
         if self.pre_norm and not self.config.switches.normed_input:
             residual = F.dropout(x, self.dropout, self.training)
             normed = self.norm(residual)
@@ -124,13 +140,16 @@ class Encoder(nn.Module):
         for depth, block in enumerate(islice(self.blocks, max(layers))):
             if depth in layers:
                 states[depth] = residual
-            view = views[self.config.is_local(depth)]
+            view = *views[self.config.is_local(depth)], rows if depth + 1 == max(layers) else None
             if self.recompute and self.training and torch.is_grad_enabled():
                 # The non-reentrant form checks saved parameters' shapes, which ZeRO-3 changes.
                 residual, normed = checkpoint(block, residual, normed, *view, use_reentrant=True)
             else:
                 residual, normed = block(residual, normed, *view)
-        states[max(layers)] = normed if max(layers) == len(self.blocks) else residual
+        last = normed if max(layers) == len(self.blocks) else residual
+        if rows is not None and max(layers):
+            last = last.new_zeros(x.shape).index_copy(0, rows, last)
+        states[max(layers)] = last
         return [states[layer] for layer in layers]
 
     def _views(

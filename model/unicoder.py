@@ -84,15 +84,21 @@ class Unicoder(nn.Module):
         """Returns the states [T, h] after block `layer`, or the last. 0 is the embeddings."""
         return self.encode_layers(batch, [self.config.layers if layer is None else layer])[0]
 
-    def encode_layers(self, batch: Batch, layers: Sequence[int]) -> list[Tensor]:
-        """Returns the states [T, h] after each of `layers`, from one pass."""
+    def encode_layers(
+        self, batch: Batch, layers: Sequence[int], firsts_only: bool = False
+    ) -> list[Tensor]:
+        """Returns the states [T, h] after each of `layers`, from one pass.
+
+        With `firsts_only`, the deepest has only each sequence's first state, and zeros elsewhere.
+        """
         embedded = self.embeddings(batch.tokens, batch.positions, batch.languages, batch.types)
         if "recovery" in self.plan.heads:
             recovered = self.word_recovery(embedded, batch.recovery)
             ordinary = embedded[: sum(batch.packing.lengths) - len(recovered)]
             embedded = torch.cat([ordinary, recovered])
         positions = batch.positions[: len(embedded)]
-        states: list[Tensor] = self.encoder(embedded, batch.packing, layers, positions)
+        rows = batch.packing.bounds[:-1].long() if firsts_only else None
+        states: list[Tensor] = self.encoder(embedded, batch.packing, layers, positions, rows)
         return states
 
     def forward(self, batch: Batch, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,7 +107,8 @@ class Unicoder(nn.Module):
         A target counts `weights[its group]` in the loss. Every head of the plan runs, on zero rows
         if need be, as ZeRO aborts if the ranks differ.
         """
-        sentence, last = self.encode_layers(batch, [self.config.sentence_layer, self.depth])
+        layers = self.config.sentence_layer, self.depth
+        sentence, last = self.encode_layers(batch, layers, self.active == {"classifier"})
         encoded = Encoded(self, batch, last, sentence, weights)
         results = [head.score(encoded) for name, head in HEADS.items() if name in self.active]
         totals = weights.new_zeros(len(weights), 2, dtype=torch.float64)

@@ -8,8 +8,12 @@ MOST_FAILURES=3 # crashes with no checkpoint between them
 [[ -x .venv/bin/python ]] && PYTHON=${PYTHON:-.venv/bin/python}
 # shellcheck source=/dev/null
 [[ -f slurm/site.sh ]] && source slurm/site.sh
-program=("${PYTHON:-python3}" trainer/main.py "$@")
-[[ $1 =~ ^(prepare|mine)$ ]] && exec "${program[@]}"
+# site.sh may put each task in a container: by a command in CONTAINER, or by SRUN_OPTIONS.
+program=("${CONTAINER[@]}" "${PYTHON:-python3}" trainer/main.py "$@")
+if [[ $1 =~ ^(prepare|mine)$ ]]; then
+  ((${#SRUN_OPTIONS[@]})) || exec "${program[@]}"
+  exec srun --ntasks=1 --cpus-per-task="$SLURM_CPUS_ON_NODE" "${SRUN_OPTIONS[@]}" "${program[@]}"
+fi
 
 # A job inherits the variables of the shell that submitted it. If that was itself in a job, they
 # describe the wrong one, and srun would take them for options.
@@ -43,10 +47,14 @@ fi
 # puts a .final beside it for an error that needs the user.
 export UNICODER_FAILURES=$PWD/.unicoder-$SLURM_JOB_ID.failures
 
+# A container has no scontrol with which a task could find the first node.
+MASTER_ADDR=${MASTER_ADDR:-$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -1)}
+export MASTER_ADDR
+
 # Outlive scancel's signal, so that the tasks have time to save.
 trap 'signalled=CANCELLED' TERM
 # --wait, unlike --kill-on-bad-exit, lets the surviving ranks say which one died.
-srun "${options[@]}" --kill-on-bad-exit=0 --wait=30 "${program[@]}"
+srun "${options[@]}" --kill-on-bad-exit=0 --wait=30 "${SRUN_OPTIONS[@]}" "${program[@]}"
 status=$?
 [[ -e $UNICODER_FAILURES.final ]] && status=$USER_ERROR
 

@@ -15,6 +15,8 @@ from tests.labelled import write_animals
 from tests.training import ROOT, assert_same_training
 from unicoder.trainer.finetune.report import ModelResult, Report, Score
 from unicoder.trainer.finetune.task import Choice
+from unicoder.trainer.inference import predictions as predictions_module
+from unicoder.trainer.inference import vectors
 from unicoder.trainer.inference.classifier import Classifier, to_example
 from unicoder.trainer.model_files.saved_model import SavedModel
 
@@ -191,3 +193,40 @@ def test_a_long_pair_is_cut_as_transformers_cuts_it(foreign, words):
     theirs = transformers.AutoTokenizer.from_pretrained(foreign["xlm-r"])
     (segment,) = to_example(ours.tokenizer, texts, "en", 0, 25).segments
     assert segment.tokens.tolist() == theirs(*texts, truncation=True, max_length=25)["input_ids"]
+
+
+def in_small_chunks():
+    predictions_module.ROWS_AT_ONCE = vectors.LINES_AT_ONCE = 7
+
+
+@pytest.fixture
+def unlabelled(tuned, tmp_path):
+    lines = [f"{line['text']}\t{line['text_pair']}" for line in predictions(tuned.out)]
+    return write(tmp_path, {"new.fr.txt": [*lines, "", *lines]}) / "new.fr.txt"
+
+
+@pytest.mark.parametrize(("command", "name"), [("embed", "out.npy"), ("predict", "out.csv")])
+def test_ranks_share_a_file_and_write_what_one_process_does(
+    cli, tuned, unlabelled, tmp_path, command, name
+):
+    words = unlabelled, "--model", tuned.out
+    alone = tmp_path / f"alone-{name}"
+    assert cli(command, *words, "--out", alone)[0] == 0
+    job = Job(tmp_path / name, words, 3, in_small_chunks, command=command).finish()
+    if command == "embed":
+        np.testing.assert_allclose(np.load(job.out), np.load(alone), atol=1e-5)
+    else:
+        assert job.out.read_text() == alone.read_text()
+    assert job.log.count("new.fr.txt") == 1
+    assert not list(tmp_path.glob(".*-work"))
+
+
+def test_bf16_is_close_to_fp32(cli, tuned, unlabelled, tmp_path):
+    found, labels = [], []
+    for precision in ("fp32", "bf16"):
+        words = unlabelled, "--model", tuned.out, "--precision", precision
+        assert cli("embed", *words, "--out", tmp_path / "out.npy")[0] == 0
+        found.append(np.load(tmp_path / "out.npy"))
+        labels.append([line.split("\t")[0] for line in cli("predict", *words)[1].splitlines()])
+    assert 0 < np.abs(found[0] - found[1]).max() < 0.1
+    assert labels[0] == labels[1] != []

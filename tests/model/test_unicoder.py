@@ -18,7 +18,7 @@ from unicoder.model.config import ModelConfig
 from unicoder.model.convert import to_transformers
 from unicoder.model.families import FAMILIES
 from unicoder.model.families.family import LANGUAGES
-from unicoder.model.unicoder import Unicoder
+from unicoder.model.unicoder import TrainingPlan, Unicoder
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.settings.presets import PRESETS
@@ -134,3 +134,18 @@ def test_every_parameter_gets_a_finite_gradient_whatever_the_batch_lacks(example
 def test_useful_flops_of_a_token_at_the_paper_size():
     config = ModelConfig(95_000, ("aa",), *PRESETS["paper"][:4])
     assert np.round(config.flops(25600, 100 * 256**2, 3840) / 25600 / 1e9, 2) == 1.03
+
+
+@pytest.mark.parametrize("architecture", FAMILIES)
+def test_a_classifier_that_skips_unread_rows_has_the_gradient_of_the_whole(architecture):
+    model = small_model(architecture, config={"labels": ("a", "b")}, plan=TrainingPlan(frozenset()))
+    batch, trained = pack([pair(0), pair(1, 1)]), [p for p in model.parameters() if p.requires_grad]
+    logits = model.classifier(model.encode(batch)[batch.pairs.rows])
+    whole = torch.nn.functional.cross_entropy(logits, batch.pairs.labels, reduction="sum")
+    rows = []
+    model.encoder.blocks[-1].feed_forward.register_forward_pre_hook(
+        lambda _, x: rows.append(len(x[0]))
+    )
+    ours = model(batch, torch.ones(3))[0]
+    assert rows == [2]
+    torch.testing.assert_close(*(torch.autograd.grad(loss, trained) for loss in (ours, whole)))

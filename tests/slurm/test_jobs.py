@@ -250,3 +250,16 @@ def test_the_scripts_pass_shellcheck():
     ]
     checked = subprocess.run([Path(sys.executable).with_name("shellcheck"), *scripts], check=False)
     assert checked.returncode == 0
+
+
+def test_the_site_can_wrap_each_task_and_give_srun_options(slurm, home, data):
+    """The wrapper stands in for Apptainer: like a container, it hides SLURM's own commands."""
+    (home / "enter").write_text('touch "$1-$SLURM_PROCID-$MARK"; shift; PATH=/nowhere exec "$@"\n')
+    with (home / "slurm" / "site.sh").open("a") as site:
+        site.write('CONTAINER=(bash enter "an image")\nSRUN_OPTIONS=(--export=ALL,MARK=marked)\n')
+    job = submit(slurm, home, data, steps=2)
+    assert slurm.ended(job)["JobState"] == "COMPLETED", log_of(home, job)
+    assert sorted(path.name for path in home.glob("an image-*")) == [
+        "an image-0-marked",
+        "an image-1-marked",
+    ]

@@ -10,12 +10,13 @@ import os
 import pickle
 import signal
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import islice
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 
@@ -138,3 +139,18 @@ def _receive(reader: Connection) -> Result:  # type: ignore[type-var]
     if isinstance(result, Exception):
         raise result
     return result
+
+
+def in_a_thread(items: Iterable[Item]) -> Iterator[Item]:
+    """Yields the items, while a thread makes the next. That suits work that frees Python's lock."""
+    remaining, end = iter(items), object()
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, remaining, end)
+        while (item := coming.result()) is not end:
+            coming = thread.submit(next, remaining, end)
+            yield cast(Item, item)
+
+
+def in_chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])

@@ -36,6 +36,7 @@ PAIRS = {
     "second [B]": "the other side",
     "--langs L,L": "the languages of A and B, if their names do not say",
 }
+EXACT = {"--precision P": "bf16, fp16, fp32, or auto for the fastest here (default: fp32)"}
 ENCODING = {
     "--model MODEL": MODEL + REQUIRED,
     "--layer N": LAYER,
@@ -112,6 +113,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--lang L": LANG,
         "--columns A,B": COLUMNS,
         "--out FILE": "in place of stdout; .csv and .tsv keep the input's columns",
+        **EXACT,
         **READING,
         "--overwrite": OVERWRITE,
     },
@@ -134,6 +136,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--layer N": LAYER,
         "--prompt NAME": "which of a sentence-transformers model's prompts goes before each text",
         "--columns NAME": "the text column, by name or by number",
+        **EXACT,
         **READING,
         "--overwrite": OVERWRITE,
     },

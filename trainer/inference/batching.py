@@ -1,6 +1,7 @@
 """The one path from examples to the encoder's states, for any use of a trained model."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from os import PathLike, fspath
 from typing import Self
 
@@ -20,6 +21,7 @@ from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.tokenizer import Tokenizer
 
 BATCH_TOKENS = 8192
+CPU_BATCH_TOKENS = 2048  # larger ones have tensors that malloc maps afresh each time
 Encode = Callable[[Batch, Sequence[int]], list[Tensor]]
 States = tuple[NDArray[np.intp], Packing, list[Tensor]]  # which examples, where, and by layer
 
@@ -28,7 +30,7 @@ class Inference:
     """A model and its tokenizer. While an engine is training it, `run` computes its states."""
 
     def __init__(self, model: Unicoder, tokenizer: Tokenizer, run: Encode | None = None) -> None:
-        self.model, self.tokenizer, self._run = model, tokenizer, run or model.encode_layers
+        self.model, self.tokenizer, self._run = model, tokenizer, run
 
     @classmethod
     def open(cls, model: str | PathLike[str], device: str | None = None) -> Self:
@@ -44,11 +46,19 @@ class Inference:
         return type(self)(model.to(self.model.output_bias).eval(), self.tokenizer)
 
     @torch.no_grad()
-    def states(self, examples: Sequence[Example], layers: Sequence[int]) -> Iterator[States]:
-        """Encodes the examples in batches, and yields each batch's states after those layers."""
-        for rows in by_length([example.length for example in examples]):
-            batch = to_device(pack([examples[row] for row in rows]), self.model.output_bias.device)
-            yield rows, batch.packing, self._run(batch, layers)
+    def states(
+        self, examples: Sequence[Example], layers: Sequence[int], firsts_only: bool = False
+    ) -> Iterator[States]:
+        """Encodes the examples in batches, and yields each batch's states after those layers.
+
+        `firsts_only` says that only each sequence's first state will be read.
+        """
+        device = self.model.output_bias.device
+        run = self._run or partial(self.model.encode_layers, firsts_only=firsts_only)
+        tokens = CPU_BATCH_TOKENS if device.type == "cpu" else BATCH_TOKENS
+        for rows in by_length([example.length for example in examples], tokens):
+            batch = to_device(pack([examples[row] for row in rows]), device)
+            yield rows, batch.packing, run(batch, layers)
 
     @torch.no_grad()
     def token_scores(self, examples: Sequence[Example]) -> list[Tensor]:
@@ -70,8 +80,8 @@ def language_row(config: ModelConfig, lang: str | None) -> int:
     return config.languages.index(own)
 
 
-def by_length(lengths: Sequence[int]) -> Iterator[NDArray[np.intp]]:
+def by_length(lengths: Sequence[int], tokens: int = BATCH_TOKENS) -> Iterator[NDArray[np.intp]]:
     """Deals rows into batches by length, as sequences of one length attend together."""
     order = np.argsort(lengths, kind="stable")
-    batch_of = np.cumsum(np.array(lengths)[order]) // BATCH_TOKENS
+    batch_of = np.cumsum(np.array(lengths)[order]) // tokens
     yield from filter(len, np.split(order, np.flatnonzero(np.diff(batch_of)) + 1))

@@ -90,10 +90,12 @@ class Embedder(Inference):
         config = self.model.config
         pool: Callable[[Tensor, Packing, int], Tensor] = sentence_means
         vectors = np.empty((len(layers), len(sentences), self.width(layers[0])), np.float32)
+        firsts_only = False
         if layers[0] == OWN and config.sentences:
+            firsts_only = config.sentences.pooling == "cls"
             sentences = [ids[: config.sentences.length - 2] for ids in sentences]
             layers, pool = [config.sentence_layer], self._pool_own
-        for rows, packing, states in self._batches(sentences, lang, layers):
+        for rows, packing, states in self._batches(sentences, lang, layers, firsts_only):
             pooled = [pool(layer, packing, len(rows)) for layer in states]
             vectors[:, rows] = torch.stack(pooled).cpu().numpy()
         return vectors
@@ -114,14 +116,18 @@ class Embedder(Inference):
         return [found[row] for row in range(len(sentences))]
 
     def _batches(
-        self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]
+        self,
+        sentences: Sequence[Ids],
+        lang: str | None,
+        layers: Sequence[int],
+        firsts_only: bool = False,
     ) -> Iterator[States]:
         specials, language = self.tokenizer.specials, language_row(self.model.config, lang)
         texts = (np.array(ids[: self.model.config.positions - 2], np.int32) for ids in sentences)
         examples = [
             Example((segment(language, specials.start, text, specials.end),)) for text in texts
         ]
-        return self.states(examples, layers)
+        return self.states(examples, layers, firsts_only)
 
     def layer(self, layer: int | None) -> int:
         """Checks that the model has `layer`, and returns it. None means the sentence layer."""

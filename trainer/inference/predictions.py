@@ -1,37 +1,66 @@
 """Labelling the lines or records of a file."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from io import TextIOBase
-from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
 
 from unicoder.errors import UserError
+from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.formats.output import DELIMITED, JSON, write_records
 from unicoder.trainer.formats.tables import as_text
 from unicoder.trainer.formats.tag_schemes import marks_entities
-from unicoder.trainer.formats.texts import Text, Texts, by_language
+from unicoder.trainer.formats.texts import Text, Texts
 from unicoder.trainer.inference.predictor import Prediction, Predictor
+from unicoder.trainer.inference.shared_work import SharedWork
 
 ROWS_AT_ONCE = 1024
+Row = tuple[int, str | None, list[str]]  # its number, its language and its texts
 
 
-def predictions(texts: Texts, predictor: Predictor) -> Iterator[tuple[Text, Prediction]]:
-    """Yields each line or record with its prediction."""
-    wanted, remaining = 1 + predictor.model.config.paired, iter(texts)
-    while some := list(islice(remaining, ROWS_AT_ONCE)):
-        rows = [row for row in some if any(row.texts)]
-        if odd := [row for row in rows if len(row.texts) != wanted]:
+def chunks_of(texts: Texts, predictor: Predictor) -> Iterator[list[Row]]:
+    """Yields the lines or records in chunks, checked, and ready for `predict_chunk`."""
+    wanted = 1 + predictor.model.config.paired
+
+    def checked(row: Text) -> Row:
+        if any(row.texts) and len(row.texts) != wanted:
             raise UserError(
-                f"{texts.table.place(odd[0].number)}: the model was trained on {wanted} text(s) at "
+                f"{texts.table.place(row.number)}: the model was trained on {wanted} text(s) at "
                 "a time; name them with --columns, or in plain text put a tab between a pair"
             )
-        found: dict[int, Prediction] = {}
-        for language, places in by_language(rows).items():
-            own = [_texts_of(rows[place], predictor) for place in places]
-            made = predictor.predictions(own, language)
-            found |= {id(rows[place]): each for place, each in zip(places, made, strict=True)}
-        for row in some:
-            yield row, found.get(id(row), dict.fromkeys(_fields(predictor))) | {"line": row.number}
+        return row.number, row.language, _texts_of(row, predictor) if any(row.texts) else []
+
+    return in_chunks(map(checked, texts), ROWS_AT_ONCE)
+
+
+def predict_chunk(rows: Sequence[Row], predictor: Predictor) -> list[Prediction]:
+    """Returns a prediction for each row, which for a blank one has only empty fields."""
+    found: dict[int, Prediction] = {}
+    for language in dict.fromkeys(language for _, language, texts in rows if texts):
+        own = {at: texts for at, (_, tag, texts) in enumerate(rows) if texts and tag == language}
+        found |= dict(zip(own, predictor.predictions(list(own.values()), language), strict=True))
+    blank = dict.fromkeys(_fields(predictor))
+    return [found.get(at, blank) | {"line": number} for at, (number, *_) in enumerate(rows)]
+
+
+def predictions(texts: Texts, predictor: Predictor) -> Iterator[Prediction]:
+    for rows in chunks_of(texts, predictor):
+        yield from predict_chunk(rows, predictor)
+
+
+def shared_predictions(
+    texts: Texts, predictor: Predictor, work: SharedWork, terms: object
+) -> Iterator[Prediction]:
+    """As `predictions`, but all are made at once, together with any other processes."""
+
+    def compute(rows: list[Row]) -> NDArray[np.uint8]:
+        return np.frombuffer(json.dumps(predict_chunk(rows, predictor)).encode(), np.uint8)
+
+    made = work.map("predicting", terms, compute, work.spool(terms, chunks_of(texts, predictor)))
+    return (each for path in made for each in json.loads(np.load(path).tobytes()))
 
 
 def _texts_of(row: Text, predictor: Predictor) -> list[str]:
@@ -53,9 +82,10 @@ def _fields(predictor: Predictor) -> list[str]:
     }.get(predictor.model.config.task, ["label", "probability"])
 
 
-def write_predictions(file: TextIOBase, suffix: str, texts: Texts, predictor: Predictor) -> None:
+def write_predictions(
+    file: TextIOBase, suffix: str, texts: Texts, predictor: Predictor, found: Iterable[Prediction]
+) -> None:
     """Writes the form that `suffix` names. A table keeps the input's columns, and gains more."""
-    found = predictions(texts, predictor)
     if suffix in DELIMITED:
         headings = dict(texts.table.headings)
         names = {
@@ -63,13 +93,14 @@ def write_predictions(file: TextIOBase, suffix: str, texts: Texts, predictor: Pr
             for key in _fields(predictor)
         }
         records = (
-            row.record | {name: each[key] for key, name in names.items()} for row, each in found
+            row.record | {name: each[key] for key, name in names.items()}
+            for row, each in zip(texts, found, strict=True)
         )
         write_records(file, suffix, headings | {name: name for name in names.values()}, records)
     elif suffix in JSON or predictor.model.config.task:  # only a label fits a plain line
-        write_records(file, suffix if suffix in JSON else ".jsonl", {}, (each for _, each in found))
+        write_records(file, suffix if suffix in JSON else ".jsonl", {}, found)
     else:
-        file.writelines(f"{_as_line(each)}\n" for _, each in found)
+        file.writelines(f"{_as_line(each)}\n" for each in found)
 
 
 def _free(name: str, taken: dict[str, str]) -> str:

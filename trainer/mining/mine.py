@@ -23,7 +23,7 @@ from unicoder.trainer.formats.language_check import mismatch
 from unicoder.trainer.formats.sentences import sentences
 from unicoder.trainer.formats.tables import cell_text
 from unicoder.trainer.formats.texts import Texts
-from unicoder.trainer.mining.shared_work import Output, SharedWork, Summary, read_part, state_of
+from unicoder.trainer.inference.shared_work import Output, SharedWork, Summary, read_part, state_of
 from unicoder.trainer.mining.threshold import around, rounded
 
 MIN_SCORE = 1.22  # the default threshold

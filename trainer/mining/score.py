@@ -10,7 +10,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.evaluation.pair_scores import FEWEST, Scorer, windows
 from unicoder.trainer.formats.pair_file import PairFile
-from unicoder.trainer.mining.shared_work import Output, SharedWork, Summary, read_part, state_of
+from unicoder.trainer.inference.shared_work import Output, SharedWork, Summary, read_part, state_of
 from unicoder.trainer.mining.threshold import around, rounded
 
 

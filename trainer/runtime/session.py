@@ -24,10 +24,13 @@ from unicoder.trainer.runtime.layout import Layout, choose_layout
 from unicoder.trainer.runtime.loop import Loop, Task
 from unicoder.trainer.runtime.resume import compare
 from unicoder.trainer.runtime.run import Run, claim
+from unicoder.trainer.runtime.run_folder import METRICS
 from unicoder.trainer.runtime.schedule import Decay, learning_rate
 from unicoder.trainer.runtime.stopping import Clock, Signals
+from unicoder.trainer.runtime.trackers import missing_trackers, reporting
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.run import RunSettings
+from unicoder.trainer.settings.run_record import CONFIG
 from unicoder.trainer.tokenizer import Tokenizer
 
 
@@ -106,6 +109,7 @@ class Session:
         task = together(lambda: job.task(model, layout.slicing))
         warnings = [
             *_warm_up_warning(record["warmup"], settings.steps),
+            *missing_trackers(settings.report_to),
             *together(lambda: job.warnings(afresh=not saved)),
         ]
         return Checked(model, layout, record, rate, task, notes, warnings)
@@ -139,7 +143,17 @@ class Session:
         run = Run(settings, record, job.fingerprints, model, job.tokenizer, engine)
         run.chosen = self._left_to_the_hardware(job.settings)
         run.begin(saved, cluster.by_leader(lambda: job.begin(afresh=not saved)))
+        stack.enter_context(self._reporting(settings))
         return Loop(run, task, loads, rate, self.clock, layout.meter(), job.extensible, job.advise)
+
+    @contextmanager
+    def _reporting(self, settings: RunSettings) -> Iterator[None]:
+        """All ranks wait for the trackers, as srun kills a rank that outlives the others."""
+        names = settings.report_to if self.cluster.is_leader else []
+        with ExitStack() as stack:
+            stack.enter_context(reporting(names, settings.out / METRICS, settings.out / CONFIG))
+            yield
+            self.cluster.patiently(stack.close)
 
     def _left_to_the_hardware(self, settings: RunSettings) -> tuple[str, ...]:
         given = {

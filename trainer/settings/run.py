@@ -102,6 +102,9 @@ class RunSettings(BaseModel):
     )
 
     log_every: Count = setting("watching", "steps between lines of metrics", 10)
+    report_to: Annotated[list[Literal["tensorboard", "wandb", "mlflow"]], Words] = setting(
+        "watching", "of tensorboard,wandb,mlflow; the first is always written", ["tensorboard"]
+    )
     profile: int = setting(
         "watching", "record a torch.profiler trace of this many steps", 0, ge=0, le=1000
     )

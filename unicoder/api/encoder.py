@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from os import fspath
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import torch
 from pydantic import Field
@@ -12,23 +12,28 @@ from unicoder.api.command import StrPath
 from unicoder.errors import UserError
 from unicoder.trainer.base.gpu import own_device
 from unicoder.trainer.evaluation.pair_scores import Scorer
-from unicoder.trainer.inference.batching import language_row
+from unicoder.trainer.inference.batching import Inference, language_row
 from unicoder.trainer.inference.embedder import Embedder, checked_layer
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
 from unicoder.trainer.settings.run import Word
 
 Precision = Annotated[Literal["auto", "bf16", "fp16", "fp32"], Word]
+Use = TypeVar("Use", bound=Inference)
 Threshold = Annotated[float, Field(ge=0, le=100)]
 
 
 class Encoder:
     """A model that is loaded only when it is needed, as the work may be done already."""
 
-    def __init__(self, model: StrPath, layer: int | None, precision: Precision) -> None:
-        self._saved, self._precision = SavedModel(fspath(model)), precision
+    def __init__(
+        self, model: StrPath, layer: int | None, precision: Precision, shared: bool = True
+    ) -> None:
+        """A model whose results are `shared` with other processes must not change meanwhile."""
+        self._saved, self._precision, self._shared = SavedModel(fspath(model)), precision, shared
         checked_layer(self._saved.config, layer)
-        self.terms = self._saved.identity, layer, precision  # all that decides its vectors
+        # All that decides its vectors.
+        self.terms = self._saved.identity if shared else None, layer, precision
         self.scorer: Callable[[], Scorer] = cache(lambda: Scorer(self.embedder(), layer))
 
     def check(self, *languages: str) -> None:
@@ -36,9 +41,12 @@ class Encoder:
             language_row(self._saved.config, language)
 
     def embedder(self) -> Embedder:
+        return self.opened_as(Embedder)
+
+    def opened_as(self, kind: type[Use]) -> Use:
         saved, device, precision = self._saved, own_device(), self._precision
         name = native_precisions(torch.device(device))[0] if precision == "auto" else precision
         model = saved.model(device, DTYPES[name])
-        if SavedModel(saved.name).version != saved.version:
+        if self._shared and SavedModel(saved.name).version != saved.version:
             raise UserError(f"{saved.name} is still being trained; give one of its checkpoints")
-        return Embedder(model, saved.tokenizer)
+        return kind(model, saved.tokenizer)

@@ -16,7 +16,7 @@ from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.formats.texts import open_texts
 from unicoder.trainer.mining import mine as mining
 from unicoder.trainer.mining.mine import MIN_SCORE, Pile
-from unicoder.trainer.mining.shared_work import Output
+from unicoder.trainer.inference.shared_work import Output
 
 
 @command

@@ -1,6 +1,7 @@
 """`unicoder predict`."""
 
-from contextlib import ExitStack
+from collections.abc import Iterable
+from functools import partial
 from io import TextIOBase
 from os import PathLike
 from pathlib import Path
@@ -8,16 +9,24 @@ from pathlib import Path
 from pydantic import InstanceOf
 
 from unicoder.api.command import Names, Result, StrPath, command, names_in
+from unicoder.api.encoder import Encoder, Precision
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import atomic_output, check_output
+from unicoder.trainer.base.launch import has_peers, is_leader
 from unicoder.trainer.base.outputs import claiming_file
+from unicoder.trainer.base.work_queue import digest
 from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
 from unicoder.trainer.formats.squad import is_squad
 from unicoder.trainer.formats.text import Hints, opening
 from unicoder.trainer.formats.texts import open_questions, open_texts
-from unicoder.trainer.inference.predictions import predictions, write_predictions
-from unicoder.trainer.inference.predictor import Predictor
+from unicoder.trainer.inference.predictions import (
+    predictions,
+    shared_predictions,
+    write_predictions,
+)
+from unicoder.trainer.inference.predictor import Prediction, Predictor
+from unicoder.trainer.inference.shared_work import Output, state_of
 
 
 @command
@@ -31,12 +40,14 @@ def predict(
     json: bool = False,
     encoding: str | None = None,
     sheet: str | None = None,
+    precision: Precision = "fp32",
     overwrite: bool = False,
 ) -> list[Result]:
     """Returns the model's prediction and the line's number, for each line or record of `file`.
 
     Given `out`, a path or an open file, it writes them there as they come, and returns none. They
-    are in the form that its name says; or else JSON lines if `json`.
+    are in the form that its name says; or else JSON lines if `json`. Given a path, several ranks
+    share the work.
     """
     path = Path(out) if isinstance(out, str | PathLike) else None
     check_output(path, Path(file))
@@ -44,7 +55,9 @@ def predict(
     if path:
         check_form(path, [*DELIMITED, *JSON, ".txt"])
         suffix = path.suffix.lower() if path.suffix.lower() in (*DELIMITED, *JSON) else suffix
-    predictor = Predictor.open(model)
+    shared = has_peers() and path is not None
+    encoder = Encoder(model, None, precision, shared)
+    predictor = encoder.opened_as(Predictor)
     if not (config := predictor.model.config).labels:
         raise UserError(f"{model} has no labels; train it with `unicoder finetune`")
     hints = Hints(encoding, sheet)
@@ -52,14 +65,26 @@ def predict(
         texts = open_questions(hints.on(Path(file)), lang)
     else:
         texts = open_texts(Path(file), lang, names_in(columns), hints, 1 + config.paired)
-    texts.survey(say)
+    texts.survey(say if is_leader() or not shared else lambda _: None)
     if not out:
-        return [prediction for _, prediction in predictions(texts, predictor)]
-    with ExitStack() as stack:
-        if path:
-            stack.enter_context(claiming_file(path, overwrite))
-            draft = stack.enter_context(atomic_output(path))
-            out = stack.enter_context(draft.open("w", encoding="utf-8", newline=""))
+        return list(predictions(texts, predictor))
+
+    def fill(found: Iterable[Prediction], draft: Path) -> None:
+        with draft.open("w", encoding="utf-8", newline="") as opened:
+            write_predictions(opened, suffix, texts, predictor, found)
+
+    if path and shared:
+        terms = encoder.terms, state_of([hints.on(Path(file))]), lang, names_in(columns), suffix
+        output = Output(path, overwrite, digest(terms))
+        output.make(
+            lambda work: output.publish(
+                partial(fill, shared_predictions(texts, predictor, work, terms)), {"out": str(path)}
+            )
+        )
+    elif path:
+        with claiming_file(path, overwrite), atomic_output(path) as draft:
+            fill(predictions(texts, predictor), draft)
+    else:
         assert isinstance(out, TextIOBase)
-        write_predictions(out, suffix, texts, predictor)
+        write_predictions(out, suffix, texts, predictor, predictions(texts, predictor))
     return []

@@ -13,7 +13,7 @@ from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
 from unicoder.trainer.formats.pair_file import open_pairs
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.mining import score as scoring
-from unicoder.trainer.mining.shared_work import Output
+from unicoder.trainer.inference.shared_work import Output
 
 
 @command

@@ -73,6 +73,15 @@ class Output:
         """Writes a score and two sentences a row, unless another process has."""
         names = "score", *languages
         records = (dict(zip(names, row, strict=True)) for row in rows)
+
+        def fill(draft: Path) -> None:
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                write_records(file, self.path.suffix.lower(), {n: n for n in names}, records)
+
+        return self.publish(fill, summary)
+
+    def publish(self, fill: Callable[[Path], None], summary: Summary) -> Summary:
+        """Has `fill` write a draft of the file, unless another process has written it."""
         with self._alone():
             if not self.finished():
                 if check_file(self.path, self.overwrite).get("terms") != self._replaces:
@@ -82,9 +91,8 @@ class Output:
                 with (
                     claiming_file(self.path, self.overwrite) as note,
                     atomic_output(self.path) as draft,
-                    draft.open("w", encoding="utf-8", newline="") as file,
                 ):
-                    write_records(file, self.path.suffix.lower(), {n: n for n in names}, records)
+                    fill(draft)
                     note.update(terms=self.terms, summary=summary)
         return summary
 

@@ -1,0 +1,52 @@
+"""Embeds the lines or records of a file, a chunk at a time, into a .npy file."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from unicoder.trainer.base.workers import in_a_thread, in_chunks
+from unicoder.trainer.formats.text import collapse_spaces
+from unicoder.trainer.formats.texts import Text
+from unicoder.trainer.inference.embedder import Embedder
+
+LINES_AT_ONCE = 4096
+Chunk = Sequence[Sequence[Any]]  # the language and the text of each line
+Tokenised = dict[str | None, tuple[list[int], list[list[int]]]]  # by language: places, and ids
+
+
+def chunks_of(texts: Iterable[Text]) -> Iterator[list[Any]]:
+    return in_chunks(((text.language, text.texts[0]) for text in texts), LINES_AT_ONCE)
+
+
+def embed_chunks(
+    chunks: Iterable[Chunk], embedder: Embedder, layer: int | None, prompt: str | None
+) -> Iterator[NDArray[np.float32]]:
+    """Yields each chunk's vectors, while the next chunk is being read and tokenised."""
+    own = embedder.vector_layer(layer)
+
+    def tokenised(chunk: Chunk) -> Tokenised:
+        places = defaultdict(list)
+        for place, (language, _) in enumerate(chunk):
+            places[language].append(place)
+        texts = [collapse_spaces(text) for _, text in chunk]
+        return {
+            language: (at, embedder.encode([texts[n] for n in at], language, own, prompt))
+            for language, at in places.items()
+        }
+
+    for chunk in in_a_thread(map(tokenised, chunks)):
+        rows = np.empty((sum(len(at) for at, _ in chunk.values()), embedder.width(own)), np.float32)
+        for language, (at, ids) in chunk.items():
+            rows[at] = embedder.embed_ids(ids, language, [own])[0]
+        yield rows
+
+
+def write_vectors(path: Path, shape: tuple[int, int], parts: Iterable[NDArray[np.float32]]) -> None:
+    with path.open("wb") as file:
+        npy.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        file.writelines(part.tobytes() for part in parts)
