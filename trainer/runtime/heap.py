@@ -14,12 +14,16 @@ _PLAN_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "
 SLACK = 1.3
 
 
+def limit_plan_caches() -> None:
+    for name, capacity in _PLAN_CACHES.items():
+        os.environ.setdefault(name, capacity)
+
+
 class Heap:
     """Makes glibc keep large freed blocks, which every step would otherwise fault in again."""
 
     def __init__(self) -> None:
-        for name, capacity in _PLAN_CACHES.items():
-            os.environ.setdefault(name, capacity)
+        limit_plan_caches()
         self._libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
         if self._libc:
             self._libc.mallopt(_M_MMAP_MAX, 0)

@@ -16,6 +16,7 @@ from unicoder.trainer.inference.batching import Inference, language_row
 from unicoder.trainer.inference.embedder import Embedder, checked_layer
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
+from unicoder.trainer.runtime.heap import limit_plan_caches
 from unicoder.trainer.settings.run import Word
 
 Precision = Annotated[Literal["auto", "bf16", "fp16", "fp32"], Word]
@@ -46,6 +47,7 @@ class Encoder:
     def opened_as(self, kind: type[Use]) -> Use:
         saved, device, precision = self._saved, own_device(), self._precision
         name = native_precisions(torch.device(device))[0] if precision == "auto" else precision
+        limit_plan_caches()  # or memory would grow with the input, in bf16 and on AMD processors
         model = saved.model(device, DTYPES[name])
         if self._shared and SavedModel(saved.name).version != saved.version:
             raise UserError(f"{saved.name} is still being trained; give one of its checkpoints")
