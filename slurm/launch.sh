@@ -10,16 +10,16 @@ MOST_FAILURES=3 # crashes with no checkpoint between them
 [[ -f slurm/site.sh ]] && source slurm/site.sh
 # site.sh may put each task in a container: by a command in CONTAINER, or by SRUN_OPTIONS.
 program=("${CONTAINER[@]}" "${PYTHON:-python3}" trainer/main.py "$@")
-if [[ $1 =~ ^(prepare|mine)$ ]]; then
-  ((${#SRUN_OPTIONS[@]})) || exec "${program[@]}"
-  exec srun --ntasks=1 --cpus-per-task="$SLURM_CPUS_ON_NODE" "${SRUN_OPTIONS[@]}" "${program[@]}"
-fi
+[[ $1 =~ ^(prepare|mine)$ ]] && ((${#SRUN_OPTIONS[@]} == 0)) && exec "${program[@]}"
 
 # A job inherits the variables of the shell that submitted it. If that was itself in a job, they
 # describe the wrong one, and srun would take them for options.
 unset RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE SLURM_NPROCS SLURM_DISTRIBUTION SLURM_GRES \
   "${!SLURM_NTASKS@}" "${!SLURM_CPUS_PER_@}" "${!SLURM_CPU_BIND@}" "${!SLURM_MEM_PER_@}" \
   "${!SLURM_GPUS_PER_@}" SLURM_GPUS "${!SLURM_TRES_@}" "${!SLURM_PTY_@}" "${!SLURM_STEP_@}"
+
+[[ $1 =~ ^(prepare|mine)$ ]] &&
+  exec srun --ntasks=1 --cpus-per-task="$SLURM_CPUS_ON_NODE" "${SRUN_OPTIONS[@]}" "${program[@]}"
 
 # A run that is resumed by name, or used as a recipe, has DeepSpeed settings of its own.
 [[ " $* " =~ \ --(deepspeed[-_]config|resume)[\ =]|/config\.yaml\  ]] ||

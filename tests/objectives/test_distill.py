@@ -1,5 +1,8 @@
+import os
 import shutil
+import signal
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,15 +12,17 @@ import transformers
 from torch.testing import assert_close
 
 import unicoder
-from tests.job import metrics, weights
+from tests.job import Job, metrics, weights
 from tests.models import masked, random_segment, small_model
-from tests.training import assert_same_training, refused, train
+from tests.training import assert_same_training, refused, start, train
 from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.data.plan import ExampleStreams, Plan
 from unicoder.trainer.objectives import objectives_named
+from unicoder.trainer.pretrain import teacher as teaching
 from unicoder.trainer.pretrain.teacher import fitted, languages_read
+from unicoder.trainer.runtime.stopping import RESUMABLE
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +114,7 @@ def test_a_changed_teacher_and_a_damaged_piece_are_refused(data, teacher, foreig
     first, second, *_ = sorted((run / "teacher").iterdir())
     first.unlink()
     shutil.copytree(foreign["xlm-r"], copy, dirs_exist_ok=True)
-    assert "has changed since" in refused(run, data, steps=2, **mixed(copy))
+    assert "is not the model that made" in refused(run, data, steps=2, **mixed(copy))
     shutil.copytree(teacher, copy, dirs_exist_ok=True)
     for piece in (run / "teacher").iterdir():
         piece.write_bytes(second.read_bytes()[:50])
@@ -145,3 +150,32 @@ def test_another_width_keeps_the_cosines(width, tolerance):
     unit, new = vectors / np.linalg.norm(vectors, axis=1, keepdims=True), fitted(vectors, width)
     assert new.shape == (20, width)
     np.testing.assert_allclose(new @ new.T, unit @ unit.T, atol=tolerance)
+
+
+def signal_at_the_first_piece():
+    original = teaching.fitted
+
+    def fitted_then_signalled(*arguments):
+        os.kill(os.getpid(), signal.SIGUSR1)
+        return original(*arguments)
+
+    teaching.fitted = fitted_then_signalled
+
+
+def test_a_signal_stops_the_teacher_and_its_work_is_kept(data, teacher, one_rank, tmp_path):
+    job = start(tmp_path / "run", data, first=signal_at_the_first_piece, **mixed(teacher))
+    assert job.wait() == [RESUMABLE], job.log
+    assert len(list((job.out / "teacher").iterdir())) == 1
+    assert weights(train(job.out, data, **mixed(teacher)).out) == weights(one_rank.out)
+
+
+def test_a_users_own_folder_named_teacher_is_refused(data, teacher, tmp_path):
+    own = shutil.copytree(teacher, tmp_path / "run/teacher")
+    assert "did not write" in refused(tmp_path / "run", data, **mixed(own))
+
+
+def test_resuming_takes_the_teacher_by_another_path_but_no_other(data, teacher, foreign, tmp_path):
+    relative = mixed(teacher.name) | {"first": partial(os.chdir, teacher.parent), "steps": 1}
+    run = train(tmp_path / "run", data, **relative).out
+    Job(run, ["--resume", run, "--steps", 2]).finish()
+    assert "is not the model that made" in refused(run, data, steps=3, **mixed(foreign["xlm-r"]))

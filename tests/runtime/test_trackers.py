@@ -1,6 +1,7 @@
 """The real W&B, offline, and the real MLflow, on a local database."""
 
 import json
+import os
 import signal
 import sqlite3
 import struct
@@ -82,6 +83,11 @@ def test_a_tracker_that_is_down_costs_a_warning_and_catches_up_later(data, tmp_p
     assert "Traceback" not in job.log
     train(job.out, data, report_to="mlflow", steps=5, env=env)
     assert len(in_mlflow(job.out)[1]) == len(metrics(job.out)) == 5
+    elsewhere = env | {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db"}
+    train(
+        job.out, data, report_to="mlflow", steps=6, env=elsewhere, first=partial(os.chdir, tmp_path)
+    )
+    assert len(in_mlflow(tmp_path)[1]) == 6
 
 
 def test_one_that_is_not_installed_is_a_warning(monkeypatch):

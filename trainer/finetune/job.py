@@ -28,7 +28,7 @@ from unicoder.trainer.runtime.resume import changes
 from unicoder.trainer.runtime.run_folder import check_run_folder, outputs_of
 from unicoder.trainer.runtime.schedule import decay_named
 from unicoder.trainer.runtime.session import Session
-from unicoder.trainer.runtime.stopping import Stop
+from unicoder.trainer.runtime.stopping import Clock, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.settings.run import flag
@@ -148,7 +148,7 @@ class FinetuneJob:
     def task(self, model: ModelConfig, slicing: Slicing) -> FinetuneTask:
         return FinetuneTask(self.settings, self.train, self.dev, model, self.tokenizer, slicing)
 
-    def prepare(self, cluster: Cluster, afresh: bool) -> None:
+    def prepare(self, cluster: Cluster, afresh: bool, clock: Clock) -> None:
         return None
 
     def warnings(self, afresh: bool) -> list[str]:

@@ -167,12 +167,13 @@ def _measured(
     for number in range(TIMED_STEPS + 1):  # the first warms up
         load, _ = cluster.together(lambda: task.sample(number + 1, sequences, count))  # noqa: B023
         marks.clear()
+        started = time.perf_counter()  # before the first pass over any divided sets
         engine.step(load.batches, task.weights(load.targets), 0, load.seats)
         mark()
         if number:
             parts = [later - earlier for earlier, later in pairwise(marks)]
             whole, flops = (
-                whole + sum(parts),
+                whole + marks[-1] - started,
                 flops + engine.model.config.flops(*load.work.tolist()),
             )
             update += (parts[1] - parts[0]) if count == 2 else 0

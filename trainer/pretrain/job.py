@@ -33,7 +33,7 @@ from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.origin import add_to_origin, record_origin
 from unicoder.trainer.runtime.schedule import decay_named
 from unicoder.trainer.runtime.session import open_session
-from unicoder.trainer.runtime.stopping import Signals, Stop
+from unicoder.trainer.runtime.stopping import Clock, Signals, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import flag
@@ -112,9 +112,9 @@ class PretrainJob:
             task.learn_from(self.teacher, self.settings.seed)
         return task
 
-    def prepare(self, cluster: Cluster, afresh: bool) -> None:
+    def prepare(self, cluster: Cluster, afresh: bool, clock: Clock) -> None:
         if self.teacher:
-            self.teacher.prepare(cluster, afresh)
+            self.teacher.prepare(cluster, afresh, clock)
 
     def evaluation_flops(self, model: ModelConfig) -> int:
         """Roughly counts the work of one held-out evaluation: a forward pass, with no backward."""

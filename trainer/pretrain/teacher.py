@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from unicoder.errors import UserError
+from unicoder.errors import StoppedError, UserError
 from unicoder.trainer.base.console import progress
 from unicoder.trainer.base.files import atomic_output, check_format
 from unicoder.trainer.base.languages import matching
@@ -32,11 +32,12 @@ from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.objectives import OBJECTIVES
 from unicoder.trainer.runtime.cluster import Cluster
-from unicoder.trainer.runtime.run_folder import TEACHER
+from unicoder.trainer.runtime.run_folder import TEACHER, outputs_of
+from unicoder.trainer.runtime.stopping import Clock, Stop
 from unicoder.trainer.settings.pretrain import PretrainSettings
 
 FORMAT = 1
-PIECE = 64, 1 << 16  # the fewest and the most pairs in a piece
+PIECE = 64, 1 << 14  # the fewest and the most pairs in a piece
 
 
 class Piece(NamedTuple):
@@ -89,7 +90,8 @@ class Teacher:
         return SavedModel(self._name)
 
     def check(self) -> None:
-        """Opens the teacher, and refuses one that lacks a language that it must read."""
+        """Opens the teacher, which must know its languages, and looks for files in the way."""
+        outputs_of(self._folder.parent).check(TEACHER)
         for language in sorted(set(self.reads.values())):
             try:
                 language_row(self._model.config, language)
@@ -104,7 +106,7 @@ class Teacher:
             zip(examples.groups[objective], counts, strict=True)
         ):
             shards = [shard.tar.sha256 for shard in (*group.train, *group.held_out)]
-            terms = FORMAT, self._name, self._width, self.reads[group.name], shards, seed
+            terms = FORMAT, self._width, self.reads[group.name], shards, seed
             for places in _stretches(count, len(examples.streams[objective][number])):
                 path = self._folder / f"{digest(terms, places)}.safetensors"
                 self._pieces.append(Piece(path, examples, (objective, number, places)))
@@ -113,20 +115,34 @@ class Teacher:
     def sentences_left(self) -> int:
         return sum(len(piece.picks[2]) for piece in self._pieces if not piece.path.exists())
 
-    def prepare(self, cluster: Cluster, afresh: bool) -> None:
+    def prepare(self, cluster: Cluster, afresh: bool, clock: Clock) -> None:
         """The ranks share the pieces that are missing. A resumed run with none needs no teacher."""
-        missing = cluster.by_leader(
-            lambda: [at for at, piece in enumerate(self._pieces) if not piece.path.exists()]
-        )
-        if missing or afresh:
+        missing = cluster.by_leader(self._claim_missing)
+        if missing or afresh or cluster.by_leader(self._is_renamed):
             cluster.patiently(self._check_kept)
         if missing:
             count = sum(len(self._pieces[at].picks[2]) for at in missing)
             cluster.say(f"teacher: {self._name} embeds {count:,} sentences, into {self._folder}")
             own = [self._pieces[at] for at in missing[cluster.rank :: cluster.size]]
-            cluster.patiently(lambda: self._compute(own, cluster))
+            cluster.patiently(lambda: self._compute(own, cluster, clock))
             torch.cuda.empty_cache()
+            if stop := Stop(cluster.highest(clock.reason_to_stop())[0]):
+                cluster.say(f"stopped {stop.cause}, and kept the vectors; the same command resumes")
+                raise KeyboardInterrupt if stop == Stop.CTRL_C else StoppedError
         self._index = cluster.together(self._read_index)
+
+    def _claim_missing(self) -> list[int]:
+        missing = [at for at, piece in enumerate(self._pieces) if not piece.path.exists()]
+        outputs_of(self._folder.parent).add(
+            *(f"{TEACHER}/{self._pieces[at].path.name}" for at in missing)
+        )
+        return missing
+
+    def _is_renamed(self) -> bool:
+        for piece in self._pieces[:1]:
+            with _opened(piece.path) as file:
+                return bool(file.metadata()["name"] != self._name)
+        return False
 
     def _check_kept(self) -> None:
         identity = digest(self._model.identity)
@@ -134,17 +150,19 @@ class Teacher:
             with _opened(path) as file:
                 if file.metadata()["teacher"] != identity:
                     raise UserError(
-                        f"--teacher {self._name} has changed since it made the vectors in "
+                        f"--teacher {self._name} is not the model that made the vectors in "
                         f"{self._folder}; restore it, or delete that folder"
                     )
 
-    def _compute(self, pieces: Sequence[Piece], cluster: Cluster) -> None:
+    def _compute(self, pieces: Sequence[Piece], cluster: Cluster, clock: Clock) -> None:
         if not pieces:
             return
         embedder = Embedder(self._model.model(str(cluster.device)), self._model.tokenizer)
-        notes = {"format": str(FORMAT), "teacher": digest(self._model.identity)}
+        notes = {"format": str(FORMAT), "name": self._name, "teacher": digest(self._model.identity)}
         shown = progress(pieces, len(pieces), "teacher") if cluster.is_leader else pieces
         for path, examples, (objective, number, places) in shown:
+            if clock.reason_to_stop():
+                return
             group = examples.groups[objective][number]
             plain = (examples.built(Pick(objective, number, place)) for place in places)
             sentences = {text_hash(t := self._tokens(each, group)): t for each in plain}

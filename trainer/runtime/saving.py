@@ -67,7 +67,8 @@ class Saving:
         share = 4 * costs.parameters_of(engine.model.config) // cluster.size
         size = min(max(share, SMALLEST_PART), PART_BYTES)
         room = min(HELD_BYTES, psutil.virtual_memory().available // (4 * cluster.local_size))
-        self._waiting = Queue[tuple[str, Part] | None](max(1, room // size))
+        self._waiting = Queue[tuple[str, Part] | None]()
+        self._queued = self._written = 0  # bytes
         self._thread = Thread(target=self._write_all, daemon=True)
         self._thread.start()
         mine = (turn % cluster.size == cluster.rank for turn in count())
@@ -77,6 +78,9 @@ class Saving:
             for number, part in enumerate(parts):
                 if part is not None:
                     self._waiting.put((f"{prefix}-{number:04}.safetensors", part))
+                    self._queued += _size(part)
+                while self._queued - self._written > room:
+                    time.sleep(0.05)
         self._waiting.put(None)
 
     @property
@@ -116,6 +120,7 @@ class Saving:
         while entry := self._waiting.get():
             name, part = entry
             failure = failure or self._attempt(self._write, name, _as_safetensors(part))
+            self._written += _size(part)
             del entry, part
         try:
             reports = cluster.gather((self._digests, failure), in_background=True)
@@ -160,6 +165,10 @@ class Saving:
         self._write(RECORD, [files.dump_record(record, FORMAT).encode()])
         outputs_of(self._run).publish(self._draft, str(self._folder.relative_to(self._run)))
         self._then()
+
+
+def _size(part: Part) -> int:
+    return sum(tensor.nbytes for tensor in part.values())
 
 
 def _parts(

@@ -56,7 +56,7 @@ class Job(Protocol):
 
     def task(self, model: ModelConfig, slicing: Slicing) -> Task: ...
 
-    def prepare(self, cluster: Cluster, afresh: bool) -> None:
+    def prepare(self, cluster: Cluster, afresh: bool, clock: Clock) -> None:
         """All ranks do any long work that the batches depend on."""
 
     def warnings(self, afresh: bool) -> list[str]:
@@ -121,7 +121,7 @@ class Session:
         model, layout, record, rate, task, notes, warnings = self.check(job, saved)
         settings = job.settings.model_copy(update=layout.settings)
 
-        job.prepare(cluster, afresh=not saved)
+        job.prepare(cluster, not saved, self.clock)
         # Before the model exists: a forked worker keeps a copy of every page that then changes.
         steps = range(saved.step + 1 if saved else 1, settings.steps + 1)
         loads = stack.enter_context(prefetch(task.load, steps, settings.loader_workers))

@@ -5,6 +5,7 @@ closes. So whatever a tracker does, training neither waits nor fails. A tracker 
 steps after the last that it has: it catches up after an outage, and never gets a step twice.
 """
 
+import hashlib
 import json
 import os
 import select
@@ -29,6 +30,7 @@ from unicoder.trainer.base.lock import holding
 
 FORMAT, PROJECT = 1, "unicoder"
 POLL, GRACE = 2, 60  # seconds between looks at the metrics, and for the last of them to be sent
+GRACE_AFTER_AN_ERROR = 5  # the other ranks have left, and srun will not wait long for the message
 Values = dict[str, float]
 
 
@@ -38,6 +40,7 @@ class Known:
 
     id: str = ""
     step: int = 0  # the last that was sent, for a tracker that cannot be asked
+    store: str = ""  # a hash of the address at which `id` is known, which may hold a password
 
 
 class Memory:
@@ -94,13 +97,17 @@ class Mlflow:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
         mlflow, self._entities = import_module("mlflow"), import_module("mlflow.entities")
-        os.chdir(run)  # a path need not be quoted in an address, and any artifacts stay in the run
-        client = mlflow.MlflowClient(os.environ.get("MLFLOW_TRACKING_URI") or "sqlite:///mlflow.db")
-        if not memory.known.id:
+        if not (address := os.environ.get("MLFLOW_TRACKING_URI")):
+            os.chdir(run)  # so that the run's path need not be quoted
+            address = "sqlite:///mlflow.db"
+        client, store = mlflow.MlflowClient(address), hashlib.sha256(address.encode()).hexdigest()
+        if memory.known.store != store:
             name = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
             found = client.get_experiment_by_name(name)
             experiment = found.experiment_id if found else client.create_experiment(name)
-            memory.update(id=client.create_run(experiment, run_name=run.name).info.run_id)
+            memory.update(
+                id=client.create_run(experiment, run_name=run.name).info.run_id, store=store
+            )
             params = [self._entities.Param(key, str(value)) for key, value in settings.items()]
             client.log_batch(memory.known.id, params=params)
         self._client, self._id = client, memory.known.id
@@ -141,13 +148,18 @@ def reporting(names: Sequence[str], metrics: Path, config: Path) -> Iterator[Non
                 env=os.environ | {"PYTHONPATH": path},
                 process_group=0,  # out of the reach of Ctrl-C
             )
+    grace = GRACE_AFTER_AN_ERROR
     try:
         yield
+        grace = GRACE
     finally:
-        deadline = time.monotonic() + GRACE
+        deadline = time.monotonic() + grace
+        for follower in followers.values():
+            assert follower.stdin
+            follower.stdin.close()
         for name, follower in followers.items():
             try:
-                follower.communicate(timeout=max(1, deadline - time.monotonic()))
+                follower.wait(max(0, deadline - time.monotonic()))
             except subprocess.TimeoutExpired:
                 os.killpg(follower.pid, signal.SIGKILL)
                 follower.wait()
@@ -181,4 +193,6 @@ if __name__ == "__main__":
         _follow(sys.argv[1], *map(Path, sys.argv[2:]))
     except Exception as error:
         cause = shortened(str(error), 200)
-        say(f"warning: reporting to {sys.argv[1]} has stopped ({cause}); the next start catches up")
+        say(
+            f"warning: reporting to {sys.argv[1]} has stopped ({cause}); the next start tries again"
+        )

@@ -25,7 +25,7 @@ FIXED_FOR_A_RUN = (
     "architecture", "layers", "hidden", "heads", "language_embeddings", "sentence_layer",
     "init_from", "freeze_embeddings", "contrastive_pairs",
     "objectives", "shares", "schedule", "alpha", "batch_size", "seed",
-    "optimizer", "mask_rate", "sequence_length", "teacher", "teacher_lang",
+    "optimizer", "mask_rate", "sequence_length", "teacher_lang",
 )  # fmt: skip
 Exponent = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=0.9)]

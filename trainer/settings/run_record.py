@@ -66,9 +66,10 @@ def _divided(record: dict[str, Any]) -> RunRecord:
         record.pop(name, None)
     if record.get("init_from"):
         del record["model"]
-    data = Path(record.pop("started_in", ""), record["data"])
-    if not Path(record["data"]).exists() and data.exists():  # it is resumed from another folder
-        record["data"] = str(data)
+    started_in = record.pop("started_in", "")
+    for name in (name for name in ("data", "teacher") if record.get(name)):
+        if not Path(record[name]).exists() and (path := Path(started_in, record[name])).exists():
+            record[name] = str(path)  # it is resumed from another folder
     deepspeed = {key: record.pop(key) for key in ("zero_optimization", "gradient_clipping")}
     deepspeed |= {"optimizer": {"params": record.pop("adam")}, **record.pop("passed_on", {})}
     if deepspeed["zero_optimization"].get("reduce_bucket_size") == CPU_BUCKET:
