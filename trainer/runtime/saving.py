@@ -66,7 +66,7 @@ class Saving:
         cluster.by_leader(self._make_draft)
         share = 4 * costs.parameters_of(engine.model.config) // cluster.size
         size = min(max(share, SMALLEST_PART), PART_BYTES)
-        room = min(HELD_BYTES, psutil.virtual_memory().available // (4 * cluster.local_size))
+        room = min(HELD_BYTES, psutil.virtual_memory().available // (2 * cluster.local_size))
         self._waiting = Queue[tuple[str, Part] | None]()
         self._queued = self._written = 0  # bytes
         self._thread = Thread(target=self._write_all, daemon=True)
