@@ -14,9 +14,9 @@ from unicoder.trainer.formats.labelled import is_table
 from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.formats.texts import open_texts
+from unicoder.trainer.inference.shared_work import Output
 from unicoder.trainer.mining import mine as mining
 from unicoder.trainer.mining.mine import MIN_SCORE, Pile
-from unicoder.trainer.inference.shared_work import Output
 
 
 @command

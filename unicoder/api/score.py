@@ -12,8 +12,8 @@ from unicoder.trainer.evaluation.pair_scores import MIN_SCORE
 from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
 from unicoder.trainer.formats.pair_file import open_pairs
 from unicoder.trainer.formats.text import Hints
-from unicoder.trainer.mining import score as scoring
 from unicoder.trainer.inference.shared_work import Output
+from unicoder.trainer.mining import score as scoring
 
 
 @command
