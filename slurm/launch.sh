@@ -19,7 +19,7 @@ unset RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE SLURM_NPROCS SLURM_DISTRIBUTIO
   "${!SLURM_GPUS_PER_@}" SLURM_GPUS "${!SLURM_TRES_@}" "${!SLURM_PTY_@}" "${!SLURM_STEP_@}"
 
 [[ $1 =~ ^(prepare|mine)$ ]] &&
-  exec srun --ntasks=1 --cpus-per-task="$SLURM_CPUS_ON_NODE" "${SRUN_OPTIONS[@]}" "${program[@]}"
+  exec srun --ntasks=1 --cpus-per-task="${SLURM_CPUS_ON_NODE:-1}" "${SRUN_OPTIONS[@]}" "${program[@]}"
 
 # A run that is resumed by name, or used as a recipe, has DeepSpeed settings of its own.
 [[ " $* " =~ \ --(deepspeed[-_]config|resume)[\ =]|/config\.yaml\  ]] ||

@@ -263,3 +263,7 @@ def test_the_site_can_wrap_each_task_and_give_srun_options(slurm, home, data):
         "an image-0-marked",
         "an image-1-marked",
     ]
+    (home / "an image-0-marked").unlink()
+    job = slurm("sbatch", "--parsable", "slurm/prepare.sbatch", "--help", cwd=home)
+    assert slurm.ended(job)["JobState"] == "COMPLETED", log_of(home, job)
+    assert (home / "an image-0-marked").exists()
