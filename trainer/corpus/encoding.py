@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 
 from unicoder.model.dan import DAN
+from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.corpus.learning import Part
 from unicoder.trainer.corpus.negatives import Keys, Listed, mine
 from unicoder.trainer.data.block import Block
@@ -50,7 +51,7 @@ class BlockMaker:
 
     def _encoded(self) -> Iterator[tuple[list[int], ...]]:
         remaining, unknown = self.part.chunk.rows(self.part.kept()), self.tokenizer.specials.unknown
-        while rows := list(islice(remaining, _ROWS_A_CALL)):
+        for rows in in_chunks(remaining, _ROWS_A_CALL):
             texts = list(zip(*rows, strict=True))
             self.sides[:, 0] += [" ".join(side).count(" ") + 1 for side in texts]
             sides = map(self.tokenizer.encode, texts, self.part.languages)

@@ -3,12 +3,12 @@
 import html
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import files_under
+from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.corpus.cleaning import text_hash
 from unicoder.trainer.formats import workbook
 from unicoder.trainer.formats.delimited import BARS, SEPARATORS, trial_rows
@@ -63,7 +63,7 @@ def _texts(file: File) -> Iterator[str]:
         yield from (text for _, record in open_table(file, bool) for text in _strings(record))
     else:
         separators, lines = SEPARATORS if suffix_of(file) == ".csv" else "\t", text_lines(file)
-        while some := list(islice(lines, _LINES_AT_ONCE)):
+        for some in in_chunks(lines, _LINES_AT_ONCE):
             for line in some:
                 yield from {line, *line.split("\t"), *line.split(BARS)}
                 yield from map(html.unescape, _SEGMENT.findall(line))

@@ -5,11 +5,11 @@ neighbours more closely than they follow its own lines.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
+from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.formats.readers import Row, Source
 
 WINDOW, FEWEST, SHIFTS = 128, 32, (1, -1, 2, -2)
@@ -19,8 +19,8 @@ MOST_WARNINGS = 3
 
 def warn_of_slips(source: Source, rows: Iterable[Row], warnings: list[str]) -> Iterator[Row]:
     """Yields `rows` unchanged, and adds a message to `warnings` for each new slip."""
-    remaining, before, line, slipped = iter(rows), np.zeros((0, 2)), 0, False
-    while window := list(islice(remaining, WINDOW)):
+    before, line, slipped = np.zeros((0, 2)), 0, False
+    for window in in_chunks(rows, WINDOW):
         lengths = np.log1p([(len(first), len(second)) for first, second in window])
         both, line = np.concatenate([before, lengths]), line + len(window)
         if len(warnings) < MOST_WARNINGS:

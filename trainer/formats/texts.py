@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -156,11 +156,11 @@ def open_questions(file: File, lang: str | None) -> Texts:
     return Texts(table, records, lang and standard(lang))
 
 
-def by_language(texts: Sequence[Text]) -> dict[str | None, list[int]]:
-    """The places of the texts in each language."""
+def by_language(languages: Iterable[str | None]) -> dict[str | None, list[int]]:
+    """Given the language of each text, returns the places of the texts in each language."""
     places = defaultdict(list)
-    for place, text in enumerate(texts):
-        places[text.language].append(place)
+    for place, language in enumerate(languages):
+        places[language].append(place)
     return places
 
 

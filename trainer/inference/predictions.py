@@ -13,7 +13,7 @@ from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.formats.output import DELIMITED, JSON, write_records
 from unicoder.trainer.formats.tables import as_text
 from unicoder.trainer.formats.tag_schemes import marks_entities
-from unicoder.trainer.formats.texts import Text, Texts
+from unicoder.trainer.formats.texts import Text, Texts, by_language
 from unicoder.trainer.inference.predictor import Prediction, Predictor
 from unicoder.trainer.inference.shared_work import SharedWork
 
@@ -39,9 +39,10 @@ def chunks_of(texts: Texts, predictor: Predictor) -> Iterator[list[Row]]:
 def predict_chunk(rows: Sequence[Row], predictor: Predictor) -> list[Prediction]:
     """Returns a prediction for each row, which for a blank one has only empty fields."""
     found: dict[int, Prediction] = {}
-    for language in dict.fromkeys(language for _, language, texts in rows if texts):
-        own = {at: texts for at, (_, tag, texts) in enumerate(rows) if texts and tag == language}
-        found |= dict(zip(own, predictor.predictions(list(own.values()), language), strict=True))
+    for language, places in by_language(language for _, language, _ in rows).items():
+        if own := {at: texts for at in places if (texts := rows[at][2])}:
+            made = predictor.predictions(list(own.values()), language)
+            found |= dict(zip(own, made, strict=True))
     blank = dict.fromkeys(_fields(predictor))
     return [found.get(at, blank) | {"line": number} for at, (number, *_) in enumerate(rows)]
 

@@ -1,6 +1,5 @@
 """Embeds the lines or records of a file, a chunk at a time, into a .npy file."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from unicoder.trainer.base.workers import in_a_thread, in_chunks
 from unicoder.trainer.formats.text import collapse_spaces
-from unicoder.trainer.formats.texts import Text
+from unicoder.trainer.formats.texts import Text, by_language
 from unicoder.trainer.inference.embedder import Embedder
 
 LINES_AT_ONCE = 4096
@@ -30,9 +29,7 @@ def embed_chunks(
     own = embedder.vector_layer(layer)
 
     def tokenised(chunk: Chunk) -> Tokenised:
-        places = defaultdict(list)
-        for place, (language, _) in enumerate(chunk):
-            places[language].append(place)
+        places = by_language(language for language, _ in chunk)
         texts = [collapse_spaces(text) for _, text in chunk]
         return {
             language: (at, embedder.encode([texts[n] for n in at], language, own, prompt))

@@ -1,9 +1,9 @@
 """`unicoder align`: the links between the words of each pair."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 
 from unicoder.trainer.base.console import say
+from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.evaluation.alignment import PAIRS_AT_ONCE, Method, Words, word_links
 from unicoder.trainer.formats.readers import Row
 from unicoder.trainer.formats.word_links import Links
@@ -16,9 +16,9 @@ def aligned(
     embedder: Embedder, rows: Iterable[Row], languages: Sequence[str], layer: int, method: Method
 ) -> Iterator[tuple[Words, Links]]:
     """Yields each pair's words and links. At the end, it warns of what it could not link well."""
-    remaining, room = iter(rows), embedder.model.config.positions - 2
+    room = embedder.model.config.positions - 2
     cut, words, characters = 0, [0, 0], [0, 0]
-    while some := list(islice(remaining, PAIRS_AT_ONCE)):
+    for some in in_chunks(rows, PAIRS_AT_ONCE):
         pairs = [[text.split() for text in row] for row in some]
         links = word_links(embedder, pairs, languages, [layer], method)
         yield from zip(pairs, (only for (only,) in links), strict=True)

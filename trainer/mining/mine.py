@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
+from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.evaluation.margin import NEIGHBOURS, Matches, best_matches
 from unicoder.trainer.evaluation.neighbours import is_exact, nearest
 from unicoder.trainer.evaluation.pair_scores import Scorer, is_copy
@@ -58,8 +59,7 @@ class Pile:
         is_first = np.zeros(len(hashes), bool)
         is_first[np.unique(hashes, return_index=True)[1]] = True
         distinct = compress(self._sentences(), is_first)
-        while part := list(islice(distinct, PART)):
-            yield part
+        yield from in_chunks(distinct, PART)
 
 
 def mine(

@@ -91,9 +91,8 @@ def dry_run(
         )
         seconds += evaluations * job.evaluation_flops(model) / step.flops * cost.seconds_per_step
         size = 12 * costs.parameters_of(model)
-        seconds += (
-            saves * size / COPY_SPEED + 1.3 * size / DISK_SPEED
-        )  # only the last is waited for
+        seconds += saves * size / COPY_SPEED
+        seconds += 1.3 * size / DISK_SPEED  # only the last is waited for
         kept = settings.keep_checkpoints + bool(settings.turning_step)
         disk = (kept + 1.4) * size  # with the one being written, and the model
         return {

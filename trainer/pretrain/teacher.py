@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,10 +69,14 @@ def fitted(vectors: NDArray[np.float32], width: int) -> NDArray[np.float32]:
     Widening keeps every cosine, and narrowing keeps it to about 1 / √width.
     """
     if (theirs := vectors.shape[1]) != width:
-        shape = max(theirs, width), min(theirs, width)
-        axes = np.linalg.qr(np.random.default_rng(0).standard_normal(shape))[0]
+        axes = _axes(max(theirs, width), min(theirs, width))
         vectors = (vectors @ (axes if theirs > width else axes.T)).astype(np.float32)
     return torch.nn.functional.normalize(torch.from_numpy(vectors), dim=1).numpy()
+
+
+@cache
+def _axes(wider: int, narrower: int) -> NDArray[np.floating[Any]]:
+    return np.linalg.qr(np.random.default_rng(0).standard_normal((wider, narrower)))[0]
 
 
 class Teacher:

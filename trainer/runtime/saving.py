@@ -68,7 +68,7 @@ class Saving:
         size = min(max(share, SMALLEST_PART), PART_BYTES)
         room = min(HELD_BYTES, psutil.virtual_memory().available // (2 * cluster.local_size))
         self._waiting = Queue[tuple[str, Part] | None]()
-        self._queued = self._written = 0  # bytes
+        queued = self._written = 0  # bytes
         self._thread = Thread(target=self._write_all, daemon=True)
         self._thread.start()
         mine = (turn % cluster.size == cluster.rank for turn in count())
@@ -78,8 +78,8 @@ class Saving:
             for number, part in enumerate(parts):
                 if part is not None:
                     self._waiting.put((f"{prefix}-{number:04}.safetensors", part))
-                    self._queued += _size(part)
-                while self._queued - self._written > room:
+                    queued += _size(part)
+                while queued - self._written > room:
                     time.sleep(0.05)
         self._waiting.put(None)
 
