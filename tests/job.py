@@ -30,6 +30,11 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def as_a_host_of_its_own() -> None:
+    """NCCL refuses two ranks on one card, unless it takes them for two hosts."""
+    os.environ.update(NCCL_HOSTID=f"host-{os.environ['RANK']}", NCCL_SOCKET_IFNAME="lo")
+
+
 def _rank(
     words: list[str], env: dict[str, str], log: Path, first: Callable[[], None] | None
 ) -> None:
