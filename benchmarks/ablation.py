@@ -1,20 +1,22 @@
 """What each objective adds to a model trained from scratch, with equal tokens."""
 
 import argparse
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 import matplotlib.pyplot as plt
 
-import unicoder
 from benchmarks.experiment import FIVE, average, kept, prepare, train
 from unicoder.trainer.base.console import markdown
 from unicoder.trainer.evaluation.alignment import evaluate_alignment
 from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
+from unicoder.trainer.inference.embedder import Embedder
 
 ROWS = {  # objectives, and how many seeds
+    "untrained": ("", 1),
     "mlm": ("mlm", 1),
     "mlm, tlm (XLM)": ("mlm,tlm", 3),
     "all five": (FIVE, 3),
@@ -25,9 +27,28 @@ ROWS = {  # objectives, and how many seeds
 }
 MEASURES = "held-out retrieval", "Tatoeba retrieval", "alignment error"
 TRAINING = (
-    "--model tiny --batch-size 48 --contrastive-pairs 8 --warmup 40 "
+    "--model tiny --recipe fast --batch-size 128 --contrastive-pairs 20 "
     "--eval-every 0 --log-every 100 --loader-workers 0"
 )
+
+
+def score(objectives: str, seed: int, arguments: argparse.Namespace) -> dict[str, Any]:
+    """Trains one run and scores it. With no objectives, it scores untrained weights."""
+    run, data = arguments.out / f"{objectives or 'untrained'}-{seed}", arguments.out / "data"
+
+    def measure() -> dict[str, Any]:
+        flags = [*TRAINING.split(), "--objectives", objectives or "mlm", "--seed", seed]
+        tokens = train(run, data, arguments.tokens if objectives else 50_000, flags)
+        model = Embedder.open(run) if objectives else Embedder.open(run).untrained()
+        layers = [model.layer(None)]
+        found = [
+            *evaluate_retrieval(model, str(data), layers, most_pairs=100),
+            *evaluate_retrieval(model, arguments.tatoeba, layers),
+            *evaluate_alignment(model, arguments.alignments, layers, method="nearest"),
+        ]
+        return {"tokens": tokens, **dict(zip(MEASURES, map(average, found), strict=True))}
+
+    return kept(run.with_suffix(".json"), measure)
 
 
 def main() -> None:
@@ -36,30 +57,13 @@ def main() -> None:
     parser.add_argument("--tatoeba", required=True, metavar="DIR")
     parser.add_argument("--alignments", required=True, metavar="DIR")
     parser.add_argument("--out", type=Path, default=Path("runs/ablation"))
-    parser.add_argument("--tokens", type=int, default=3_000_000, help="for each run")
+    parser.add_argument("--tokens", type=int, default=23_000_000, help="for each run")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     arguments = parser.parse_args()
-    data = prepare(arguments.corpus, arguments.out / "data", "--vocab-size", 8_000)
-
-    def score(objectives: str, seed: int) -> dict[str, Any]:
-        run = arguments.out / f"{objectives}-{seed}"
-
-        def measure() -> dict[str, Any]:
-            flags = [*TRAINING.split(), "--objectives", objectives, "--seed", seed]
-            tokens, model = train(run, data, arguments.tokens, flags), unicoder.load(run)
-            layers = [model.layer(None)]
-            found = [
-                *evaluate_retrieval(model, str(data), layers, most_pairs=100),
-                *evaluate_retrieval(model, arguments.tatoeba, layers),
-                *evaluate_alignment(model, arguments.alignments, layers, method="nearest"),
-            ]
-            return {"tokens": tokens, **dict(zip(MEASURES, map(average, found), strict=True))}
-
-        return kept(run.with_suffix(".json"), measure)
-
-    with ThreadPoolExecutor(arguments.jobs) as pool:
+    prepare(arguments.corpus, arguments.out / "data", "--vocab-size", 8_000)
+    with ProcessPoolExecutor(arguments.jobs, get_context("spawn")) as pool:
         pending = {
-            name: [pool.submit(score, objectives, seed + 1) for seed in range(seeds)]
+            name: [pool.submit(score, objectives, seed + 1, arguments) for seed in range(seeds)]
             for name, (objectives, seeds) in ROWS.items()
         }
     scores = {

@@ -1,6 +1,9 @@
+import io
 import shutil
 from collections import Counter
+from copy import copy
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -11,10 +14,12 @@ from hypothesis import strategies as st
 from tests.corpora import prepared, sentences, texts
 from unicoder.errors import UserError
 from unicoder.trainer.base.workers import prefetch
+from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing, load
 from unicoder.trainer.data.order import OPEN_SHARDS, Mixture, Stream
 from unicoder.trainer.data.plan import ExampleStreams, Plan, Work, language_mixture
+from unicoder.trainer.evaluation.retrieval import held_out_pairs
 from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS, objectives_named
 from unicoder.trainer.objectives.report import counts
 
@@ -142,3 +147,38 @@ def test_a_damaged_shard_is_named(data, tmp_path, suffix, damage):
     examples = examples_of(Dataset(str(tmp_path / "data")), ["mlm"])
     with pytest.raises(UserError, match=rf"en-00000{suffix} is .*{damage}"):
         load(examples, Plan(examples, 200).work(1), 1)
+
+
+@given(st.lists(st.integers(0, 40), min_size=4, max_size=4))
+def test_a_block_is_read_as_numpy_reads_it(sizes):
+    rng = np.random.default_rng(sizes)
+    shapes = *sizes[:3], (sizes[3], 2)
+    content = Block(*(rng.integers(2**31, size=s, dtype=np.int32) for s in shapes)).to_bytes()
+    for name, expected in np.load(io.BytesIO(content)).items():
+        np.testing.assert_array_equal(
+            getattr(Block.from_bytes(content), name), expected, strict=True
+        )
+
+
+def test_a_language_is_drawn_as_many_times_more_as_its_share(dataset):
+    examples = ExampleStreams(
+        dataset, objectives_named(["mlm", "tlm"]), dataset.manifest.languages, 1
+    )
+    plan = Plan(examples, 100, language_shares={"hin": 3})
+    for objective, groups in enumerate(examples.groups):
+        counts = plan.places_drawn(objective, 40)
+        expected = [3 if "hi" in group.languages else 1 for group in groups]
+        assert [count / min(counts) for count in counts] == pytest.approx(expected, rel=0.02)
+
+
+def test_evaluation_of_every_pair_of_100_languages_is_bounded_and_misses_no_language(dataset):
+    model = next(g for g in dataset.manifest.groups if g.kind == "parallel" and g.held_out)
+    names = [f"l{number:02}" for number in range(100)]
+    groups = [replace(model, languages=pair) for pair in combinations(names, 2)]
+    large = copy(dataset)
+    large.manifest = replace(dataset.manifest, languages=tuple(names), groups=tuple(groups))
+    objectives = objectives_named(["tlm", "contrastive"])
+    work = ExampleStreams(large, objectives, names, 0, "held_out").first(256, 2)
+    assert (len(work.picks), len(work.sets)) == (256, 128)
+    assert {name for pick in work.picks for name in groups[pick.group].languages} == set(names)
+    assert len(held_out_pairs(large, 2, only_watched=True)) == 128

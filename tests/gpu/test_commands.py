@@ -44,9 +44,10 @@ def test_xlm_r_is_adapted_with_a_teacher_and_exported(corpus, foreign, cli, tmp_
         f"--data {data} --init-from {source} --teacher {source} --objectives contrastive,distill"
     )
     flags += " --batch-size 32 --contrastive-pairs 16 --steps 30 --lr 1e-3 --warmup 2"
+    flags += " --loss-weights distill=20"
     Job(tmp_path / "run", [*flags.split(), "--dry-run"]).finish()
     first, *_, last = metrics(Job(tmp_path / "run", flags.split()).finish().out)
-    assert last["loss"] < first["loss"]
+    assert last["loss/distill"] < first["loss/distill"]
     assert cli("evaluate", "retrieval", "--model", tmp_path / "run", "--data", data)[0] == 0
     assert cli("export", tmp_path / "run", "--out", tmp_path / "exported")[0] == 0
     exact = unicoder.load(tmp_path / "run", device="cpu").embed(TEXTS)

@@ -8,7 +8,7 @@ import unicoder
 from tests.corpora import sentences, write
 from tests.prose import EN, FR
 from unicoder.trainer.evaluation import pair_scores
-from unicoder.trainer.evaluation.pair_scores import MIN_SCORE, faulty, windows
+from unicoder.trainer.evaluation.pair_scores import MIN_SCORE, faulty, length_factors, windows
 
 X, Y, Z = (sentences(letters, 100, words=(20, 30)) for letters in ("en", "ru", "el"))
 SPOILT = {3: Y[4], 10: X[10], 20: Y[20][:35], 30: Z[30], 40: "", 50: X[50].upper() + "."}
@@ -74,3 +74,11 @@ def test_windows_hold_every_row_in_order_and_none_is_short(count):
         found = list(windows(range(count)))
     assert [row for window in found for row in window] == list(range(count))
     assert all(min(count, 5) <= len(window) <= 10 for window in found)
+
+
+def test_a_side_that_breaks_off_loses_more_unless_its_language_has_no_full_stops():
+    rows = [(f"{x}.", f"{x}.") for x in X]
+    shorter = X[0][: len(X[0]) - 6]
+    stopped, broken = (length_factors([(rows[0][0], shorter + e), *rows[1:]])[0] for e in ".x")
+    assert broken < stopped == 1
+    assert length_factors([(rows[0][0], shorter), *((f"{x}.", x) for x in X)])[0] == 1

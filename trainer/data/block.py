@@ -1,7 +1,10 @@
 """A block of tokenised sentences: one member of a shard, and the unit of reading."""
 
 import io
-from dataclasses import dataclass
+import math
+import re
+import struct
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +20,11 @@ INDEX = np.dtype(
         ("examples", "<i8"),
         ("negatives", "<i8"),
     ]
+)
+_NPY_HEADER = re.compile(
+    rb"\x93NUMPY\x01\x00..{'descr': '(?P<type><i[48])', 'fortran_order': False, "
+    rb"'shape': \((?P<shape>[\d, ]+)\), } *\n",
+    re.DOTALL,
 )
 
 
@@ -41,5 +49,18 @@ class Block:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Block":
-        with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
-            return cls(**arrays)
+        """Views the arrays in place, as `np.load` would take ten times as long.
+
+        In a large job nearly every example has a block of its own, so this is the loader's cost.
+        """
+        arrays, at = {}, 0
+        for _ in fields(cls):
+            name_size, extra_size = struct.unpack_from("<2H", content, at + 26)  # a zip member's
+            name = content[at + 30 : at + 30 + name_size].decode().removesuffix(".npy")
+            at += 30 + name_size + extra_size
+            if not (header := _NPY_HEADER.match(content, at)):
+                raise ValueError(f"{name} is not an array of integers")
+            shape = [int(size) for size in header["shape"].split(b",") if size]
+            array = np.frombuffer(content, header["type"].decode(), math.prod(shape), header.end())
+            arrays[name], at = array.reshape(shape), header.end() + array.nbytes
+        return cls(**arrays)

@@ -89,6 +89,7 @@ class Stream:
         fitting = OPEN_BYTES * len(shards) // max(1, sum(shard.tar.size for shard in shards))
         self._width, self._start = int(np.clip(fitting, *OPEN_SHARDS)), 0
         self._order = np.zeros(0, np.int64)
+        self._shards_seed: list[int] = []  # which tells the open shards from any others
 
     def _draws(self, counts: ArrayLike) -> NDArray[np.int64]:
         return self._repeats * -(-np.array(counts, np.int64) * STREAM_LENGTH // self._length)
@@ -119,16 +120,23 @@ class Stream:
         counts = np.roll(index[self._unit], -epoch)
         return np.roll(np.diff(self._draws(np.cumsum([0, *counts]))), epoch)
 
+    def _open_shards(self, shards: NDArray[np.int64], epoch: int) -> None:
+        """Reads the indices of the shards among which blocks are shuffled."""
+        indices = [self._dataset.index(self._shards[at]) for at in shards]
+        self._entries, self._owners = np.concatenate(indices), shards.repeat([*map(len, indices)])
+        self._block_draws = np.concatenate([self._draws_of_blocks(each, epoch) for each in indices])
+
     def _open_window(self, place: int) -> None:
         """Finds the few blocks among which `place` falls, and shuffles their examples."""
         epoch, offset = divmod(place, len(self))
         seed = [*self._seed, epoch]
         shards, offset, seed = _window(self._counts, self._width, offset, seed)
-        indices = [(self._shards[at], self._dataset.index(self._shards[at])) for at in shards]
-        entries = [(shard, entry) for shard, index in indices for entry in index]
-        counts = np.concatenate([self._draws_of_blocks(index, epoch) for _, index in indices])
+        if seed != self._shards_seed:
+            self._open_shards(shards, epoch)
+            self._shards_seed = seed
+        counts = self._block_draws
         blocks, offset, seed = _window(counts, OPEN_BLOCKS, offset, seed)
-        self._members = [entries[block] for block in blocks]
+        self._members = [(self._shards[self._owners[at]], self._entries[at]) for at in blocks]
         self._blocks: dict[int, Block] = {}
         self._firsts = np.cumsum([0, *counts[blocks]])
         self._order = np.random.default_rng(seed).permutation(self._firsts[-1])

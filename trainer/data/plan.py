@@ -5,6 +5,7 @@
 Ranks, workers and micro-batches only decide who computes which slice of it.
 """
 
+import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
@@ -23,6 +24,7 @@ from unicoder.trainer.data.order import Mixture, Phased, Stream
 from unicoder.trainer.settings.phases import phases
 
 SET_SIZE = 32
+MOST_WATCHED = 128  # groups of one kind that a held-out evaluation reads
 
 
 class Pick(NamedTuple):
@@ -65,9 +67,31 @@ def share_of(total: int, rank: int, ranks: int) -> range:
     return range(total * rank // ranks, total * (rank + 1) // ranks)
 
 
-def language_mixture(groups: Sequence[Group], alpha: float) -> Mixture:
-    """Mixes the groups in proportion to their numbers of sentences, to the power `alpha`."""
-    return Mixture([group.sentences**alpha for group in groups])
+def language_mixture(
+    groups: Sequence[Group], alpha: float, shares: Mapping[str, float] | None = None
+) -> Mixture:
+    """Mixes the groups in proportion to their numbers of sentences, to the power `alpha`.
+
+    That is multiplied by the entry in `shares` of each of a group's languages.
+    """
+
+    def share(group: Group) -> float:
+        given = (shares or {}).items()
+        return math.prod(value for name, value in given if matching(name, group.languages))
+
+    return Mixture([group.sentences**alpha * share(group) for group in groups])
+
+
+def watched(groups: Sequence[Group], most: int = MOST_WATCHED) -> list[int]:
+    """Chooses the groups to evaluate on, by their places: first those that add a language.
+
+    100 languages may have thousands of pairs, which would take longer than the training.
+    """
+    seen, adding, others = set[str](), list[int](), list[int]()
+    for place in sorted(range(len(groups)), key=lambda place: -groups[place].sentences):
+        (others if seen.issuperset(groups[place].languages) else adding).append(place)
+        seen.update(groups[place].languages)
+    return sorted([*adding, *others][:most])
 
 
 class ExampleStreams:
@@ -133,11 +157,11 @@ class ExampleStreams:
         return other
 
     def first(self, count: int, set_size: int = SET_SIZE) -> Work:
-        """Picks about `count` distinct examples of each objective, equally from its groups."""
+        """Picks about `count` distinct examples of each objective, equally from watched groups."""
         work = Work([], [])
         for objective, streams in enumerate(self.streams):
-            for group, stream in enumerate(streams):
-                wanted = min(len(stream), -(-count // len(streams)))
+            for group in (chosen := watched(self.groups[objective])):
+                wanted = min(len(streams[group]), -(-count // len(chosen)))
                 if self.table[objective].in_sets:
                     turns = range(max(1, wanted // set_size))
                     work.sets.extend(_set(objective, group, turn, set_size) for turn in turns)
@@ -166,6 +190,7 @@ class Plan:
         alternate: bool = False,
         set_size: int = SET_SIZE,
         steps: int = 0,
+        language_shares: Mapping[str, float] | None = None,
     ) -> None:
         self.batch_size, self._alternate, self._set_size = batch_size, alternate, set_size
         self._sets = 0
@@ -190,7 +215,9 @@ class Plan:
         self._languages = [
             Phased(
                 {
-                    self._turns_before(objective, step): language_mixture(groups, value)
+                    self._turns_before(objective, step): language_mixture(
+                        groups, value, language_shares
+                    )
                     for step, value in phases(alpha, steps).items()
                 }
             )

@@ -25,6 +25,8 @@ WINDOW, FEWEST = 2000, 20  # pairs that are scored together; the fewest that giv
 COPIED = 0.8  # the share of words in common that makes a pair a copy
 MOST_FOREIGN = 0.8
 FREE_DEVIATIONS, COST_A_DEVIATION = 1.5, 0.2
+MOST_UNFINISHED = 0.3
+_ENDING = regex.compile(r"(?r)\p{Sentence_Terminal}[\p{P}\s]*$")
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
 
 
@@ -94,12 +96,20 @@ def length_factors(rows: Sequence[Row]) -> Floats:
     """Returns 1 for a pair whose lengths fit, and less the further they are from fitting.
 
     As in Gale and Church (1993), the difference is measured against the root of the length. The
-    usual ratio and spread are the window's own.
+    usual ratio and spread are the window's own. Lengths are in bytes, as a Chinese character says
+    as much as about three of the Latin letters that may stand beside it.
     """
-    x, y = np.array([list(map(len, row)) for row in rows], np.float32).T
+    x, y = np.array([[len(text.encode()) for text in row] for row in rows], np.float32).T
     scale = np.median(x / y) ** 0.5
     x, y = x / scale, y * scale
     gaps = abs(x - y) / np.sqrt(x + y)
     deviations = gaps / max(1.48 * np.median(gaps), 0.5)  # 1.48 medians of a normal's are one σ
-    factors: Floats = np.exp(-COST_A_DEVIATION * (deviations - FREE_DEVIATIONS).clip(min=0))
+    free = FREE_DEVIATIONS * ~_breaks_off(rows, x < y)
+    factors: Floats = np.exp(-COST_A_DEVIATION * (deviations - free).clip(min=0))
     return factors
+
+
+def _breaks_off(rows: Sequence[Row], first_is_shorter: NDArray[np.bool]) -> NDArray[np.bool]:
+    """Tells where only the shorter side lacks a full stop, unless that is usual, as in Thai."""
+    x, y = np.array([[bool(_ENDING.search(text)) for text in row] for row in rows]).T
+    return np.where(first_is_shorter, y & ~x, x & ~y) & ((x != y).mean() < MOST_UNFINISHED)

@@ -14,6 +14,7 @@ from unicoder.trainer.base.console import progress, say
 from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.data.dataset import Dataset, is_remote
 from unicoder.trainer.data.manifest import FILE_NAME
+from unicoder.trainer.data.plan import watched
 from unicoder.trainer.formats.listing import corpus_listing, reading_of
 from unicoder.trainer.formats.naming import read_name
 from unicoder.trainer.formats.sources import Found, find_pairs
@@ -138,9 +139,10 @@ def model_tag(tag: str, known: tuple[str, ...]) -> str:
     return matching(tag, known) or standard(tag)
 
 
-def held_out_pairs(dataset: Dataset, most: int | None = None) -> Pairs:
+def held_out_pairs(dataset: Dataset, most: int | None = None, only_watched: bool = False) -> Pairs:
     pairs: Pairs = {}
-    for group in OBJECTIVES["tlm"].groups(dataset.manifest, "held_out"):
+    groups = OBJECTIVES["tlm"].groups(dataset.manifest, "held_out")
+    for group in [groups[place] for place in watched(groups)] if only_watched else groups:
         first, second = group.languages
         blocks = (
             (dataset.block(shard, entry), entry["examples"])

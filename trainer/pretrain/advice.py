@@ -42,7 +42,10 @@ def epochs_by_language(manifest: Manifest, settings: PretrainSettings) -> dict[s
 
 def _mean_shares(groups: list[Group], settings: PretrainSettings) -> list[float]:
     alphas = phases(settings.alpha, settings.steps)
-    shares = [language_mixture(groups, alpha).shares for alpha in alphas.values()]
+    shares = [
+        language_mixture(groups, alpha, settings.language_shares).shares
+        for alpha in alphas.values()
+    ]
     return list(np.average(shares, axis=0, weights=np.diff([*alphas, settings.steps + 1])).tolist())
 
 

@@ -11,6 +11,7 @@ from unicoder.errors import UserError, suggest
 from unicoder.model.config import ModelConfig
 from unicoder.model.heads import HEADS
 from unicoder.model.unicoder import TrainingPlan
+from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import SIDE_LENGTH
 from unicoder.trainer.data.loader import Slicing
@@ -85,6 +86,7 @@ class PretrainJob:
         self.decay = decay_named(settings.decay)
         self.teacher: Teacher | None = None
         _check_teacher(self.settings)
+        _check_languages(settings, manifest)
 
     @cached_property
     def source(self) -> SavedModel | None:
@@ -189,6 +191,13 @@ def _choose_objectives(
     if not chosen:
         raise UserError(f"{settings.data} has no text to train on")
     return chosen
+
+
+def _check_languages(settings: PretrainSettings, manifest: Manifest) -> None:
+    for name in settings.language_shares:
+        if not matching(name, manifest.languages):
+            known = ", ".join(manifest.languages)
+            raise UserError(f"--language-shares: {settings.data} has no {name}, only {known}")
 
 
 def _check_teacher(settings: PretrainSettings) -> None:

@@ -56,6 +56,7 @@ class PretrainTask:
             alternate,
             settings.contrastive_pairs,
             settings.steps,
+            settings.language_shares,
         )
         self._divide = slicing.divides(settings.contrastive_pairs, settings.batch_size)
         self._mask_rates = phases(settings.mask_rate, settings.steps)
@@ -129,7 +130,7 @@ class PretrainTask:
 
     @cached_property
     def _watched_pairs(self) -> Pairs:
-        return held_out_pairs(self._dataset, self._watched)
+        return held_out_pairs(self._dataset, self._watched, only_watched=True)
 
     def _held_out_losses(self, engine: Engine) -> dict[str, float]:
         if not any(self._held_out_work):

@@ -9,7 +9,7 @@ from unicoder.model.families import FAMILIES
 from unicoder.trainer.settings.phases import last_stable_step
 from unicoder.trainer.settings.presets import PRESETS
 from unicoder.trainer.settings.run import (
-    ByObjective,
+    ByName,
     ByPhase,
     Count,
     Natural,
@@ -25,7 +25,7 @@ FIXED_FOR_A_RUN = (
     "architecture", "layers", "hidden", "heads", "language_embeddings", "sentence_layer",
     "init_from", "freeze_embeddings", "contrastive_pairs",
     "objectives", "shares", "schedule", "alpha", "batch_size", "seed",
-    "optimizer", "mask_rate", "sequence_length", "teacher_lang",
+    "optimizer", "mask_rate", "sequence_length", "teacher_lang", "language_shares",
 )  # fmt: skip
 Exponent = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=0.9)]
@@ -63,10 +63,8 @@ class PretrainSettings(RunSettings):
         "of mlm,tlm,wr,pc,xmlm,contrastive,distill (default: the first five, if they have data)",
         [],
     )
-    shares: ByObjective = setting(
-        "objectives", "of the sequences, as mlm=2,tlm=1 (default: 1 each)", {}
-    )
-    loss_weights: ByObjective = setting("objectives", "as pc=0.5 (default: 1 each)", {})
+    shares: ByName = setting("objectives", "of the sequences, as mlm=2,tlm=1 (default: 1 each)", {})
+    loss_weights: ByName = setting("objectives", "as pc=0.5 (default: 1 each)", {})
     schedule: Annotated[Literal["mixed", "alternate"], Word] = setting(
         "objectives", "mixed in every step, or alternate: a step to each in turn", "mixed"
     )
@@ -74,6 +72,9 @@ class PretrainSettings(RunSettings):
         "objectives",
         "languages are drawn in proportion to size^alpha; 0 is equally. Or several, as 0.7,0.5,0.3",
         0.0,
+    )
+    language_shares: ByName = setting(
+        "objectives", "as sw=4: draw that language, and its pairs, so many times as often", {}
     )
     mask_rate: Annotated[Share | Annotated[list[Share], Several], ByPhase] = setting(
         "objectives",

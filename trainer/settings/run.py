@@ -55,7 +55,7 @@ def _seconds(value: Any) -> Any:
 Count = Annotated[int, Field(ge=1, le=10**12)]
 Natural = Annotated[int, Field(ge=0, le=10**12)]
 Positive = Annotated[float, Field(gt=0, le=1e9)]
-ByObjective = Annotated[dict[str, Positive], BeforeValidator(_numbers_by_name)]
+ByName = Annotated[dict[str, Positive], BeforeValidator(_numbers_by_name)]
 Precision = Literal["bf16", "fp16", "fp32"]
 Word = BeforeValidator(lower_case)
 Words = BeforeValidator(_names)
