@@ -4,9 +4,12 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 #include <vector>
 #ifdef __AVX512BF16__
 #include <immintrin.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 using std::int64_t;
@@ -81,6 +84,21 @@ typedef float lanes __attribute__((vector_size(4 * LANES), aligned(4), may_alias
 typedef int indices __attribute__((vector_size(4 * LANES)));
 inline int padded(int n) { return (n + LANES - 1) / LANES * LANES; }
 
+// Transposes a square, whose rows are one vector each, by log2(SIDE) perfect shuffles.
+template <int SIDE, class Indices, class Row> inline void turn(Row* square) {
+  Indices low, high;
+#pragma GCC unroll 32
+  for (int k = 0; k < SIDE; k++) low[k] = k / 2 + k % 2 * SIDE, high[k] = low[k] + SIDE / 2;
+  Row next[SIDE];
+#pragma GCC unroll 5
+  for (int done = 1; done < SIDE; done *= 2) {
+#pragma GCC unroll 32
+    for (int k = 0; k < SIDE; k++) next[k] = __builtin_shuffle(square[k / 2], square[k / 2 + SIDE / 2], k % 2 ? high : low);
+#pragma GCC unroll 32
+    for (int k = 0; k < SIDE; k++) square[k] = next[k];
+  }
+}
+
 struct alignas(4 * LANES) Line {  // a load that straddles two cache lines costs double
   float values[LANES];
 };
@@ -124,19 +142,13 @@ struct Matrix {
       for (int j = 0; j < columns; j++) row[j] += more[j];
     }
   }
-  Matrix& transpose(Matrix& from) {  // in squares, each by log2(LANES) perfect shuffles
+  Matrix& transpose(Matrix& from) {
     resize(from.columns, from.rows);
-    indices low, high;
-    for (int k = 0; k < LANES; k++) low[k] = k / 2 + k % 2 * LANES, high[k] = low[k] + LANES / 2;
     for (int i = 0; i < from.rows; i += LANES)
       for (int j = 0; j < from.columns; j += LANES) {
-        lanes square[LANES], next[LANES];
+        lanes square[LANES];
         for (int k = 0; k < LANES; k++) square[k] = *(lanes*)(from[i + k] + j);
-        for (int done = 1; done < LANES; done *= 2) {
-          for (int k = 0; k < LANES; k++)
-            next[k] = __builtin_shuffle(square[k / 2], square[k / 2 + LANES / 2], k % 2 ? high : low);
-          std::copy_n(next, LANES, square);
-        }
+        turn<LANES, indices>(square);
         for (int k = 0; k < LANES; k++) *(lanes*)((*this)[j + k] + i) = square[k];
       }
     return *this;
@@ -184,14 +196,51 @@ inline void tile(const float* a, int down, int along, Matrix& b, Matrix& c, int 
     for (int v = 0; v < VECTORS; v++) ((lanes*)(c[row + i] + column))[v] = sum[i][v];
 }
 
+// Intel's AMX multiplies the same pairs in whole squares, several times as fast again.
+#if defined(__AMX_BF16__) && defined(__AVX512BF16__) && defined(__linux__)
+constexpr int ARCH_REQ_XCOMP_PERM = 0x1023, XFEATURE_XTILEDATA = 18;  // Linux must be asked first
+const bool AMX = PAIRED && syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) == 0;
+
+// Registers 0 to 3 hold squares of c. 4 holds sixteen rows of eight pairs of a, and 5 and 6 of b.
+const struct alignas(64) {
+  std::uint8_t palette = 1, reserved[15] = {};
+  std::uint16_t bytes[16] = {64, 64, 64, 64, 32, 64, 64};
+  std::uint8_t rows[16] = {16, 16, 16, 16, 16, 8, 8};
+} REGISTERS;
+
+void multiply_squares(Matrix& a, Matrix& b, Matrix& c) {
+  asm volatile("ldtilecfg %0" : : "m"(REGISTERS) : "memory");  // GCC's intrinsics hide what they read
+  for (int row = 0; row < c.rows; row += 16)
+    for (int column = 0; column < c.columns; column += 64) {
+      int squares = (c.columns - column) / 16;
+#define EACH(step) step(0, 5) step(1, 6) step(2, 5) step(3, 6)
+#define CLEAR(sum, _) _tile_zero(sum);
+#define ADD(sum, right) if (sum < squares) { _tile_loadd(right, b[k] + column + 16 * sum, 4 * b.stride); _tile_dpbf16ps(sum, 4, right); }
+#define STORE(sum, _) if (sum < squares) _tile_stored(sum, c[row] + column + 16 * sum, 4 * c.stride);
+      EACH(CLEAR)
+      for (int k = 0; k < b.rows / 2; k += 8) {
+        _tile_loadd(4, a[row] + k, 4 * a.stride);
+        EACH(ADD)
+      }
+      EACH(STORE)
+    }
+  asm volatile("tilerelease" : : : "memory");
+}
+#else
+constexpr bool AMX = false;
+inline void multiply_squares(Matrix&, Matrix&, Matrix&) {}
+#endif
+
 enum Transposed { NEITHER, FIRST, SECOND };
 
 Matrix& multiply(Matrix& first, Matrix& second, Matrix& c, Transposed which = NEITHER) {
   thread_local Matrix turned, first_pairs, second_pairs;
+  if (AMX && which == FIRST) return multiply(turned.transpose(first), second, c);
   Matrix& upright = which == SECOND ? turned.transpose(second) : second;
   Matrix& a = PAIRED ? paired(first, first_pairs, which != FIRST) : first;
   Matrix& b = PAIRED ? paired(upright, second_pairs, false) : upright;
   c.resize(which == FIRST ? a.columns : a.rows, b.columns);
+  if (AMX) return multiply_squares(a, b, c), c;
   int down = which == FIRST ? 1 : a.stride, along = which == FIRST ? a.stride : 1;
   for (int column = 0, vectors; column < c.columns; column += vectors * LANES) {
     int left = (c.columns - column) / LANES;
@@ -234,6 +283,26 @@ struct Head {
 }  // namespace
 
 extern "C" {
+
+void transpose(int64_t rows, const scalar* from, scalar* to, int64_t columns) {
+  constexpr int SIDE = 4 * LANES / sizeof(scalar);  // of a square, whose rows are one vector each
+  using whole = std::conditional_t<sizeof(scalar) == 2, short, int>;
+  typedef whole line __attribute__((vector_size(4 * LANES)));
+#pragma omp parallel for
+  for (int64_t band = 0; band < rows; band += 4 * SIDE)
+    for (int64_t j = 0; j < columns; j += SIDE)
+      for (int64_t i = band; i < std::min(rows, band + 4 * SIDE); i += SIDE) {
+        if (i + SIDE > rows || j + SIDE > columns) {
+          for (int64_t a = i; a < std::min(rows, i + SIDE); a++)
+            for (int64_t b = j; b < std::min(columns, j + SIDE); b++) to[b * rows + a] = from[a * columns + b];
+          continue;
+        }
+        line square[SIDE];
+        for (int k = 0; k < SIDE; k++) std::memcpy(square + k, from + (i + k) * columns + j, sizeof(line));
+        turn<SIDE, line>(square);
+        for (int k = 0; k < SIDE; k++) std::memcpy(to + (j + k) * rows + i, square + k, sizeof(line));
+      }
+}
 
 void add_norm_forward(int64_t rows, const scalar* x, const scalar* bias, const scalar* residual,
                       const scalar* gain, const scalar* shift, scalar* total, scalar* normed,

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from unicoder.model.batch import Packing
@@ -90,3 +91,26 @@ class Attention(torch.autograd.Function):
         d_qkv, grad = torch.empty_like(qkv), grad.contiguous()
         launch("attention_backward", len(bounds) - 1, grad, qkv, bounds, d_qkv, *ctx.settings)
         return d_qkv, None, None
+
+
+def transposed(x: Tensor) -> Tensor:
+    """Returns `x.T.contiguous()` by the C++ kernel."""
+    turned = x.new_empty(x.shape[::-1])
+    launch("transpose", len(x), x.contiguous(), turned, len(turned))
+    return turned
+
+
+class Linear(torch.autograd.Function):
+    """`F.linear` for Intel's AMX, where oneDNN is slow if the first operand is transposed."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return F.linear(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        x, weight = ctx.saved_tensors
+        narrow = grad.shape[1] <= x.shape[1]
+        d_weight = transposed(grad) @ x if narrow else transposed(transposed(x) @ grad)
+        return grad @ weight, d_weight, grad.sum(0) if ctx.needs_input_grad[2] else None

@@ -127,11 +127,14 @@ def test_bias_gelu(back_end, rows, width):
     back_end.check(back_end.kernels.bias_gelu, literal_bias_gelu, *inputs)
 
 
-@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(1, 5, 33), (67, 100, 16)])
-def test_onednns_linear(rows, inputs, outputs):
-    back_end = BackEnd("plain", "cpu", torch.float32)
+@pytest.mark.parametrize("shape", [(1, 5, 33), (67, 100, 16), (300, 64, 97)])
+@pytest.mark.parametrize(
+    ("linear", "dtype"), [(onednn.Linear, torch.float32), (cpu.Linear, torch.bfloat16)]
+)
+def test_a_processors_own_linear_layer(linear, dtype, shape):
+    back_end, (rows, inputs, outputs) = BackEnd("plain", "cpu", dtype), shape
     shapes = (rows, inputs), (outputs, inputs), (outputs,)
-    back_end.check(onednn.Linear.apply, F.linear, *(back_end.random(*shape) for shape in shapes))
+    back_end.check(linear.apply, F.linear, *(back_end.random(*shape) for shape in shapes))
 
 
 def literal_attention(qkv, lengths, mask=1):
