@@ -1,4 +1,4 @@
-"""Tags each word, from the state of its first piece."""
+"""Tags each word, from the state of one of its pieces."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn

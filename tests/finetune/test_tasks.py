@@ -5,7 +5,6 @@ import random
 import signal
 from functools import partial
 
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -143,13 +142,24 @@ def test_two_ranks_that_stop_and_resume_end_as_one_process_does(trained, tmp_pat
 
 
 @given(count=st.integers(1, 60), length=st.integers(8, 40))
-def test_windows_tag_every_word_once_at_its_first_piece(dataset, count, length):
-    words = [f"word{'x' * (at % 4)}" for at in range(count)]
-    cut = tagger.windows(dataset.tokenizer, words, "en", 0, length, range(count))
-    assert max(example.length for example in cut) <= length
-    assert np.concatenate([example.target_tokens for example in cut]).tolist() == list(range(count))
-    firsts = np.concatenate([each.segments[0].tokens[each.target_places] for each in cut])
-    assert firsts.tolist() == [ids[0] for ids in dataset.tokenizer.encode(words)]
+def test_windows_tag_every_word_once_at_its_first_piece_that_is_no_space(dataset, count, length):
+    words = [f"{'the' if at % 3 else '校'}{'x' * (at % 4)}" for at in range(count)]
+    pieces = dataset.tokenizer.pieces
+    starts = [[pieces[id] for id in ids[:2]] for ids in dataset.tokenizer.encode(words)]
+    assert starts[0] == ["▁", "校"]
+
+    def targets(*tags):
+        cut = tagger.windows(dataset.tokenizer, words, "en", 0, length, *tags)
+        assert max(example.length for example in cut) <= length
+        return [
+            (pieces[each.segments[0].tokens[place]], tag)
+            for each in cut
+            for place, tag in zip(each.target_places, each.target_tokens, strict=True)
+        ]
+
+    assert [piece for piece, _ in targets()] == [own[own[0] == "▁"] for own in starts]
+    taught = [(piece, at) for at, own in enumerate(starts) for piece in own[: 1 + (own[0] == "▁")]]
+    assert targets(range(count)) == taught
 
 
 @given(before=st.integers(0, 80), after=st.integers(0, 80), length=st.integers(24, 64))

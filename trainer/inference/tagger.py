@@ -1,4 +1,7 @@
-"""Tags from a fine-tuned model. A word's is read at its first piece.
+"""Tags from a fine-tuned model.
+
+A word's tag is read at its first piece, or at its second if the first is only the mark of a space.
+That mark opens most Chinese words, and in English mostly punctuation, so its tag does not transfer.
 
 A sentence that is too long is read in windows. Each word is tagged in the one that has it nearest
 to its middle.
@@ -17,6 +20,8 @@ from unicoder.trainer.formats.tag_schemes import entities, marks_entities
 from unicoder.trainer.inference.batching import Inference, language_row
 from unicoder.trainer.tokenizer import Tokenizer
 
+SPACES = "▁", "Ġ"  # as SentencePiece and byte-level BPE write them
+
 
 def windows(
     tokenizer: Tokenizer,
@@ -26,18 +31,24 @@ def windows(
     length: int,
     tags: Sequence[int] = (),
 ) -> list[Example]:
-    """Each word is the target of exactly one of them, in order."""
+    """Each word is the target of exactly one of them, in order.
+
+    Given `tags`, a space that opens a word is a target too, as `transformers`' pipeline reads it.
+    """
     specials, room = tokenizer.specials, length - 2
     encoded = [ids or [specials.unknown] for ids in tokenizer.encode_words(words, lang)]
     pieces = np.fromiter(chain(*encoded), np.int32)
     firsts = np.array([0, *accumulate(map(len, encoded))][:-1], np.int32)
-    labels = np.array(tags or [0] * len(words), np.int32)
+    spaced = [len(ids) > 1 and tokenizer.pieces[ids[0]] in SPACES for ids in encoded]
+    places = firsts + np.array(spaced, np.int32)
+    places = np.union1d(firsts, places) if tags else places
+    labels = np.array(tags or [0] * len(words), np.int32)[firsts.searchsorted(places, "right") - 1]
     core, found = room if len(pieces) <= room else room // 2, []
     for start in range(0, len(pieces), core):
-        own = slice(*firsts.searchsorted([start, start + core]))
+        own = slice(*places.searchsorted([start, start + core]))
         left = max(0, min(start - (room - core) // 2, len(pieces) - room))
         text = segment(row, specials.start, pieces[left : left + room], specials.end)
-        found.append(Example((text,), firsts[own] - left + 1, labels[own]))
+        found.append(Example((text,), places[own] - left + 1, labels[own]))
     return found
 
 
