@@ -4,7 +4,7 @@ BIN := .venv/bin
 TORCH ?=
 export PYTHON TORCH
 
-.PHONY: install demo test lint pins gpu
+.PHONY: install demo test lint pins gpu gpu-speed gpu-learning
 
 install:
 	bash scripts/install.sh hf,mining
@@ -41,3 +41,23 @@ pins: .venv/installed-dev
 gpu:
 	$(PYTHON) -m pytest tests/model tests/gpu
 	$(PYTHON) -m benchmarks.kernels
+
+# CORPUS is raw text, XNLI and TATOEBA are those benchmarks, LINKS has gold word links, and LINES a sentence a line.
+XLMR ?= FacebookAI/xlm-roberta-base
+LABSE ?= sentence-transformers/LaBSE
+
+runs/gpu/data:
+	$(PYTHON) -m unicoder prepare $(CORPUS) --out $@ --vocab-size 95000
+
+gpu-speed: runs/gpu/data
+	$(PYTHON) -m benchmarks.kernels --profile
+	$(PYTHON) -m benchmarks.kernels --sequences 16
+	$(PYTHON) -m benchmarks.speed --data $<
+	$(PYTHON) -m benchmarks.modernbert
+	$(PYTHON) -m benchmarks.finetuning speed --model $(XLMR) --data $(XNLI)
+	$(PYTHON) -m benchmarks.inference speed $(LABSE) $(LINES) --precision bf16
+
+gpu-learning:
+	$(PYTHON) -m benchmarks.ablation $(CORPUS) --tatoeba $(TATOEBA) --alignments $(LINKS) --jobs 8
+	$(PYTHON) -m unicoder finetune xnli --model $(XLMR) --data $(XNLI) --out runs/gpu/xnli --epochs 1 --seeds 3 \
+	  --setting test,translate-train,multilingual --target de,es,fr,sw,tr,vi,zh
