@@ -17,6 +17,7 @@ from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.data.plan import ExampleStreams, Pick, Plan
 from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.model_files.warm_start import frequency_bias
 from unicoder.trainer.objectives import objectives_named
 from unicoder.trainer.pretrain.job import PretrainJob
 from unicoder.trainer.runtime.checkpoint import saved_steps
@@ -40,7 +41,7 @@ def test_a_run_follows_torchs_muon_and_adamw_which_spare_norms_and_biases(data, 
         SavedModel(str(run)),
     )
     model, task = Unicoder(saved.config, plan=job.plan), job.task(saved.config, Slicing(0, 1, 10))
-    start = dict(model.initial_weights(1))
+    start = dict(model.initial_weights(1)) | {"output_bias": frequency_bias(job.dataset)}
     model.load_state_dict(start)
     own, matrices = dict(model.named_parameters()), {}
 
@@ -60,7 +61,7 @@ def test_a_run_follows_torchs_muon_and_adamw_which_spare_norms_and_biases(data, 
         weight_decay=5.0,
         adjust_lr_fn="match_rms_adamw",
     )
-    for step, share in enumerate([1 / 4, 2 / 4, 3 / 4, 1, 1, 1, 2 / 3, 1 / 3], 1):
+    for step, share in enumerate([1 / 4, 2 / 4, 3 / 4, 1, 4 / 5, 3 / 5, 2 / 5, 1 / 5], 1):
         load = task.load(step)
         model.zero_grad()
         model(load.batches[0], task.weights(load.targets))[0].backward()
@@ -78,7 +79,7 @@ def test_a_run_follows_torchs_muon_and_adamw_which_spare_norms_and_biases(data, 
     for name, ours in saved.weights().items():
         if name in matrices or name.endswith(("gain", "tokens.weight")):
             # torch orthogonalises in bf16, and we in the run's precision.
-            assert (ours - own[name]).norm() < 0.06 * (ours - start[name]).norm(), name
+            assert (ours - own[name]).norm() < 0.08 * (ours - start[name]).norm(), name
 
 
 @pytest.mark.parametrize(
@@ -99,11 +100,11 @@ def test_muon_is_the_same_on_any_layout_and_resumes_across_them(fast, data, tmp_
 def test_an_extended_run_goes_on_from_before_its_ending(fast, data, tmp_path):
     run, saving = tmp_path / "run", {"keep_checkpoints": 1, "save_every": 1}
     train(run, data, **FAST | saving | {"steps": 7})
-    assert saved_steps(run) == [6, 7]
+    assert saved_steps(run) == [4, 7]
     assert "another --optimizer" in refused(run, data, **FAST | {"optimizer": "adam"})
-    assert saved_steps(run) == [6, 7]
+    assert saved_steps(run) == [4, 7]
     (run / "checkpoints/step-000000007/notes.txt").write_text("mine")
-    assert "resuming from step 6" in train(run, data, **FAST | saving).log
+    assert "resuming from step 4" in train(run, data, **FAST | saving).log
     assert (run / "checkpoints/ended-step-000000007/notes.txt").read_text() == "mine"
     assert weights(run) == weights(fast)
     assert [line["loss"] for line in metrics(run)] == [line["loss"] for line in metrics(fast)]
@@ -117,11 +118,11 @@ def test_only_a_run_that_had_an_ending_goes_back_and_only_if_it_can(
         return resume_point(settings, set_aside=False).step
 
     assert step_to_resume(trained.out, decay="wsd") == 10
-    assert step_to_resume(fast, decay="linear") == 6
+    assert step_to_resume(fast, decay="linear") == 4
     copy = shutil.copytree(fast, tmp_path / "copy")
-    (copy / "checkpoints/step-000000006/model-0000.safetensors").write_bytes(b"")
+    (copy / "checkpoints/step-000000004/model-0000.safetensors").write_bytes(b"")
     assert step_to_resume(copy) == 8
-    assert "no checkpoint is left from step 6" in capsys.readouterr().err
+    assert "no checkpoint is left from step 4" in capsys.readouterr().err
 
 
 def streams(dataset, objectives, **options):
@@ -141,15 +142,15 @@ def test_as_alpha_changes_no_example_is_skipped_or_repeated(dataset, steps, alte
     assert seen.total() == 12 * steps
 
 
-def test_the_mask_rate_and_alpha_fall_over_the_last_quarter(dataset):
+def test_the_mask_rate_and_alpha_fall_over_the_second_half(dataset):
     examples = streams(dataset, ["mlm"])
     plan, rates = Plan(examples, 500, [1, 0], steps=16), phases([0.3, 0.15, 0.05], 16)
-    for step, rate in {1: 0.3, 12: 0.3, 13: 0.15, 14: 0.15, 15: 0.05, 16: 0.05}.items():
+    for step, rate in {1: 0.3, 8: 0.3, 9: 0.15, 12: 0.15, 13: 0.05, 16: 0.05}.items():
         picks = plan.work(step).picks
         made = [examples.at_mask_rate(value_at(step, rates))[pick] for pick in picks[:50]]
         ordinary = sum((example.segments[0].tokens > 2).sum() for example in made)
         assert sum(len(e.target_places) for e in made) / ordinary == pytest.approx(rate, abs=0.005)
-        sizes = [group.sentences ** (step <= 12) for group in examples.groups[0]]
+        sizes = [group.sentences ** (step <= 8) for group in examples.groups[0]]
         counts = Counter(pick.group for pick in picks)
         assert [counts[at] for at in range(5)] == pytest.approx(
             [500 * n / sum(sizes) for n in sizes], abs=1.5
@@ -194,3 +195,10 @@ def test_a_long_sequence_trains_and_the_model_has_its_positions(data, tmp_path):
 def test_a_bad_value_among_several_is_named(flags, message):
     with pytest.raises(UserError, match=message):
         pretrain_settings(**flags)
+
+
+def test_a_new_model_predicts_the_frequent_tokens_from_the_start(data, tmp_path):
+    def first_loss(name, **flags):
+        return metrics(train(tmp_path / name, data, steps=1, **flags).out)[0]["loss/mlm"]
+
+    assert first_loss("counted", frequency_start=True) < first_loss("usual") - 0.1

@@ -1,6 +1,7 @@
 """Training one classifier, in a run's folder of its own: from the start, or from where it was."""
 
 import gc
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,9 +10,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from torch import Tensor
+
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.model.unicoder import TrainingPlan
+from unicoder.model.unicoder import TrainingPlan, Unicoder
 from unicoder.trainer.base import files
 from unicoder.trainer.base.outputs import has_fields
 from unicoder.trainer.data.loader import Slicing
@@ -21,6 +24,7 @@ from unicoder.trainer.finetune.task import BEST, FinetuneTask
 from unicoder.trainer.formats.items import fingerprint
 from unicoder.trainer.model_files.model_folder import CONFIG
 from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.model_files.warm_start import first_weights
 from unicoder.trainer.runtime import checkpoint
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.origin import record_origin
@@ -41,6 +45,7 @@ _WHILE_UNFINISHED = (
     "warmup",
     "decay",
     "dropout",
+    "case_noise",
 )  # may change, to save a run that diverged
 PATIENCE = 150, 500  # the fewest and the most steps after which a run is judged
 
@@ -150,6 +155,9 @@ class FinetuneJob:
 
     def prepare(self, cluster: Cluster, afresh: bool, clock: Clock) -> None:
         return None
+
+    def first_weights(self, model: Unicoder) -> Iterable[tuple[str, Tensor]]:
+        return first_weights(model, self.settings.seed, self.source, self.tokenizer)
 
     def warnings(self, afresh: bool) -> list[str]:
         return []

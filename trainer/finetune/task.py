@@ -15,7 +15,7 @@ from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.data.loader import Load, Slicing, counted
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.finetune.splits import Sets
-from unicoder.trainer.finetune.targets import examples_of
+from unicoder.trainer.finetune.targets import examples_of, recased
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.settings.finetune import FinetuneSettings
@@ -70,7 +70,11 @@ class FinetuneTask:
         """Builds this rank's slice of a step. It runs in a worker process."""
         micro_batches = self.slicing.micro_batches(self.settings.batch_size)
         length = min(self.settings.max_length, self.model.positions)
-        return self._load(self.drawn(step), micro_batches, length)
+        drawn, share = self.drawn(step), self.settings.case_noise
+        if self.model.task == "tag":
+            rng = np.random.default_rng([self.settings.seed, 0, step])
+            drawn = [(language, recased(item, share, rng)) for language, item in drawn]
+        return self._load(drawn, micro_batches, length)
 
     def _load(self, drawn: Sequence[Drawn], micro_batches: int, length: int) -> Load:
         examples = [

@@ -149,3 +149,12 @@ def _by_piece(table: Tensor, old: Tokenizer, new: Tokenizer) -> Tensor:
             text = [part for part in old.cut(piece) if old.pieces[part] != "▁"]
             rows[token] = table[text or [old.specials.unknown]].mean(0)
     return rows
+
+
+def frequency_bias(dataset: Dataset) -> Tensor:
+    """Returns the output bias that predicts each token as often as it is a target.
+
+    The masks favour rare tokens, so that is as the square root of its count.
+    """
+    logs = torch.from_numpy(dataset.token_counts()).clamp(min=1).float().sqrt().log()
+    return logs - logs.mean()

@@ -1,16 +1,17 @@
 """A pre-training run: its data, its objectives and its model."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cached_property
 
 import torch
+from torch import Tensor
 
 from unicoder.errors import UserError, suggest
 from unicoder.model.config import ModelConfig
 from unicoder.model.heads import HEADS
-from unicoder.model.unicoder import TrainingPlan
+from unicoder.model.unicoder import TrainingPlan, Unicoder
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import SIDE_LENGTH
@@ -18,7 +19,12 @@ from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.data.manifest import Manifest
 from unicoder.trainer.data.remote import Cache
 from unicoder.trainer.model_files.saved_model import SavedModel
-from unicoder.trainer.model_files.warm_start import new_config, resumed_config
+from unicoder.trainer.model_files.warm_start import (
+    first_weights,
+    frequency_bias,
+    new_config,
+    resumed_config,
+)
 from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS
 from unicoder.trainer.objectives.report import decoded_examples
 from unicoder.trainer.pretrain.advice import (
@@ -82,6 +88,7 @@ class PretrainJob:
             settings.activation_checkpointing,
             settings.contrastive_margin,
             muon=settings.optimizer == "muon",
+            pair_cosine=settings.pair_cosine,
         )
         self.decay = decay_named(settings.decay)
         self.teacher: Teacher | None = None
@@ -117,6 +124,13 @@ class PretrainJob:
     def prepare(self, cluster: Cluster, afresh: bool, clock: Clock) -> None:
         if self.teacher:
             self.teacher.prepare(cluster, afresh, clock)
+
+    def first_weights(self, model: Unicoder) -> Iterable[tuple[str, Tensor]]:
+        usual = first_weights(model, self.settings.seed, self.source, self.tokenizer)
+        if self.source or not self.settings.frequency_start:
+            return usual
+        own = {"output_bias": frequency_bias(self.dataset)}
+        return ((name, own.get(name, value)) for name, value in usual)
 
     def evaluation_flops(self, model: ModelConfig) -> int:
         """Roughly counts the work of one held-out evaluation: a forward pass, with no backward."""

@@ -1,21 +1,20 @@
 """The set-up of a run, for any task: from its settings to a loop that is ready to train."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor
 
 from unicoder.model.config import ModelConfig
 from unicoder.model.parallel import split_of
-from unicoder.model.unicoder import OPTIONAL_WEIGHTS, TrainingPlan
+from unicoder.model.unicoder import OPTIONAL_WEIGHTS, TrainingPlan, Unicoder
 from unicoder.trainer.base.console import muted_stdout
 from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.model_files.model_folder import read_config
-from unicoder.trainer.model_files.saved_model import SavedModel
-from unicoder.trainer.model_files.warm_start import first_weights
 from unicoder.trainer.runtime import checkpoint, hardware
 from unicoder.trainer.runtime.checkpoint import Checkpoint
 from unicoder.trainer.runtime.cluster import Cluster, join
@@ -47,10 +46,6 @@ class Job(Protocol):
     @property
     def settings(self) -> RunSettings: ...
 
-    @property
-    def source(self) -> SavedModel | None:
-        """The model that a new run starts from, if any."""
-
     def config(self, saved: ModelConfig | None) -> ModelConfig:
         """Returns the shape of a new model, or checks that of the checkpoint."""
 
@@ -58,6 +53,9 @@ class Job(Protocol):
 
     def prepare(self, cluster: Cluster, afresh: bool, clock: Clock) -> None:
         """All ranks do any long work that the batches depend on."""
+
+    def first_weights(self, model: Unicoder) -> Iterable[tuple[str, Tensor]]:
+        """Returns the weights that a new run starts from."""
 
     def warnings(self, afresh: bool) -> list[str]:
         """Says which of its settings cannot work."""
@@ -137,8 +135,7 @@ class Session:
         if saved:
             engine.write(WEIGHT, engine.model.initial_weights(settings.seed, OPTIONAL_WEIGHTS))
         else:
-            start = partial(first_weights, engine.model, settings.seed, job.source, job.tokenizer)
-            engine.write(WEIGHT, cluster.patiently(start))
+            engine.write(WEIGHT, cluster.patiently(lambda: job.first_weights(engine.model)))
 
         run = Run(settings, record, job.fingerprints, model, job.tokenizer, engine)
         run.chosen = self._left_to_the_hardware(job.settings)

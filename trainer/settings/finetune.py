@@ -83,6 +83,9 @@ class FinetuneSettings(RunSettings):
     )
     lr: Positive = setting("training", "the peak learning rate", 5e-5)
     head_rate: Positive = setting("training", "the new head's rate, as a multiple of that", 20)
+    case_noise: float = setting(
+        "training", "for tag: the share of sentences whose capitals are changed", 0, ge=0, le=1
+    )
     decay: Annotated[Literal["linear", "inverse-sqrt"], Word] = setting(
         "training", "of the rate: linear or inverse-sqrt", "linear"
     )

@@ -6,7 +6,7 @@ then the run that it would have been if it had been long from the start.
 
 from collections.abc import Sequence
 
-ENDING = 4  # one part in so many of a run's steps
+ENDING = 2  # one part in so many of a run's steps
 
 
 def last_stable_step(steps: int) -> int:

@@ -54,6 +54,7 @@ class PretrainSettings(RunSettings):
     hidden: int = setting("model", "width", ge=2, le=65536)
     heads: Count = setting("model", "attention heads")
     language_embeddings: bool = setting("model", "add a vector for each token's language", True)
+    frequency_start: bool = setting("model", "start the output bias from the tokens' counts", False)
     sentence_layer: Count | None = setting(
         "model", "the block whose mean is a sentence's vector (default: two thirds up)", None
     )
@@ -78,7 +79,7 @@ class PretrainSettings(RunSettings):
     )
     mask_rate: Annotated[Share | Annotated[list[Share], Several], ByPhase] = setting(
         "objectives",
-        "the share of tokens to predict. Of several, all but the first share the last quarter",
+        "the share of tokens to predict. Of several, all but the first share the second half",
         0.15,
     )
     sequence_length: int = setting(
@@ -93,6 +94,9 @@ class PretrainSettings(RunSettings):
     )
     contrastive_margin: float = setting(
         "objectives", "of cosine, by which the translation must win", 0, ge=0, le=1
+    )
+    pair_cosine: float = setting(
+        "objectives", "how much the cosine of its two sentences counts in pc's answer", 0, ge=0
     )
 
     teacher: str | None = setting(
@@ -113,7 +117,7 @@ class PretrainSettings(RunSettings):
     warmup: Natural = setting("training", "steps to reach it")
     decay: Annotated[Literal["inverse-sqrt", "linear", "wsd"], Word] = setting(
         "training",
-        "inverse-sqrt; linear; or wsd, which holds it until the last quarter",
+        "inverse-sqrt; linear; or wsd, which holds it until the second half",
         "inverse-sqrt",
     )
     seed: int = setting(

@@ -3,5 +3,6 @@ format: 1
 optimizer: muon
 decay: wsd
 dropout: 0
-mask_rate: 0.3,0.15,0.05
+mask_rate: 0.3,0.15
 alpha: 0.7,0.5,0.3
+frequency_start: true
