@@ -49,6 +49,6 @@ def score_logits(logits: Tensor, encoded: Encoded) -> Scored:
         hits = 1 - losses  # whose mean is R²
     else:
         losses = F.binary_cross_entropy_with_logits(logits, values, reduction="none").mean(1)
-        hits = ((logits > 0) == values.bool()).all(1)
+        hits = ((logits > 0) == values.bool()).float().mean(1)
     scores = torch.stack([losses, hits], dim=1).detach()
     return Scored((losses * encoded.weights[pairs.groups]).sum(), pairs.groups, scores)

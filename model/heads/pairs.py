@@ -19,7 +19,7 @@ def side_cosines(states: Tensor, positions: Tensor, rows: Tensor) -> Tensor:
     sides = (positions[: len(states)] == 0).cumsum(0)  # positions restart at each side
     wanted = sides[rows, None] + torch.arange(2, device=rows.device)  # [P, 2]
     sums = (wanted[..., None] == sides).to(states.dtype) @ states  # [P, 2, h]
-    return F.cosine_similarity(*sums.float().unbind(1))
+    return F.cosine_similarity(sums[:, 0].float(), sums[:, 1].float())
 
 
 def score(encoded: Encoded) -> Scored:

@@ -254,3 +254,25 @@ def test_data_in_a_language_that_the_model_lacks_names_both(tmp_path):
 def test_flags_may_spell_a_language_in_any_way(xnli):
     protocol = plan(xnli, source="English", target="fra,rus_Cyrl")
     assert (protocol.sources, protocol.columns) == (("en",), ["fr", "ru"])
+
+
+def test_translated_questions_are_matched_by_their_ids(tmp_path):
+    def questions(animal, prefix):
+        return squad({f"{prefix} {at} {animal}.": [animal] for at in range(40)}, prefix)
+
+    files = {"train.en.json": questions("cat", "a"), "train.fr.json": questions("chat", "a")}
+    files |= {"test.fr.json": questions("chat", "b"), "test.fr-to-en.json": questions("cat", "b")}
+    protocol = plan(write(tmp_path, files), "qa", setting="all", target="fr")
+    train, dev = protocol.splits.train_and_dev(["en", "fr"])
+    assert {item.id for item in dev["en"]}.isdisjoint(item.id for item in train["fr"])
+    assert [len(protocol.test(trial.tested_on)) for trial in protocol.trials] == [40] * 4
+
+
+def test_a_dev_question_is_not_dropped_for_sharing_a_mere_number(tmp_path):
+    def questions(animal):
+        content = squad({f"{animal} {at}.": [animal] for at in range(10, 20)}, "")
+        return content.replace(b'-0"', b'0"')
+
+    files = {"train.json": "cat", "dev.json": "dog", "test.json": "fox"}
+    protocol = plan(write(tmp_path, {name: questions(x) for name, x in files.items()}), "qa")
+    assert len(protocol.splits.train_and_dev(["en"])[1]["en"]) == 10

@@ -1,8 +1,10 @@
 """Each task learns a toy problem, predicts from raw text, and exports to the stock class."""
 
+import csv
 import json
 import random
 import signal
+import unicodedata
 from functools import partial
 
 import pytest
@@ -16,7 +18,11 @@ from tests.corpora import write
 from tests.finetune.test_runs import signal_at
 from tests.job import Job, weights
 from tests.labelled import tsv, write_animals
+from unicoder.trainer.finetune.job import FinetuneJob
+from unicoder.trainer.formats.items import Item
 from unicoder.trainer.inference import answerer, tagger
+from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.settings.finetune import FinetuneSettings
 
 FILLER = "the was in and she he to on it of".split()
 NAMED = {"cat": "PET", "dog": "PET", "river": "PLACE"}
@@ -104,6 +110,15 @@ def test_it_predicts_from_raw_text_with_offsets(tuned, cli, tmp_path):
         assert (span["start"], span["end"], text[16:19]) == (16, 19, "cat")
     if task == "qa":
         assert unicoder.load(job.out).predict([("Who?", "in the river")], "en")[0]["answer"] == ""
+        record = {"id": "q7", "question": "Who?", "context": f" \n{text}"}
+        file = write(tmp_path, {"ask.jsonl": [json.dumps(record)]}) / "ask.jsonl"
+        words = "predict", file, "--model", job.out, "--lang", "en"
+        assert json.loads(cli(*words)[1])["id"] == "q7"
+        for name, form in (("out.csv", "excel"), ("out.tsv", "excel-tab")):
+            cli(*words, "--out", tmp_path / name)
+            with (tmp_path / name).open(newline="") as table:
+                (row,) = csv.DictReader(table, dialect=form)
+            assert row["context"][int(row["start"]) : int(row["end"])] == "cat"
 
 
 def test_its_export_loads_in_the_stock_class_with_our_outputs(tuned, tmp_path):
@@ -179,10 +194,31 @@ def test_some_window_holds_the_answer_wherever_it_is(dataset, before, after, len
     assert found == {"the cat"}
 
 
-def test_words_are_found_in_any_script():
-    text = "Dr. Müller's 3.5 किताबें,  北京"
-    words = [text[start:end] for start, end in tagger.words_in(text)]
-    assert words == ["Dr", ".", "Müller", "'", "s", "3.5", "किताबें", ",", "北", "京"]
+def test_words_are_found_in_any_script(dataset):
+    def words(text):
+        return [text[start:end] for start, end in tagger.words_in(text, dataset.tokenizer, None)]
+
+    expected = ["Dr", ".", "Müller", "'", "s", "3.5", "किताबें", ",", "北", "京", "👩‍👧", "🇫🇷"]
+    assert words("Dr. Müller's 3.5 किताबें,  北京👩‍👧🇫🇷") == expected
+    for unspaced in ("สมชายไปกรุงเทพ", "はマイケルとパリへ"):
+        found = words(unspaced)
+        assert ("".join(found), len(found) > 2) == (unspaced, True)
+        assert not any(unicodedata.category(word[0]) == "Mn" for word in found)
+
+
+@pytest.mark.parametrize(
+    ("losses", "warned_at"),
+    [
+        ({1: 9, 50: 0.02, 100: 0.02, 150: 0.02, 200: 0.02}, []),
+        (dict.fromkeys(range(10, 201, 10), 0.7), [150]),
+        (dict.fromkeys(range(140, 201, 10), 0.7), [160]),  # a run that has resumed
+    ],
+)
+def test_only_a_run_at_chance_is_warned_and_only_once(trained, tmp_path, losses, warned_at):
+    settings = FinetuneSettings(model=str(trained.out), data=tmp_path, steps=200)
+    train = {"en": [Item("text", "", label, "1", 1, "1") for label in "ab"]}
+    job = FinetuneJob(settings, train, train, SavedModel(settings.model), ("a", "b"), None)
+    assert [step for step, loss in losses.items() if job.advise(step, loss)] == warned_at
 
 
 def test_a_run_that_is_going_nowhere_says_so_early(trained, tmp_path):

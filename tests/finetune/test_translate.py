@@ -12,7 +12,8 @@ from tests.corpora import write
 from tests.labelled import nli_rows, squad, write_xnli
 from unicoder import UserError
 from unicoder.trainer.formats.items import shuffled
-from unicoder.trainer.formats.labelled_folder import Key, read_folder
+from unicoder.trainer.formats.labelled_folder import read_folder
+from unicoder.trainer.formats.labelled_sets import Key
 from unicoder.trainer.formats.sources import find_sources
 from unicoder.trainer.formats.texts import open_texts
 from unicoder.trainer.translation.translator import Translator

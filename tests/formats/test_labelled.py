@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from tests.corpora import parquet, write
 from tests.labelled import NLI, nli_rows, squad, tsv
 from unicoder import UserError
-from unicoder.trainer.formats.labelled_folder import Key, read_folder
+from unicoder.trainer.formats.labelled_folder import read_folder
+from unicoder.trainer.formats.labelled_sets import Key
 from unicoder.trainer.formats.sentences import sentences, spans
 from unicoder.trainer.formats.tables import as_text, open_table
 

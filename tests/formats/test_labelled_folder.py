@@ -9,7 +9,8 @@ import pytest
 from tests.corpora import workbook, write, zipped
 from tests.prose import DE, EN, FR, ID, RU, table
 from unicoder import UserError
-from unicoder.trainer.formats.labelled_folder import Key, read_folder
+from unicoder.trainer.formats.labelled_folder import read_folder
+from unicoder.trainer.formats.labelled_sets import Key
 from unicoder.trainer.settings.finetune import FinetuneSettings
 
 LABELS = ["yes", "no", "yes", "no"]

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from tests.corpora import parquet, workbook, write
 from unicoder import UserError
-from unicoder.trainer.formats.labelled_folder import Key, read_folder
+from unicoder.trainer.formats.labelled_folder import read_folder
+from unicoder.trainer.formats.labelled_sets import Key
 from unicoder.trainer.formats.output import write_records
 from unicoder.trainer.formats.sources import find_sources
 from unicoder.trainer.formats.tables import open_table

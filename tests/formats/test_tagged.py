@@ -3,6 +3,7 @@
 import json
 
 import conllu
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.formats import tag_schemes
 from unicoder.trainer.formats.labelled_folder import read_folder
 from unicoder.trainer.formats.questions import question_items
+from unicoder.trainer.formats.squad import answer_place
 from unicoder.trainer.formats.tagged import tagged_items
 
 WORDS = ["Ada", "King", "Bob", "saw", "#", "Rome"]
@@ -128,6 +130,9 @@ def test_an_answer_that_is_not_at_its_offset_is_named_with_its_line(tmp_path):
         ([f"{n / 7:.2f}" for n in range(1, 40)], "scores", ("score",), "0.14"),
         (["Sport;news", "news", "sport", "sport"], "multilabel", ("news", "sport"), "news;sport"),
         ([[], ["a", "b"], ["b"]], "multilabel", ("a", "b"), ";"),
+        (["a;b, c", "a", "b, c"], "multilabel", ("a", "b, c"), "a;b, c"),
+        (["[]", "a", "b"], "multilabel", ("a", "b"), ";"),
+        (["[other]", "ham", "spam"], "", ("[other]", "ham", "spam"), "[other]"),
         (["1", "1.5", "2"] * 4, "", ("1.5", "1", "2"), "1"),
     ],
 )
@@ -139,3 +144,51 @@ def test_labels_say_whether_they_are_classes_scores_or_lists(tmp_path, labels, t
         names,
         first,
     )
+
+
+def test_a_word_that_starts_with_a_hash_is_no_comment_and_a_header_is_no_word(tmp_path):
+    lines = ["word tag", "# Document ID", "# newdoc", "#NYC B-place", "is O"]
+    assert read(tmp_path, lines) == [(["#NYC", "is"], "B-place O")]
+    assert read(tmp_path, TREEBANK.replace("al mar", "al\tmar").encode())[0][1] == "VERB PRON NUM"
+
+
+def test_dev_and_test_tags_are_checked_against_the_training_tags(tmp_path):
+    files = {"train.txt": ["a B-PER", "b O", "c B-PER", "d B-Per"], "dev.txt": ["a B-PERSON"]}
+    said = []
+    found = read_folder(write(tmp_path, files), "tag", "en", [], [], said.append)
+    assert found.labels == ("B-PER", "O")
+    assert any("dev.txt has tags that the training data lacks" in line for line in said)
+    with pytest.raises(UserError, match=r"test.txt has tags like 'NOUN'"):
+        read_folder(write(tmp_path, {"test.txt": ["a NOUN"]}), "tag", "en", [], [], print)
+
+
+def test_a_record_for_each_question_reads_as_squad_does(tmp_path):
+    items, _ = questions(tmp_path)
+    records = [
+        {"id": item.id, "question": item.first, "context": item.second}
+        | {"answers": {"text": [text], "answer_start": [start]}}
+        for item in items
+        for start, text in json.loads(item.label)
+    ]
+    write(tmp_path, {"q.jsonl": list(map(json.dumps, records))})
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), tmp_path / "q.parquet")
+    assert (
+        question_items(tmp_path / "q.jsonl")
+        == question_items(tmp_path / "q.parquet")
+        == (items, [])
+    )
+
+
+def test_a_file_whose_answers_are_all_empty_has_no_labels(tmp_path):
+    items, _ = question_items(write(tmp_path, {"q.json": squad({"A cat.": [""]})}) / "q.json")
+    assert [item.label for item in items] == [""]
+
+
+def test_an_answer_keeps_its_offset_where_its_matches_overlap():
+    assert answer_place("in 1000 x", {"text": "00", "answer_start": 5}) == 5
+
+
+def test_plain_classes_overrules_the_guess(tmp_path):
+    write(tmp_path, {"train.tsv": ["text\tlabel", "one\ta;b", "two\ta", "three\tb"]})
+    found = read_folder(tmp_path, "classify", "en", [], [], print, plain_classes=True)
+    assert (found.task, found.labels) == ("", ("a", "a;b", "b"))

@@ -112,4 +112,6 @@ def length_factors(rows: Sequence[Row]) -> Floats:
 def _breaks_off(rows: Sequence[Row], first_is_shorter: NDArray[np.bool]) -> NDArray[np.bool]:
     """Tells where only the shorter side lacks a full stop, unless that is usual, as in Thai."""
     x, y = np.array([[bool(_ENDING.search(text)) for text in row] for row in rows]).T
-    return np.where(first_is_shorter, y & ~x, x & ~y) & ((x != y).mean() < MOST_UNFINISHED)
+    is_unusual = bool((x != y).mean() < MOST_UNFINISHED)
+    unfinished: NDArray[np.bool] = np.where(first_is_shorter, y & ~x, x & ~y)
+    return unfinished & is_unusual

@@ -100,7 +100,8 @@ def _by_class(sets: Sequence[tuple[set[Any], set[Any]]]) -> dict[str, Any]:
 def _answer_scores(gold: str, predicted: str, language: str) -> tuple[float, float]:
     """Returns the F1 of the words and the exact match, each against the best of the answers."""
     guess, found = answer_words(predicted, language), []
-    for truth in [answer_words(text, language) for _, text in json.loads(gold)] or [[]]:
+    truths = [answer_words(text, language) for _, text in json.loads(gold)]
+    for truth in list(filter(None, truths)) or [[]]:
         shared, total = (Counter(truth) & Counter(guess)).total(), len(truth) + len(guess)
         found.append((2 * shared / total if total else 1, float(truth == guess)))
     return max(f1 for f1, _ in found), max(exact for _, exact in found)

@@ -20,12 +20,13 @@ inputs = tokenizer("A sentence.", return_tensors="pt")
 LABELS = """\
 from transformers import pipeline
 
-classify = pipeline("text-classification", "PATH", truncation=True)
+classify = pipeline("text-classification", "PATH", truncation=True, top_k=None)
 classify([{"text": "A sentence.", "text_pair": "Another, if it was trained on pairs."}])"""
 TAGS = """\
 from transformers import pipeline
 
-pipeline("token-classification", "PATH", aggregation_strategy="first")("A sentence.")"""
+tag = pipeline("token-classification", "PATH", aggregation_strategy="first", stride=64)
+tag("A sentence.")  # without `stride`, a long text is cut"""
 ANSWERS = """\
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 

@@ -21,7 +21,8 @@ from unicoder.trainer.finetune.report import REPORT_FILES, ModelResult, Report, 
 from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.task import Choice, steps_a_pass
 from unicoder.trainer.formats.items import Item, TaskName
-from unicoder.trainer.formats.labelled_folder import Key, Labelled, read_folder
+from unicoder.trainer.formats.labelled_folder import read_folder
+from unicoder.trainer.formats.labelled_sets import Key, Labelled
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.inference.predictor import Predictor
 from unicoder.trainer.model_files.saved_model import SavedModel
@@ -103,7 +104,13 @@ def protocol_of(
     task: TaskName, settings: FinetuneSettings, config: ModelConfig, say: Callable[[str], None]
 ) -> Protocol:
     known, hints = _spellings(settings, config), Hints(settings.encoding, settings.sheet)
-    read = partial(read_folder, out=settings.out, hints=hints, overrides=settings.lang)
+    read = partial(
+        read_folder,
+        out=settings.out,
+        hints=hints,
+        overrides=settings.lang,
+        plain_classes=settings.plain_classes,
+    )
     data = read(settings.data, task, (settings.source or ["en"])[0], known, settings.columns, say)
 
     def knows(language: str) -> bool:
@@ -135,7 +142,7 @@ def planned_models(protocol: Protocol) -> list[PlannedModel]:
         out = settings.out if (seed, languages) == first else out
         trials = [trial for trial in protocol.trials if trial.trained_on == languages]
         train, dev = splits[languages]
-        fewest = settings.min_steps * ("epochs" not in settings.model_fields_set)
+        fewest = 0 if "epochs" in settings.model_fields_set else settings.min_steps
         steps = settings.steps or max(
             fewest, settings.epochs * steps_a_pass(train, settings.batch_size)
         )
@@ -171,7 +178,7 @@ def _test(
             predicted = _predict(cluster.together(predictor), key.language, items, path, cluster)
         gold = [item.label for item in items]
         _, percent, margin, others = measure(data.task, data.labels, gold, predicted, key.language)
-        counts = ({}, {}) if data.task else (dict(Counter(predicted)), dict(Counter(gold)))
+        counts = _counts(data.task, predicted), _counts(data.task, gold)
         scores.append(Score(trial.row, trial.column, percent, *counts, str(path), margin, others))
     choice = cluster.by_leader(lambda: Choice.read(out / "model"))
     train, dev = (
@@ -179,6 +186,13 @@ def _test(
     )
     trained.append(ModelResult(str(out / "model"), model.settings.seed, train, dev, choice, scores))
     return Stop.NO
+
+
+def _counts(task: str, labels: list[str]) -> dict[str, int]:
+    """Counts each class or tag, so that a model that gives only one can be flagged."""
+    if task == "tag":
+        return dict(Counter(" ".join(labels).split()))
+    return {} if task else dict(Counter(labels))
 
 
 def _predict_unlabelled(protocol: Protocol, run: Path, cluster: Cluster) -> None:

@@ -65,7 +65,7 @@ def recipe_of(out: Path) -> dict[str, Any]:
     """Returns the defaults of release 0.1.0, if the run in `out` began with those."""
     if not has_fields(out / TERMS, "format", "terms") or "--head-rate" in _read_terms(out):
         return {}
-    plain = {"head_rate": 1, "helper_head": False, "min_steps": 0}
+    plain = {"head_rate": 1, "helper_head": False, "min_steps": 0, "plain_classes": True}
     return plain | {"lr": 3e-5, "dropout": 0.1, "freeze_embeddings": False}
 
 
@@ -94,9 +94,12 @@ class FinetuneJob:
         self.tokenizer, settings = self.source.tokenizer, self.settings
         self.summary = f"training on {_sizes(self.train)}; choosing by {_sizes(self.dev)}"
         self.decay = decay_named(settings.decay)
-        self._items, self._losses = list(chain(*self.train.values())), list[float]()
+        self._items = list(chain(*self.train.values()))
+        self._losses: list[float] = []
+        self._is_judged = False
+        has_helper = settings.helper_head and self.task_kind not in ("tag", "qa")
         self.plan = TrainingPlan(
-            frozenset(["helper"] * (settings.helper_head and self.task_kind not in ("tag", "qa"))),
+            frozenset(["helper"] if has_helper else []),
             settings.freeze_embeddings,
             settings.activation_checkpointing,
             head_rate=settings.head_rate,
@@ -165,9 +168,11 @@ class FinetuneJob:
     def advise(self, step: int, loss: float) -> str | None:
         """Warns once, if a third of the way through the model has not done better than guess."""
         due = min(max(self.settings.steps // 3, PATIENCE[0]), PATIENCE[1])
-        self._losses.append(loss)
-        if not due <= step < due + self.settings.log_every or len(self._losses) < 3:
+        if step > due // 2:  # the first losses are high in any run
+            self._losses.append(loss)
+        if self._is_judged or step < due or len(self._losses) < 3:
             return None
+        self._is_judged = True
         guessing = loss_of_guessing(self.config(None), self._items)
         if (recent := fmean(self._losses[-5:])) < 0.97 * guessing:
             return None

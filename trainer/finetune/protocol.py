@@ -18,8 +18,9 @@ from typing import NamedTuple
 from unicoder.errors import UserError
 from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.finetune.splits import Splits
-from unicoder.trainer.formats.items import Item, TaskName, originals
-from unicoder.trainer.formats.labelled_folder import Key, Labelled
+from unicoder.trainer.formats.items import IN_THE_TEXT, Item, TaskName, originals
+from unicoder.trainer.formats.labelled_sets import Key, Labelled
+from unicoder.trainer.formats.text import suffix_of
 from unicoder.trainer.settings.finetune import FinetuneSettings
 
 
@@ -180,7 +181,8 @@ class Protocol:
             self.data.sets[key],
             self.data.sets[self.splits.test_keys[original.language]],
         )
-        pairs = zip(originals(translated, whole) or [], translated, strict=False)
+        found = originals(translated, whole, self.task not in IN_THE_TEXT)
+        pairs = zip(found or [], translated, strict=False)
         by_row = {source.row: item for source, item in pairs if source}
         wanted, file = self.splits.test(original.language), self.data.files[key][0]
         if lacking := sum(item.row not in by_row for item in wanted):
@@ -205,7 +207,7 @@ class Protocol:
             ready = ",".join(language for language in self.targets if language not in lacking)
             raise UserError(
                 f"{self.data.folder} lacks translations that --setting "
-                f"{','.join(self.settings.setting)} needs. Make them with a translation model:\n"
+                f"{','.join(self.settings.setting)} needs. Make them:\n"
                 + "".join(f"  {self._command(key)}\n" for key in missing)
                 + "or choose another --setting"
                 + (f", or --target {ready}" if ready else "")
@@ -216,6 +218,9 @@ class Protocol:
         source = key.translated_from or self.sources[0]
         original = self.splits.test_keys[source] if key.translated_from else Key("train", source)
         files, commands = self.data.files[original], []
+        if self.task in IN_THE_TEXT:  # `translate` cannot move a label to its new words
+            name = f"{key.split}.{source}-to-{key.language}{suffix_of(files[0])}"
+            return f"translate {files[0]}, with its labels, into {self.data.folder / name}"
         for number, file in enumerate(files):
             part = f".{number:05}" if len(files) > 1 else ""
             out = self.data.folder / f"{key.split}{part}.{source}-to-{key.language}.tsv"

@@ -15,6 +15,7 @@ from unicoder.trainer.runtime.run_folder import outputs_of
 
 FORMAT, AVERAGE, FLAG = 1, "average", "†"
 REPORT_FILES = "report.json", "results.json", "results.md", "results.png"
+SECOND_MEASURES = {"macro_f1": "macro-F1", "exact_match": "exact match"}
 COLLAPSED = 0.97  # the share of predictions in one class, if under 0.9 of the labels are
 
 
@@ -32,7 +33,7 @@ class Score:
     @property
     def collapsed(self) -> bool:
         if not self.predicted:  # the task has no classes
-            return self.accuracy < 1
+            return abs(self.accuracy) < 1
         commonest, total = (
             max(self.predicted, key=self.predicted.__getitem__),
             sum(self.gold.values()),
@@ -87,24 +88,35 @@ class Report:
         flagged = any(score.collapsed for _, score in self._scores(row, column))
         # Test sets are often translations of one another, so averaging does not narrow it.
         mean, margin = fmean(values), fmean(s.margin for _, s in self._scores(row, column))
-        interval = f" ({mean - margin:.1f} to {min(100, mean + margin):.1f})" if margin else ""
+        lowest = -100 if self.measure == "Pearson's r" else 0
+        interval = (
+            f" ({max(lowest, mean - margin):.1f} to {min(100, mean + margin):.1f})"
+            if margin
+            else ""
+        )
         return f"{mean:.1f}{spread}{FLAG * flagged}{interval}"
 
     def warnings(self) -> list[str]:
+        has_classes = self.measure in ("accuracy", "entity F1")
+        fault = (
+            "it gives nearly everything one label" if has_classes else "it scores next to nothing"
+        )
         return [
-            f"{FLAG} {model.model} (seed {model.seed}) collapsed: it gives nearly everything one "
-            f"label in {', '.join(collapsed)}. Try more data or --epochs, or another --lr"
+            f"{FLAG} {model.model} (seed {model.seed}) collapsed: {fault} "
+            f"in {', '.join(collapsed)}. Try more data or --epochs, or another --lr"
             for model in self.trained
             if (collapsed := list(dict.fromkeys(s.column for s in model.scores if s.collapsed)))
         ]
 
-    def _macro_f1(self) -> list[list[str]]:
-        """With unbalanced classes, accuracy alone misleads."""
-        found = [
-            [s.others.get("macro_f1") for _, s in self._scores(row, AVERAGE)] for row in self.rows
-        ]
-        known = [[value for value in own if value is not None] for own in found]
-        return [["macro-F1", *(f"{fmean(own):.1f}" for own in known)]] if all(known) else []
+    def _second_measures(self) -> Iterator[list[str]]:
+        """Yields a line for each further measure, as with unbalanced classes accuracy misleads."""
+        for key, name in SECOND_MEASURES.items():
+            found = [
+                [s.others[key] for _, s in self._scores(row, AVERAGE) if key in s.others]
+                for row in self.rows
+            ]
+            if all(found):
+                yield [name, *(f"{fmean(own):.1f}" for own in found)]
 
     def _classes(self) -> Iterator[str]:
         """Yields a Markdown table for each cell of the first seed, a row for each class."""
@@ -135,7 +147,7 @@ class Report:
         lines = [[c, *(self._cell(row, c) for row in self.rows)] for c in [*self.columns, AVERAGE]]
         return "\n".join(
             [
-                table([f"{self.measure}, %", *self.rows], lines + self._macro_f1()),
+                table([f"{self.measure}, %", *self.rows], [*lines, *self._second_measures()]),
                 *self._notes(),
                 *self.warnings(),
             ]
@@ -144,11 +156,15 @@ class Report:
     def write(self, out: Path) -> None:
         columns = [*self.columns, AVERAGE]
         lines = [[row, *(self._cell(row, column) for column in columns)] for row in self.rows]
+        names = []
+        for name, *values in self._second_measures():
+            names.append(name)
+            lines = [[*line, value] for line, value in zip(lines, values, strict=True)]
         contents = {
             "report.json": dump_record(self, FORMAT),
             "results.md": "\n\n".join(
                 [
-                    markdown([self.task, *columns], lines),
+                    markdown([self.task, *columns, *names], lines),
                     *self._notes(),
                     *self.warnings(),
                     *self._classes(),

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from unicoder.errors import UserError
-from unicoder.trainer.formats.items import Item, TaskName, originals, shuffled
-from unicoder.trainer.formats.labelled_folder import SQUAD_TASKS, Key, Labelled
+from unicoder.trainer.formats.items import IN_THE_TEXT, Item, TaskName, originals, shuffled
+from unicoder.trainer.formats.labelled_folder import SQUAD_TASKS
+from unicoder.trainer.formats.labelled_sets import Key, Labelled
 
 Sets = dict[str, list[Item]]  # by language
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 2500
@@ -81,7 +82,11 @@ class Splits:
         unrelated: list[list[Item]] = []
         for language in dict.fromkeys([*self.sources, *self.data.languages("train")]):
             items = self.data.sets[Key("train", language)]
-            found = next(filter(None, (originals(items, other) for other in unrelated)), None)
+            # With no labels to compare, mere numbers do not show that one set translates another.
+            is_related = language in self.data.translations or not items[0].id.isdecimal()
+            same_labels = not (self.task in IN_THE_TEXT and is_related)
+            matches = (originals(items, other, same_labels) for other in unrelated)
+            found = next(filter(None, matches), None)
             own = f"{language} " if sets else ""
             items = [
                 item._replace(group=original.group if original else own + item.group)
@@ -126,12 +131,13 @@ class Splits:
     def _dev(self, language: str) -> list[Item]:
         """The dev set without any question that is tested on, as XQuAD is part of SQuAD's."""
         tests = (self.data.sets[key] for key in self.test_keys.values() if self.task in SQUAD_TASKS)
-        tested = {
-            item.id
-            for items in tests
-            for item in items
-            if item.id != str(item.row) and (":" in item.id or self.task == "qa")
-        }
+        tested = {self._identity(item) for items in tests for item in items} - {None}
         key = Key("dev", language)
         items = [] if key in self.test_keys.values() else self.data.sets.get(key, [])
-        return shuffled(item for item in items if item.id not in tested)
+        return shuffled(item for item in items if self._identity(item) not in tested)
+
+    def _identity(self, item: Item) -> object:
+        """What tells a question in any file, if anything does. A mere number does not."""
+        if self.task == "qa":
+            return item[:2] if item.id.isdecimal() else item.id
+        return item.id if ":" in item.id else None

@@ -22,6 +22,12 @@ from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.tokenizer import Tokenizer
 
 BEST, CHOICE, FORMAT = "best", "choice.json", 1
+DEV_MEASURES = {
+    "scores": "R²",
+    "multilabel": "accuracy of each class's yes or no",
+    "tag": "accuracy of tags",
+    "qa": "accuracy of starts and ends",
+}
 Drawn = tuple[str, Item]  # with its language
 
 
@@ -110,7 +116,8 @@ class FinetuneTask:
             row = self.model.languages.index(language)
             values[f"eval/accuracy/{language}"] = float(totals[row, 1] / targets[0, row])
         choice = Choice(self._epochs_done(run.step), run.step, 100 * values["eval/accuracy"])
-        cluster.say(f"epoch {choice.epoch}: dev accuracy {choice.dev_accuracy:.1f}%")
+        name = DEV_MEASURES.get(self.model.task, "accuracy")
+        cluster.say(f"epoch {choice.epoch}: dev {name} {choice.dev_accuracy:.1f}%")
         so_far = cluster.by_leader(
             lambda: Choice.read(best).dev_accuracy if best.exists() else -torch.inf
         )

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Literal, NamedTuple
 
 TaskName = Literal["xnli", "xqa", "classify", "tag", "qa"]
+IN_THE_TEXT = "tag", "qa"  # the tasks whose labels mark parts of the text
 ALIGNED = 0.98  # the share of common rows whose labels agree, if one set translates another
 
 
@@ -33,14 +34,19 @@ def shuffled(items: Iterable[Item]) -> list[Item]:
     return sorted(items, key=lambda item: hashlib.blake2b(item.group.encode()).digest()[:8])
 
 
-def originals(translated: Sequence[Item], source: Sequence[Item]) -> list[Item | None] | None:
-    """Finds each item's original, by id or else by row. None if the labels rule that out."""
+def originals(
+    translated: Sequence[Item], source: Sequence[Item], same_labels: bool = True
+) -> list[Item | None] | None:
+    """Finds each item's original, by id or else by row. None if the labels rule that out.
+
+    Tags and answers lie within their text, so their translations have not the `same_labels`.
+    """
     # Where both have ids of their own, rows cannot overrule them.
     for key in ("id",) if _named(source) and _named(translated) else ("id", "row"):
         known = dict(zip(_keys(source, key), source, strict=True))
         found = list(map(known.get, _keys(translated, key)))
         agree = [a.label == b.label for a, b in zip(translated, found, strict=True) if b]
-        if agree and sum(agree) >= ALIGNED * len(agree):
+        if agree and (not same_labels or sum(agree) >= ALIGNED * len(agree)):
             return found
     return None
 

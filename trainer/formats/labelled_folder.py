@@ -2,26 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.files import files_under
 from unicoder.trainer.formats import tables, tagged
 from unicoder.trainer.formats.file_languages import FileLanguages
-from unicoder.trainer.formats.items import Item, TaskName
+from unicoder.trainer.formats.items import IN_THE_TEXT, Item, TaskName
+from unicoder.trainer.formats.label_space import settle_labels
 from unicoder.trainer.formats.labelled import Examples, items_in
+from unicoder.trainer.formats.labelled_sets import Key, Labelled
 from unicoder.trainer.formats.labels import (
-    NLI,
-    classes_among,
-    classes_in,
-    folded,
-    score_in,
     stray_among,
-    task_among,
 )
 from unicoder.trainer.formats.language_check import SAMPLE_ROWS
 from unicoder.trainer.formats.listing import Reading, language_warning
@@ -35,46 +29,6 @@ SQUAD_TASKS = "xqa", "qa"
 _HIDDEN_LABEL = "-1"  # as the test sets on the Hugging Face hub have it
 
 
-class Key(NamedTuple):
-    """Which set of examples a file adds to."""
-
-    split: str
-    language: str
-    translated_from: str | None = None  # for dev and test data
-
-    def __str__(self) -> str:
-        return f"{self.split} in {self.language}" + (
-            f" from {self.translated_from}" if self.translated_from else ""
-        )
-
-
-@dataclass
-class Labelled:
-    """The sets of examples that a folder holds."""
-
-    folder: Path
-    sets: dict[Key, list[Item]] = field(default_factory=dict)
-    files: dict[Key, list[Path]] = field(default_factory=dict)
-    translations: set[str] = field(default_factory=set)  # training sets that are named as such
-    labels: tuple[str, ...] = ()
-    _seen: dict[tuple[Key, int], Path] = field(default_factory=dict)
-    unlabelled: dict[Key, list[Item]] = field(default_factory=dict)  # predicted, and not scored
-    task: str = ""  # as `ModelConfig` has it
-
-    def languages(self, split: str) -> list[str]:
-        return sorted(key.language for key in self.sets if key == Key(split, key.language))
-
-    def add(self, key: Key, items: list[Item], path: Path) -> bool:
-        """Adds examples to their set. False if an earlier file has given the same ones."""
-        if self._seen.setdefault((key, _likeness(items)), path) != path:
-            return False
-        earlier = (self.sets if items[0].label else self.unlabelled).setdefault(key, [])
-        earlier += list(_numbered_on(items, earlier))
-        if items[0].label:
-            self.files.setdefault(key, []).append(path)
-        return True
-
-
 def read_folder(
     data: Path,
     task: TaskName,
@@ -85,6 +39,7 @@ def read_folder(
     out: Path | None = None,
     hints: Hints | None = None,
     overrides: Mapping[str, str] | None = None,
+    plain_classes: bool = False,
 ) -> Labelled:
     """Reads a folder, or one file, and says how it reads each.
 
@@ -122,7 +77,8 @@ def read_folder(
         ]:
             cause = f"{trained_on[0]} is not used, or has no row with a text and a label"
         raise UserError(f"{data} has no training data; {cause}")
-    found.labels = labels = NLI if task == "xnli" else _labels_of(found, task, say)
+    settle_labels(found, task, plain_classes, say)
+    labels = found.labels
     if found.task not in ("scores", "qa"):
         say(f"{len(labels):,} labels: {', '.join(labels[:20])}{', …' if labels[20:] else ''}")
     if stray := stray_among(labels):
@@ -142,7 +98,7 @@ def _read_file(
     """Adds a file's examples to their sets, and says what it was taken for."""
     named, skipped, path = languages.names[file], Counter[str](), Path(str(file))
     parts: dict[tuple[str | None, str], list[Item]]
-    if task in ("tag", "qa"):
+    if task in IN_THE_TEXT:
         items, reading = _read_annotated(file, task, columns)
         parts = {(None, ""): items} if items else {}
     else:
@@ -185,9 +141,12 @@ def _read_annotated(file: File, task: TaskName, columns: list[str]) -> tuple[lis
     """Reads a file whose labels lie within its texts: tags, or answers."""
     if task == "tag":
         (items, form), warnings = tagged.tagged_items(file, columns), list[str]()
+        names: tuple[str, ...] = "words", "", "tags"
     else:
         (items, warnings), form = question_items(file), "SQuAD"
-    sample = {"text": items[0].first, "label": items[0].label} if items else {}
+        names = "question", "passage", "answers"
+    first = items[0][:3] if items else ()
+    sample = {name: text for name, text in zip(names, first, strict=False) if text}
     return items, Reading([str(file)], form, "", sample, warnings=warnings)
 
 
@@ -269,66 +228,3 @@ def _why_not(file: File, named: Named, task: TaskName, divided: bool) -> str | N
     if divided or task not in ("classify", "tag") or name.endswith(".txt"):
         return "its name says neither train, dev nor test"
     return None
-
-
-def _likeness(items: list[Item]) -> int:
-    """A hash that is the same for a set's TSV and JSONL forms, tokenised or not."""
-    return hash((re.sub(r"\W", "", items[0].first.lower()), *(item.label for item in items)))
-
-
-def _numbered_on(items: list[Item], earlier: list[Item]) -> Iterable[Item]:
-    """Numbers and groups a set's later file as if it went on from the `earlier` ones."""
-    rows = earlier[-1].row if earlier else 0
-    groups = {item.first: item.group for item in earlier}
-    for item in items:
-        name = str(item.row + rows) if item.id == str(item.row) else item.id
-        group = str(int(item.group) + rows) if item.group.isdecimal() else item.group
-        yield item._replace(id=name, row=item.row + rows, group=groups.get(item.first, group))
-
-
-def _labels_of(found: Labelled, task: TaskName, say: Callable[[str], None]) -> tuple[str, ...]:
-    """Settles what the model is to predict, and returns the names of its outputs."""
-    training = [key for key in found.sets if key.split == "train"]
-    counts = Counter(item.label for key in training for item in found.sets[key])
-    found.task, shown = task_among(counts) if task == "classify" else (task * (task != "xqa"), "")
-    if shown:
-        meaning = (
-            "scores, and are learnt as numbers" if found.task == "scores" else "lists of classes"
-        )
-        say(f"the labels are {meaning}, as {shown[:40]!r} shows; if not, check --columns")
-    if task == "qa":
-        return "start", "end"
-    if task == "tag":
-        return tuple(sorted({tag for label in counts for tag in label.split()}))
-    if found.task == "scores":
-        _respell(
-            found,
-            lambda label: None if (x := score_in(label)) is None else repr(x),
-            "the other labels are numbers, but not",
-        )
-        return ("score",)
-    parts = classes_in if found.task else lambda label: [label]
-    each = Counter(part for label, count in counts.items() for part in parts(label) * count)
-    spelling = classes_among(each, found.files[training[0]][0])
-
-    def spelt(label: str) -> str | None:
-        own = {spelling.get(folded(part), "") for part in parts(label)}
-        return None if "" in own else ";".join(sorted(own)) or ";"
-
-    _respell(found, spelt, "no training example has the label")
-    return tuple(
-        sorted(spelling.values(), key=lambda label: (len(label) * label.isdecimal(), label))
-    )
-
-
-def _respell(found: Labelled, spelt: Callable[[str], str | None], fault: str) -> None:
-    """Gives each label one spelling in every set."""
-    for key, items in found.sets.items():
-        for place, item in enumerate(items):
-            if (label := spelt(item.label)) is None:
-                raise UserError(
-                    f"{found.files[key][0]}, example {item.row}: {fault} "
-                    f"{item.label[:40]!r}; correct it"
-                )
-            if label != item.label:
-                items[place] = item._replace(label=label)

@@ -50,13 +50,19 @@ def task_among(counts: Counter[str]) -> tuple[str, str]:
     """Says whether labels are `scores` or `multilabel`, with one that shows it; or else nothing."""
     if score := _a_score(counts, counts.total()):
         return "scores", score
-    listed = next((label for label in counts if re.fullmatch(r"\[.*\]", label)), None)
-    return ("multilabel", several) if (several := listed or _a_list(counts)) else ("", "")
+    if "[]" in counts or all(re.fullmatch(r"\[.*\]", label) for label in counts):
+        return "multilabel", next(label for label in counts if label.startswith("["))
+    return ("multilabel", several) if (several := _a_list(counts)) else ("", "")
 
 
-def classes_in(label: str) -> list[str]:
+def separator_of(labels: Collection[str]) -> str:
+    """What parts the classes of these lists. Where another sign does, a class may hold a comma."""
+    return next((sign for sign in ";|" if any(sign in label for label in labels)), ",")
+
+
+def classes_in(label: str, separator: str = ";") -> list[str]:
     """The classes that a label of several lists."""
-    return list(filter(None, (part.strip(" '\"[]()") for part in re.split("[;|,]", label))))
+    return list(filter(None, (part.strip(" '\"[]()") for part in label.split(separator))))
 
 
 def score_in(label: str) -> float | None:
@@ -92,7 +98,8 @@ def _a_score(labels: Collection[str], examples: int) -> str | None:
 
 def _a_list(labels: Collection[str]) -> str | None:
     """A label that joins several others, if there is one. `Arts, culture` is a class of its own."""
-    parts = {label: set(classes_in(label)) for label in labels}
+    separator = separator_of(labels)
+    parts = {label: set(classes_in(label, separator)) for label in labels}
     uses = Counter(part for own in parts.values() for part in own)
     for label, own in parts.items():
         is_shared = [uses[part] > 1 for part in own]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping
 from io import TextIOBase
 from pathlib import Path
@@ -24,11 +25,16 @@ def check_form(out: Path, written: Collection[str]) -> None:
 
 
 def write_records(
-    file: TextIOBase, suffix: str, headings: Mapping[str, str], records: Iterable[Record]
+    file: TextIOBase,
+    suffix: str,
+    headings: Mapping[str, str],
+    records: Iterable[Record],
+    exact: bool = False,
 ) -> None:
     """Writes CSV, JSON lines or a JSON array, as `suffix` says; and otherwise TSV.
 
-    `headings` are a table's columns, each with the heading to write for it.
+    `headings` are a table's columns, each with the heading to write for it. If `exact`, a cell
+    keeps its white space, so that offsets into it hold.
     """
     if suffix in JSON:
         lines = (_as_json({headings.get(k, k): v for k, v in r.items()}) for r in records)
@@ -42,12 +48,17 @@ def write_records(
     is_csv = suffix == ".csv"
     writer = csv.writer(file) if is_csv else csv.writer(file, "excel-tab", lineterminator="\n")
     writer.writerow(_cell(heading, is_csv) for heading in headings.values())
-    writer.writerows([_cell(record.get(name), is_csv) for name in headings] for record in records)
+    writer.writerows(
+        [_cell(record.get(name), is_csv, exact) for name in headings] for record in records
+    )
 
 
-def _cell(value: object, keeps_lines: bool) -> str:
+def _cell(value: object, keeps_lines: bool, exact: bool = False) -> str:
     """A value as a cell. Most readers of TSV take a line for a row, so there it has one line."""
     text = _as_json(value) if isinstance(value, list | dict) else value
+    if exact and isinstance(text, str):
+        text = re.sub("[\0\ud800-\udfff]", "\ufffd", text)
+        return as_text(text if keeps_lines else re.sub(r"\s", " ", text))
     if keeps_lines and isinstance(text, str) and "\n" in text:
         return as_text("\n".join(map(cell_text, text.split("\n"))))
     return as_text(cell_text(text))

@@ -9,8 +9,8 @@ from unicoder.errors import UserError
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.json_records import read_json
 from unicoder.trainer.formats.squad import LAYOUT, answer_place
-from unicoder.trainer.formats.tables import cell_text
-from unicoder.trainer.formats.text import File, open_text
+from unicoder.trainer.formats.tables import cell_text, open_table
+from unicoder.trainer.formats.text import File, is_parquet, open_text, suffix_of
 
 
 def question_items(file: File) -> tuple[list[Item], list[str]]:
@@ -37,15 +37,14 @@ def question_items(file: File) -> tuple[list[Item], list[str]]:
                 answers.append([start, text])
             is_labelled = "answers" in question or question.get("is_impossible")
             label = json.dumps(answers, ensure_ascii=False) if is_labelled else ""
-            texts, group = (
-                (cell_text(question["question"]), context),
-                groups.setdefault(context, name),
-            )
-            items.append(Item(*texts, label, name, len(items) + 1, group))
+            text, group = cell_text(question["question"]), groups.setdefault(context, name)
+            items.append(Item(text, context, label, name, len(items) + 1, group))
     except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
         raise UserError(
             f"{file}, question {len(items) + 1}: expected {LAYOUT} ({error!r})"
         ) from None
+    if blank and all(item.label == "[]" for item in items):  # as test sets hide their answers
+        return [item._replace(label="") for item in items], []
     warnings = [
         f"{_place(file, name)}: the answer is empty. Of {len(blank):,} such, each is taken to mean "
         "that the passage has none"
@@ -59,14 +58,27 @@ def question_items(file: File) -> tuple[list[Item], list[str]]:
 
 
 def _questions(file: File) -> Iterator[tuple[str, Any]]:
-    for article in read_json(file)["data"]:
-        for passage in article["paragraphs"]:
-            context = re.sub("[\0\ud800-\udfff]", "\ufffd", passage["context"])
-            yield from ((context, question) for question in passage["qas"])
+    for passage in _passages(file):
+        context = re.sub("[\0\ud800-\udfff]", "\ufffd", passage["context"])
+        yield from ((context, question) for question in passage["qas"])
+
+
+def _passages(file: File) -> Iterator[Any]:
+    """Yields SQuAD's paragraphs, also of the Hugging Face form: a record for each question."""
+    if not is_parquet(file) and suffix_of(file) not in (".jsonl", ".ndjson"):
+        yield from (each for article in read_json(file)["data"] for each in article["paragraphs"])
+        return
+    for _, record in open_table(file, bool):
+        if isinstance(answers := record.get("answers"), dict):
+            pairs = zip(answers["text"], answers["answer_start"], strict=True)
+            record["answers"] = [{"text": text, "answer_start": at} for text, at in pairs]
+        yield {"context": record["context"], "qas": [record]}
 
 
 def _place(file: File, name: str) -> str:
     """Finds the line that has a question's id, as parsed JSON no longer knows."""
+    if is_parquet(file):
+        return f"{file}, question {name}"
     with open_text(file) as lines:
         found = (
             at

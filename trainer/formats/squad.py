@@ -79,5 +79,5 @@ def _pairs(
 def answer_place(context: str, answer: Any) -> int:
     """Where an answer stands in its passage. Translated sets often give offsets a little off."""
     start, text = int(answer["answer_start"]), answer["text"].strip()
-    places = [match.start() for match in re.finditer(re.escape(text), context)]
+    places = [match.start() for match in re.finditer(f"(?={re.escape(text)})", context)]
     return min(places, key=lambda place: abs(place - start), default=-1)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from unicoder.errors import UserError
@@ -16,6 +16,7 @@ from unicoder.trainer.formats.text import File, is_parquet, opening, raw_lines
 SUFFIXES = ".conll", ".conllu", ".iob", ".iob1", ".iob2", ".bio", ".bioes", ".ner"
 WORDS, TAGS = ("tokens", "words"), ("ner_tags", "tags", "labels", "ner", "upos", "pos_tags")
 CONLLU_COLUMNS, UPOS = 10, 3
+Line = tuple[int, list[str]]  # its number and its cells
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's multi-word tokens and empty nodes
 
 
@@ -35,14 +36,15 @@ def tagged_items(file: File, chosen: Sequence[str]) -> tuple[list[Item], str]:
         word for words in sentences for word in words if not tag_schemes.marks_entities([word.tag])
     ]
     if 2 * len(odd) < sum(map(len, tags)):
-        for word in odd:
+        if odd:
             raise UserError(
-                f"{file}, line {word.line}: the tag {word.tag!r} is neither O nor like B-PER; "
+                f"{file}, line {odd[0].line}: the tag {odd[0].tag!r} is neither O nor like B-PER; "
                 "correct it"
             )
         scheme = tag_schemes.scheme_of(tags)
         for words, own in zip(sentences, tags, strict=True):
-            for at, fault in tag_schemes.faults(own, scheme):
+            if first := next(tag_schemes.faults(own, scheme), None):
+                at, fault = first
                 raise UserError(f"{file}, line {words[at].line}: in {scheme}, {fault}")
         tags, form = list(map(tag_schemes.as_iob2, tags)), f"{form}, {scheme}"
     items, groups = [], dict[str, str]()
@@ -70,20 +72,23 @@ def _records(file: File, chosen: Sequence[str]) -> tuple[list[list[Word]], str]:
     for number, record in table:
         names = [next((name for name in some if name in record), "") for some in wanted]
         words, tags = (record.get(name) for name in names)
-        if not (isinstance(words, list) and isinstance(tags, list) and len(words) == len(tags)):
+        if not (isinstance(words, list) and isinstance(tags, list)):
             raise UserError(
-                f"{table.place(number)}: expected `tokens` and `tags`, two lists of one length; "
+                f"{table.place(number)}: expected `tokens` and `tags`, two lists; "
                 "name yours with --columns WORDS,TAGS"
             )
-        sentences += [
-            [_word(file, number, *pair) for pair in zip(words, tags, strict=True)]
-        ] * bool(words)
+        if len(words) != len(tags):
+            raise UserError(
+                f"{table.place(number)}: {len(words)} words and {len(tags)} tags; give each a tag"
+            )
+        if words:
+            sentences.append([_word(file, number, *pair) for pair in zip(words, tags, strict=True)])
         form = f"{table.form}: words in {names[0]}, tags in {names[1]}"
     return sentences, form
 
 
 def _columns(file: File, chosen: Sequence[str]) -> tuple[list[list[Word]], str]:
-    blocks = list(filter(None, _blocks(file)))
+    blocks = _blocks(file)
     rows = [cells for block in blocks for _, cells in block]
     if not rows:
         return [], "empty"
@@ -116,18 +121,30 @@ def _columns(file: File, chosen: Sequence[str]) -> tuple[list[list[Word]], str]:
     return list(filter(None, sentences)), f"words in column {word + 1}, tags in column {tag + 1}"
 
 
-def _blocks(file: File) -> Iterator[list[tuple[int, list[str]]]]:
-    """Yields each sentence's lines as cells, without comments and marks of documents."""
-    block: list[tuple[int, list[str]]] = []
-    for number, line in enumerate(raw_lines(file), 1):
-        cells = line.strip(" \t").split("\t") if "\t" in line.strip() else line.split()
-        # A word may be # too, but then a tag follows it, and no comment is one word in capitals.
-        is_word = "\t" in line.strip() or (
-            len(cells) > 1 and cells[-1].isupper() and "=" not in line
-        )
+def _blocks(file: File) -> list[list[Line]]:
+    """Returns each sentence's lines, without comments, a header and marks of documents."""
+    lines = [
+        (number, line.strip(" \t").split("\t") if "\t" in line.strip() else line.split())
+        for number, line in enumerate(raw_lines(file), 1)
+    ]
+    usual = {(len(cells), cells[-1]) for _, cells in lines if cells and cells[0][0] != "#"}
+    widths = {width for width, _ in usual}
+
+    def is_comment(cells: list[str]) -> bool:
+        """A word may start with # too, but then its line is like the others."""
+        has_tag = cells[-1].isupper() or tag_schemes.marks_entities(cells[-1:])
+        is_word = (len(cells), cells[-1]) in usual or (len(cells) in widths and has_tag)
+        return cells[0][0] == "#" and ("=" in "".join(cells) or not is_word)
+
+    blocks: list[list[Line]] = [[]]
+    for number, cells in lines:
         if not cells or cells[0] == "-DOCSTART-":
-            yield block
-            block = []
-        elif block or is_word or not line.startswith("#"):
-            block.append((number, cells))
-    yield block
+            blocks.append([])
+        elif blocks[-1] or not (is_comment(cells) or (number == 1 and _is_header(cells))):
+            blocks[-1].append((number, cells))
+    return list(filter(None, blocks))
+
+
+def _is_header(cells: list[str]) -> bool:
+    names = {name for cell in cells for name in (column_name(cell), f"{column_name(cell)}s")}
+    return not (names.isdisjoint(WORDS) or names.isdisjoint(TAGS))

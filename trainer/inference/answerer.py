@@ -26,6 +26,15 @@ class Window(NamedTuple):
     spans: list[tuple[int, int]]  # the characters of each of the passage's tokens
 
 
+class Candidate(NamedTuple):
+    """A possible answer. The best is the greatest."""
+
+    score: float
+    probability: float
+    start: int  # in characters
+    end: int
+
+
 def windows(
     tokenizer: Tokenizer,
     texts: Sequence[str],
@@ -43,7 +52,8 @@ def windows(
         *question[: min(LONGEST_QUESTION, length // 4)],
         *[end] * between,
     ]
-    (ids, spans), room, found = tokenizer.locate(texts[1], lang), length - len(opening) - 1, []
+    ids, spans = tokenizer.locate(texts[1], lang)
+    room, found = length - len(opening) - 1, []
     inside = [at for at, (a, b) in enumerate(spans) if answer and a < answer[1] and b > answer[0]]
     overlap = min(OVERLAP, room // 3)
     for left in range(0, max(1, len(ids) - overlap), room - overlap):
@@ -84,19 +94,17 @@ class Answerer(Inference):
         return found
 
 
-def _candidate(
-    logits: Tensor, first: int, last: int, span: tuple[int, int]
-) -> tuple[float, float, int, int]:
-    """Returns the score of the answer between two tokens, its probability, and its characters."""
+def _candidate(logits: Tensor, first: int, last: int, span: tuple[int, int]) -> Candidate:
+    """Scores the answer between two tokens, whose characters are `span`."""
     chances = logits.softmax(0)
-    return (
+    return Candidate(
         float(logits[first, 0] + logits[last, 1]),
         float(chances[first, 0] * chances[last, 1]),
         *span,
     )
 
 
-def _best_span(window: Window, logits: Tensor) -> tuple[float, float, int, int]:
+def _best_span(window: Window, logits: Tensor) -> Candidate:
     if not window.spans:
         return _candidate(logits, 0, 0, (0, 0))
     starts, ends = logits[window.first : window.first + len(window.spans)].T

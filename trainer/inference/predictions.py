@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.workers import in_chunks
+from unicoder.trainer.formats.items import IN_THE_TEXT
 from unicoder.trainer.formats.output import DELIMITED, JSON, write_records
 from unicoder.trainer.formats.tables import as_text
 from unicoder.trainer.formats.tag_schemes import marks_entities
@@ -66,7 +67,7 @@ def shared_predictions(
 
 def _texts_of(row: Text, predictor: Predictor) -> list[str]:
     """Offsets must count the characters as they were written, with all their white space."""
-    if predictor.model.config.task not in ("tag", "qa"):
+    if predictor.model.config.task not in IN_THE_TEXT:
         return row.texts
     return [
         re.sub("[\0\ud800-\udfff]", "\ufffd", str(row.record[name] or ""))
@@ -87,6 +88,7 @@ def write_predictions(
     file: TextIOBase, suffix: str, texts: Texts, predictor: Predictor, found: Iterable[Prediction]
 ) -> None:
     """Writes the form that `suffix` names. A table keeps the input's columns, and gains more."""
+    task = predictor.model.config.task
     if suffix in DELIMITED:
         headings = dict(texts.table.headings)
         names = {
@@ -97,8 +99,15 @@ def write_predictions(
             row.record | {name: each[key] for key, name in names.items()}
             for row, each in zip(texts, found, strict=True)
         )
-        write_records(file, suffix, headings | {name: name for name in names.values()}, records)
-    elif suffix in JSON or predictor.model.config.task:  # only a label fits a plain line
+        headings |= {name: name for name in names.values()}
+        write_records(file, suffix, headings, records, task in IN_THE_TEXT)
+    elif task == "qa":  # the published scoring scripts match answers by their ids
+        records = (
+            each | {key: row.record[key] for key in row.record.keys() & {"id"}}
+            for row, each in zip(texts, found, strict=True)
+        )
+        write_records(file, suffix if suffix in JSON else ".jsonl", {}, records)
+    elif suffix in JSON or task:  # only a label fits a plain line
         write_records(file, suffix if suffix in JSON else ".jsonl", {}, found)
     else:
         file.writelines(f"{_as_line(each)}\n" for each in found)

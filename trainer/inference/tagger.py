@@ -7,12 +7,12 @@ A sentence that is too long is read in windows. Each word is tagged in the one t
 to its middle.
 """
 
-import unicodedata
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
 from unicoder.trainer.data.example import Example, segment
@@ -21,6 +21,8 @@ from unicoder.trainer.inference.batching import Inference, language_row
 from unicoder.trainer.tokenizer import Tokenizer
 
 SPACES = "▁", "Ġ"  # as SentencePiece and byte-level BPE write them
+_WORD = regex.compile(r"(?:\d[.,](?=\d)|(?![\s\p{P}\p{S}\p{Han}])\X)+|(?!\s)\X")
+_UNSPACED = regex.compile(r"[\p{Line_Break=Complex_Context}\p{Hiragana}\p{Katakana}]")
 
 
 def windows(
@@ -43,7 +45,8 @@ def windows(
     places = firsts + np.array(spaced, np.int32)
     places = np.union1d(firsts, places) if tags else places
     labels = np.array(tags or [0] * len(words), np.int32)[firsts.searchsorted(places, "right") - 1]
-    core, found = room if len(pieces) <= room else room // 2, []
+    core = room if len(pieces) <= room else room // 2
+    found = []
     for start in range(0, len(pieces), core):
         own = slice(*places.searchsorted([start, start + core]))
         left = max(0, min(start - (room - core) // 2, len(pieces) - room))
@@ -52,22 +55,17 @@ def windows(
     return found
 
 
-def words_in(text: str) -> Iterator[tuple[int, int]]:
-    """Yields where each word lies. Punctuation, and each Chinese character, stands alone."""
+def words_in(text: str, tokenizer: Tokenizer, lang: str | None) -> Iterator[tuple[int, int]]:
+    """Yields where each word lies. Punctuation, and each Chinese character, stands alone.
 
-    def kind(at: int) -> object:
-        character, around = text[at], text[max(0, at - 1) : at + 2]
-        if character.isspace():
-            return None
-        is_han = unicodedata.name(character, "").startswith("CJK UNIFIED")
-        in_number = character in ".," and len(around) == 3 and around[::2].isdecimal()
-        is_sign = unicodedata.category(character)[0] in "PS" and not in_number
-        return at if is_han or is_sign else "word"
-
-    for what, places in groupby(range(len(text)), kind):
-        if what is not None:
-            own = list(places)
-            yield own[0], own[-1] + 1
+    In the other scripts that have no spaces, such as Thai, each of the tokenizer's pieces is one.
+    """
+    for word in _WORD.finditer(text):
+        cuts = {0, len(word[0])}
+        if _UNSPACED.search(word[0]):
+            letters = {letter.start() for letter in regex.finditer(r"\X", word[0])}
+            cuts |= letters & {start for start, _ in tokenizer.locate(word[0], lang)[1]}
+        yield from pairwise(word.start() + cut for cut in sorted(cuts))
 
 
 def allowed_after(labels: Sequence[str]) -> NDArray[np.bool]:
@@ -118,7 +116,7 @@ class Tagger(Inference):
 
     def find_tags(self, texts: Sequence[str], lang: str | None) -> list[dict[str, Any]]:
         """Tags raw text, and gives each entity, or each word, with its characters' offsets."""
-        spans = [list(words_in(text)) for text in texts]
+        spans = [list(words_in(text, self.tokenizer, lang)) for text in texts]
         sentences = [[text[a:b] for a, b in own] for text, own in zip(texts, spans, strict=True)]
         has_entities, found = marks_entities(self.model.config.labels), []
         for text, own, tagged in zip(texts, spans, self.tag_words(sentences, lang), strict=True):

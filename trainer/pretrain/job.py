@@ -127,7 +127,7 @@ class PretrainJob:
 
     def first_weights(self, model: Unicoder) -> Iterable[tuple[str, Tensor]]:
         usual = first_weights(model, self.settings.seed, self.source, self.tokenizer)
-        if self.source or not self.settings.frequency_start:
+        if self.source or not (self.settings.frequency_start and "words" in self.plan.heads):
             return usual
         own = {"output_bias": frequency_bias(self.dataset)}
         return ((name, own.get(name, value)) for name, value in usual)

@@ -69,6 +69,9 @@ class FinetuneSettings(RunSettings):
     language_counts: Annotated[list[Count], Words] = setting(
         "data", "as 1,2,6: also run `multilingual` on the first N of its languages", []
     )
+    plain_classes: bool = setting(
+        "data", "take each label for one class, even if it looks like a score or a list", False
+    )
     max_train: Count | None = setting("data", "examples of each language", None)
     max_eval: Count | None = setting("data", "dev and test examples of each language", None)
     max_length: int = setting("data", "tokens of a training example, or of a window", 256, ge=8)
