@@ -35,7 +35,6 @@ class TrainingPlan:
     margin: float = 0
     head_rate: float = 1  # a task's head learns this many times as fast as the encoder
     muon: bool = False  # whether Muon trains the blocks' matrices, and Adam only the rest
-    pair_cosine: float = 0  # how much the cosine of a pair's sides counts in `pc`'s answer
 
 
 class Unicoder(nn.Module):

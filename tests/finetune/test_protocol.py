@@ -6,7 +6,10 @@ from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.corpora import write
 from tests.labelled import nli_rows, squad, tsv, write_xnli
@@ -15,7 +18,7 @@ from unicoder.model.config import ModelConfig
 from unicoder.trainer.cli.arguments import parse_command
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.finetune.experiment import jobs_of, protocol_of
-from unicoder.trainer.finetune.task import FinetuneTask, steps_a_pass
+from unicoder.trainer.finetune.task import FinetuneTask, evenly_spread, steps_a_pass
 from unicoder.trainer.settings.finetune import FinetuneSettings
 
 MODEL = ModelConfig(
@@ -276,3 +279,30 @@ def test_a_dev_question_is_not_dropped_for_sharing_a_mere_number(tmp_path):
     files = {"train.json": "cat", "dev.json": "dog", "test.json": "fox"}
     protocol = plan(write(tmp_path, {name: questions(x) for name, x in files.items()}), "qa")
     assert len(protocol.splits.train_and_dev(["en"])[1]["en"]) == 10
+
+
+@given(st.lists(st.integers(1, 60), min_size=1, max_size=5), st.integers(0, 9))
+def test_any_stretch_of_a_pass_has_its_share_of_each_class(counts, seed):
+    kinds = np.repeat(np.arange(len(counts)), counts)
+    shuffled = np.random.default_rng(seed).permutation(len(kinds))
+    order = evenly_spread(shuffled, kinds)
+    for kind, count in enumerate(counts):
+        assert list(order[kinds[order] == kind]) == list(shuffled[kinds[shuffled] == kind])
+        due = np.arange(1, len(kinds) + 1) * count / len(kinds)
+        assert abs((kinds[order] == kind).cumsum() - due).max() <= 1 + len(counts) * count / len(
+            kinds
+        )
+
+
+def test_batches_have_even_classes_unless_that_is_turned_off(xnli, dataset):
+    def unevenness(**flags):
+        (job,) = jobs_of(plan(xnli, **flags))
+        slicing = Slicing(0, 1, 7)
+        task = FinetuneTask(job.settings, job.train, job.dev, MODEL, dataset.tokenizer, slicing)
+        shares = Counter(item.label for item in job.train["en"])
+        counts = [Counter(item.label for _, item in task.drawn(step)) for step in (1, 2, 3)]
+        return max(
+            abs(each[x] - 7 * n / shares.total()) for each in counts for x, n in shares.items()
+        )
+
+    assert unevenness() < 1.2 < unevenness(even_batches=False)

@@ -168,5 +168,5 @@ def test_the_card_tells_of_each_run_that_made_the_model(cli, corpus, foreign, tm
     assert f"{pairs} sentence pairs, in en, fr" in first
     assert f"step 2, after {last['tokens']:,} tokens" in first
     assert f"retrieval was {last['eval/retrieval']:.1f}%" in first
-    assert f"accuracy was {metrics(tuned)[-1]['eval/accuracy']:.1%}" in second
+    assert f"the epoch was {metrics(tuned)[-1]['eval/accuracy']:.1%}" in second
     assert str(tmp_path.parent) not in card

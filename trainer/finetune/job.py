@@ -38,15 +38,12 @@ from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.settings.run import flag
 
 TERMS, PREDICTIONS, FORMAT = "training.json", "predictions", 1
-_FIXED = "epochs", "steps", "batch_size", "seed", "max_length", "freeze_embeddings", "helper_head"
-_WHILE_UNFINISHED = (
-    "lr",
-    "head_rate",
-    "warmup",
-    "decay",
-    "dropout",
-    "case_noise",
-)  # may change, to save a run that diverged
+_FIXED = (
+    "epochs", "steps", "batch_size", "seed", "max_length", "freeze_embeddings", "helper_head",
+    "even_batches",
+)  # fmt: skip
+# These may change, to save a run that diverged.
+_WHILE_UNFINISHED = "lr", "head_rate", "warmup", "decay", "dropout"
 PATIENCE = 150, 500  # the fewest and the most steps after which a run is judged
 
 
@@ -65,7 +62,13 @@ def recipe_of(out: Path) -> dict[str, Any]:
     """Returns the defaults of release 0.1.0, if the run in `out` began with those."""
     if not has_fields(out / TERMS, "format", "terms") or "--head-rate" in _read_terms(out):
         return {}
-    plain = {"head_rate": 1, "helper_head": False, "min_steps": 0, "plain_classes": True}
+    plain = {
+        "head_rate": 1,
+        "helper_head": False,
+        "min_steps": 0,
+        "even_batches": False,
+        "plain_classes": True,
+    }
     return plain | {"lr": 3e-5, "dropout": 0.1, "freeze_embeddings": False}
 
 

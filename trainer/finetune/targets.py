@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean, pstdev
 
-import numpy as np
-
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.formats.items import Item
@@ -46,20 +44,6 @@ def examples_of(
         own = classes_in(item.label)
         values = [label in own for label in config.labels]
     return [replace(to_example(tokenizer, item[:2], *where, 0), values=values)]
-
-
-def recased(item: Item, share: float, rng: np.random.Generator) -> Item:
-    """Changes the capitals of that share of sentences, as languages use capitals differently.
-
-    Half of those lose all their capitals. In the other half, every second word or so gains one.
-    """
-    fate, words = rng.random(), item.first.split("\t")
-    if fate >= share:
-        return item
-    if fate < share / 2:
-        return item._replace(first=item.first.lower())
-    raised = [word[:1].upper() + word[1:] if rng.random() < 0.5 else word for word in words]
-    return item._replace(first="\t".join(raised))
 
 
 def predicted(

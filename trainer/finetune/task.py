@@ -15,7 +15,7 @@ from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.data.loader import Load, Slicing, counted
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.finetune.splits import Sets
-from unicoder.trainer.finetune.targets import examples_of, recased
+from unicoder.trainer.finetune.targets import examples_of
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.settings.finetune import FinetuneSettings
@@ -48,9 +48,15 @@ def steps_a_pass(train: Sets, batch_size: int) -> int:
     return -(-sum(map(len, train.values())) // batch_size)
 
 
-@lru_cache(1)
-def _order(count: int, seed: int, epoch: int) -> NDArray[np.int64]:
-    return np.random.default_rng([seed, epoch + 1]).permutation(count)
+def evenly_spread(order: NDArray[np.int64], kinds: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Interleaves the kinds, so that any stretch has its share of each. A kind keeps its order."""
+    own, counts = kinds[order], np.bincount(kinds)
+    grouped = np.argsort(own, kind="stable")
+    within = np.arange(len(own)) - (counts.cumsum() - counts)[own[grouped]]
+    # Each kind starts where chance put its first, or all the rare ones would meet in the middle.
+    firsts = grouped[(counts.cumsum() - counts)[own[grouped]]]
+    offsets = firsts * counts[own[grouped]] / len(own) % 1
+    return order[grouped[np.argsort((within + offsets) / counts[own[grouped]], kind="stable")]]
 
 
 @dataclass
@@ -64,23 +70,29 @@ class FinetuneTask:
 
     def __post_init__(self) -> None:
         self._pool = _pooled(self.train)
+        self._order = lru_cache(1)(self._order_of)
+
+    def _order_of(self, epoch: int) -> NDArray[np.int64]:
+        order = np.random.default_rng([self.settings.seed, epoch + 1]).permutation(len(self._pool))
+        if self.settings.even_batches and not self.model.task:
+            labels = [item.label for _, item in self._pool]
+            both = [f"{language} {item.label}" for language, item in self._pool]
+            for kinds in (both, labels):
+                order = evenly_spread(order, np.unique(kinds, return_inverse=True)[1])
+        return order
 
     def drawn(self, step: int) -> list[Drawn]:
         """Returns a step's global batch, of mixed languages. A pass ends on a smaller batch."""
         size = self.settings.batch_size
         epoch, place = divmod(step - 1, steps_a_pass(self.train, size))
-        order = _order(len(self._pool), self.settings.seed, epoch)
+        order = self._order(epoch)
         return [self._pool[number] for number in order[place * size : (place + 1) * size]]
 
     def load(self, step: int) -> Load:
         """Builds this rank's slice of a step. It runs in a worker process."""
         micro_batches = self.slicing.micro_batches(self.settings.batch_size)
         length = min(self.settings.max_length, self.model.positions)
-        drawn, share = self.drawn(step), self.settings.case_noise
-        if self.model.task == "tag":
-            rng = np.random.default_rng([self.settings.seed, 0, step])
-            drawn = [(language, recased(item, share, rng)) for language, item in drawn]
-        return self._load(drawn, micro_batches, length)
+        return self._load(self.drawn(step), micro_batches, length)
 
     def _load(self, drawn: Sequence[Drawn], micro_batches: int, length: int) -> Load:
         examples = [

@@ -88,7 +88,6 @@ class PretrainJob:
             settings.activation_checkpointing,
             settings.contrastive_margin,
             muon=settings.optimizer == "muon",
-            pair_cosine=settings.pair_cosine,
         )
         self.decay = decay_named(settings.decay)
         self.teacher: Teacher | None = None

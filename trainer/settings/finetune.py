@@ -86,15 +86,13 @@ class FinetuneSettings(RunSettings):
     )
     lr: Positive = setting("training", "the peak learning rate", 5e-5)
     head_rate: Positive = setting("training", "the new head's rate, as a multiple of that", 20)
-    case_noise: float = setting(
-        "training", "for tag: the share of sentences whose capitals are changed", 0, ge=0, le=1
-    )
     decay: Annotated[Literal["linear", "inverse-sqrt"], Word] = setting(
         "training", "of the rate: linear or inverse-sqrt", "linear"
     )
     helper_head: bool = setting(
         "training", "help a classifier start, by a second one on the mean state", True
     )
+    even_batches: bool = setting("training", "give every batch its share of each class", True)
     warmup: Natural | None = setting("training", "steps to reach it (default: a tenth)", None)
     seed: int = setting("training", "for the classifier, data order and dropout", 1, ge=0, lt=2**31)
     seeds: int = setting("training", "how many, from --seed up, to average over", 1, ge=1, le=100)

@@ -95,9 +95,6 @@ class PretrainSettings(RunSettings):
     contrastive_margin: float = setting(
         "objectives", "of cosine, by which the translation must win", 0, ge=0, le=1
     )
-    pair_cosine: float = setting(
-        "objectives", "how much the cosine of its two sentences counts in pc's answer", 0, ge=0
-    )
 
     teacher: str | None = setting(
         "objectives", "for distill: the model whose sentence vectors are to be learnt", None

@@ -8,3 +8,4 @@ dropout: 0.1
 freeze_embeddings: false
 helper_head: false
 min_steps: 0
+even_batches: false
