@@ -124,7 +124,8 @@ def test_the_best_epoch_is_chosen_by_dev_accuracy_alone(start, tmp_path):
     folder = write_animals(tmp_path / "data")
     wrong = (folder / "dev.en.tsv").read_text().replace("Cat", "X").replace("Dog", "Cat")
     (folder / "dev.en.tsv").write_text(wrong.replace("Bird", "Dog").replace("X", "Bird"))
-    out = start(tmp_path / "run", "--data", folder, "--epochs", 20, "--steps", 40).finish().out
+    flags = "--epochs", 20, "--steps", 40, "--no-even-batches"  # so that it starts near chance
+    out = start(tmp_path / "run", "--data", folder, *flags).finish().out
     dev = {line["step"]: line["eval/accuracy"] for line in metrics(out) if "eval/accuracy" in line}
     assert dev[40] < max(dev.values())
     assert Choice.read(out / "model").step == max(dev, key=dev.get)
