@@ -50,13 +50,13 @@ def steps_a_pass(train: Sets, batch_size: int) -> int:
 
 def evenly_spread(order: NDArray[np.int64], kinds: NDArray[np.int64]) -> NDArray[np.int64]:
     """Interleaves the kinds, so that any stretch has its share of each. A kind keeps its order."""
-    own, counts = kinds[order], np.bincount(kinds)
-    grouped = np.argsort(own, kind="stable")
-    within = np.arange(len(own)) - (counts.cumsum() - counts)[own[grouped]]
+    grouped = np.argsort(kinds[order], kind="stable")  # places in `order`, a kind at a time
+    own, counts = kinds[order[grouped]], np.bincount(kinds)
+    starts, sizes = (counts.cumsum() - counts)[own], counts[own]
+    within = np.arange(len(own)) - starts
     # Each kind starts where chance put its first, or all the rare ones would meet in the middle.
-    firsts = grouped[(counts.cumsum() - counts)[own[grouped]]]
-    offsets = firsts * counts[own[grouped]] / len(own) % 1
-    return order[grouped[np.argsort((within + offsets) / counts[own[grouped]], kind="stable")]]
+    offsets = grouped[starts] * sizes / len(own) % 1
+    return order[grouped[np.argsort((within + offsets) / sizes, kind="stable")]]
 
 
 @dataclass

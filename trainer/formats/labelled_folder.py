@@ -14,9 +14,7 @@ from unicoder.trainer.formats.items import IN_THE_TEXT, Item, TaskName
 from unicoder.trainer.formats.label_space import settle_labels
 from unicoder.trainer.formats.labelled import Examples, items_in
 from unicoder.trainer.formats.labelled_sets import Key, Labelled
-from unicoder.trainer.formats.labels import (
-    stray_among,
-)
+from unicoder.trainer.formats.labels import stray_among
 from unicoder.trainer.formats.language_check import SAMPLE_ROWS
 from unicoder.trainer.formats.listing import Reading, language_warning
 from unicoder.trainer.formats.naming import SPLITS, Named, why_not_data

@@ -8,7 +8,7 @@ from io import TextIOBase
 from pathlib import Path
 
 from unicoder.errors import UserError
-from unicoder.trainer.formats.tables import SUFFIXES, Record, as_text, cell_text
+from unicoder.trainer.formats.tables import SUFFIXES, Record, as_text, cell_text, valid_text
 from unicoder.trainer.formats.text import COMPRESSED_SUFFIXES
 
 DELIMITED, JSON = (".csv", ".tsv"), (".jsonl", ".ndjson", ".json")
@@ -57,7 +57,7 @@ def _cell(value: object, keeps_lines: bool, exact: bool = False) -> str:
     """A value as a cell. Most readers of TSV take a line for a row, so there it has one line."""
     text = _as_json(value) if isinstance(value, list | dict) else value
     if exact and isinstance(text, str):
-        text = re.sub("[\0\ud800-\udfff]", "\ufffd", text)
+        text = valid_text(text)
         return as_text(text if keeps_lines else re.sub(r"\s", " ", text))
     if keeps_lines and isinstance(text, str) and "\n" in text:
         return as_text("\n".join(map(cell_text, text.split("\n"))))

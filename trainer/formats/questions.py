@@ -9,7 +9,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.json_records import read_json
 from unicoder.trainer.formats.squad import LAYOUT, answer_place
-from unicoder.trainer.formats.tables import cell_text, open_table
+from unicoder.trainer.formats.tables import cell_text, open_table, valid_text
 from unicoder.trainer.formats.text import File, is_parquet, open_text, suffix_of
 
 
@@ -59,7 +59,7 @@ def question_items(file: File) -> tuple[list[Item], list[str]]:
 
 def _questions(file: File) -> Iterator[tuple[str, Any]]:
     for passage in _passages(file):
-        context = re.sub("[\0\ud800-\udfff]", "\ufffd", passage["context"])
+        context = valid_text(passage["context"])
         yield from ((context, question) for question in passage["qas"])
 
 

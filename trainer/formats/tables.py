@@ -130,10 +130,15 @@ def _unguarded(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
+def valid_text(text: str) -> str:
+    """Replaces NUL and half a surrogate pair, which JSON can spell and no tokenizer takes."""
+    return _NOT_TEXT.sub("\ufffd", text)
+
+
 def cell_text(value: object) -> str:
-    """Any value as one line. JSON can spell half a surrogate pair, which no tokenizer takes."""
+    """Any value as one line."""
     text = "" if value is None or value != value else str(value)  # NaN is pandas' empty cell
-    return collapse_spaces(_NOT_TEXT.sub("\ufffd", text))
+    return collapse_spaces(valid_text(text))
 
 
 def _named(read: Callable[[File], Objects], table: Table) -> Iterator[tuple[int, Record]]:

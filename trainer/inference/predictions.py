@@ -1,7 +1,6 @@
 """Labelling the lines or records of a file."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from io import TextIOBase
 
@@ -12,7 +11,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.formats.items import IN_THE_TEXT
 from unicoder.trainer.formats.output import DELIMITED, JSON, write_records
-from unicoder.trainer.formats.tables import as_text
+from unicoder.trainer.formats.tables import as_text, valid_text
 from unicoder.trainer.formats.tag_schemes import marks_entities
 from unicoder.trainer.formats.texts import Text, Texts, by_language
 from unicoder.trainer.inference.predictor import Prediction, Predictor
@@ -69,10 +68,7 @@ def _texts_of(row: Text, predictor: Predictor) -> list[str]:
     """Offsets must count the characters as they were written, with all their white space."""
     if predictor.model.config.task not in IN_THE_TEXT:
         return row.texts
-    return [
-        re.sub("[\0\ud800-\udfff]", "\ufffd", str(row.record[name] or ""))
-        for name in row.columns.texts
-    ]
+    return [valid_text(str(row.record[name] or "")) for name in row.columns.texts]
 
 
 def _fields(predictor: Predictor) -> list[str]:
@@ -101,13 +97,12 @@ def write_predictions(
         )
         headings |= {name: name for name in names.values()}
         write_records(file, suffix, headings, records, task in IN_THE_TEXT)
-    elif task == "qa":  # the published scoring scripts match answers by their ids
-        records = (
-            each | {key: row.record[key] for key in row.record.keys() & {"id"}}
-            for row, each in zip(texts, found, strict=True)
-        )
-        write_records(file, suffix if suffix in JSON else ".jsonl", {}, records)
     elif suffix in JSON or task:  # only a label fits a plain line
+        if task == "qa":  # the published scoring scripts match answers by their ids
+            found = (
+                each | {key: row.record[key] for key in row.record.keys() & {"id"}}
+                for row, each in zip(texts, found, strict=True)
+            )
         write_records(file, suffix if suffix in JSON else ".jsonl", {}, found)
     else:
         file.writelines(f"{_as_line(each)}\n" for each in found)
