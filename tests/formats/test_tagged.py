@@ -149,6 +149,8 @@ def test_labels_say_whether_they_are_classes_scores_or_lists(tmp_path, labels, t
 def test_a_word_that_starts_with_a_hash_is_no_comment_and_a_header_is_no_word(tmp_path):
     lines = ["word tag", "# Document ID", "# newdoc", "#NYC B-place", "is O"]
     assert read(tmp_path, lines) == [(["#NYC", "is"], "B-place O")]
+    assert read(tmp_path, ["# id = O", "#a=b\tO", "is\tO"]) == [(["#a=b", "is"], "O O")]
+    assert read(tmp_path, ["# text = a\tO", "a\tO"]) == [(["a"], "O")]
     assert read(tmp_path, TREEBANK.replace("al mar", "al\tmar").encode())[0][1] == "VERB PRON NUM"
 
 

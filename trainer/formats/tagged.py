@@ -17,6 +17,7 @@ SUFFIXES = ".conll", ".conllu", ".iob", ".iob1", ".iob2", ".bio", ".bioes", ".ne
 WORDS, TAGS = ("tokens", "words"), ("ner_tags", "tags", "labels", "ner", "upos", "pos_tags")
 CONLLU_COLUMNS, UPOS = 10, 3
 Line = tuple[int, list[str]]  # its number and its cells
+_METADATA = re.compile(r"# [^=]+ =( |$)")  # as in `# text = …`, which may hold tabs
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's multi-word tokens and empty nodes
 
 
@@ -134,7 +135,7 @@ def _blocks(file: File) -> list[list[Line]]:
         """A word may start with # too, but then its line is like the others."""
         has_tag = cells[-1].isupper() or tag_schemes.marks_entities(cells[-1:])
         is_word = (len(cells), cells[-1]) in usual or (len(cells) in widths and has_tag)
-        return cells[0][0] == "#" and ("=" in "".join(cells) or not is_word)
+        return cells[0][0] == "#" and (bool(_METADATA.match(" ".join(cells))) or not is_word)
 
     blocks: list[list[Line]] = [[]]
     for number, cells in lines:
