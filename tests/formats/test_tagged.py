@@ -154,6 +154,19 @@ def test_a_word_that_starts_with_a_hash_is_no_comment_and_a_header_is_no_word(tm
     assert read(tmp_path, TREEBANK.replace("al mar", "al\tmar").encode())[0][1] == "VERB PRON NUM"
 
 
+def test_quotes_are_taken_off_only_if_every_cell_has_them(tmp_path):
+    expected = [(["Ada", '"'], "B-PER O")]
+    assert read(tmp_path, ['"Ada"\t"B-PER"', '""""\t"O"']) == expected
+    assert read(tmp_path, ["Ada\tB-PER", '"\tO']) == expected
+
+
+def test_tags_before_their_words_are_not_taken_for_words(tmp_path):
+    lines = [f"NOUN {word}" for word in ("cat", "dog", "owl")]
+    with pytest.raises(UserError, match="as in --columns 2,1"):
+        read(tmp_path, lines)
+    assert read(tmp_path, lines, ["2", "1"]) == [(["cat", "dog", "owl"], "NOUN NOUN NOUN")]
+
+
 def test_dev_and_test_tags_are_checked_against_the_training_tags(tmp_path):
     files = {"train.txt": ["a B-PER", "b O", "c B-PER", "d B-Per"], "dev.txt": ["a B-PERSON"]}
     said = []

@@ -18,6 +18,7 @@ WORDS, TAGS = ("tokens", "words"), ("ner_tags", "tags", "labels", "ner", "upos",
 CONLLU_COLUMNS, UPOS = 10, 3
 Line = tuple[int, list[str]]  # its number and its cells
 _METADATA = re.compile(r"# [^=]+ =( |$)")  # as in `# text = …`, which may hold tabs
+_QUOTED = re.compile(r'".+"')
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's multi-word tokens and empty nodes
 
 
@@ -93,12 +94,12 @@ def _columns(file: File, chosen: Sequence[str]) -> tuple[list[list[Word]], str]:
     rows = [cells for block in blocks for _, cells in block]
     if not rows:
         return [], "empty"
-    width = Counter(map(len, rows)).most_common(1)[0][0]
+    width = max(2, Counter(map(len, rows)).most_common(1)[0][0])
     for line, cells in (row for block in blocks for row in block):
-        if len(cells) != width or width < 2:
+        if len(cells) != width:
             raise UserError(
                 f"{file}, line {line}: {len(cells)} column(s), where a word and its tag need "
-                f"{max(2, width)}; part them by tabs or spaces, and sentences by blank lines"
+                f"{width}; part them by tabs or spaces, and sentences by blank lines"
             )
     is_numbered = width > 2 and all(re.fullmatch(r"\d+([-.]\d+)?", cells[0]) for cells in rows)
     word, tag = int(is_numbered), UPOS if is_numbered and width == CONLLU_COLUMNS else width - 1
@@ -111,6 +112,12 @@ def _columns(file: File, chosen: Sequence[str]) -> tuple[list[list[Word]], str]:
                 f"--columns: number the words' and the tags' column of {file}, from 1 to {width}"
             )
         word, tag = (int(number) - 1 for number in chosen)
+    elif len({cells[tag] for cells in rows}) > 2 * len({cells[word] for cells in rows}):
+        raise UserError(
+            f"{file}: column {word + 1} has far fewer values than column {tag + 1}, so it may hold "
+            "the tags; number the words' column and then the tags', "
+            f"as in --columns {tag + 1},{word + 1}"
+        )
     sentences = [
         [
             _word(file, line, cells[word], cells[tag])
@@ -128,6 +135,8 @@ def _blocks(file: File) -> list[list[Line]]:
         (number, line.strip(" \t").split("\t") if "\t" in line.strip() else line.split())
         for number, line in enumerate(raw_lines(file), 1)
     ]
+    if all(_QUOTED.fullmatch(cell) for _, cells in lines for cell in cells):  # by a spreadsheet
+        lines = [(at, [cell[1:-1].replace('""', '"') for cell in cells]) for at, cells in lines]
     usual = {(len(cells), cells[-1]) for _, cells in lines if cells and cells[0][0] != "#"}
     widths = {width for width, _ in usual}
 
