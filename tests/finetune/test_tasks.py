@@ -157,11 +157,11 @@ def test_two_ranks_that_stop_and_resume_end_as_one_process_does(trained, tmp_pat
 
 
 @given(count=st.integers(1, 60), length=st.integers(8, 40))
-def test_windows_tag_every_word_once_at_its_first_piece_that_is_no_space(dataset, count, length):
+def test_every_piece_is_taught_and_the_first_that_is_no_space_is_read(dataset, count, length):
     words = [f"{'the' if at % 3 else '校'}{'x' * (at % 4)}" for at in range(count)]
     pieces = dataset.tokenizer.pieces
-    starts = [[pieces[id] for id in ids[:2]] for ids in dataset.tokenizer.encode(words)]
-    assert starts[0] == ["▁", "校"]
+    spelt = [[pieces[id] for id in ids] for ids in dataset.tokenizer.encode(words)]
+    assert spelt[0] == ["▁", "校"]
 
     def targets(*tags):
         cut = tagger.windows(dataset.tokenizer, words, "en", 0, length, *tags)
@@ -172,8 +172,8 @@ def test_windows_tag_every_word_once_at_its_first_piece_that_is_no_space(dataset
             for place, tag in zip(each.target_places, each.target_tokens, strict=True)
         ]
 
-    assert [piece for piece, _ in targets()] == [own[own[0] == "▁"] for own in starts]
-    taught = [(piece, at) for at, own in enumerate(starts) for piece in own[: 1 + (own[0] == "▁")]]
+    assert [piece for piece, _ in targets()] == [own[own[0] == "▁"] for own in spelt]
+    taught = [(piece, at) for at, own in enumerate(spelt) for piece in own]
     assert targets(range(count)) == taught
 
 
