@@ -5,6 +5,7 @@ import json
 import random
 import signal
 import unicodedata
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -19,6 +20,7 @@ from tests.finetune.test_runs import signal_at
 from tests.job import Job, weights
 from tests.labelled import tsv, write_animals
 from unicoder.trainer.finetune.job import FinetuneJob
+from unicoder.trainer.finetune.targets import examples_of
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.inference import answerer, tagger
 from unicoder.trainer.model_files.saved_model import SavedModel
@@ -157,7 +159,7 @@ def test_two_ranks_that_stop_and_resume_end_as_one_process_does(trained, tmp_pat
 
 
 @given(count=st.integers(1, 60), length=st.integers(8, 40))
-def test_every_piece_is_taught_and_the_first_that_is_no_space_is_read(dataset, count, length):
+def test_windows_tag_every_word_once_at_its_first_piece_that_is_no_space(dataset, count, length):
     words = [f"{'the' if at % 3 else '校'}{'x' * (at % 4)}" for at in range(count)]
     pieces = dataset.tokenizer.pieces
     spelt = [[pieces[id] for id in ids] for ids in dataset.tokenizer.encode(words)]
@@ -173,8 +175,19 @@ def test_every_piece_is_taught_and_the_first_that_is_no_space_is_read(dataset, c
         ]
 
     assert [piece for piece, _ in targets()] == [own[own[0] == "▁"] for own in spelt]
-    taught = [(piece, at) for at, own in enumerate(spelt) for piece in own]
+    taught = [(piece, at) for at, own in enumerate(spelt) for piece in own[: 1 + (own[0] == "▁")]]
     assert targets(range(count)) == taught
+    assert targets(range(count), True) == [(p, at) for at, own in enumerate(spelt) for p in own]
+
+
+@pytest.mark.parametrize(("tag", "every_piece"), [("NOUN", True), ("B-PER", False)])
+def test_only_entities_are_not_taught_at_every_piece(trained, tag, every_piece):
+    model = SavedModel(str(trained.out))
+    config = replace(model.config, task="tag", labels=(tag,))
+    item = Item("thexqxqx", "", tag, "1", 1, "1")
+    (example,) = examples_of(item, "en", config, model.tokenizer, 32)
+    assert example.length > 5
+    assert (len(example.target_places) == example.length - 2) == every_piece
 
 
 @given(before=st.integers(0, 80), after=st.integers(0, 80), length=st.integers(24, 64))

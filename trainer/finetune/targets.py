@@ -11,6 +11,7 @@ from unicoder.model.config import ModelConfig
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.labels import classes_in
+from unicoder.trainer.formats.tag_schemes import marks_entities
 from unicoder.trainer.inference import answerer, tagger
 from unicoder.trainer.inference.classifier import to_example
 from unicoder.trainer.inference.predictor import Predictor
@@ -32,7 +33,9 @@ def examples_of(
     if config.task == "tag":
         # A tag of the dev data that training lacks counts as the first, which is as wrong.
         tags = [config.labels.index(t) if t in config.labels else 0 for t in item.label.split()]
-        return tagger.windows(tokenizer, item.first.split("\t"), *where, tags)
+        # Teaching every piece helps parts of speech to transfer, but harms entities.
+        every_piece = not marks_entities(config.labels)
+        return tagger.windows(tokenizer, item.first.split("\t"), *where, tags, every_piece)
     if config.task == "qa":
         answer = next(((at, at + len(text)) for at, text in json.loads(item.label)), None)
         return [each.example for each in answerer.windows(tokenizer, item[:2], *where, answer)]

@@ -1,7 +1,6 @@
 """Tags from a fine-tuned model.
 
-Every piece is taught its word's tag, as other languages are cut into more pieces than English.
-The tag is read at the first piece, or at the second if the first is only the mark of a space.
+A word's tag is read at its first piece, or at its second if the first is only the mark of a space.
 That mark opens most Chinese words, and in English mostly punctuation, so its tag does not transfer.
 
 A sentence that is too long is read in windows. Each word is tagged in the one that has it nearest
@@ -33,14 +32,21 @@ def windows(
     row: int,
     length: int,
     tags: Sequence[int] = (),
+    every_piece: bool = False,
 ) -> list[Example]:
-    """Each word is the target of exactly one of them, in order. Given `tags`, each piece is."""
+    """Each word is the target of exactly one of them, in order.
+
+    Given `tags`, a space that opens a word is a target too, as `transformers`' pipeline reads it.
+    With `every_piece`, all of a word's pieces are.
+    """
     specials, room = tokenizer.specials, length - 2
     encoded = [ids or [specials.unknown] for ids in tokenizer.encode_words(words, lang)]
     pieces = np.fromiter(chain(*encoded), np.int32)
     firsts = np.array([0, *accumulate(map(len, encoded))][:-1], np.int32)
     spaced = [len(ids) > 1 and tokenizer.pieces[ids[0]] in SPACES for ids in encoded]
-    places = np.arange(len(pieces), dtype=np.int32) if tags else firsts + np.array(spaced, np.int32)
+    places = firsts + np.array(spaced, np.int32)
+    if tags:
+        places = np.arange(len(pieces), dtype="i4") if every_piece else np.union1d(firsts, places)
     labels = np.array(tags or [0] * len(words), np.int32)[firsts.searchsorted(places, "right") - 1]
     core = room if len(pieces) <= room else room // 2
     found = []
