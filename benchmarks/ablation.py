@@ -15,7 +15,7 @@ from unicoder.trainer.evaluation.alignment import evaluate_alignment
 from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
 from unicoder.trainer.inference.embedder import Embedder
 
-ROWS = {  # objectives, and how many seeds
+ROWS = {  # objectives with any further flags, and how many seeds
     "untrained": ("", 1),
     "mlm": ("mlm", 1),
     "mlm, tlm (XLM)": ("mlm,tlm", 3),
@@ -23,21 +23,23 @@ ROWS = {  # objectives, and how many seeds
     "less wr": ("mlm,tlm,pc,xmlm", 1),
     "less pc": ("mlm,tlm,wr,xmlm", 1),
     "less xmlm": ("mlm,tlm,wr,pc", 1),
+    "all five, no gist": (f"{FIVE} --no-gist", 1),
     "all five, contrastive": (f"{FIVE},contrastive", 1),
 }
 MEASURES = "held-out retrieval", "Tatoeba retrieval", "alignment error"
 TRAINING = (
-    "--model tiny --recipe fast --batch-size 128 --contrastive-pairs 20 "
+    "--model tiny --recipe fast --batch-size 48 --contrastive-pairs 8 "
     "--eval-every 0 --log-every 100 --loader-workers 0"
 )
 
 
 def score(objectives: str, seed: int, arguments: argparse.Namespace) -> dict[str, Any]:
     """Trains one run and scores it. With no objectives, it scores untrained weights."""
-    run, data = arguments.out / f"{objectives or 'untrained'}-{seed}", arguments.out / "data"
+    words = objectives.split()
+    run, data = arguments.out / f"{''.join(words) or 'untrained'}-{seed}", arguments.out / "data"
 
     def measure() -> dict[str, Any]:
-        flags = [*TRAINING.split(), "--objectives", objectives or "mlm", "--seed", seed]
+        flags = [*TRAINING.split(), "--objectives", *(words or ["mlm"]), "--seed", seed]
         tokens = train(run, data, arguments.tokens if objectives else 50_000, flags)
         model = Embedder.open(run) if objectives else Embedder.open(run).untrained()
         layers = [model.layer(None)]
@@ -57,7 +59,7 @@ def main() -> None:
     parser.add_argument("--tatoeba", required=True, metavar="DIR")
     parser.add_argument("--alignments", required=True, metavar="DIR")
     parser.add_argument("--out", type=Path, default=Path("runs/ablation"))
-    parser.add_argument("--tokens", type=int, default=23_000_000, help="for each run")
+    parser.add_argument("--tokens", type=int, default=3_000_000, help="for each run")
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     arguments = parser.parse_args()
     prepare(arguments.corpus, arguments.out / "data", "--vocab-size", 8_000)

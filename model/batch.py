@@ -54,6 +54,21 @@ class Taught:
 
 
 @dataclass(frozen=True)
+class Sides:
+    """The sentences of P of a batch's pairs, a pair's two together."""
+
+    rows: Tensor  # of their tokens
+    packing: Packing  # of the 2P sentences, among `rows`
+    groups: Tensor  # [P] a group of each pair's objective, as in `Targets`
+    targets: Tensor  # [P] how many of that objective's targets the pair has
+
+    @property
+    def firsts(self) -> Tensor:
+        """The row at which each sentence starts, [2P]."""
+        return self.rows[self.packing.bounds[:-1]]
+
+
+@dataclass(frozen=True)
 class Targets:
     """The N predictions that one head must make in a batch, with their right answers."""
 
@@ -78,6 +93,10 @@ class Batch:
     types: Tensor | None = None  # as `tokens`: 1 in the second text of a pair, for BERT
     divided: Divided | None = None
     taught: Taught | None = None
+    # These three are for heads/gist.py.
+    translations: Sides | None = None  # the pairs of `tlm` and `wr`
+    judged: Sides | None = None  # those of `pc`
+    apart: Packing | None = None  # as `packing`, with each side of those a sequence of its own
 
     @property
     def groups(self) -> list[Tensor]:

@@ -58,6 +58,7 @@ class ModelConfig:
     window: int = 64  # the tokens on each side that a local block attends to
     global_every: int = 3  # the first block, and each so many after it, attend to all
     sentences: SentenceConfig | None = None  # without it, a sentence's vector is the plain mean
+    gist: bool = False  # whether it is pre-trained with the help of heads/gist.py
 
     def __post_init__(self) -> None:
         if self.architecture not in FAMILIES:

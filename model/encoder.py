@@ -126,10 +126,12 @@ class Encoder(nn.Module):
         layers: Sequence[int],
         positions: Tensor | None = None,
         rows: Tensor | None = None,
+        apart: Packing | None = None,
     ) -> list[Tensor]:
         """Returns the states [T, h] after each of `layers`, numbered as in `transformers`.
 
-        With `rows`, the deepest of them has only those, and zeros elsewhere.
+        With `rows`, the deepest of them has only those, and zeros elsewhere. `apart` stands for
+        `packing` up to the sentence layer.
         """
         if self.pre_norm and not self.config.switches.normed_input:
             residual = F.dropout(x, self.dropout, self.training)
@@ -137,10 +139,12 @@ class Encoder(nn.Module):
         else:
             residual = normed = F.dropout(self.norm(x), self.dropout, self.training)
         states, views = {}, self._views(packing, positions)
+        lower = self._views(apart, positions) if apart else views
         for depth, block in enumerate(islice(self.blocks, max(layers))):
             if depth in layers:
                 states[depth] = residual
-            view = *views[self.config.is_local(depth)], rows if depth + 1 == max(layers) else None
+            seen = lower if depth < self.config.sentence_layer else views
+            view = *seen[self.config.is_local(depth)], rows if depth + 1 == max(layers) else None
             if self.recompute and self.training and torch.is_grad_enabled():
                 # The non-reentrant form checks saved parameters' shapes, which ZeRO-3 changes.
                 residual, normed = checkpoint(block, residual, normed, *view, use_reentrant=True)

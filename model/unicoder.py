@@ -60,6 +60,8 @@ class Unicoder(nn.Module):
             if head.build:
                 setattr(self, head.attribute, head.build(config))
         self.active = self.plan.heads | {config.task_head} - {None}
+        if config.gist and self.active & {"words", "pairs"}:
+            self.active |= {"gist"}
         self._freeze_what_is_unused()
 
     @property
@@ -80,6 +82,14 @@ class Unicoder(nn.Module):
             module.requires_grad_(False)
         self.output_bias.requires_grad_("words" in self.active)
 
+    def output_layer(self) -> tuple[Tensor, Tensor, int]:
+        """Returns this rank's rows of the tied output, their bias, and the first one's token."""
+        tokens = self.embeddings.tokens
+        table, bias, share = tokens.weight, self.output_bias, tokens.share
+        if len(share) < len(bias):  # this rank's part of the vocabulary is padded
+            table, bias = table[: len(share)], bias[: len(share)]
+        return table, bias, share.start
+
     def encode(self, batch: Batch, layer: int | None = None) -> Tensor:
         """Returns the states [T, h] after block `layer`, or the last. 0 is the embeddings."""
         return self.encode_layers(batch, [self.config.layers if layer is None else layer])[0]
@@ -98,7 +108,8 @@ class Unicoder(nn.Module):
             embedded = torch.cat([ordinary, recovered])
         positions = batch.positions[: len(embedded)]
         rows = batch.packing.bounds[:-1].long() if firsts_only else None
-        states: list[Tensor] = self.encoder(embedded, batch.packing, layers, positions, rows)
+        apart = batch.apart if "gist" in self.active else None
+        states: list[Tensor] = self.encoder(embedded, batch.packing, layers, positions, rows, apart)
         return states
 
     def forward(self, batch: Batch, weights: Tensor) -> tuple[Tensor, Tensor]:

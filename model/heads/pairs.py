@@ -1,7 +1,16 @@
-"""Tells from the first token's state whether two sentences mean the same, for `pc`."""
+"""Tells from the first token's state whether two sentences mean the same, for `pc`.
+
+With `--gist`, the cosine of the two sentences' vectors is added to its answer. From scratch, the
+first state alone stays at chance.
+"""
+
+import torch.nn.functional as F
 
 from unicoder.model.config import ModelConfig
+from unicoder.model.heads.gist import side_means
 from unicoder.model.heads.head import Encoded, Linear, Scored, classify
+
+SHARPNESS, UNDECIDED = 10, 0.5  # a cosine adds SHARPNESS × (cosine - UNDECIDED) to the log odds
 
 
 def build(config: ModelConfig) -> Linear:
@@ -9,6 +18,10 @@ def build(config: ModelConfig) -> Linear:
 
 
 def score(encoded: Encoded) -> Scored:
-    pairs = encoded.batch.pairs
-    logits = encoded.model.pair_classifier(encoded.last.index_select(0, pairs.rows))  # [P, 2]
-    return classify(logits.float(), pairs.labels, pairs.groups, encoded.weights)
+    model, pairs, sides = encoded.model, encoded.batch.pairs, encoded.batch.judged
+    logits = model.pair_classifier(encoded.last.index_select(0, pairs.rows)).float()  # [P, 2]
+    if sides and "gist" in model.active:
+        vectors = side_means(encoded.sentence, sides)
+        cosines = F.cosine_similarity(vectors[::2], vectors[1::2])
+        logits = logits + F.pad(SHARPNESS * (cosines[:, None] - UNDECIDED), (1, 0))
+    return classify(logits, pairs.labels, pairs.groups, encoded.weights)

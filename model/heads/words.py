@@ -28,11 +28,9 @@ def build(config: ModelConfig) -> OutputTransform | None:
 
 def score(encoded: Encoded) -> Scored:
     model, words = encoded.model, encoded.batch.words
-    states, share = encoded.last.index_select(0, words.rows), model.embeddings.tokens.share
+    states = encoded.last.index_select(0, words.rows)
     states = states if model.transform is None else model.transform(states)
-    table, bias = model.embeddings.tokens.weight, model.output_bias
-    if len(share) < len(bias):  # this rank's part of the vocabulary is padded
-        table, bias = table[: len(share)], bias[: len(share)]
-    labels, weights = words.labels - share.start, encoded.weights[words.groups]
+    table, bias, first = model.output_layer()
+    labels, weights = words.labels - first, encoded.weights[words.groups]
     loss, scores = output_loss(states, table, bias, labels, weights, model.kernels, model.parallel)
     return Scored(loss, words.groups, scores)

@@ -34,6 +34,7 @@ class Example:
     values: Sequence[float] | None = None  # in place of `label`'s class: a score, or 0 and 1
     second: int = 0  # if not 0, the place from which tokens are of BERT's second type
     vector: NDArray[np.float32] | None = None  # a teacher's, which each segment's must match
+    translated: bool = False  # whether its two segments translate each other
 
     @property
     def length(self) -> int:

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from unicoder.model.batch import Batch, Contrast, Divided, Packing, Recovery, Targets, Taught
+from unicoder.model.batch import Batch, Contrast, Divided, Packing, Recovery, Sides, Targets, Taught
 from unicoder.trainer.data.example import Example, Segment, text_hash
 
 Movable = TypeVar("Movable")
@@ -59,13 +59,17 @@ def pack(
     queries, query_mask = _padded(starts[first_x:first_y], sizes[first_x:first_y])
     keys, key_mask = _padded(starts[first_y:], sizes[first_y:])
     values = [example.values for example in examples if example.values is not None]
+    translations, judged, apart = _sides(examples, sizes, groups)
     return Batch(
+        translations=translations,
+        judged=judged,
+        apart=apart,
         types=_types(examples, sizes.sum()),
         values=torch.tensor(values, dtype=torch.float32) if values else None,
         tokens=_ids(np.concatenate([segment.tokens for segment in segments])),
         positions=_ids(np.arange(sizes.sum()) - starts.repeat(sizes)),
         languages=_ids(languages),
-        packing=Packing(tuple(lengths), _ids(bounds).int()),
+        packing=_packing(lengths),
         contrast=_contrast(() if divided else contrasted, contrast_group),
         divided=_divided(rivals, contrast_group) if divided else None,
         taught=_taught(taught, len(rivals)) if taught else None,
@@ -83,6 +87,34 @@ def pack(
             _ids(groups[pairs] + languages[bounds[pairs + 1] - 1]),  # the second's language
         ),
     )
+
+
+def _sides(
+    examples: Sequence[Example], sizes: NDArray[Any], groups: NDArray[Any]
+) -> tuple[Sides, Sides, Packing]:
+    """Returns a batch's `translations`, `judged` and `apart`, from its segments' `sizes`."""
+    starts = np.pad(sizes.cumsum(), (1, 0))
+    firsts = np.cumsum([0, *(len(example.segments) for example in examples)])  # among the segments
+    recovers = np.array([example.recover_from is not None for example in examples])
+    seconds = np.where(recovers, firsts[-1] + recovers.cumsum() - 1, firsts[:-1] + 1)
+
+    def sides(chosen: NDArray[Any], targets: ArrayLike) -> Sides:
+        own = np.stack([firsts[chosen], seconds[chosen]], axis=1).flatten()
+        rows, real = _padded(starts[own], sizes[own])
+        return Sides(_ids(rows[real]), _packing(sizes[own]), _ids(groups[chosen]), _ids(targets))
+
+    translated = np.flatnonzero(recovers | [example.translated for example in examples])
+    judged = np.flatnonzero([e.label is not None and len(e.segments) == 2 for e in examples])
+    return (
+        sides(translated, [len(examples[at].target_places) for at in translated]),
+        sides(judged, np.ones_like(judged)),
+        _packing(np.diff(starts[np.union1d(firsts, seconds[judged])])),
+    )
+
+
+def _packing(lengths: ArrayLike) -> Packing:
+    sizes = np.asarray(lengths)
+    return Packing(tuple(sizes.tolist()), _ids(np.pad(sizes.cumsum(), (1, 0))).int())
 
 
 def _types(examples: Sequence[Example], tokens: int) -> Tensor | None:

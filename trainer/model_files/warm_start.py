@@ -52,6 +52,7 @@ def new_config(
         positions=max(settings.sequence_length, ModelConfig.positions),
         dropout=settings.dropout,
         sentence_layer=settings.sentence_layer or 0,
+        gist=settings.gist and (not source or source.config.gist),
     )
     if config.switches.roberta_input and dataset.tokenizer.specials.pad != 1:
         raise UserError(

@@ -25,7 +25,7 @@ FIXED_FOR_A_RUN = (
     "architecture", "layers", "hidden", "heads", "language_embeddings", "sentence_layer",
     "init_from", "freeze_embeddings", "contrastive_pairs",
     "objectives", "shares", "schedule", "alpha", "batch_size", "seed",
-    "optimizer", "mask_rate", "sequence_length", "teacher_lang", "language_shares",
+    "optimizer", "mask_rate", "sequence_length", "teacher_lang", "language_shares", "gist",
 )  # fmt: skip
 Exponent = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=0.9)]
@@ -63,6 +63,9 @@ class PretrainSettings(RunSettings):
         "objectives",
         "of mlm,tlm,wr,pc,xmlm,contrastive,distill (default: the first five, if they have data)",
         [],
+    )
+    gist: bool = setting(
+        "objectives", "from scratch, help tlm, wr and pc to align the languages", False
     )
     shares: ByName = setting("objectives", "of the sequences, as mlm=2,tlm=1 (default: 1 each)", {})
     loss_weights: ByName = setting("objectives", "as pc=0.5 (default: 1 each)", {})

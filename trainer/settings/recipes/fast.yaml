@@ -6,3 +6,4 @@ dropout: 0
 mask_rate: 0.3,0.15
 alpha: 0.7,0.5,0.3
 frequency_start: true
+gist: true

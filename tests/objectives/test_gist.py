@@ -1,0 +1,81 @@
+"""`--gist`, against its definition written out one sentence at a time."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from tests.models import masked, pair, random_segment, recovery, small_model
+from tests.training import refused, train
+from unicoder.model.heads.gist import LANGUAGE_GAIN
+from unicoder.trainer.data.example import Example
+from unicoder.trainer.data.packing import pack
+from unicoder.trainer.model_files.saved_model import SavedModel
+
+SIDES = random_segment(6, 2), random_segment(3, 0)
+TLM = Example(SIDES, np.array([1, 7], np.int32), np.array([8, 9], np.int32), translated=True)
+WR, TRUE, FALSE = recovery(7, 3), pair(True), pair(False, seed=1)
+
+
+def literal_loss(model):
+    """The loss of TLM, WR, TRUE, FALSE and a stream, when every target has weight 1."""
+    table = model.embeddings.tokens.weight
+
+    def bag(vector, side):
+        query = F.rms_norm(vector, [32]) + LANGUAGE_GAIN * model.gist.table[side.language]
+        return -(table @ query + model.output_bias.detach()).log_softmax(0)[side.tokens].mean()
+
+    def alone(side):
+        return model.encode(pack([Example((side,))]), model.config.sentence_layer).mean(0)
+
+    loss = 0
+    for (x, y), targets in ((SIDES, 2), ((*WR.segments, WR.recover_from), 7)):
+        loss += targets * (bag(table[x.tokens].mean(0), y) + bag(table[y.tokens].mean(0), x)) / 2
+    for example in (TRUE, FALSE):
+        x, y = example.segments
+        loss += (bag(alone(x), x) + bag(alone(y), y)) / 2
+        loss += example.label * (bag(alone(x), y) + bag(alone(y), x))
+        logits = model.pair_classifier(model.encode(pack([example]))[0])
+        odds = logits[1] - logits[0] + 10 * (F.cosine_similarity(alone(x), alone(y), 0) - 0.5)
+        loss += F.softplus(-odds if example.label else odds)
+    return loss
+
+
+@pytest.mark.parametrize("architecture", ["megatron", "modernbert"])
+def test_the_gradient_is_that_of_the_definition(architecture):
+    model = small_model(architecture, config={"gist": True})
+    plain, stream = small_model(architecture), masked(20, 3)
+    plain.load_state_dict(model.state_dict(), strict=False)
+    model(pack([WR, TRUE, stream, TLM, FALSE]), torch.ones(3))[0].backward()
+    ours = {name: parameter.grad for name, parameter in model.named_parameters()}
+    model.zero_grad()
+    literal_loss(model).backward()
+    plain(pack([WR, stream, TLM]), torch.ones(3))[0].backward()
+    usual = {name: parameter.grad for name, parameter in plain.named_parameters()}
+    for name, parameter in model.named_parameters():
+        own = 0 if parameter.grad is None else parameter.grad
+        assert_close(ours[name], own + usual.get(name, 0), atol=2e-4, rtol=1e-4, msg=name)
+
+
+def test_the_first_state_sees_the_second_sentence_only_above_the_sentence_layer():
+    model = small_model(config={"gist": True})
+    other = replace(TRUE, segments=(TRUE.segments[0], FALSE.segments[1]))
+    (low, high), (other_low, other_high) = (
+        model.encode_layers(pack([example]), [1, 2]) for example in (TRUE, other)
+    )
+    assert_close(low[:5], other_low[:5])
+    assert not torch.allclose(high[0], other_high[0], atol=1e-3)
+
+
+def test_it_is_fixed_for_a_run_and_goes_on_only_from_a_model_that_had_it(data, trained, tmp_path):
+    def has_it(name, **flags):
+        run = train(tmp_path / name, data, steps=1, gist=True, eval_every=0, **flags).out
+        return "gist.table" in SavedModel(str(run)).weights()
+
+    assert has_it("new")
+    assert "another --gist" in refused(tmp_path / "new", data, steps=2)
+    assert has_it("continued", init_from=tmp_path / "new", model=None)
+    assert not has_it("foreign", init_from=trained.out, model=None)
