@@ -18,12 +18,13 @@ from unicoder.trainer.inference.embedder import Embedder
 ROWS = {  # objectives with any further flags, and how many seeds
     "untrained": ("", 1),
     "mlm": ("mlm", 1),
-    "mlm, tlm (XLM)": ("mlm,tlm", 3),
+    "mlm, tlm, no gist (XLM)": ("mlm,tlm --no-gist", 1),
+    "all five, no gist": (f"{FIVE} --no-gist", 1),
+    "mlm, tlm": ("mlm,tlm", 1),
     "all five": (FIVE, 3),
     "less wr": ("mlm,tlm,pc,xmlm", 1),
     "less pc": ("mlm,tlm,wr,xmlm", 1),
     "less xmlm": ("mlm,tlm,wr,pc", 1),
-    "all five, no gist": (f"{FIVE} --no-gist", 1),
     "all five, contrastive": (f"{FIVE},contrastive", 1),
 }
 MEASURES = "held-out retrieval", "Tatoeba retrieval", "alignment error"
@@ -36,7 +37,8 @@ TRAINING = (
 def score(objectives: str, seed: int, arguments: argparse.Namespace) -> dict[str, Any]:
     """Trains one run and scores it. With no objectives, it scores untrained weights."""
     words = objectives.split()
-    run, data = arguments.out / f"{''.join(words) or 'untrained'}-{seed}", arguments.out / "data"
+    run = arguments.out / f"{''.join(words) or 'untrained'}-{arguments.tokens}-{seed}"
+    data = arguments.out / "data"
 
     def measure() -> dict[str, Any]:
         flags = [*TRAINING.split(), "--objectives", *(words or ["mlm"]), "--seed", seed]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 
@@ -66,6 +67,10 @@ class Sides:
     def firsts(self) -> Tensor:
         """The row at which each sentence starts, [2P]."""
         return self.rows[self.packing.bounds[:-1]]
+
+    def among(self, labelled: "Targets") -> Tensor:
+        """Returns each pair's place among the labelled sequences, [P]."""
+        return torch.searchsorted(labelled.rows, self.firsts[::2].contiguous())
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,8 @@ def recovery(n, m, seed=0):
 
 
 def pair(label, seed=0):
-    return Example((random_segment(5, 0, seed), random_segment(4, 1, seed)), label=label)
+    sides = random_segment(5, 0, seed), random_segment(4, 1, seed)
+    return Example(sides, label=label, judged=True)
 
 
 def mixed_examples(seed=0):

@@ -54,28 +54,30 @@ def score(encoded: Encoded) -> Scored:
     translations, judged = batch.translations, batch.judged
     if not (translations and judged):
         raise ValueError("the batch lacks its `translations` and `judged`; make it with `pack`")
-    embedded = model.embeddings.tokens(F.pad(batch.tokens, (0, 1)))  # and token 0 last
+    unmasked = batch.tokens.index_put((batch.words.rows,), batch.words.labels)
+    embedded = model.embeddings.tokens(unmasked)
     plain, bags = side_means(embedded, translations), side_means(embedded, judged)
     vectors = side_means(encoded.sentence, judged)
     plain_languages, languages = (batch.languages[s.firsts] for s in (translations, judged))
     plain_weights, own = (
         (weights[s.groups] * s.targets / 2).repeat_interleave(2) for s in (translations, judged)
     )
-    true = 2 * own * batch.pairs.labels.repeat_interleave(2)  # half of the pairs are
+    labels = batch.pairs.labels[judged.among(batch.pairs)]
+    true = 2 * own * labels.repeat_interleave(2)  # half of the pairs are
     queries = model.gist(
         torch.cat([_swapped(plain), vectors, _swapped(vectors)]),
         torch.cat([plain_languages, languages, languages]),
     )
     shares = torch.cat([plain_weights, own, true])
-    # A bag's mean cross-entropy is that of token 0, but for the logit that is taken off. So each
-    # sentence costs one row of logits, and not one for each of its words.
-    table, bias, first = model.output_layer()
-    labels = batch.tokens.new_full([len(queries)], -first)
-    loss, _ = output_loss(
-        queries.to(table.dtype), table, bias.detach(), labels, shares, model.kernels, model.parallel
+    # A bag's mean cross-entropy is the log-sum-exp of the logits, which is the loss with no label,
+    # less the logit of its mean embedding. So it costs one row of logits, whatever its length.
+    table, bias, _ = model.output_layer()
+    none = batch.tokens.new_full([len(queries)], -1)
+    totals, _ = output_loss(
+        queries.to(table.dtype), table, bias.detach(), none, shares, model.kernels, model.parallel
     )
-    surplus = queries * (embedded[-1].float() - torch.cat([plain, bags, bags]))
-    return Scored(loss + shares @ surplus.sum(1), labels[:0], shares.new_zeros(0, 2))
+    logits = (queries * torch.cat([plain, bags, bags])).sum(1)
+    return Scored(totals - shares @ logits, none[:0], shares.new_zeros(0, 2))
 
 
 def _swapped(sides: Tensor) -> Tensor:

@@ -23,5 +23,6 @@ def score(encoded: Encoded) -> Scored:
     if sides and "gist" in model.active:
         vectors = side_means(encoded.sentence, sides)
         cosines = F.cosine_similarity(vectors[::2], vectors[1::2])
-        logits = logits + F.pad(SHARPNESS * (cosines[:, None] - UNDECIDED), (1, 0))
+        odds = F.pad(SHARPNESS * (cosines[:, None] - UNDECIDED), (1, 0))
+        logits = logits.index_add(0, sides.among(pairs), odds)
     return classify(logits, pairs.labels, pairs.groups, encoded.weights)

@@ -80,6 +80,13 @@ def test_a_full_width_special_token_stays_text(foreign):
     assert set(ids) & tokenizer.specials.ids <= {tokenizer.specials.unknown}
 
 
+def test_a_tokenizer_whose_ids_have_a_gap_is_refused():
+    vocabulary = {"[CLS]": 0, "[PAD]": 1, "[SEP]": 2, "[UNK]": 3, "[MASK]": 4, "a": 9}
+    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"}
+    with pytest.raises(UserError, match="no piece with the id 5"):
+        TokenizerJson(json.dumps({"model": model}).encode())
+
+
 def test_a_later_format_of_xlms_tokenizer_is_refused(foreign):
     tokenizer = SavedModel(str(foreign["xlm"])).tokenizer
     later = json.dumps(json.loads(tokenizer.content) | {"format": 99}).encode()

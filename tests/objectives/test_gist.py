@@ -32,7 +32,9 @@ def literal_loss(model):
         return model.encode(pack([Example((side,))]), model.config.sentence_layer).mean(0)
 
     loss = 0
-    for (x, y), targets in ((SIDES, 2), ((*WR.segments, WR.recover_from), 7)):
+    unmasked = [side._replace(tokens=side.tokens.copy()) for side in SIDES]
+    unmasked[0].tokens[1], unmasked[1].tokens[1] = TLM.target_tokens
+    for (x, y), targets in ((unmasked, 2), ((*WR.segments, WR.recover_from), 7)):
         loss += targets * (bag(table[x.tokens].mean(0), y) + bag(table[y.tokens].mean(0), x)) / 2
     for example in (TRUE, FALSE):
         x, y = example.segments
@@ -60,6 +62,17 @@ def test_the_gradient_is_that_of_the_definition(architecture):
         assert_close(ours[name], own + usual.get(name, 0), atol=2e-4, rtol=1e-4, msg=name)
 
 
+def test_other_labelled_examples_are_scored_as_without_it():
+    model, plain = small_model(config={"gist": True}), small_model()
+    plain.load_state_dict(model.state_dict(), strict=False)
+    others = [Example(SIDES[:1], label=1), Example(SIDES, label=0)]
+
+    def loss(model, examples):
+        return model(pack(examples), torch.ones(3))[0]
+
+    assert_close(loss(model, [*others, TRUE]), loss(plain, others) + loss(model, [TRUE]))
+
+
 def test_the_first_state_sees_the_second_sentence_only_above_the_sentence_layer():
     model = small_model(config={"gist": True})
     other = replace(TRUE, segments=(TRUE.segments[0], FALSE.segments[1]))
@@ -71,11 +84,13 @@ def test_the_first_state_sees_the_second_sentence_only_above_the_sentence_layer(
 
 
 def test_it_is_fixed_for_a_run_and_goes_on_only_from_a_model_that_had_it(data, trained, tmp_path):
-    def has_it(name, **flags):
-        run = train(tmp_path / name, data, steps=1, gist=True, eval_every=0, **flags).out
-        return "gist.table" in SavedModel(str(run)).weights()
+    def table(name, gist=True, **flags):
+        run = train(tmp_path / name, data, steps=2, gist=gist, eval_every=0, **flags).out
+        return SavedModel(str(run)).weights().get("gist.table")
 
-    assert has_it("new")
-    assert "another --gist" in refused(tmp_path / "new", data, steps=2)
-    assert has_it("continued", init_from=tmp_path / "new", model=None)
-    assert not has_it("foreign", init_from=trained.out, model=None)
+    learnt, source = table("new"), {"init_from": tmp_path / "new", "model": None}
+    assert learnt.abs().max() > 1e-5
+    assert "another --gist" in refused(tmp_path / "new", data, steps=3)
+    assert_close(table("continued", lr=1e-7, **source), learnt, atol=1e-6, rtol=0)
+    assert table("without", gist=None, **source) is None
+    assert table("foreign", init_from=trained.out, model=None) is None

@@ -35,6 +35,7 @@ class Example:
     second: int = 0  # if not 0, the place from which tokens are of BERT's second type
     vector: NDArray[np.float32] | None = None  # a teacher's, which each segment's must match
     translated: bool = False  # whether its two segments translate each other
+    judged: bool = False  # whether its `label` says if they do
 
     @property
     def length(self) -> int:

@@ -104,7 +104,7 @@ def _sides(
         return Sides(_ids(rows[real]), _packing(sizes[own]), _ids(groups[chosen]), _ids(targets))
 
     translated = np.flatnonzero(recovers | [example.translated for example in examples])
-    judged = np.flatnonzero([e.label is not None and len(e.segments) == 2 for e in examples])
+    judged = np.flatnonzero([example.judged for example in examples])
     return (
         sides(translated, [len(examples[at].target_places) for at in translated]),
         sides(judged, np.ones_like(judged)),

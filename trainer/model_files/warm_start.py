@@ -22,6 +22,8 @@ from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import flag
 from unicoder.trainer.tokenizer import Tokenizer
 
+GIST = "gist.table"
+
 
 def defaults_from(init_from: str, run: Path) -> dict[str, Any]:
     """Returns the defaults that replace a preset's, from the run's checkpoint or its source."""
@@ -130,15 +132,23 @@ def _inherited(source: SavedModel, config: ModelConfig, tokenizer: Tokenizer) ->
         if not name.startswith(TASK_WEIGHTS)
     }
     if config.language_embeddings:
-        # A new language starts as the average one; or, where there were none, as no change.
-        old = weights.get(LANGUAGES, torch.zeros(1, config.hidden))
-        rows = dict(zip(source.config.languages, old, strict=False)) if LANGUAGES in weights else {}
-        weights[LANGUAGES] = torch.stack([rows.get(name, old.mean(0)) for name in config.languages])
+        weights[LANGUAGES] = _by_language(weights.get(LANGUAGES), source.config, config)
+    gist = weights.pop(GIST, None)
+    if config.gist:
+        weights[GIST] = _by_language(gist, source.config, config)
     for name in ("embeddings.tokens.weight", "output_bias"):
         if source.tokenizer.vocabulary != tokenizer.vocabulary:
             weights[name] = _by_piece(weights[name], source.tokenizer, tokenizer)
         weights[name] = weights[name][: config.vocab_size]  # the table may have spare rows
     return weights
+
+
+def _by_language(table: Tensor | None, old: ModelConfig, new: ModelConfig) -> Tensor:
+    """Maps a table's rows to the new languages. A new one gets the mean; with no table, zeros."""
+    if table is None:
+        return torch.zeros(len(new.languages), new.hidden)
+    rows = dict(zip(old.languages, table, strict=False))
+    return torch.stack([rows.get(name, table.mean(0)) for name in new.languages])
 
 
 def _by_piece(table: Tensor, old: Tokenizer, new: Tokenizer) -> Tensor:

@@ -34,6 +34,11 @@ class TokenizerJson(Tokenizer):
         self._kind = type(self._backend.model).__name__
         ids = self._backend.get_vocab()
         self.pieces = sorted(ids, key=ids.__getitem__)
+        if gaps := set(range(len(ids))).difference(ids.values()):
+            raise UserError(
+                f"the tokenizer has no piece with the id {min(gaps)}; "
+                "add one to its vocabulary, so that the ids have no gap"
+            )
         self.specials = self._find_specials(ids)
 
     def _find_specials(self, ids: dict[str, int]) -> Specials:
