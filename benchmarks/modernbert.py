@@ -1,15 +1,15 @@
 """Whole steps of ModernBERT's shape on random masked streams, beside `transformers`.
 
-The peer is timed as it comes, and with `sparse_prediction`, which scores only the targets.
+The peer is timed as it comes, and at its best: with `sparse_prediction`, which scores only the
+targets, and on a CPU with the allocator settings that our trainer makes for itself.
 """
 
 import argparse
 import time
 from collections.abc import Callable
-from functools import partial
+from contextlib import closing
 from statistics import median
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import ModernBertConfig, ModernBertForMaskedLM
@@ -21,6 +21,7 @@ from unicoder.trainer.base.console import markdown
 from unicoder.trainer.data.example import Example, Segment
 from unicoder.trainer.data.packing import pack, to_device
 from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
+from unicoder.trainer.runtime.heap import Heap
 
 VOCABULARY, MASKED = 50_368, 0.15
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -65,28 +66,32 @@ def stepper(model: nn.Module, loss: Callable[[], Tensor]) -> Callable[[], float]
     return step
 
 
+def medians(steps: list[Callable[[], float]], rounds: int) -> list[float]:
+    """Returns the median seconds of each, taking turns, after a round that is not counted."""
+    seconds = [[step() for step in steps] for _ in range(1 + rounds)]
+    return list(map(median, zip(*seconds[1:], strict=True)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, default=22)
     parser.add_argument("--tokens", type=int, default=32_768 if DEVICE.type == "cuda" else 2048)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    rows, builders = [], (ours, partial(theirs, sparse=False), partial(theirs, sparse=True))
+    rows = []
     for length in (256, 2048):
         torch.manual_seed(0)
         streams = torch.randint(VOCABULARY - 100, (arguments.tokens // length, length))
         places = torch.randperm(length)[: round(MASKED * length)]
-        steps = [stepper(*build(arguments.layers, streams, places)) for build in builders]
-        seconds = np.array([[step() for step in steps] for _ in range(1 + arguments.rounds)])[1:]
-        own, *peers = map(median, seconds.T)
-        ratios = (f"{peer / own:.2f}" for peer in peers)
+        work = arguments.layers, streams, places
+        (stock,) = medians([stepper(*theirs(*work, sparse=False))], arguments.rounds)
+        with closing(Heap()):
+            steps = [stepper(*ours(*work)), stepper(*theirs(*work, sparse=True))]
+            own, best = medians(steps, arguments.rounds)
+        ratios = (f"{peer / own:.2f}" for peer in (stock, best))
         rows.append([str(length), f"{streams.numel() / own:,.0f}", *ratios])
     print(DEVICE, DTYPE)
-    print(
-        markdown(
-            ["length", "our tokens a second", "× transformers", "× its sparse_prediction"], rows
-        )
-    )
+    print(markdown(["length", "our tokens a second", "× transformers", "× it at its best"], rows))
 
 
 if __name__ == "__main__":

@@ -66,6 +66,10 @@ struct Dropout {  // one row's mask: 0, or 1 / (1 - p)
   Dropout(double p, int64_t seed, int64_t row)
       : key(mix(mix(seed) + row)), threshold(p * (1 << 24)), scale(1 / (1 - p)) {}
   float operator[](int column) const { return mix(key ^ column * 0x9e3779b9u) >> 8 >= threshold ? scale : 0; }
+  void apply(float* row, int columns) const {
+#pragma omp simd
+    for (int j = 0; j < columns; j++) row[j] *= (*this)[j];
+  }
 };
 
 template <class T> inline float row_max(const T* x, int n) {
@@ -106,13 +110,17 @@ struct alignas(4 * LANES) Line {  // a load that straddles two cache lines costs
 // A matrix padded with zeros to whole vectors, so that products need no edge cases.
 struct Matrix {
   std::vector<Line> values;
+  float* start;  // in `values`, or in those of the matrix that this is a part of
   int rows, columns, stride;
   void resize(int n, int m) {
     rows = padded(n), columns = padded(m);
     stride = columns + LANES;  // a power of two would map a column onto few cache sets
     values.resize(std::max(values.size(), size_t(rows) * stride / LANES));
+    start = (float*)values.data();
   }
-  float* operator[](int row) { return (float*)values.data() + row * stride; }
+  float* operator[](int row) { return start + row * stride; }
+  Matrix some_rows(int first, int n) { return {{}, (*this)[first], padded(n), columns, stride}; }
+  Matrix some_columns(int first, int m) { return {{}, start + first, rows, padded(m), stride}; }
   void load(const scalar* from, int64_t step, int n, int m) {
     resize(n, m);
     for (int i = 0; i < n; i++) {
@@ -181,10 +189,12 @@ inline lanes add_pairs(lanes sum, lanes, lanes) { return sum; }
 inline Matrix& paired(Matrix& from, Matrix&, bool) { return from; }
 #endif
 
-template <int VECTORS>  // four rows of c = a b, held in registers
-inline void tile(const float* a, int down, int along, Matrix& b, Matrix& c, int row, int column) {
+constexpr int DEPTH = 128;  // so many rows of b, a tile wide, stay in the nearest cache
+
+template <int VECTORS>  // four rows of c = a b, held in registers, for the DEPTH terms from `first`
+inline void tile(const float* a, int down, int along, Matrix& b, Matrix& c, int row, int column, int first) {
   lanes sum[4][VECTORS] = {};
-  for (int k = 0; k < b.rows / (1 + PAIRED); k++)
+  for (int k = first, last = std::min(first + DEPTH, b.rows / (1 + PAIRED)); k < last; k++)
     for (int i = 0; i < 4; i++) {
       lanes left = (lanes)(bits_as<int>(a[(row + i) * down + k * along]) + indices{});
       for (int v = 0; v < VECTORS; v++) {
@@ -193,7 +203,10 @@ inline void tile(const float* a, int down, int along, Matrix& b, Matrix& c, int 
       }
     }
   for (int i = 0; i < 4; i++)
-    for (int v = 0; v < VECTORS; v++) ((lanes*)(c[row + i] + column))[v] = sum[i][v];
+    for (int v = 0; v < VECTORS; v++) {
+      lanes& total = ((lanes*)(c[row + i] + column))[v];
+      total = first ? total + sum[i][v] : sum[i][v];
+    }
 }
 
 // Intel's AMX multiplies the same pairs in whole squares, several times as fast again.
@@ -231,22 +244,22 @@ constexpr bool AMX = false;
 inline void multiply_squares(Matrix&, Matrix&, Matrix&) {}
 #endif
 
-enum Transposed { NEITHER, FIRST, SECOND };
+constexpr bool FIRST_TURNED = true;
 
-Matrix& multiply(Matrix& first, Matrix& second, Matrix& c, Transposed which = NEITHER) {
+Matrix& multiply(Matrix& first, Matrix&& second, Matrix& c, bool is_turned = false) {
   thread_local Matrix turned, first_pairs, second_pairs;
-  if (AMX && which == FIRST) return multiply(turned.transpose(first), second, c);
-  Matrix& upright = which == SECOND ? turned.transpose(second) : second;
-  Matrix& a = PAIRED ? paired(first, first_pairs, which != FIRST) : first;
-  Matrix& b = PAIRED ? paired(upright, second_pairs, false) : upright;
-  c.resize(which == FIRST ? a.columns : a.rows, b.columns);
+  if (AMX && is_turned) return multiply(turned.transpose(first), std::move(second), c);
+  Matrix& a = PAIRED ? paired(first, first_pairs, !is_turned) : first;
+  Matrix& b = PAIRED ? paired(second, second_pairs, false) : second;
+  c.resize(is_turned ? a.columns : a.rows, b.columns);
   if (AMX) return multiply_squares(a, b, c), c;
-  int down = which == FIRST ? 1 : a.stride, along = which == FIRST ? a.stride : 1;
+  int down = is_turned ? 1 : a.stride, along = is_turned ? a.stride : 1;
   for (int column = 0, vectors; column < c.columns; column += vectors * LANES) {
     int left = (c.columns - column) / LANES;
     vectors = left >= TILE_VECTORS ? TILE_VECTORS : left >= 2 ? 2 : 1;
     auto run = vectors == TILE_VECTORS ? tile<TILE_VECTORS> : vectors == 2 ? tile<2> : tile<1>;
-    for (int row = 0; row < c.rows; row += 4) run(a[0], down, along, b, c, row, column);
+    for (int first = 0; first < b.rows / (1 + PAIRED); first += DEPTH)
+      for (int row = 0; row < c.rows; row += 4) run(a[0], down, along, b, c, row, column, first);
   }
   return c;
 }
@@ -254,16 +267,20 @@ Matrix& multiply(Matrix& first, Matrix& second, Matrix& c, Transposed which = NE
 // One head of one sequence, a band of queries at a time, so that memory is linear in its length.
 // A band's weights stay in cache, and are recomputed in the backward pass.
 struct Head {
-  Matrix left, right, weights, d_weights, product, d_keys, d_values;
-  int queries, first_key, keys;  // of the band
+  Matrix all_keys, all_values, turned_keys, turned_values, d_keys, d_values;
+  Matrix asking, d_output, weights, d_weights, product;  // these are the band's
+  int queries, first_key, keys;
+  void load(const scalar* qkv, int64_t step, int n, int size) {
+    all_keys.load(qkv + size, step, n, size), all_values.load(qkv + 2 * size, step, n, size);
+    turned_keys.transpose(all_keys);
+  }
   void attend(const scalar* qkv, int64_t step, int n, int size, int first_query, int window) {
     int reach = window ? window : n;
-    queries = std::min(n - first_query, window && n > 2 * window ? 32 : n > 512 ? 128 : n);
-    first_key = std::max(0, first_query - reach);
+    queries = std::min(n - first_query, window && n > 2 * window ? 32 : n > 512 ? 64 : n);
+    first_key = std::max(0, first_query - reach) / LANES * LANES;
     keys = std::min(n, first_query + queries + reach) - first_key;
-    left.load(qkv + first_query * step, step, queries, size);
-    right.load(qkv + first_key * step + size, step, keys, size);
-    multiply(left, right, weights, SECOND);
+    asking.load(qkv + first_query * step, step, queries, size);
+    multiply(asking, turned_keys.some_columns(first_key, keys), weights);
     float scale = 1 / std::sqrt(float(size));
     int columns = weights.columns;
     for (int i = 0; i < queries; i++) {
@@ -440,16 +457,12 @@ void attention_forward(int64_t sequences, const scalar* qkv, const int* bounds, 
     for (int64_t task = 0; task < sequences * heads; task++) {
       int n = bounds[task / heads + 1] - bounds[task / heads];
       int64_t first = bounds[task / heads] * heads + task % heads, step = heads * 3 * size;
+      h.load(qkv + first * 3 * size, step, n, size);
       for (int band = 0; band < n; band += h.queries) {
         h.attend(qkv + first * 3 * size, step, n, size, band, window);
-        for (int i = 0, columns = h.weights.columns; p > 0 && i < h.queries; i++) {
-          Dropout keep(p, seed, first + (band + i) * heads);
-          float* row = h.weights[i];
-#pragma omp simd
-          for (int j = 0; j < columns; j++) row[j] *= keep[j];
-        }
-        h.right.load(qkv + (first * 3 + 2) * size + h.first_key * step, step, h.keys, size);
-        multiply(h.weights, h.right, h.product)
+        for (int i = 0; p > 0 && i < h.queries; i++)
+          Dropout(p, seed, first + (band + i) * heads).apply(h.weights[i], h.weights.columns);
+        multiply(h.weights, h.all_values.some_rows(h.first_key, h.keys), h.product)
             .store(output + (first + band * heads) * size, heads * size, h.queries, size);
       }
     }
@@ -467,26 +480,29 @@ void attention_backward(int64_t sequences, const scalar* grad, const scalar* qkv
       int n = bounds[task / heads + 1] - bounds[task / heads];
       int64_t first = bounds[task / heads] * heads + task % heads, step = heads * 3 * size;
       int64_t q = first * 3 * size, k = q + size, v = k + size;
+      h.load(qkv + q, step, n, size), h.turned_values.transpose(h.all_values);
       h.d_keys.clear(n, size), h.d_values.clear(n, size);
       for (int band = 0; band < n; band += h.queries) {
         h.attend(qkv + q, step, n, size, band, window);
-        h.left.load(grad + (first + band * heads) * size, heads * size, h.queries, size);
-        h.right.load(qkv + v + h.first_key * step, step, h.keys, size);
-        multiply(h.left, h.right, h.d_weights, SECOND);
+        h.d_output.load(grad + (first + band * heads) * size, heads * size, h.queries, size);
+        multiply(h.d_output, h.turned_values.some_columns(h.first_key, h.keys), h.d_weights);
         float scale = 1 / std::sqrt(float(size));
         for (int i = 0, columns = h.weights.columns; i < h.queries; i++) {  // d_weights becomes d_scores
           Dropout keep(p, seed, first + (band + i) * heads);
           float *weight = h.weights[i], *d = h.d_weights[i], mean = 0;
+          if (p > 0) keep.apply(d, columns);
 #pragma omp simd reduction(+ : mean)
-          for (int j = 0; j < columns; j++) mean += (d[j] *= keep[j]) * weight[j];
+          for (int j = 0; j < columns; j++) mean += d[j] * weight[j];
 #pragma omp simd
-          for (int j = 0; j < columns; j++) d[j] = weight[j] * (d[j] - mean) * scale, weight[j] *= keep[j];
+          for (int j = 0; j < columns; j++) d[j] = weight[j] * (d[j] - mean) * scale;
+          if (p > 0) keep.apply(weight, columns);
         }
-        h.d_values.add(multiply(h.weights, h.left, h.product, FIRST), h.first_key, h.keys);
-        h.right.load(qkv + k + h.first_key * step, step, h.keys, size);
-        multiply(h.d_weights, h.right, h.product).store(d_qkv + q + band * step, step, h.queries, size);
-        h.right.load(qkv + q + band * step, step, h.queries, size);
-        h.d_keys.add(multiply(h.d_weights, h.right, h.product, FIRST), h.first_key, h.keys);
+        multiply(h.weights, h.d_output.some_rows(0, h.queries), h.product, FIRST_TURNED);
+        h.d_values.add(h.product, h.first_key, h.keys);
+        multiply(h.d_weights, h.asking.some_rows(0, h.queries), h.product, FIRST_TURNED);
+        h.d_keys.add(h.product, h.first_key, h.keys);
+        multiply(h.d_weights, h.all_keys.some_rows(h.first_key, h.keys), h.product)
+            .store(d_qkv + q + band * step, step, h.queries, size);
       }
       h.d_keys.store(d_qkv + k, step, n, size), h.d_values.store(d_qkv + v, step, n, size);
     }
