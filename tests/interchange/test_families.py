@@ -141,6 +141,12 @@ def test_wordpiece_is_extended_and_trimmed(models):
     assert (len(small) < 0.7 * len(old), spelt[0]) == (True, spelt[1])
 
 
+def test_wordpiece_gains_the_characters_that_nfkc_would_change(models):
+    old, lines = SavedModel(str(models / "bert")).tokenizer, ["น้ำ ทำงาน", "ﬁn ５ x²"] * 9
+    ids = extended(old, lines, 20).encode(lines)
+    assert old.specials.unknown not in ids[0] + ids[1]
+
+
 @pytest.mark.parametrize("name", ["bert", "modernbert"])
 def test_a_classifier_of_pairs_goes_out_and_reopens(models, tmp_path, name):
     run, out = tmp_path / "run", tmp_path / "out"

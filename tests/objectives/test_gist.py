@@ -93,4 +93,8 @@ def test_it_is_fixed_for_a_run_and_goes_on_only_from_a_model_that_had_it(data, t
     assert "another --gist" in refused(tmp_path / "new", data, steps=3)
     assert_close(table("continued", lr=1e-7, **source), learnt, atol=1e-6, rtol=0)
     assert table("without", gist=None, **source) is None
-    assert table("foreign", init_from=trained.out, model=None) is None
+    foreign = train(
+        tmp_path / "foreign", data, steps=1, gist=True, init_from=trained.out, model=None
+    )
+    assert "no gist, as the source model has none" in foreign.log
+    assert "gist.table" not in SavedModel(str(foreign.out)).weights()

@@ -19,6 +19,7 @@ from unicoder.trainer.data.plan import ExampleStreams, Plan
 from unicoder.trainer.objectives import OBJECTIVES, objectives_named
 from unicoder.trainer.pretrain import job as pretrain_job
 from unicoder.trainer.pretrain.advice import epochs_by_language, frozen_rows, without_effect
+from unicoder.trainer.runtime.schedule import warm_up_warning
 
 
 def dry_run(out, data, **settings):
@@ -74,6 +75,11 @@ def test_settings_that_cannot_work_are_warned_of_at_the_start(data, trained, tmp
     for warning in ("reaches only 10% of", "1,001 new rows", "learnt by heart"):
         assert warning in start_of_log
     assert "warning" not in trained.log
+
+
+@pytest.mark.parametrize(("steps", "peak"), [(20, "50%"), (40, "80%"), (60, None)])
+def test_a_warm_up_that_runs_into_the_ending_is_warned_of_with_its_true_peak(steps, peak):
+    assert re.findall(r"\d+%", "".join(warm_up_warning("wsd", 30, steps))) == [peak] * bool(peak)
 
 
 def test_a_share_or_weight_of_an_objective_that_is_not_trained_is_warned_of():

@@ -15,6 +15,7 @@ SPECIAL = 3  # the pieces with which SentencePiece opens a vocabulary
 
 def extended(tokenizer: Tokenizer, lines: Sequence[str], most: int) -> Tokenizer:
     """Adds up to `most` pieces learnt from `lines`, and every new character. Old ids stay."""
+    lines = list(map(tokenizer.normalised, lines))
     model, alphabet = io.BytesIO(), len(set("".join(lines)))
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(lines),
@@ -23,7 +24,7 @@ def extended(tokenizer: Tokenizer, lines: Sequence[str], most: int) -> Tokenizer
         vocab_size=2 * alphabet + 4 * most + 100,  # many will be old ones
         hard_vocab_limit=False,
         character_coverage=1.0,
-        normalization_rule_name="nfkc",
+        normalization_rule_name="identity",
         num_threads=1,
         minloglevel=2,
     )

@@ -15,6 +15,7 @@ from unicoder.model.families.family import LANGUAGES
 from unicoder.model.unicoder import TASK_WEIGHTS, Unicoder
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.example import STREAM_LENGTH
 from unicoder.trainer.model_files.model_folder import CHECKPOINTS, read_config
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.settings.presets import CONTINUING
@@ -111,6 +112,7 @@ def _check_fit(settings: PretrainSettings, source: SavedModel, dataset: Dataset)
     if old.positions < settings.longest and not old.switches.rotary:
         raise UserError(
             f"{source.name} has {old.positions} positions; training needs {settings.longest}"
+            + ("; lower --sequence-length" if settings.longest > STREAM_LENGTH else "")
         )
 
 

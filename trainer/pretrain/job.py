@@ -104,6 +104,8 @@ class PretrainJob:
             model = resumed_config(settings, self.dataset, saved)
         else:
             model = new_config(settings, self.dataset, self.source)
+        if settings.gist:
+            self.summary += "; gist" if model.gist else "; no gist, as the source model has none"
         if settings.teacher:
             self.teacher = Teacher(settings, self.dataset, model.vector_width)
             self.summary += (

@@ -1,6 +1,6 @@
 """The schedules of the learning rate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Literal
 
@@ -33,6 +33,21 @@ def learning_rate(
     if schedule == "wsd":
         return partial(warmup_stable_decay, lr=lr, warmup=warmup, steps=steps)
     return partial(inverse_square_root, lr=lr, warmup=warmup)
+
+
+def warm_up_warning(schedule: Scheduler | Decay, warmup: int, steps: int) -> Iterator[str]:
+    """Warns if the run ends, or its rate starts to fall, before the warm-up is over."""
+    last = min(warmup, steps)
+    if schedule == "wsd":
+        peak = max((warmup_stable_decay(n + 1, 1, warmup, steps) for n in range(last)), default=1)
+    else:
+        peak = last / warmup if warmup else 1
+    if peak < 1:
+        yield (
+            f"the warm-up of {warmup:,} steps is too long for the run, which reaches only "
+            f"{peak:.0%} of its learning rate; unless you will extend it, "
+            f"use --warmup {steps // 10}"
+        )
 
 
 def inverse_square_root(step: int, lr: float, warmup: int) -> float:

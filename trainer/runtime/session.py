@@ -24,7 +24,7 @@ from unicoder.trainer.runtime.loop import Loop, Task
 from unicoder.trainer.runtime.resume import compare
 from unicoder.trainer.runtime.run import Run, claim
 from unicoder.trainer.runtime.run_folder import METRICS
-from unicoder.trainer.runtime.schedule import Decay, learning_rate
+from unicoder.trainer.runtime.schedule import Decay, learning_rate, warm_up_warning
 from unicoder.trainer.runtime.stopping import Clock, Signals
 from unicoder.trainer.runtime.trackers import missing_trackers, reporting
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
@@ -106,7 +106,7 @@ class Session:
         rate = together(lambda: learning_rate(*schedule))
         task = together(lambda: job.task(model, layout.slicing))
         warnings = [
-            *_warm_up_warning(record["warmup"], settings.steps),
+            *warm_up_warning(layout.schedule, record["warmup"], settings.steps),
             *missing_trackers(settings.report_to),
             *together(lambda: job.warnings(afresh=not saved)),
         ]
@@ -159,15 +159,6 @@ class Session:
             "micro_batch_size": settings.micro_batch_size,
         }
         return tuple(name for name, value in given.items() if not value)
-
-
-def _warm_up_warning(warmup: int, steps: int) -> Iterator[str]:
-    if warmup > steps:
-        yield (
-            f"the warm-up of {warmup:,} steps is longer than the run, which reaches only "
-            f"{steps / warmup:.0%} of its learning rate; unless you will extend it, "
-            f"use --warmup {steps // 10}"
-        )
 
 
 @contextmanager

@@ -54,7 +54,9 @@ class PretrainSettings(RunSettings):
     hidden: int = setting("model", "width", ge=2, le=65536)
     heads: Count = setting("model", "attention heads")
     language_embeddings: bool = setting("model", "add a vector for each token's language", True)
-    frequency_start: bool = setting("model", "start the output bias from the tokens' counts", False)
+    frequency_start: bool = setting(
+        "model", "from scratch, start the output bias from the tokens' counts", False
+    )
     sentence_layer: Count | None = setting(
         "model", "the block whose mean is a sentence's vector (default: two thirds up)", None
     )

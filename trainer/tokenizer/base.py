@@ -73,6 +73,10 @@ class Tokenizer(ABC):
         """How many end tokens part two texts, and whether the second has its own token type."""
         return 1 + (self.specials.start != self.specials.end), False
 
+    def normalised(self, text: str) -> str:
+        """Returns `text` with the characters in which this vocabulary would spell it."""
+        return unicodedata.normalize("NFKC", text)
+
     def spellings(self, piece: str) -> list[str]:
         """Returns the pieces of this vocabulary's kind that stand for one of SentencePiece's."""
         return [piece]

@@ -80,11 +80,15 @@ class TokenizerJson(Tokenizer):
         inner = self._backend.token_to_id(WITHIN_A_WORD + self.pieces[ids[0]]) if ids else None
         return [inner, *ids[1:]] if inner and piece.startswith(WITHIN_A_WORD) else ids
 
+    def normalised(self, text: str) -> str:
+        normalizer = self._backend.normalizer
+        return str(normalizer.normalize_str(text)) if normalizer else text
+
     def spellings(self, piece: str) -> list[str]:
         if self._kind != "WordPiece":
             return [piece]
-        normalizer, bare = self._backend.normalizer, piece.removeprefix("▁")
-        text = normalizer.normalize_str(bare).strip() if normalizer else bare
+        bare = piece.removeprefix("▁")
+        text = self.normalised(bare).strip()
         if len(self._backend.pre_tokenizer.pre_tokenize_str(text)) != 1:
             return []  # WordPiece would never see it whole
         opening, inner = [text], [WITHIN_A_WORD + text]
