@@ -87,7 +87,7 @@ class Unicoder(nn.Module):
         tokens = self.embeddings.tokens
         table, bias, share = tokens.weight, self.output_bias, tokens.share
         if len(share) < len(bias):  # this rank's part of the vocabulary is padded
-            table, bias = table[: len(share)], bias[: len(share)]
+            return table[: len(share)], bias[: len(share)], share.start
         return table, bias, share.start
 
     def encode(self, batch: Batch, layer: int | None = None) -> Tensor:

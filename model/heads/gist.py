@@ -81,4 +81,4 @@ def score(encoded: Encoded) -> Scored:
 
 
 def _swapped(sides: Tensor) -> Tensor:
-    return sides.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
+    return torch.unflatten(sides, 0, (-1, 2)).flip(1).flatten(0, 1)

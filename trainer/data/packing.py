@@ -106,7 +106,7 @@ def _sides(
     translated = np.flatnonzero(recovers | [example.translated for example in examples])
     judged = np.flatnonzero([example.judged for example in examples])
     return (
-        sides(translated, [len(examples[at].target_places) for at in translated]),
+        sides(translated, [len(examples[at].target_places) for at in translated.tolist()]),
         sides(judged, np.ones_like(judged)),
         _packing(np.diff(starts[np.union1d(firsts, seconds[judged])])),
     )
