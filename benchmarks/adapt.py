@@ -1,4 +1,4 @@
-"""XLM-R continued with equal tokens: by the recipe `adapt`, XLM's objectives, and the five."""
+"""XLM-R continued with equal tokens: by our recipes, by XLM's objectives, and by the five."""
 
 import argparse
 from functools import partial
@@ -9,13 +9,17 @@ import unicoder
 from benchmarks.experiment import FIVE, average, kept, prepare, train
 from unicoder.trainer.base.console import markdown
 from unicoder.trainer.base.files import files_under
+from unicoder.trainer.evaluation.alignment import evaluate_alignment
 from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
 
 LAYER = 8
 # The output layer needs all twelve blocks; their sequences are long, so a batch has fewer.
 MASKED = ["--freeze-embeddings", "--lr", 5e-5, "--warmup", 10, "--batch-size", 10, "--objectives"]
+LONG = ["--recipe", "adapt-long", "--language-shares", "sw=4"]
 RUNS: dict[str, list[object]] = {
     "adapt": ["--recipe", "adapt"],
+    "adapt-long": [*LONG],
+    "taught": [*LONG, "--teacher", "sentence-transformers/LaBSE"],
     "mlm,tlm": [*MASKED, "mlm,tlm"],
     "five": [*MASKED, FIVE],
 }
@@ -36,11 +40,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--tatoeba", required=True, metavar="DIR")
+    parser.add_argument("--alignments", required=True, metavar="DIR")
     parser.add_argument("--leave-out", default="flores", metavar="SOURCE", help="to test on")
     parser.add_argument("--model", default="FacebookAI/xlm-roberta-base")
     parser.add_argument("--out", type=Path, default=Path("runs/adapt"))
     parser.add_argument("--tokens", type=int, default=500_000, help="for each run")
-    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=["adapt", "mlm,tlm", "five"])
     arguments = parser.parse_args()
     corpus, unseen = split_off(arguments.corpus, arguments.leave_out, arguments.out)
     data = prepare(corpus, arguments.out / "data", "--tokenizer", arguments.model)
@@ -55,6 +60,7 @@ def main() -> None:
             "tokens": tokens,
             "tatoeba": evaluate_retrieval(model, arguments.tatoeba, [LAYER])[0],
             "unseen": evaluate_retrieval(model, str(unseen), [LAYER], most_pairs=200)[0],
+            "links": evaluate_alignment(model, arguments.alignments, [LAYER])[0],
         }
 
     results = {
@@ -73,6 +79,7 @@ def main() -> None:
             f"{arguments.leave_out}, average",
             *(f"{average(column['unseen']):.1f}" for column in columns),
         ],
+        ["alignment error", *(f"{average(column['links']):.1f}" for column in columns)],
     ]
     print(markdown(["", *results], rows))
 

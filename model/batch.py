@@ -43,6 +43,7 @@ class Divided:
     groups: Tensor  # [D, 2] as in `Contrast`
     texts: Tensor  # [D, 2] a hash of each sentence, to find the pairs that share one
     gradients: Tensor | None = None  # [2D, width] of the loss by their vectors, once it is known
+    by_token: Tensor | None = None  # likewise by their tokens' states, if words are linked
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,7 @@ class Batch:
     types: Tensor | None = None  # as `tokens`: 1 in the second text of a pair, for BERT
     divided: Divided | None = None
     taught: Taught | None = None
+    teachers: Tensor | None = None  # [pairs, width] a teacher's vector for each of contrastive's
     # These three are for heads/gist.py.
     translations: Sides | None = None  # the pairs of `tlm` and `wr`
     judged: Sides | None = None  # those of `pc`

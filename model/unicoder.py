@@ -35,6 +35,7 @@ class TrainingPlan:
     margin: float = 0
     head_rate: float = 1  # a task's head learns this many times as fast as the encoder
     muon: bool = False  # whether Muon trains the blocks' matrices, and Adam only the rest
+    link_weight: float = 0  # of contrastive's loss on words: see heads/circles.py
 
 
 class Unicoder(nn.Module):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from unicoder.model.batch import Contrast, Packing
 from unicoder.model.config import ModelConfig, SentenceConfig
+from unicoder.model.heads.circles import Circle, Words, circles
 from unicoder.model.heads.head import Encoded, Linear, Scored, classify
 
 SHARPNESS = 20  # cosines are multiplied by it
@@ -74,15 +75,33 @@ def pool_of(model: Any) -> Callable[[Tensor, Packing, int], Tensor]:
 
 
 def score(encoded: Encoded) -> Scored:
-    batch, groups, pool = encoded.batch, encoded.batch.contrast.groups, pool_of(encoded.model)
+    batch, plan, states = encoded.batch, encoded.model.plan, encoded.sentence
+    groups, pool = batch.contrast.groups, pool_of(encoded.model)
     if batch.divided and (gradients := batch.divided.gradients) is not None:
         # Their loss is already counted. This stand-in has the same gradient.
-        stand_in = (pool(encoded.sentence, batch.packing, len(gradients)) * gradients).sum()
+        stand_in = (pool(states, batch.packing, len(gradients)) * gradients).sum()
+        if (by_token := batch.divided.by_token) is not None:
+            stand_in = stand_in + (states[: len(by_token)] * by_token).sum()
         return Scored(stand_in, groups.flatten(), gradients.new_zeros(0, 2))
-    margin = encoded.model.plan.margin
-    logits = contrast_logits(encoded.sentence, batch.packing, batch.contrast, margin, pool)
+    vectors = pool(states, batch.packing, groups.numel())
+    logits = contrast_logits(states, batch.packing, batch.contrast, plan.margin, lambda *_: vectors)
     answers = torch.arange(groups.shape[1], device=groups.device)[:, None].expand_as(groups)
-    return classify(logits.flatten(0, 2), answers.flatten(), groups.flatten(), encoded.weights)
+    scored = classify(logits.flatten(0, 2), answers.flatten(), groups.flatten(), encoded.weights)
+    words = Words(states, batch.tokens, batch.packing) if plan.link_weight else None
+    if not (len(groups) and (words or batch.teachers is not None)):
+        return scored
+    pairs = vectors.unflatten(0, (-1, 2))
+    further = torch.cat(
+        [
+            Circle.among(circle, pairs, batch.teachers, words).losses(plan.link_weight)
+            for circle in circles(*groups.shape[:2])
+        ]
+    )
+    return Scored(
+        scored.loss + further @ encoded.weights[scored.groups],
+        scored.groups,
+        scored.scores + F.pad(further.detach()[:, None], (0, 1)),
+    )
 
 
 def score_some(

@@ -53,7 +53,7 @@ def score(encoded: Encoded) -> Scored:
     model, batch, weights = encoded.model, encoded.batch, encoded.weights
     translations, judged = batch.translations, batch.judged
     if not (translations and judged):
-        raise ValueError("the batch lacks its `translations` and `judged`; make it with `pack`")
+        raise ValueError("the batch lacks its sides; make it with `pack(..., gist=True)`")
     unmasked = batch.tokens.index_put((batch.words.rows,), batch.words.labels)
     embedded = model.embeddings.tokens(unmasked)
     plain, bags = side_means(embedded, translations), side_means(embedded, judged)

@@ -101,9 +101,15 @@ def test_a_run_keeps_its_vectors_and_resumes_without_the_teacher(data, teacher, 
     assert weights(second.out) == weights(one_rank.out)
 
 
-def test_epochs_after_the_first_find_their_vectors(data, dataset, teacher, tmp_path):
+@pytest.mark.parametrize("shortest_of", [1, 3])
+def test_epochs_after_the_first_find_their_vectors(data, dataset, teacher, tmp_path, shortest_of):
     pairs = sum(group.sentences for group in dataset.manifest.groups if group.kind == "parallel")
-    settings = {"objectives": "distill", "teacher": teacher, "eval_every": 0}
+    settings = {
+        "objectives": "distill",
+        "teacher": teacher,
+        "eval_every": 0,
+        "shortest_of": shortest_of,
+    }
     job = train(tmp_path / "run", data, steps=3, batch_size=pairs // 2, **settings)
     assert f"embeds {pairs:,} sentences" in job.log
 
@@ -179,3 +185,18 @@ def test_resuming_takes_the_teacher_by_another_path_but_no_other(data, teacher, 
     run = train(tmp_path / "run", data, **relative).out
     Job(run, ["--resume", run, "--steps", 2]).finish()
     assert "is not the model that made" in refused(run, data, steps=3, **mixed(foreign["xlm-r"]))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"ranks": 3, "stage": 3, "micro_batch_size": 9},
+        {"ranks": 2, "stage": 2, "micro_batch_size": 40},
+    ],
+    ids=["divided", "whole"],
+)
+def test_links_and_likenesses_are_the_same_on_any_layout(data, teacher, tmp_path, layout):
+    settings = {"objectives": "contrastive", "contrastive_pairs": 40, "batch_size": 80}
+    settings |= {"teacher": teacher, "link_weight": 1, "shortest_of": 3, "dropout": 0, "steps": 4}
+    whole = train(tmp_path / "whole", data, micro_batch_size=80, **settings)
+    assert_same_training(train(tmp_path / "parts", data, **settings, **layout).out, whole.out)

@@ -82,7 +82,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--alpha X": "show the shares that this --alpha gives",
     },
     "pretrain": {
-        "--recipe FILE": "YAML with any settings below, RUN/config.yaml, `fast` or `adapt`",
+        "--recipe FILE": "YAML with any settings below, RUN/config.yaml, fast, adapt or adapt-long",
         "--resume RUN": "carry on with a run, with the settings that it had",
         "--dry-run": "check everything, and estimate tokens, memory and time; write nothing",
         "--gpus N": "with --dry-run, estimate for this many GPUs and not for this machine",

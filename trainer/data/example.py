@@ -33,7 +33,7 @@ class Example:
     recover_from: Segment | None = None  # the translation that word recovery attends to
     values: Sequence[float] | None = None  # in place of `label`'s class: a score, or 0 and 1
     second: int = 0  # if not 0, the place from which tokens are of BERT's second type
-    vector: NDArray[np.float32] | None = None  # a teacher's, which each segment's must match
+    vector: NDArray[np.float32] | None = None  # a teacher's, of one of its segments
     translated: bool = False  # whether its two segments translate each other
     judged: bool = False  # whether its `label` says if they do
 

@@ -21,6 +21,7 @@ def pack(
     contrasted: Sequence[Sequence[Example]] = (),
     contrast_group: int = 0,
     divided: bool = False,
+    gist: bool = False,
 ) -> Batch:
     """Lays the examples end to end in one batch, with no padding.
 
@@ -28,7 +29,7 @@ def pack(
 
     `contrasted` holds sets of pairs, or parts of sets if they are `divided`. Their sentences come
     first, each a sequence of its own, and then likewise those that have a teacher's vector. Word
-    recovery comes last; the other examples keep their order.
+    recovery comes last; the other examples keep their order. `gist` adds what that head reads.
     """
     rivals = [side for pairs in contrasted for pair in pairs for side in pair.segments]
     given = list(zip(examples, first_groups or [0] * len(examples), strict=True))
@@ -48,8 +49,8 @@ def pack(
     sizes = np.array([len(segment.tokens) for segment in segments])
     starts = sizes.cumsum() - sizes
     languages = np.repeat([segment.language for segment in segments], sizes)
-    lengths = [example.length for example in examples]
-    bounds = np.cumsum([0, *lengths])
+    packing = _packing([example.length for example in examples])
+    bounds = packing.bounds.numpy()
 
     targets = [len(example.target_places) for example in examples]
     rows = np.concatenate([e.target_places for e in examples]) + bounds[:-1].repeat(targets)
@@ -58,8 +59,9 @@ def pack(
     first_x, first_y = len(segments) - 2 * len(contexts), len(segments) - len(contexts)
     queries, query_mask = _padded(starts[first_x:first_y], sizes[first_x:first_y])
     keys, key_mask = _padded(starts[first_y:], sizes[first_y:])
+    teachers = [pair.vector for pairs in contrasted for pair in pairs if pair.vector is not None]
     values = [example.values for example in examples if example.values is not None]
-    translations, judged, apart = _sides(examples, sizes, groups)
+    translations, judged, apart = _sides(examples, sizes, groups) if gist else (None, None, None)
     return Batch(
         translations=translations,
         judged=judged,
@@ -69,10 +71,11 @@ def pack(
         tokens=_ids(np.concatenate([segment.tokens for segment in segments])),
         positions=_ids(np.arange(sizes.sum()) - starts.repeat(sizes)),
         languages=_ids(languages),
-        packing=_packing(lengths),
+        packing=packing,
         contrast=_contrast(() if divided else contrasted, contrast_group),
         divided=_divided(rivals, contrast_group) if divided else None,
         taught=_taught(taught, len(rivals)) if taught else None,
+        teachers=torch.from_numpy(np.stack(teachers)) if teachers else None,
         recovery=Recovery(
             _ids(queries), _ids(keys), torch.from_numpy(key_mask), _ids(np.flatnonzero(query_mask))
         ),

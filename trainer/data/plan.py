@@ -24,6 +24,7 @@ from unicoder.trainer.data.order import Mixture, Phased, Stream
 from unicoder.trainer.settings.phases import phases
 
 SET_SIZE = 32
+SHORT_ENOUGH = 32  # tokens in a pair, under which `shortest_of` has no preference
 MOST_WATCHED = 128  # groups of one kind that a held-out evaluation reads
 
 
@@ -105,8 +106,9 @@ class ExampleStreams:
         seed: int,
         split: str = "train",
         length: int = STREAM_LENGTH,
+        shortest_of: int = 1,
     ) -> None:
-        self._length = length
+        self._length, self.shortest_of = length, shortest_of
         # By objective: what completes its examples with something that the shards do not hold.
         self.additions: dict[str, Callable[[Example, Group], Example]] = {}
         self.objectives, self.table, self._seed = list(objectives), list(objectives.values()), seed
@@ -141,13 +143,28 @@ class ExampleStreams:
         return add(example, self.groups[pick.objective][pick.group]) if add else example
 
     def built(self, pick: Pick) -> Example:
-        """Returns an example as its objective builds it, without any of the `additions`."""
+        """Returns an example as its objective builds it, without any of the `additions`.
+
+        A pair is the shortest of `shortest_of` in a row, so a place then uses up so many.
+        """
+        count = self.shortest_of if self.table[pick.objective].kind == "parallel" else 1
+        places = range(count * pick.place, count * (pick.place + 1))
+        drawn = (self._drawn(pick._replace(place=place)) for place in places)
+        return min(drawn, key=lambda example: max(example.length, SHORT_ENOUGH))
+
+    def _drawn(self, pick: Pick) -> Example:
         name, group = self.objectives[pick.objective], self.groups[pick.objective][pick.group]
         block, number, draws = self.streams[pick.objective][pick.group].locate(pick.place)
         languages = [self.language_ids[self._in_model[tag]] for tag in group.languages]
         rng = np.random.default_rng([*self._seed_of(name, group), 1, pick.place])
         draw = Draw(block, number, languages, self._masker, rng, self._length, draws)
         return self.table[pick.objective].build(draw)
+
+    def unselected(self) -> "ExampleStreams":
+        """Returns the same streams with every pair in them, whatever its length."""
+        other = copy(self)
+        other.shortest_of = 1
+        return other
 
     def at_mask_rate(self, rate: float) -> "ExampleStreams":
         """Returns the same streams, with that share of their tokens chosen for masking."""
@@ -254,7 +271,8 @@ class Plan:
     def places_drawn(self, objective: int, steps: int) -> list[int]:
         """Counts the examples that so many steps take from each group of an objective."""
         turns = self._turns_before(objective, steps + 1)
-        return [int(count) for count in self._languages[objective].turns_before(turns)]
+        each = self._set_size if objective == self._contrastive else 1
+        return [each * int(count) for count in self._languages[objective].turns_before(turns)]
 
     def _pick(self, objective: int, turn: int) -> Pick:
         return Pick(objective, *self._languages[objective][turn])

@@ -34,7 +34,7 @@ from unicoder.trainer.pretrain.advice import (
     without_effect,
 )
 from unicoder.trainer.pretrain.task import PretrainTask
-from unicoder.trainer.pretrain.teacher import Teacher
+from unicoder.trainer.pretrain.teacher import TAUGHT, Teacher
 from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.origin import add_to_origin, record_origin
@@ -88,6 +88,7 @@ class PretrainJob:
             settings.activation_checkpointing,
             settings.contrastive_margin,
             muon=settings.optimizer == "muon",
+            link_weight=settings.link_weight,
         )
         self.decay = decay_named(settings.decay)
         self.teacher: Teacher | None = None
@@ -219,8 +220,8 @@ def _check_teacher(settings: PretrainSettings) -> None:
     if "distill" in settings.objectives and not settings.teacher:
         raise UserError("distill needs --teacher MODEL, such as sentence-transformers/LaBSE")
     for name in ("teacher", "teacher_lang"):
-        if getattr(settings, name) and "distill" not in settings.objectives:
-            raise UserError(f"{flag(name)} is for the objective distill; add that to --objectives")
+        if getattr(settings, name) and not set(TAUGHT) & set(settings.objectives):
+            raise UserError(f"{flag(name)} is for {' or '.join(TAUGHT)}; add that to --objectives")
 
 
 def _heads_of(objectives: list[str]) -> frozenset[str]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from unicoder.trainer.data.plan import ExampleStreams, Plan, Seated, Seats, Work
 from unicoder.trainer.evaluation.retrieval import Pairs, held_out_pairs
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.objectives import objectives_named
-from unicoder.trainer.pretrain.teacher import Teacher
+from unicoder.trainer.pretrain.teacher import TAUGHT, Teacher
 from unicoder.trainer.pretrain.validation import held_out_retrieval
 from unicoder.trainer.runtime.engine import Engine
 from unicoder.trainer.runtime.run import Run
@@ -41,7 +42,8 @@ class PretrainTask:
         self._objectives, self._languages, self._slicing = settings.objectives, languages, slicing
         objectives, length = objectives_named(settings.objectives), settings.sequence_length
         streams = partial(ExampleStreams, dataset, objectives, languages, length=length)
-        self._examples, self._held_out = streams(settings.seed), streams(HELD_OUT_SEED, "held_out")
+        self._examples = streams(settings.seed, shortest_of=settings.shortest_of)
+        self._held_out = streams(HELD_OUT_SEED, "held_out")
         self._held_out_work = self._held_out.first(
             settings.eval_examples, min(settings.contrastive_pairs, HELD_OUT_SET)
         )
@@ -59,25 +61,30 @@ class PretrainTask:
             settings.language_shares,
         )
         self._divide = slicing.divides(settings.contrastive_pairs, settings.batch_size)
+        self._load = partial(load, gist=settings.gist)
         self._mask_rates = phases(settings.mask_rate, settings.steps)
         self._loss_weights: Mapping[str, float] = settings.loss_weights
 
     def learn_from(self, teacher: Teacher, seed: int) -> None:
         """Tells the teacher which examples the run will draw, and takes its vectors for them."""
-        objective = self._objectives.index("distill")
-        teacher.will_need(self._examples, self._plan.places_drawn(objective, self._steps), seed)
-        picks = self._held_out_work.picks if self._eval_every else []
-        drawn = Counter(pick.group for pick in picks if pick.objective == objective)
-        groups = range(len(self._held_out.groups[objective]))
-        teacher.will_need(self._held_out, [drawn[group] for group in groups], "held out")
-        for streams in (self._examples, self._held_out):
-            streams.additions["distill"] = teacher.add_vector
+        picks, sets = self._held_out_work if self._eval_every else ([], [])
+        held_out = Counter(pick[:2] for pick in chain(picks, *sets))
+        for objective, name in enumerate(self._objectives):
+            if name not in TAUGHT:
+                continue
+            drawn = self._plan.places_drawn(objective, self._steps)
+            teacher.will_need(self._examples, objective, drawn, seed)
+            groups = range(len(self._held_out.groups[objective]))
+            drawn = [held_out[objective, group] for group in groups]
+            teacher.will_need(self._held_out, objective, drawn, "held out")
+            for streams in (self._examples, self._held_out):
+                streams.additions[name] = teacher.add_vector
 
     def load(self, step: int) -> Load:
         """Builds this rank's slice of a step. It runs in a worker process."""
         slicing = self._slicing
         work = self._plan.work(step, slicing.rank, slicing.ranks, self._divide)
-        return load(self._at(step), work, slicing.micro_batches(self._plan.batch_size))
+        return self._load(self._at(step), work, slicing.micro_batches(self._plan.batch_size))
 
     def _at(self, step: int) -> ExampleStreams:
         return self._examples.at_mask_rate(value_at(step, self._mask_rates))
@@ -95,7 +102,7 @@ class PretrainTask:
             seats = Seats(slicing.rank * len(pairs), slicing.ranks, len(pairs))
             part = Work(part.picks, [Seated(pairs, seats)])
         share = (len(part.picks) + sum(map(len, part.sets))) / size
-        return load(self._at(step), part, micro_batches), share
+        return self._load(self._at(step), part, micro_batches), share
 
     def weights(self, targets: Tensor) -> Tensor:
         """Returns weights that make each objective's loss a mean over its targets on all ranks."""
@@ -150,4 +157,5 @@ class PretrainTask:
     def _held_out_load(self) -> Load:
         work = self._held_out_work
         size = len(work.picks) + sum(map(len, work.sets))
-        return load(self._held_out, self._slicing.part(work), self._slicing.micro_batches(size))
+        slicing = self._slicing
+        return self._load(self._held_out, slicing.part(work), slicing.micro_batches(size))

@@ -1,7 +1,7 @@
-"""A teacher's vectors of the sentences that `distill` draws, computed once and kept in the run.
+"""A teacher's vectors of the sentences that a run draws, computed once and kept in the run.
 
-They lie in RUN/teacher/, in pieces. A piece covers a stretch of one group's first epoch, and is
-named by a hash of all that decides it. In any epoch, a vector is found by its sentence's hash.
+They lie in RUN/teacher/, in pieces. A piece covers a stretch of one group's stream, and is named
+by a hash of all that decides it. In any epoch, a vector is found by its sentence's hash.
 """
 
 from collections import Counter
@@ -37,6 +37,7 @@ from unicoder.trainer.runtime.stopping import Clock, Stop
 from unicoder.trainer.settings.pretrain import PretrainSettings
 
 FORMAT = 1
+TAUGHT = "distill", "contrastive"  # the objectives that learn from a teacher
 PIECE = 64, 1 << 14  # the fewest and the most pairs in a piece
 
 
@@ -80,7 +81,7 @@ def _axes(wider: int, narrower: int) -> NDArray[np.floating[Any]]:
 
 
 class Teacher:
-    """Adds a teacher's vector, of the student's `width`, to each example of `distill`."""
+    """Adds a teacher's vector, of the student's `width`, to each example of a taught objective."""
 
     def __init__(self, settings: PretrainSettings, dataset: Dataset, width: int) -> None:
         self._name, self._folder = str(settings.teacher), settings.out / TEACHER
@@ -103,17 +104,22 @@ class Teacher:
                 model = self._model.name
                 raise UserError(f"--teacher {model}: {error}; see --teacher-lang") from None
 
-    def will_need(self, examples: ExampleStreams, counts: Sequence[int], seed: object) -> None:
-        """Plans the pieces that hold so many of each group's first examples."""
-        objective = examples.objectives.index("distill")
-        for number, (group, count) in enumerate(
-            zip(examples.groups[objective], counts, strict=True)
-        ):
+    def will_need(
+        self, examples: ExampleStreams, objective: int, counts: Sequence[int], seed: object
+    ) -> None:
+        """Plans the pieces that hold so many of each group's first examples.
+
+        Where those outnumber a group's pairs, the pieces hold each pair once.
+        """
+        for number, group in enumerate(examples.groups[objective]):
+            count, total = counts[number], len(examples.streams[objective][number])
+            drawn = examples if count < total else examples.unselected()
             shards = [shard.tar.sha256 for shard in (*group.train, *group.held_out)]
-            terms = FORMAT, self._width, self.reads[group.name], shards, seed
-            for places in _stretches(count, len(examples.streams[objective][number])):
+            order = examples.objectives[objective], drawn.shortest_of, seed
+            terms = FORMAT, self._width, self.reads[group.name], shards, order
+            for places in _stretches(count, total):
                 path = self._folder / f"{digest(terms, places)}.safetensors"
-                self._pieces.append(Piece(path, examples, (objective, number, places)))
+                self._pieces.append(Piece(path, drawn, (objective, number, places)))
 
     @property
     def sentences_left(self) -> int:

@@ -11,7 +11,7 @@ from unicoder.trainer.runtime.checkpoint import Checkpoint, newest_sound
 from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN, PretrainSettings
 from unicoder.trainer.settings.run import RunSettings, flag
 
-_SINCE_0_1_0 = "optimizer", "mask_rate", "sequence_length", "language_shares", "gist"
+_SINCE_0_1_0 = "optimizer", "mask_rate", "sequence_length", "language_shares", "gist", "shortest_of"
 
 
 def changes(

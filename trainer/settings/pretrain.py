@@ -26,6 +26,7 @@ FIXED_FOR_A_RUN = (
     "init_from", "freeze_embeddings", "contrastive_pairs",
     "objectives", "shares", "schedule", "alpha", "batch_size", "seed",
     "optimizer", "mask_rate", "sequence_length", "teacher_lang", "language_shares", "gist",
+    "shortest_of",
 )  # fmt: skip
 Exponent = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=0.9)]
@@ -82,6 +83,9 @@ class PretrainSettings(RunSettings):
     language_shares: ByName = setting(
         "objectives", "as sw=4: draw that language, and its pairs, so many times as often", {}
     )
+    shortest_of: int = setting(
+        "objectives", "of so many pairs that are drawn, train on the shortest", 1, ge=1, le=64
+    )
     mask_rate: Annotated[Share | Annotated[list[Share], Several], ByPhase] = setting(
         "objectives",
         "the share of tokens to predict. Of several, all but the first share the second half",
@@ -100,9 +104,16 @@ class PretrainSettings(RunSettings):
     contrastive_margin: float = setting(
         "objectives", "of cosine, by which the translation must win", 0, ge=0, le=1
     )
+    link_weight: float = setting(
+        "objectives",
+        "of a further loss in contrastive, which aligns words",
+        0,
+        ge=0,
+        le=100,
+    )
 
     teacher: str | None = setting(
-        "objectives", "for distill: the model whose sentence vectors are to be learnt", None
+        "objectives", "for distill and contrastive: a sentence encoder to learn from", None
     )
     teacher_lang: str | None = setting(
         "objectives", "the side of a pair that it reads (default: that with more pairs)", None

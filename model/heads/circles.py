@@ -1,0 +1,111 @@
+"""Two further losses on `contrastive`'s pairs. Both are ours, and off by default.
+
+Picking out a translation teaches a few bits a pair, and less once it is easy. These teach something
+for each word, and for each other sentence. They compare a *circle* of pairs: a run of up to
+`PAIRS` within a set, so that their cost does not grow with the set's square.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from unicoder.model.batch import Packing
+
+PAIRS = 32
+LINK_SHARPNESS, LIKENESS_SHARPNESS = 15, 10  # cosines are multiplied by them
+LIKENESS_WEIGHT = 2
+NEVER = -1e4  # the logit of what may not be chosen; it is finite, as a whole row may have it
+
+
+class Words(NamedTuple):
+    """The tokens of some pairs, end to end, with a pair's two sentences together."""
+
+    states: Tensor  # [T, h]
+    tokens: Tensor  # [T]
+    packing: Packing
+
+    def rows(self, pairs: slice | range) -> slice:
+        lengths = self.packing.lengths
+        return slice(sum(lengths[: 2 * pairs.start]), sum(lengths[: 2 * pairs.stop]))
+
+    def of(self, pairs: slice) -> "Words":
+        """Returns those of a run of the pairs."""
+        first, stop, rows = 2 * pairs.start, 2 * pairs.stop, self.rows(pairs)
+        lengths, bounds = self.packing.lengths[first:stop], self.packing.bounds[first : stop + 1]
+        return Words(self.states[rows], self.tokens[rows], Packing(lengths, bounds - rows.start))
+
+
+class Circle(NamedTuple):
+    """What the two losses read of P pairs."""
+
+    vectors: Tensor  # [P, 2, width]
+    teachers: Tensor | None  # [P, width]
+    words: Words | None
+
+    @classmethod
+    def among(
+        cls, pairs: slice, vectors: Tensor, teachers: Tensor | None, words: Words | None
+    ) -> "Circle":
+        own = None if teachers is None else teachers[pairs]
+        return cls(vectors[pairs], own, words.of(pairs) if words else None)
+
+    def losses(self, link_weight: float) -> Tensor:
+        """Returns the sum of whichever losses apply, for each sentence, [2P]."""
+        losses = self.vectors.new_zeros(2 * len(self.vectors))
+        if self.teachers is not None:
+            losses = losses + LIKENESS_WEIGHT * likeness_losses(self.vectors, self.teachers)
+        return losses + link_weight * link_losses(self.words) if self.words else losses
+
+
+def circles(sets: int, size: int) -> Iterator[slice]:
+    """Yields the pairs of each circle, counted over all the sets."""
+    for stop in range(size, (sets + 1) * size, size):
+        for first in range(stop - size, stop, PAIRS):
+            yield slice(first, min(first + PAIRS, stop))
+
+
+def link_losses(words: Words) -> Tensor:
+    """Makes each linked token pick out its partner among the other language's tokens, [2P].
+
+    Two tokens of a pair are linked if each is the other's nearest. Other occurrences of the
+    partner are no rivals. Every link weighs the same, and the sentences' mean is the links' mean.
+    """
+    sizes = words.packing.bounds.diff().long()
+    rows = torch.arange(len(words.tokens), device=sizes.device)
+    sentence = torch.repeat_interleave(sizes, output_size=len(rows))
+    inner = (sentence == sentence.roll(1)) & (sentence == sentence.roll(-1))  # not <s> or </s>
+    sides = F.one_hot(sentence % 2, 2).float() * inner[:, None]  # [T, 2]
+    states = words.states.float()
+    means = sides.T @ states / sides.sum(0).clamp(min=1)[:, None]  # which mostly tell the language
+    units = F.normalize(states - sides @ means, dim=1)
+    across = (sides @ sides.flip(1).T).bool()
+    logits = (LINK_SHARPNESS * units @ units.T).masked_fill(~across, NEVER)
+
+    possible = across & (sentence[:, None] // 2 == sentence // 2)
+    partner = logits.detach().masked_fill(~possible, NEVER).argmax(1)
+    linked = possible[rows, partner] & (partner[partner] == rows)
+    twins = (words.tokens[partner, None] == words.tokens) & (partner[:, None] != rows)
+    losses = F.cross_entropy(logits.masked_fill(twins, NEVER), partner, reduction="none") * linked
+    sums = losses.new_zeros(len(sizes)).index_add(0, sentence, losses)
+    return sums * len(sizes) / linked.sum().clamp(min=1)
+
+
+def likeness_losses(vectors: Tensor, teachers: Tensor) -> Tensor:
+    """Makes each sentence as like the other pairs' sentences as the teacher finds it, [2P].
+
+    `vectors` are [P, 2, width], and `teachers` [P, width] has one for each pair. Only cosines are
+    compared, so the student need not turn its space towards the teacher's.
+    """
+    pair = torch.arange(len(vectors), device=vectors.device).repeat_interleave(2)
+
+    def log_shares(rows: Tensor) -> Tensor:
+        units = F.normalize(rows, dim=1)
+        centred = F.normalize(units - units.mean(0), dim=1)
+        logits = LIKENESS_SHARPNESS * centred @ centred.T
+        return logits.masked_fill(pair[:, None] == pair, NEVER).log_softmax(1)
+
+    ours, theirs = log_shares(vectors.flatten(0, 1)), log_shares(teachers[pair])
+    return F.kl_div(ours, theirs, reduction="none", log_target=True).sum(1)

@@ -1,0 +1,16 @@
+# A stronger `adapt`, which also aligns words. It takes an hour on a CPU, and gains from --teacher.
+format: 1
+objectives: contrastive
+layers: 8
+sentence_layer: 8
+freeze_embeddings: true
+batch_size: 32
+contrastive_margin: 0.2
+link_weight: 1
+shortest_of: 4
+dropout: 0
+lr: 1e-4
+warmup: 20
+decay: wsd
+steps: 1200
+eval_every: 0
