@@ -18,7 +18,7 @@ from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing, load
 from unicoder.trainer.data.order import OPEN_SHARDS, Mixture, Stream
-from unicoder.trainer.data.plan import ExampleStreams, Plan, Work, language_mixture
+from unicoder.trainer.data.plan import ExampleStreams, Pick, Plan, Work, language_mixture
 from unicoder.trainer.evaluation.retrieval import held_out_pairs
 from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS, objectives_named
 from unicoder.trainer.objectives.report import counts
@@ -182,3 +182,21 @@ def test_evaluation_of_every_pair_of_100_languages_is_bounded_and_misses_no_lang
     assert (len(work.picks), len(work.sets)) == (256, 128)
     assert {name for pick in work.picks for name in groups[pick.group].languages} == set(names)
     assert len(held_out_pairs(large, 2, only_watched=True)) == 128
+
+
+def test_a_pair_is_the_shortest_of_several_and_a_stream_is_not(dataset, monkeypatch):
+    objectives, languages = objectives_named(["mlm", "tlm"]), dataset.manifest.languages
+    every, chosen = (
+        ExampleStreams(dataset, objectives, languages, 1, shortest_of=n) for n in (1, 3)
+    )
+
+    def lengths(streams, objective, count):
+        return [streams[Pick(objective, 0, place)].length for place in range(count)]
+
+    threes = np.reshape(lengths(every, 1, 60), (20, 3))
+    monkeypatch.setattr("unicoder.trainer.data.plan.SHORT_ENOUGH", 0)
+    assert lengths(chosen, 1, 20) == threes.min(1).tolist() != threes[:, 0].tolist()
+    monkeypatch.setattr("unicoder.trainer.data.plan.SHORT_ENOUGH", threes.max())
+    assert lengths(chosen, 1, 20) == threes[:, 0].tolist()
+    streams = (each[Pick(0, 0, 1)].segments[0].tokens for each in (every, chosen))
+    assert np.array_equal(*streams)

@@ -44,7 +44,7 @@ def test_xlm_r_is_adapted_with_a_teacher_and_exported(corpus, foreign, cli, tmp_
         f"--data {data} --init-from {source} --teacher {source} --objectives contrastive,distill"
     )
     flags += " --batch-size 32 --contrastive-pairs 16 --steps 30 --lr 1e-3 --warmup 2"
-    flags += " --loss-weights distill=20"
+    flags += " --loss-weights distill=20 --link-weight 1"
     Job(tmp_path / "run", [*flags.split(), "--dry-run"]).finish()
     first, *_, last = metrics(Job(tmp_path / "run", flags.split()).finish().out)
     assert last["loss/distill"] < first["loss/distill"]

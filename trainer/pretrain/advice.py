@@ -70,6 +70,8 @@ def frozen_rows(source: SavedModel | None, tokenizer: Tokenizer) -> Iterator[str
 
 def without_effect(settings: PretrainSettings) -> Iterator[str]:
     """Warns of settings for an objective that the run does not train."""
+    if settings.link_weight and "contrastive" not in settings.objectives:
+        yield "--link-weight is set for contrastive, which --objectives does not include"
     named = {"--shares": settings.shares, "--loss-weights": settings.loss_weights}
     for flag, names in named.items():
         if unused := [name for name in names if name not in settings.objectives]:
