@@ -32,7 +32,7 @@ class Words(NamedTuple):
         return slice(sum(lengths[: 2 * pairs.start]), sum(lengths[: 2 * pairs.stop]))
 
     def of(self, pairs: slice) -> "Words":
-        """Returns those of a run of the pairs."""
+        """Returns the tokens of some consecutive pairs."""
         first, stop, rows = 2 * pairs.start, 2 * pairs.stop, self.rows(pairs)
         lengths, bounds = self.packing.lengths[first:stop], self.packing.bounds[first : stop + 1]
         return Words(self.states[rows], self.tokens[rows], Packing(lengths, bounds - rows.start))
@@ -73,24 +73,33 @@ def link_losses(words: Words) -> Tensor:
     Two tokens of a pair are linked if each is the other's nearest. Other occurrences of the
     partner are no rivals. Every link weighs the same, and the sentences' mean is the links' mean.
     """
-    sizes = words.packing.bounds.diff().long()
-    rows = torch.arange(len(words.tokens), device=sizes.device)
-    sentence = torch.repeat_interleave(sizes, output_size=len(rows))
+    sizes, firsts = words.packing.bounds.diff().long(), sum(words.packing.lengths[::2])
+    sentence = torch.repeat_interleave(sizes, output_size=len(words.tokens))
     inner = (sentence == sentence.roll(1)) & (sentence == sentence.roll(-1))  # not <s> or </s>
-    sides = F.one_hot(sentence % 2, 2).float() * inner[:, None]  # [T, 2]
-    states = words.states.float()
-    means = sides.T @ states / sides.sum(0).clamp(min=1)[:, None]  # which mostly tell the language
-    units = F.normalize(states - sides @ means, dim=1)
-    across = (sides @ sides.flip(1).T).bool()
-    logits = (LINK_SHARPNESS * units @ units.T).masked_fill(~across, NEVER)
+    x, y = (sentence % 2).argsort(stable=True).tensor_split([firsts])  # each language's rows
 
-    possible = across & (sentence[:, None] // 2 == sentence // 2)
-    partner = logits.detach().masked_fill(~possible, NEVER).argmax(1)
-    linked = possible[rows, partner] & (partner[partner] == rows)
-    twins = (words.tokens[partner, None] == words.tokens) & (partner[:, None] != rows)
-    losses = F.cross_entropy(logits.masked_fill(twins, NEVER), partner, reduction="none") * linked
-    sums = losses.new_zeros(len(sizes)).index_add(0, sentence, losses)
-    return sums * len(sizes) / linked.sum().clamp(min=1)
+    def units(rows: Tensor) -> Tensor:
+        states, counts = words.states[rows].float(), inner[rows].float()
+        mean = counts @ states / counts.sum().clamp(min=1)  # which mostly tells the language
+        return F.normalize(states - mean, dim=1)
+
+    rivals = inner[x, None] & inner[y]
+    logits = (LINK_SHARPNESS * units(x) @ units(y).T).masked_fill(~rivals, NEVER)  # [X, Y]
+    possible = rivals & (sentence[x, None] + 1 == sentence[y])
+    own = logits.detach().masked_fill(~possible, NEVER)
+    forth, back = own.argmax(1), own.argmax(0)
+
+    sums, links = logits.new_zeros(len(sizes)), logits.new_zeros(())
+    for rows, others, scores, able, partner, returned in (
+        (x, y, logits, possible, forth, back),
+        (y, x, logits.T, possible.T, back, forth),
+    ):
+        linked = able.any(1) & (returned[partner] == torch.arange(len(rows), device=rows.device))
+        tokens = words.tokens[others]
+        twins = (tokens[partner, None] == tokens).scatter(1, partner[:, None], False)
+        losses = F.cross_entropy(scores.masked_fill(twins, NEVER), partner, reduction="none")
+        sums, links = sums.index_add(0, sentence[rows], losses * linked), links + linked.sum()
+    return sums * len(sizes) / links.clamp(min=1)
 
 
 def likeness_losses(vectors: Tensor, teachers: Tensor) -> Tensor:

@@ -49,19 +49,17 @@ def build(config: ModelConfig) -> SentenceHead | None:
     return SentenceHead(config.hidden, config.sentences) if config.sentences else None
 
 
-def contrast_logits(
-    states: Tensor,
-    packing: Packing,
-    contrast: Contrast,
-    margin: float,
-    pool: Callable[[Tensor, Packing, int], Tensor] = sentence_means,
-) -> Tensor:
+def contrast_logits(states: Tensor, packing: Packing, contrast: Contrast, margin: float) -> Tensor:
+    """Returns `set_logits` of the sentences' mean states."""
+    return set_logits(sentence_means(states, packing, contrast.groups.numel()), contrast, margin)
+
+
+def set_logits(vectors: Tensor, contrast: Contrast, margin: float) -> Tensor:
     """Scores each sentence against every sentence on the other side of its set, [C, P, 2, P].
 
     The right answer for pair p is p. As in LaBSE, it must win by a `margin` of cosine.
     """
-    means = pool(states, packing, contrast.groups.numel())
-    x, y = F.normalize(means, dim=1).view(*contrast.groups.shape, means.shape[1]).unbind(2)
+    x, y = F.normalize(vectors, dim=1).view(*contrast.groups.shape, vectors.shape[1]).unbind(2)
     own = torch.eye(x.shape[1], dtype=torch.bool, device=x.device)
     scores = (SHARPNESS * (x @ y.mT - margin * own)).masked_fill(
         ~(own | contrast.rivals), -torch.inf
@@ -84,7 +82,7 @@ def score(encoded: Encoded) -> Scored:
             stand_in = stand_in + (states[: len(by_token)] * by_token).sum()
         return Scored(stand_in, groups.flatten(), gradients.new_zeros(0, 2))
     vectors = pool(states, batch.packing, groups.numel())
-    logits = contrast_logits(states, batch.packing, batch.contrast, plan.margin, lambda *_: vectors)
+    logits = set_logits(vectors, batch.contrast, plan.margin)
     answers = torch.arange(groups.shape[1], device=groups.device)[:, None].expand_as(groups)
     scored = classify(logits.flatten(0, 2), answers.flatten(), groups.flatten(), encoded.weights)
     words = Words(states, batch.tokens, batch.packing) if plan.link_weight else None

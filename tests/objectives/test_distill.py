@@ -22,6 +22,7 @@ from unicoder.trainer.data.plan import ExampleStreams, Plan
 from unicoder.trainer.objectives import objectives_named
 from unicoder.trainer.pretrain import teacher as teaching
 from unicoder.trainer.pretrain.teacher import fitted, languages_read
+from unicoder.trainer.runtime.origin import history
 from unicoder.trainer.runtime.stopping import RESUMABLE
 
 
@@ -200,3 +201,15 @@ def test_links_and_likenesses_are_the_same_on_any_layout(data, teacher, tmp_path
     settings |= {"teacher": teacher, "link_weight": 1, "shortest_of": 3, "dropout": 0, "steps": 4}
     whole = train(tmp_path / "whole", data, micro_batch_size=80, **settings)
     assert_same_training(train(tmp_path / "parts", data, **settings, **layout).out, whole.out)
+
+
+def test_a_run_keeps_its_teacher_and_its_card_names_it_once(data, teacher, foreign, tmp_path):
+    settings = {"objectives": "contrastive", "batch_size": 32, "shortest_of": 3, "eval_every": 0}
+    for steps in (1, 2):
+        run = train(tmp_path / "run", data, steps=steps, teacher=teacher, **settings).out
+    (card,) = history(str(run))
+    assert f"Its teacher was `{teacher.name}`." in card
+    assert "After step" not in card
+    assert "holds a run with --teacher" in refused(run, data, steps=3, **settings)
+    other = refused(run, data, steps=500, teacher=foreign["xlm-r"], **settings)
+    assert "is not the model that made" in other

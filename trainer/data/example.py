@@ -41,6 +41,11 @@ class Example:
     def length(self) -> int:
         return sum(len(segment.tokens) for segment in self.segments)
 
+    @property
+    def size(self) -> int:
+        """Its `length`, with that of the translation which word recovery attends to."""
+        return self.length + (len(self.recover_from.tokens) if self.recover_from else 0)
+
 
 def segment(language: int, *parts: Ints | int) -> Segment:
     """Joins runs of tokens and single tokens into one segment."""

@@ -145,12 +145,12 @@ class ExampleStreams:
     def built(self, pick: Pick) -> Example:
         """Returns an example as its objective builds it, without any of the `additions`.
 
-        A pair is the shortest of `shortest_of` in a row, so a place then uses up so many.
+        A pair is the shortest of `shortest_of` consecutive ones in its stream.
         """
         count = self.shortest_of if self.table[pick.objective].kind == "parallel" else 1
         places = range(count * pick.place, count * (pick.place + 1))
         drawn = (self._drawn(pick._replace(place=place)) for place in places)
-        return min(drawn, key=lambda example: max(example.length, SHORT_ENOUGH))
+        return min(drawn, key=lambda example: max(example.size, SHORT_ENOUGH))
 
     def _drawn(self, pick: Pick) -> Example:
         name, group = self.objectives[pick.objective], self.groups[pick.objective][pick.group]

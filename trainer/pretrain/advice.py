@@ -26,6 +26,8 @@ def epochs_by_language(manifest: Manifest, settings: PretrainSettings) -> dict[s
         if objective.streams:  # a document may be too short to fill a longer sequence
             longer = settings.sequence_length / STREAM_LENGTH
             sequences *= longer if objective.kind == "mono" else min(1, longer)
+        if objective.kind == "parallel":  # a short pair is taken whenever it is drawn
+            sequences *= settings.shortest_of
         groups = objective.groups(manifest)
         for group, share in zip(groups, _mean_shares(groups, settings), strict=True):
             passes = (

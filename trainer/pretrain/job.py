@@ -37,7 +37,7 @@ from unicoder.trainer.pretrain.task import PretrainTask
 from unicoder.trainer.pretrain.teacher import TAUGHT, Teacher
 from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.cluster import Cluster
-from unicoder.trainer.runtime.origin import add_to_origin, record_origin
+from unicoder.trainer.runtime.origin import add_to_origin, public_name, record_origin
 from unicoder.trainer.runtime.schedule import decay_named
 from unicoder.trainer.runtime.session import open_session
 from unicoder.trainer.runtime.stopping import Clock, Signals, Stop
@@ -159,8 +159,9 @@ class PretrainJob:
     def begin(self, afresh: bool) -> dict[str, str]:
         out, text = self.settings.out, _text_of(self.dataset.manifest, self.settings.objectives)
         if afresh:
-            taught = [f"Its teacher was `{self.settings.teacher}`."] if self.teacher else []
-            record_origin(out, self.settings.init_from, [self._vocabulary(), text, *taught])
+            teacher = self.settings.teacher
+            taught = [f"Its teacher was {public_name(teacher)}."] if teacher else []
+            record_origin(out, self.settings.init_from, [self._vocabulary(), *taught, text])
         else:  # with --new-data
             add_to_origin(out, max(saved_steps(out)), text)
         examples = decoded_examples(self.dataset, self.settings.objectives)

@@ -148,15 +148,18 @@ class Teacher:
         )
         return missing
 
+    def _kept(self) -> list[Path]:
+        return sorted(self._folder.glob("[!.]*.safetensors"))
+
     def _is_renamed(self) -> bool:
-        for piece in self._pieces[:1]:
-            with _opened(piece.path) as file:
+        for path in self._kept()[:1]:
+            with _opened(path) as file:
                 return bool(file.metadata()["name"] != self._name)
         return False
 
     def _check_kept(self) -> None:
         identity = digest(self._model.identity)
-        for path in (piece.path for piece in self._pieces if piece.path.exists()):
+        for path in self._kept():
             with _opened(path) as file:
                 if file.metadata()["teacher"] != identity:
                     raise UserError(

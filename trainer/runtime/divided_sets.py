@@ -146,10 +146,13 @@ class DividedSets:
             if circle.start not in self._pairs:
                 continue
             own = Circle.among(circle, vectors, teachers, words)
-            own.vectors.requires_grad_().grad = gradients[circle]  # which `backward` adds to
+            places = [(own.vectors, gradients[circle])]
             if words and own.words and by_token is not None:
-                own.words.states.requires_grad_().grad = by_token[words.rows(circle)]
+                places.append((own.words.states, by_token[words.rows(circle)]))
+            inputs = [each.requires_grad_() for each, _ in places]
             losses, whose = own.losses(self._model.plan.link_weight), groups[circle].flatten()
-            torch.autograd.backward(losses @ weights[whose])
+            found = torch.autograd.grad(losses @ weights[whose], inputs, materialize_grads=True)
+            for (_, total), gradient in zip(places, found, strict=True):
+                total += gradient
             self.totals[:, 0].index_add_(0, whose, losses.detach().double())
         return by_token

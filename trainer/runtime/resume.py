@@ -47,6 +47,11 @@ def compare(
             f"{settings['data']} is not the data that this run was trained on; it differs in: "
             f"{listed}. Add --new-data to go on with it"
         )
+    if bool(saved.settings.get("teacher")) != bool(settings.get("teacher")):  # it may have moved
+        raise UserError(
+            f"{settings['out']} holds a run {'without' if settings['teacher'] else 'with'} "
+            "--teacher; restore that, or choose another --out"
+        )
     fixed = {name: flag(name) for name in FIXED_FOR_A_RUN}
     # A checkpoint of release 0.1.0 does not name the settings that came later.
     usual = {name: PretrainSettings.model_fields[name].default for name in _SINCE_0_1_0}
