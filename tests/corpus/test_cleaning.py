@@ -40,7 +40,7 @@ def test_each_rule_is_counted_and_can_be_turned_off(prepare, kept):
     files = {"a.en-ru.tsv": map("\t".join, rows[:50]), "b.en-ru.tsv": map("\t".join, rows[50:])}
     (group,) = prepare(files, "--keep", kept)["groups"]
     reasons = {reason: 1 for rule, (reason, *_) in FAULTS.items() if rule != kept}
-    assert group["dropped"] == reasons | {"held out, or shares a sentence with what is": 5}
+    assert group["dropped"] == reasons | {"held out, or shares a sentence with a held-out line": 5}
     assert group["sentences"] == 95 + bool(kept)
 
 

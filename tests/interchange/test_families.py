@@ -203,4 +203,5 @@ def test_a_head_that_we_lack_is_passed_over_and_an_untrained_one_is_owned_up_to(
         unicoder.load(copy).embed(TEXTS), unicoder.load(models / "modernbert").embed(TEXTS)
     )
     unicoder.export(copy, out=tmp_path / "out")
-    assert "head has never been trained" in (tmp_path / "out/README.md").read_text()
+    card = (tmp_path / "out/README.md").read_text()
+    assert ("head has never been trained" in card, "logits" in card) == (True, False)

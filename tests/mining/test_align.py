@@ -90,3 +90,17 @@ def test_models_are_compared_side_by_side_and_with_untrained_weights(
     assert rows[-2:] == [
         [name, f"{good[name]:.1f}", f"{poor[name]:.1f}"] for name in ("average", "untrained")
     ]
+
+
+def test_files_of_two_stems_are_a_pair_and_repeats_do_not_lower_retrieval(cli, bilingual, tmp_path):
+    write(tmp_path, {"test.fj": [*X, *X[:5]], "translated.ce": [*Y, *Y[:5]]})
+    files = tmp_path / "test.fj", tmp_path / "translated.ce"
+    _, out, said = cli("evaluate", "retrieval", "--model", bilingual, "--data", *files, "--json")
+    assert (json.loads(out)["average"], "5 of 25 pairs are repeats" in said) == (100, True)
+
+
+@pytest.mark.parametrize(("least", "warned"), [(0, True), (0.5, False)])
+def test_too_many_links_are_warned_of(cli, bilingual, sides, tmp_path, monkeypatch, least, warned):
+    monkeypatch.setattr("unicoder.trainer.evaluation.alignment.LEAST_SHARE", least)
+    said = cli("align", "--model", bilingual, *sides, "--out", tmp_path / "o")[2]
+    assert ("try --method nearest" in said) == warned

@@ -192,3 +192,10 @@ def test_mistakes_are_named(mine, piles, options, message, tmp_path):
     with pytest.raises(unicoder.UserError, match=message):
         mine(**options)
     assert not (tmp_path / "pairs.tsv").exists()
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_paragraphs_that_are_not_split_are_warned_of(mine, piles, capsys, split):
+    piles[0].write_text("".join(f"{x.capitalize()}. {x.capitalize()}.\n" for x in X[1:40]))
+    mine(split_sentences=split)
+    assert ("add --split-sentences" in capsys.readouterr().err) != split

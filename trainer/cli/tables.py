@@ -42,7 +42,7 @@ def describe_counts(report: dict[str, Any]) -> str:
             f"{key.replace('_', ' ')} {sum(s[key] for s in scores) / len(scores):.2f}"
             for key in scores[0]
         )
-        lines.append(f"the DAN's mean cosine: {', '.join(means)}")
+        lines.append(f"negatives for pc, by mean cosine: {', '.join(means)}")
     return "\n".join(lines).rstrip()
 
 
@@ -121,6 +121,7 @@ def describe_threshold(result: dict[str, Any], verb: str) -> str:
     lines = []
     for each in reversed(bins):
         start = "lower" if each["from"] is None else f"{each['from']:.3f}"
+        start += "+" * (each is bins[-1])
         bar = "#" * -(-BAR * each["pairs"] // most)
         lines += [f"{start:>6} {each['pairs']:>11,} {bar}".rstrip()]
         lines += [line] * (each["from"] == round(threshold, 4))

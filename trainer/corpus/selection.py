@@ -18,7 +18,7 @@ from unicoder.trainer.corpus.negatives import Keys, Listed, is_in, pair_keys
 from unicoder.trainer.formats.kinds import KINDS, Kind
 
 HELD_OUT_SHARE = 0.05  # at most, so that a small source keeps its text
-DUPLICATE, HELD_OUT = "a duplicate pair", "held out, or shares a sentence with what is"
+DUPLICATE, HELD_OUT = "a duplicate pair", "held out, or shares a sentence with a held-out line"
 SEEN = "seen.npz"
 
 

@@ -131,6 +131,10 @@ def _file_pairs(found: Found, embedder: Embedder, most: int | None, layer: int) 
         for row in islice(filter(all, source.rows(Counter())), most):
             ids = encode([row[x]], tags[x])[0], encode([row[y]], tags[y])[0]
             pairs[tags[x], tags[y]].append(ids)
+    for pair, rows in pairs.items():  # a repeat could never be told from its original
+        pairs[pair] = list({(*map(tuple, row),): row for row in rows}.values())
+        if repeats := len(rows) - len(pairs[pair]):
+            say(f"{'-'.join(pair)}: {repeats:,} of {len(rows):,} pairs are repeats, and left out")
     return pairs
 
 

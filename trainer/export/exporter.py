@@ -20,14 +20,13 @@ from unicoder.trainer.base.files import dump_record, parse_record, sha256
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.base.outputs import contents, has_fields, refuse_foreign, replacing_folder
 from unicoder.trainer.export.checks import largest_difference, their_class
-from unicoder.trainer.export.model_card import model_card
+from unicoder.trainer.export.model_card import UNTRAINED, model_card
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.model_files.huggingface import quietly, require
 from unicoder.trainer.model_files.model_folder import writing_tensors
 from unicoder.trainer.runtime.origin import history
 from unicoder.trainer.tokenizer import Tokenizer
 
-UNTRAINED = "Its language-model head has never been trained, so use only its hidden states."
 TOLERANCE = 1e-3  # of the largest output
 CARD, CONTENTS, FORMAT = "README.md", "export.json", 1
 

@@ -17,6 +17,14 @@ tokenizer = AutoTokenizer.from_pretrained("PATH")
 model = AutoModelForMaskedLM.from_pretrained("PATH")
 inputs = tokenizer("A sentence.", return_tensors="pt")
 {languages}logits = model(**inputs).logits"""
+STATES = """\
+from transformers import AutoModel, AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained("PATH")
+model = AutoModel.from_pretrained("PATH")
+inputs = tokenizer("A sentence.", return_tensors="pt")
+{languages}states = model(**inputs).last_hidden_state"""
+UNTRAINED = "Its language-model head has never been trained, so use only its hidden states."
 LABELS = """\
 from transformers import pipeline
 
@@ -46,7 +54,8 @@ def model_card(
     caveat: str,
     history: Sequence[str] = (),
 ) -> str:
-    kinds = {None: "fill-mask", "tagger": "token-classification", "span": "question-answering"}
+    plain, usage = ("feature-extraction", STATES) if UNTRAINED in caveat else ("fill-mask", WORDS)
+    kinds = {None: plain, "tagger": "token-classification", "span": "question-answering"}
     kind = kinds.get(config.task_head, "text-classification")
     header = {
         "library_name": "sentence-transformers" if sentences else "transformers",
@@ -56,7 +65,7 @@ def model_card(
     }
     facts = [
         f"Exported by unicoder-trainer: a multilingual encoder, `{config.architecture}`, "
-        f"of width {config.hidden}."
+        f"with {config.layers} block(s) of width {config.hidden}."
     ]
     if sentences and not config.sentences:
         facts.append(f"A sentence's vector is the mean output of block {config.sentence_layer}.")
@@ -67,7 +76,7 @@ def model_card(
     if caveat:
         facts.append(caveat)
     languages = LANGUAGES.format(language=config.languages[0]) if config.language_embeddings else ""
-    codes = {None: WORDS.format(languages=languages), "tagger": TAGS, "span": ANSWERS}
+    codes = {None: usage.format(languages=languages), "tagger": TAGS, "span": ANSWERS}
     code = SENTENCES if sentences else codes.get(config.task_head, LABELS)
     front = f"---\n{yaml.safe_dump(header)}---"
     parts = [front, "# Unicoder", " ".join(facts), f"```python\n{code}\n```"]

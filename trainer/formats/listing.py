@@ -114,7 +114,7 @@ def _swapped(source: Source) -> str:
     first, second = map(language_name, source.tags)
     remedy = "exchange the two in its name or header"
     if source.has_file_for_each_side:
-        remedy = "exchange the two files' names"
+        remedy = "exchange the two files' names, or the languages that you gave them"
     elif source.details.form.endswith("no header"):
         (a, x), (b, y) = ((tag, place.split()[-1]) for tag, place in source.details.places[:2])
         remedy = f"rename it for {b}-{a}, or {yaml_for(source.files[0], f'{x}: {b}, {y}: {a}')}"

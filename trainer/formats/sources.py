@@ -161,6 +161,9 @@ def find_pairs(paths: Sequence[Path], languages: Sequence[str], hints: Hints) ->
         found.unused.clear()
         columns = tuple(zip("12", languages, strict=True))
         found.add(paths, "parallel", hints=replace(hints, columns=columns))
+    named = [read_name(path).language or "" for path in paths if path.is_file()]
+    if len(paths) == len({*named} - {""}) == 2 and not (languages or found.sources):
+        return find_pairs(paths, named, hints)  # two files, whose stems differ
     found.sources = [source for source in found.sources if source.kind == "parallel"]
     _keep_only(found, languages)
     return found

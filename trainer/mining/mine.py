@@ -56,6 +56,12 @@ class Pile:
             raise UserError(f"{self.texts.table.file} has {problem}")
         if others := self.texts.others(self.language):
             say(f"{self.texts.table.file}: {others:,} record(s) in other languages are left out")
+        sample = list(islice(self._sentences(), PART))
+        if 2 * sum(len(sentences(line, self.language)) > 1 for line in sample) > len(sample):
+            say(
+                f"warning: most lines of {self.texts.table.file} have several sentences; "
+                "to match those one by one, add --split-sentences"
+            )
         is_first = np.zeros(len(hashes), bool)
         is_first[np.unique(hashes, return_index=True)[1]] = True
         distinct = compress(self._sentences(), is_first)

@@ -50,8 +50,10 @@ def align(
     if picture:
         check_picture(picture := Path(picture))
         check_file(picture, overwrite)
-        if pair > count or picture.resolve() == out.resolve():
-            raise UserError(f"--picture needs a file of its own, and a --pair from 1 to {count:,}")
+        if picture.resolve() == out.resolve():
+            raise UserError("--picture and --out name the same file")
+        if pair > count:
+            raise UserError(f"--pair {pair}: the pairs are numbered 1 to {count:,}")
         check_drawable([text.split() for text in next(islice(pairs, pair - 1, None))], pair)
     encoder = Encoder(model, layer, precision)
     encoder.check(*pairs.languages)

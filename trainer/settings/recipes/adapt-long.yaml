@@ -13,4 +13,4 @@ lr: 1e-4
 warmup: 20
 decay: wsd
 steps: 1200
-eval_every: 0
+eval_every: 600
