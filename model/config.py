@@ -75,6 +75,7 @@ class ModelConfig:
             "sentence_layer": round(2 * self.layers / 3),  # where languages are closest
         }
         vars(self).update({name: getattr(self, name) or value for name, value in usual.items()})
+        vars(self)["gist"] = self.gist and not self.labels  # fine-tuning drops that head
         if self.sentence_layer > self.layers:
             raise UserError(
                 f"the sentence layer is {self.sentence_layer}, but the last is {self.layers}"

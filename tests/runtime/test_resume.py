@@ -105,6 +105,7 @@ def test_a_checkpoint_of_a_later_release_is_left_alone(data, run):
 
 def test_a_finished_run_is_left_as_it_is(data, run, six_steps):
     assert "finished at step 6" in train(run, data, steps=6).log
+    assert "already past --steps 3" in train(run, data, steps=3).log
     assert (metrics(run), weights(run)) == (metrics(six_steps), weights(six_steps))
 
 

@@ -154,7 +154,7 @@ class FinetuneJob:
         languages = tuple(dict.fromkeys([*self.source.config.languages, *self.train]))
         paired = any(items[0].second for items in self.train.values())
         new = replace(self.source.config, languages=languages, labels=self.labels, paired=paired)
-        return saved or fitted(replace(new, task=self.task_kind, gist=False), self._items)
+        return saved or fitted(replace(new, task=self.task_kind), self._items)
 
     def task(self, model: ModelConfig, slicing: Slicing) -> FinetuneTask:
         return FinetuneTask(self.settings, self.train, self.dev, model, self.tokenizer, slicing)

@@ -60,6 +60,11 @@ def pretrain(settings: PretrainSettings, file: DeepSpeedFile, signals: Signals) 
                 f"stopped {stop.cause}, and saved step {loop.run.step}; the same command resumes"
             )
         else:
+            if loop.run.step > settings.steps:
+                cluster.say(
+                    f"warning: the run is already past --steps {settings.steps}; "
+                    "for a shorter one, choose another --out"
+                )
             loop.run.export()
             cluster.say(
                 f"finished at step {loop.run.step}; the model is in {settings.out / 'model'}"
