@@ -99,7 +99,7 @@ class DividedSets:
     def _own(self, gradients: Tensor, first: int, sizes: list[int]) -> Sequence[Tensor]:
         """Sums the ranks' gradients, and returns the rows of each of this rank's micro-batches."""
         dist.all_reduce(gradients, group=self._cluster.data_group)
-        return gradients.flatten(0, -2)[first : first + sum(sizes)].clone().split(sizes)
+        return torch.split(gradients.flatten(0, -2)[first : first + sum(sizes)].clone(), sizes)
 
     def _words(
         self, batches: Sequence[Batch], counts: list[int], states: Sequence[Tensor]
@@ -110,7 +110,8 @@ class DividedSets:
         packing = Packing(tuple(sizes.tolist()), F.pad(sizes.cumsum(0), (1, 0)).int())
         place = sum(packing.lengths[: 2 * self._seats.first]), sum(packing.lengths)
         tokens = [b.tokens[: len(rows)] for b, rows in zip(batches, states, strict=True)]
-        return Words(*(self._joined(torch.cat([*p]), *place) for p in (states, tokens)), packing)
+        all_states, all_tokens = (self._joined(torch.cat([*p]), *place) for p in (states, tokens))
+        return Words(all_states, all_tokens, packing)
 
     def _gradients(self, vectors: Tensor, texts: Tensor, groups: Tensor, weights: Tensor) -> Tensor:
         """Scores this rank's pairs, and returns that loss's gradient by every pair's vectors."""
