@@ -117,7 +117,7 @@ def test_the_second_pass_has_the_dropout_of_the_first(monkeypatch):
     """The oracle is autograd through the whole set, with each micro-batch's seed."""
     monkeypatch.setattr(torch.distributed, "all_reduce", lambda *_, **__: None)
     alone = SimpleNamespace(
-        device=torch.device("cpu"), data_group=None, highest=lambda n: [n], watchdog=Mock()
+        device=torch.device("cpu"), data_group=None, highest=lambda *n: n, watchdog=Mock()
     )
     model = small_model(dropout=0.3, plan=TrainingPlan(frozenset({"contrast"}))).train()
     parts = pairs((1, 1), (2, 2)), pairs((3, 3), (1, 4), (5, 5))
