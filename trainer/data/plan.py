@@ -147,7 +147,8 @@ class ExampleStreams:
 
         A pair is the shortest of `shortest_of` consecutive ones in its stream.
         """
-        count = self.shortest_of if self.table[pick.objective].kind == "parallel" else 1
+        if (count := self.shortest_of) == 1 or self.table[pick.objective].kind != "parallel":
+            return self._drawn(pick)
         places = range(count * pick.place, count * (pick.place + 1))
         drawn = (self._drawn(pick._replace(place=place)) for place in places)
         return min(drawn, key=lambda example: max(example.size, SHORT_ENOUGH))

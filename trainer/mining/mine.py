@@ -56,7 +56,7 @@ class Pile:
             raise UserError(f"{self.texts.table.file} has {problem}")
         if others := self.texts.others(self.language):
             say(f"{self.texts.table.file}: {others:,} record(s) in other languages are left out")
-        sample = list(islice(self._sentences(), PART))
+        sample = [] if self.split else list(islice(self._sentences(), PART))
         if 2 * sum(len(sentences(line, self.language)) > 1 for line in sample) > len(sample):
             say(
                 f"warning: most lines of {self.texts.table.file} have several sentences; "

@@ -62,17 +62,17 @@ class DividedSets:
         if has_teacher or words:
             by_token = self._add_circles(gradients, vectors, teachers, words, groups, weights)
             if words and by_token is not None:
-                sizes = [sum(b.packing.lengths[:n]) for b, n in zip(batches, counts, strict=True)]
-                self._by_token = self._own(by_token, words.rows(self._pairs).start, sizes)
+                first = words.rows(self._pairs).start
+                self._by_token = self._own(by_token, first, [len(rows) for rows in states])
         self._by_batch = self._own(gradients, 2 * seats.first, counts)
 
     def replay(self, batch: Batch, number: int) -> Batch:
         """Readies a micro-batch for its second pass, which must follow at once."""
         torch.manual_seed(self._seeds[number])
+        if not batch.divided:
+            return batch
         by_token = self._by_token[number] if self._by_token else None
-        divided = batch.divided and replace(
-            batch.divided, gradients=self._by_batch[number], by_token=by_token
-        )
+        divided = replace(batch.divided, gradients=self._by_batch[number], by_token=by_token)
         return replace(batch, divided=divided)
 
     @torch.no_grad()
