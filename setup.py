@@ -18,7 +18,7 @@ setup(
     packages=find_packages(include=["unicoder", "unicoder.*"]),
     package_data={
         "unicoder": ["py.typed", "ds_configs/*.json", "slurm/*.sbatch", "slurm/launch.sh"],
-        "unicoder.model.ops": ["*.cpp"],
+        "unicoder.model.ops": ["cpp/*"],
         "unicoder.trainer": ["sample/*", "settings/recipes/**/*.yaml"],
     },
     entry_points={"console_scripts": ["unicoder = unicoder.trainer.cli:main"]},

@@ -1,4 +1,4 @@
-"""Compiles and calls the C++ kernels in `cpu.cpp`."""
+"""Compiles and calls the C++ kernels in `cpp/`."""
 
 import ctypes
 import hashlib
@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from unicoder.model.batch import Packing
+from unicoder.model.ops import reference
 from unicoder.model.ops.fused import draw_seed
 
-SOURCE = Path(__file__).with_name("cpu.cpp")
+SOURCES = Path(__file__).with_name("cpp")
 SCALARS = {torch.float32: "float", torch.bfloat16: "bfloat16"}
 FLAGS = "-std=c++17 -O3 -march=native -fno-math-errno -fno-trapping-math -fopenmp -fPIC -shared"
 
@@ -36,13 +36,15 @@ def library(dtype: torch.dtype) -> ctypes.CDLL:
     command.append(f"-DSCALAR={SCALARS[dtype]}")
     # The predefined macros name the processor's features: nodes that share a home may differ.
     target = _compile([*command, "-dM", "-E", "-x", "c++", os.devnull])
-    digest = hashlib.sha256(target + SOURCE.read_bytes()).hexdigest()[:16]
+    sources = sorted(SOURCES.glob("*.cpp"))
+    code = b"".join(path.read_bytes() for path in [*sources, SOURCES / "vectors.h"])
+    digest = hashlib.sha256(target + code).hexdigest()[:16]
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "unicoder"
     built = folder / f"cpu-{digest}.so"
     if not built.exists():
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            _compile([*command, str(SOURCE), "-o", f"{scratch}/cpu.so"])
+            _compile([*command, *map(str, sources), "-o", f"{scratch}/cpu.so"])
             Path(scratch, "cpu.so").replace(built)
     return ctypes.CDLL(str(built))
 
@@ -100,17 +102,40 @@ def transposed(x: Tensor) -> Tensor:
     return turned
 
 
+def has_product() -> bool:
+    """Tells whether our bf16 product is built here, and beats oneDNN's, as it does without AMX."""
+    amx = torch.cpu.get_capabilities().get("amx_bf16")
+    return hasattr(library(torch.bfloat16), "product") and not amx
+
+
+def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+    """Computes `reference.product` in bf16 by the C++ kernel, where `has_product`."""
+    (rows, terms), columns = a.shape, b.shape[1]
+    if not (rows and terms and columns) or a.stride(1) != 1 or 1 not in b.stride():
+        return reference.product(a, b, bias, out)
+    out = a.new_empty(rows, columns) if out is None else out
+    launch(
+        "product", rows, a, b, 0 if bias is None else bias, out,
+        terms, columns, a.stride(0), *b.stride(), out.stride(0),
+    )  # fmt: skip
+    return out
+
+
 class Linear(torch.autograd.Function):
-    """`F.linear` for Intel's AMX, where oneDNN is slow if the first operand is transposed."""
+    """`F.linear` in bf16. No first operand is transposed: with that, either product is slow."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return F.linear(x, weight, bias)
+        ctx.product = product if has_product() else reference.product
+        output: Tensor = ctx.product(x, weight.T, bias)
+        return output
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         x, weight = ctx.saved_tensors
-        narrow = grad.shape[1] <= x.shape[1]
-        d_weight = transposed(grad) @ x if narrow else transposed(transposed(x) @ grad)
-        return grad @ weight, d_weight, grad.sum(0) if ctx.needs_input_grad[2] else None
+        if grad.shape[1] <= x.shape[1]:  # the narrower is copied to be transposed
+            d_weight = ctx.product(transposed(grad), x)
+        else:
+            d_weight = transposed(ctx.product(transposed(x), grad))
+        return ctx.product(grad, weight), d_weight, grad.sum(0) if ctx.needs_input_grad[2] else None

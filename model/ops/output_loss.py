@@ -85,11 +85,11 @@ class _OutputLoss(torch.autograd.Function):
 
         for chunk in range(chunks):
             rows = slice(count * chunk // chunks, count * (chunk + 1) // chunks)
-            logits = torch.addmm(bias, states[rows], table.T, out=buffer[: len(states[rows])])
+            logits = kernels.product(states[rows], table.T, bias, out=buffer[: len(states[rows])])
             log_total, scores[rows] = _score(logits, labels[rows], kernels, parallel)
             if training:
                 kernels.softmax_(logits, log_total, labels[rows])
-                torch.mm(logits, table, out=d_states[rows])
+                kernels.product(logits, table, out=d_states[rows])
                 keep = min(chunk, 1)  # the first chunk overwrites, so nothing needs zeroing
                 if d_table is not None:
                     d_table.addmm_(logits.T, states[rows] * rescaled[rows, None], beta=keep)
@@ -104,5 +104,7 @@ class _OutputLoss(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         d_states, d_table, d_bias, weights, unit = ctx.saved_tensors
         d_states = (d_states * (grad * weights)[:, None]).to(d_states.dtype)
-        d_table = None if d_table is None else d_table * (grad * unit)
+        if d_table is not None:  # a copy so large costs a CPU 3% of the step, in page faults
+            is_needed_again = torch._C._autograd._get_current_graph_task_keep_graph()
+            d_table = (d_table.clone() if is_needed_again else d_table).mul_(grad * unit)
         return d_states, d_table, d_bias * (grad * unit), *[None] * 5

@@ -7,6 +7,8 @@ from itertools import accumulate
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from tests.models import mixed_examples, small_model
@@ -137,6 +139,29 @@ def test_a_processors_own_linear_layer(linear, dtype, shape):
     back_end.check(linear.apply, F.linear, *(back_end.random(*shape) for shape in shapes))
 
 
+SIDES = st.integers(0, 140)
+
+
+@settings(max_examples=60)
+@given(SIDES, SIDES | st.integers(2040, 4200), SIDES, st.booleans(), st.booleans())
+def test_the_bf16_product_is_exact_and_keeps_within_its_operands(rows, terms, columns, turn, add):
+    """Small integers, whose sums fp32 holds exactly, lie in a frame of NaNs."""
+
+    def framed(height, width):
+        frame = torch.full([height + 2, width + 3], torch.nan, dtype=torch.bfloat16)
+        frame[1:-1, 1:-2] = torch.randint(-3, 4, [height, width])
+        return frame, frame[1:-1, 1:-2]
+
+    torch.manual_seed(0)
+    product = select_kernels("cpp", torch.device("cpu"), torch.bfloat16).product
+    a, (frame, out) = framed(rows, terms)[1], framed(rows, columns)
+    b = framed(columns, terms)[1].T if turn else framed(terms, columns)[1]
+    bias = framed(1, columns)[1][0] if add else None
+    product(a, b, bias, out=out)
+    assert torch.equal(out, (a.float() @ b.float() + (bias if add else 0)).bfloat16())
+    assert (~frame.isnan()).sum() == rows * columns
+
+
 def literal_attention(qkv, lengths, mask=1):
     q, k, v = qkv.transpose(0, 1).unbind(2)
     sequence = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths)).to(qkv.device)
@@ -155,7 +180,6 @@ def test_attention_stays_within_each_sequence(back_end, size):
     )
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="narrows an x86 build")
 @pytest.mark.parametrize("window", [0, 3, 64])
 def test_long_and_local_attention(back_end, window):
     lengths = 1, 7, 130, *[1100] * (back_end.kernels.name != "triton" or bool(window) or GPU)
@@ -193,11 +217,14 @@ def test_rotary_positions_multiply_by_a_complex_number(back_end, heads, size):
     back_end.check(lambda qkv: back_end.kernels.rotate(qkv, turns), literal, qkv)
 
 
-def test_attention_on_a_processor_without_avx_512(monkeypatch, request):
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="narrows an x86 build")
+def test_a_processor_without_avx_512(monkeypatch, request):
     monkeypatch.setenv("CXX", "c++ -mno-avx512f")
     cpu.library.cache_clear()
     request.addfinalizer(cpu.library.cache_clear)
     test_attention_stays_within_each_sequence(BackEnd("cpp", "cpu", torch.bfloat16), size=20)
+    assert not cpu.has_product()
+    test_a_processors_own_linear_layer(cpu.Linear, torch.bfloat16, (67, 100, 16))
 
 
 def test_attention_uses_one_dropout_mask_forward_and_backward(back_end):
@@ -234,6 +261,10 @@ def test_output_loss_is_the_weighted_cross_entropy(back_end, rows, vocabulary, m
         return (F.cross_entropy(F.linear(*inputs), labels, reduction="none") * weights).sum()
 
     back_end.check(lambda *inputs: fused(*inputs)[0], plain, *inputs)
+    leaves = [x.clone().requires_grad_() for x in inputs]
+    loss = 3 * fused(*leaves)[0]
+    once = [each.clone() for each in torch.autograd.grad(loss, leaves, retain_graph=True)]
+    assert_close(torch.autograd.grad(loss, leaves), once, atol=0, rtol=0)
     labels[::2] = F.linear(*inputs).argmax(1)[::2]
     assert torch.equal(fused(*inputs)[1][:, 1] == 1, F.linear(*inputs).argmax(1) == labels)
 
@@ -246,6 +277,7 @@ def test_a_nan_is_never_hidden(back_end):
         kernels.bias_gelu(x, vector),
         kernels.add_norm(x, vector, x, vector, vector, 1e-5, 0.0, False)[1],
         kernels.logit_statistics(x)[0],
+        kernels.product(x, back_end.random(48, 5)),
         kernels.attention(x.view(2, 1, 3, 16), back_end.packing(1, 1), 0.0),
     ):
         assert [bool(row.isnan().any()) for row in output] == [True, False]
