@@ -22,6 +22,7 @@ from unicoder.trainer.data.packing import to_device
 from unicoder.trainer.data.plan import Seats
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.counters import Counters
+from unicoder.trainer.runtime.cpu_zero import streamline
 from unicoder.trainer.runtime.divided_sets import DividedSets
 from unicoder.trainer.runtime.heap import Heap
 from unicoder.trainer.runtime.muon import Muon, is_for_muon
@@ -110,6 +111,8 @@ class Engine:
             # the norm, which is checked next, shows the same.
             self._zero.check_grad_overflow = True
             self._zero.check_overflow = lambda partition_gradients: None
+            if cluster.device.type == "cpu" and not offload:
+                streamline(self._zero, alone=cluster.data_ranks == 1)
 
     def close(self) -> None:
         """Releases the hooks and buffers that would outlive the engine. Call it before another."""
