@@ -3,7 +3,8 @@ import shutil
 from collections import Counter
 from copy import copy
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations, islice
+from statistics import median
 
 import numpy as np
 import pytest
@@ -16,8 +17,9 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.dealing import ALIKE, Dealer
 from unicoder.trainer.data.loader import Slicing, load
-from unicoder.trainer.data.order import OPEN_SHARDS, Mixture, Stream
+from unicoder.trainer.data.order import OPEN_SHARDS, Mixture, Phased, Stream
 from unicoder.trainer.data.plan import ExampleStreams, Pick, Plan, Work, language_mixture
 from unicoder.trainer.evaluation.retrieval import held_out_pairs
 from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS, objectives_named
@@ -39,6 +41,8 @@ def test_a_mixture_numbers_each_sources_turns_in_order_and_spreads_them(shares, 
     for source, share in enumerate(shares):
         mine = [turn for whose, turn in turns if whose == source]
         assert np.all(np.diff(mine) == 1)
+        assert mine[:1] in ([], [mixture.turns_before(start)[source]])
+        assert np.diff([mixture.turns_before(start + n)[source] for n in (0, 500)]) == len(mine)
         assert len(mine) == pytest.approx(500 * share / sum(shares), abs=len(shares))
 
 
@@ -49,6 +53,37 @@ def test_any_number_of_ranks_shares_a_batch_exactly(batch, ranks, micro):
     (micro_batches,) = {slicing.micro_batches(batch) for slicing in slicings}
     longest = max(len(slicing.slots(batch)) for slicing in slicings)
     assert (micro_batches - 1) * micro < longest <= micro_batches * micro
+
+
+@given(
+    st.lists(st.tuples(st.floats(0.01, 100), st.floats(10, 30)), min_size=1, max_size=9),
+    st.integers(0, 10**12),
+    st.lists(st.integers(0, 30), min_size=1, max_size=9),
+)
+def test_dealing_keeps_the_batch_and_the_lengths_that_each_rank_has(sources, start, sizes):
+    shares, lengths = zip(*sources, strict=True)
+    mixture, edges = Phased({0: Mixture(shares)}), np.cumsum([start, *sizes]).tolist()
+    dealer, step = Dealer(mixture, lengths, 20, len(sizes)), range(start, edges[-1])
+    dealt = [
+        each for at, size in enumerate(sizes) for each in islice(dealer.deal(step, edges[at]), size)
+    ]
+    in_turn = [mixture[turn] for turn in step]
+    assert sorted(dealt) == sorted(in_turn)
+    for (ours, _), (plain, _) in zip(dealt, in_turn, strict=True):
+        assert lengths[ours] == pytest.approx(lengths[plain], abs=20 * ALIKE + 1e-9)
+
+
+@pytest.mark.parametrize("alternate", [False, True])
+def test_many_ranks_build_the_one_batch_and_each_reads_few_languages(dataset, alternate):
+    examples = examples_of(dataset, ["mlm", "tlm", "contrastive"])
+    plan = Plan(examples, 1200, [0.3, 0], alternate=alternate, set_size=8, steps=8)
+    read = [set() for _ in range(41)]
+    for step in range(1, 9):
+        shares = [plan.work(step, rank, 41).picks for rank in range(41)]
+        assert sorted(chain(*shares)) == sorted(plan.work(step).picks)
+        for groups, picks in zip(read, shares, strict=True):
+            groups.update(pick.group for pick in picks if pick.objective == 0)
+    assert median(map(len, read)) <= 2 < len(examples.groups[0])
 
 
 @pytest.fixture(scope="module")

@@ -27,6 +27,7 @@ class Mixture:
         turns = np.concatenate([np.arange(count) for count in self._counts])
         order = ((turns + 0.5) / self._counts[sources]).argsort(kind="stable")
         self._sources, self._turns = sources[order], turns[order]
+        self._slots = sources * len(order) + order.argsort()  # ascending: by source, then by slot
 
     @property
     def shares(self) -> list[float]:
@@ -41,7 +42,8 @@ class Mixture:
     def turns_before(self, place: int) -> NDArray[np.int64]:
         """Counts the turns that each source has had before `place`."""
         cycle, slot = divmod(place, len(self._sources))
-        begun = np.bincount(self._sources[:slot], minlength=len(self._counts))
+        found = self._slots.searchsorted(np.arange(len(self._counts)) * len(self._sources) + slot)
+        begun = found - (self._counts.cumsum() - self._counts)
         return np.array(cycle * self._counts + begun, np.int64)
 
 
@@ -90,6 +92,7 @@ class Stream:
         self._width, self._start = int(np.clip(fitting, *OPEN_SHARDS)), 0
         self._order = np.zeros(0, np.int64)
         self._shards_seed: list[int] = []  # which tells the open shards from any others
+        self._blocks: dict[tuple[int, int], Block] = {}  # by their shard and offset
 
     def _draws(self, counts: ArrayLike) -> NDArray[np.int64]:
         return self._repeats * -(-np.array(counts, np.int64) * STREAM_LENGTH // self._length)
@@ -107,10 +110,10 @@ class Stream:
             self._open_window(place)
         example = self._order[place - self._start]
         member = int(self._firsts.searchsorted(example, side="right")) - 1
-        if member not in self._blocks:
-            self._blocks[member] = self._dataset.block(*self._members[member])
+        if (key := self._keys[member]) not in self._blocks:
+            self._blocks[key] = self._dataset.block(self._shards[key[0]], self._members[member])
         first, following = self._firsts[member : member + 2]
-        return self._blocks[member], int(example - first), int(following - first)
+        return self._blocks[key], int(example - first), int(following - first)
 
     def _draws_of_blocks(self, index: NDArray[np.void], epoch: int) -> NDArray[np.int64]:
         """Rounds the running sum, so that the blocks' draws add up to their shard's.
@@ -136,8 +139,10 @@ class Stream:
             self._shards_seed = seed
         counts = self._block_draws
         blocks, offset, seed = _window(counts, OPEN_BLOCKS, offset, seed)
-        self._members = [(self._shards[self._owners[at]], self._entries[at]) for at in blocks]
-        self._blocks: dict[int, Block] = {}
+        self._members, owners = self._entries[blocks], self._owners[blocks].tolist()
+        self._keys = list(zip(owners, self._members["offset"].tolist(), strict=True))
+        # A small language has the same blocks in every window.
+        self._blocks = {key: self._blocks[key] for key in self._keys if key in self._blocks}
         self._firsts = np.cumsum([0, *counts[blocks]])
         self._order = np.random.default_rng(seed).permutation(self._firsts[-1])
         self._start = place - offset

@@ -9,6 +9,7 @@ import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from unicoder.errors import UserError
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.data.dealing import FEW_RANKS, Dealer, mean_length
 from unicoder.trainer.data.example import STREAM_LENGTH, Example
 from unicoder.trainer.data.manifest import Group
 from unicoder.trainer.data.masking import Masker
@@ -241,6 +243,12 @@ class Plan:
             )
             for objective, groups in enumerate(examples.groups)
         ]
+        lengths = [[*map(mean_length, groups)] for groups in examples.groups]
+        means = [fmean(own) for own in lengths]
+        self._dealers = [
+            Dealer(self._languages[at], own, means[at] if alternate else fmean(means, weights), at)
+            for at, own in enumerate(lengths)
+        ]
 
     def _turns_before(self, objective: int, step: int) -> int:
         """Counts the sequences, or the sets, that an objective has had before a step."""
@@ -260,14 +268,16 @@ class Plan:
         if not self._alternate:
             singles = self.batch_size - self._sets * self._set_size
             slots = share_of(singles, rank, ranks)
-            turns = (self._objectives[(step - 1) * singles + slot] for slot in slots)
-            picks = [self._pick(self._in_turn[source], turn) for source, turn in turns]
-            return Work(picks, self._sets_of(step - 1, rank, ranks, divide))
+            drawn = (self._objectives[(step - 1) * singles + slot] for slot in slots)
+            turns = [(self._in_turn[source], turn) for source, turn in drawn]
+            sets = self._sets_of(step - 1, rank, ranks, divide)
+            return Work(self._picks(step, turns, ranks), sets)
         objective, turn = self._objectives[step - 1]
         if objective == self._contrastive:
             return Work([], self._sets_of(turn, rank, ranks, divide))
         slots = share_of(self.batch_size, rank, ranks)
-        return Work([self._pick(objective, turn * self.batch_size + slot) for slot in slots], [])
+        turns = [(objective, turn * self.batch_size + slot) for slot in slots]
+        return Work(self._picks(step, turns, ranks), [])
 
     def places_drawn(self, objective: int, steps: int) -> list[int]:
         """Counts the examples that so many steps take from each group of an objective."""
@@ -275,8 +285,15 @@ class Plan:
         each = self._set_size if objective == self._contrastive else 1
         return [each * int(count) for count in self._languages[objective].turns_before(turns)]
 
-    def _pick(self, objective: int, turn: int) -> Pick:
-        return Pick(objective, *self._languages[objective][turn])
+    def _picks(self, step: int, turns: list[tuple[int, int]], ranks: int) -> list[Pick]:
+        """Finds the examples for a rank's turns, each of which is an objective and its count."""
+        if ranks <= FEW_RANKS:
+            return [Pick(objective, *self._languages[objective][turn]) for objective, turn in turns]
+        dealt = {}
+        for objective, first in dict(reversed(turns)).items():
+            whole = range(*(self._turns_before(objective, each) for each in (step, step + 1)))
+            dealt[objective] = self._dealers[objective].deal(whole, first)
+        return [Pick(objective, *next(dealt[objective])) for objective, _ in turns]
 
     def _sets_of(self, turn: int, rank: int, ranks: int, divide: bool) -> list[list[Pick]]:
         size, first = self._set_size, turn * self._sets
