@@ -12,16 +12,19 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
+from timeit import repeat
 from typing import Any
 
 import psutil
 import torch
 
 from benchmarks.contenders import Peer, ours, shape_of
+from unicoder.model.ops import cpu
 from unicoder.trainer.base.console import say, table
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing
@@ -40,6 +43,7 @@ SIZES = {
     "tlm": (512, 128) if GPU else (64, 32),
     "memory": (32, 32),
 }
+PRODUCTS = 20  # bare ones in a round: a shared machine changes speed from second to second
 STATE_BYTES = 12  # a parameter: an fp32 weight and Adam's two moments
 
 
@@ -108,6 +112,14 @@ def contender(peer: Peer | None, flags: dict[str, Any], config: Path | None) -> 
             process.join()
 
 
+def own_products(dtype: torch.dtype, size: int = 3072) -> list[float]:
+    """Times our own bare product in FLOP/s, where it is used: it is a higher bar than torch's."""
+    if GPU or dtype != torch.bfloat16 or not cpu.has_product():
+        return []
+    product = partial(cpu.product, *torch.randn(2, size, size).to(dtype))
+    return [2 * size**3 / took for took in repeat(product, number=1, repeat=PRODUCTS)]
+
+
 def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str:
     compiling = {"eager": [False], "compiled": [True], "both": [False, True]}[arguments.peer]
     grouping = [False, True] if case == "tlm" else [False]
@@ -119,13 +131,16 @@ def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str
             for grouped in grouping
             for compiled in compiling
         ):
-            us.rounds, products = [], []
+            us.rounds, products, own = [], [], []
             with contender(peer, flags, None) as them:
                 them.run(arguments.steps)
                 for _ in range(arguments.rounds):
                     them.rounds.append(them.run(arguments.steps))
                     us.rounds.append(us.run(arguments.steps))
-                    products += hardware.matmul_flops(DEVICE, dtype, 8192 if GPU else 3072, 5)
+                    products += hardware.matmul_flops(
+                        DEVICE, dtype, 8192 if GPU else 3072, PRODUCTS
+                    )
+                    own += own_products(dtype)
             speeds = [side.median("speed") for side in (us, them)]
             flops, ceiling = us.median("flops"), median(products)
             rows.append([
@@ -135,6 +150,7 @@ def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str
                 f"{us.median('real'):.0%} / {them.median('real'):.0%}",
                 f"{flops / 1e9:,.0f}",
                 f"{flops / ceiling:.0%} of {ceiling / 1e9:,.0f}",
+                f"{flops / median(own):.0%} of {median(own) / 1e9:,.0f}" if own else "",
             ])  # fmt: skip
     header = [
         "tokens/s against",
@@ -144,6 +160,7 @@ def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str
         "real positions",
         "our GFLOP/s",
         "of a bare product",
+        "of our own kernel's",
     ]
     return table(header, rows)
 

@@ -51,7 +51,7 @@ class Block:
     def from_bytes(cls, content: bytes) -> "Block":
         """Views the arrays in place, as `np.load` would take ten times as long.
 
-        In a large job nearly every example has a block of its own, so this is the loader's cost.
+        In a large job a rank takes few examples from each block, so this is much of its cost.
         """
         arrays, at = {}, 0
         for _ in fields(cls):

@@ -3,11 +3,11 @@
 import hashlib
 import io
 import re
-import zlib
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
 from unicoder.errors import UserError
@@ -56,7 +56,7 @@ class Dataset:
             intact = tar.seek(0, io.SEEK_END) == shard.tar.size
             tar.seek(int(entry["offset"]))
             content = tar.read(int(entry["size"]))
-        if not intact or zlib.crc32(content) != entry["crc32"]:
+        if not intact or crc32(content) != entry["crc32"]:
             raise self._damaged(shard.tar, "truncated or altered")
         return Block.from_bytes(content)
 

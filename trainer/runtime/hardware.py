@@ -76,7 +76,7 @@ def shortened(micro_batch: int, longest: int) -> int:
 
 
 def matmul_flops(device: torch.device, dtype: torch.dtype, size: int, repeats: int) -> list[float]:
-    """Times several bare size × size products by the faster library, in FLOP/s."""
+    """Times several bare size × size products by torch's faster library, in FLOP/s."""
     a, b = torch.randn(2, size, size, device=device).to(dtype)
     faster = device.type == "cpu" and dtype == torch.float32 and onednn.is_faster()
     linear = onednn.Linear.apply if faster else torch.nn.functional.linear
