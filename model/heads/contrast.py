@@ -49,11 +49,6 @@ def build(config: ModelConfig) -> SentenceHead | None:
     return SentenceHead(config.hidden, config.sentences) if config.sentences else None
 
 
-def contrast_logits(states: Tensor, packing: Packing, contrast: Contrast, margin: float) -> Tensor:
-    """Returns `set_logits` of the sentences' mean states."""
-    return set_logits(sentence_means(states, packing, contrast.groups.numel()), contrast, margin)
-
-
 def set_logits(vectors: Tensor, contrast: Contrast, margin: float) -> Tensor:
     """Scores each sentence against every sentence on the other side of its set, [C, P, 2, P].
 

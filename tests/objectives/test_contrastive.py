@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from tests.job import metrics
 from tests.models import masked, random_segment, small_model
 from tests.training import assert_same_training, refused, train
-from unicoder.model.heads.contrast import contrast_logits
+from unicoder.compat.training import contrast_logits
 from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack

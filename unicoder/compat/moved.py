@@ -11,7 +11,7 @@ MOVED = {
     "model.heads:OutputTransform": "model.heads.words:OutputTransform",
     "model.heads:SHARPNESS": "model.heads.contrast:SHARPNESS",
     "model.heads:WordRecovery": "model.recovery:WordRecovery",
-    "model.heads:contrast_logits": "model.heads.contrast:contrast_logits",
+    "model.heads:contrast_logits": "compat.training:contrast_logits",
     "model.heads:sentence_means": "model.heads.contrast:sentence_means",
     "model.unicoder:Training": "model.unicoder:TrainingPlan",
     "trainer.tokenizer.unigram": "trainer.tokenizer.tokenizer_json",

@@ -7,7 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
+from unicoder.model.batch import Contrast, Packing
 from unicoder.model.families import FAMILIES
+from unicoder.model.heads.contrast import sentence_means, set_logits
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.plan import ExampleStreams
 from unicoder.trainer.finetune.job import FinetuneJob
@@ -86,3 +90,7 @@ def save(
     run: Path, checkpoint: Checkpoint, engine: Engine, beside: Mapping[str, bytes], keep: int
 ) -> None:
     Saving(run, checkpoint, engine, beside, partial(remove_old, run, keep)).wait()
+
+
+def contrast_logits(states: Tensor, packing: Packing, contrast: Contrast, margin: float) -> Tensor:
+    return set_logits(sentence_means(states, packing, contrast.groups.numel()), contrast, margin)
