@@ -109,11 +109,20 @@ def has_product() -> bool:
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-    """Computes `reference.product` in bf16 by the C++ kernel, where `has_product`."""
+    """Computes `reference.product` in bf16 by the C++ kernel, where `has_product`.
+
+    Operands that the kernel cannot read go to torch, which computes or refuses them.
+    """
     (rows, terms), columns = a.shape, b.shape[1]
-    if not (rows and terms and columns) or a.stride(1) != 1 or 1 not in b.stride():
-        return reference.product(a, b, bias, out)
     out = a.new_empty(rows, columns) if out is None else out
+    shapes = [(a, (rows, terms)), (b, (terms, columns)), (out, (rows, columns)), (bias, (columns,))]
+    suits = all(
+        x.dtype == torch.bfloat16 and x.shape == shape and 1 in x.stride()[0 if x is b else -1 :]
+        for x, shape in shapes
+        if x is not None
+    )
+    if not (suits and rows and terms and columns):
+        return reference.product(a, b, bias, out)
     launch(
         "product", rows, a, b, 0 if bias is None else bias, out,
         terms, columns, a.stride(0), *b.stride(), out.stride(0),
@@ -122,7 +131,7 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None
 
 
 class Linear(torch.autograd.Function):
-    """`F.linear` in bf16. No first operand is transposed: with that, either product is slow."""
+    """`F.linear` in bf16, with no transposed first operand, as that makes a product slow."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

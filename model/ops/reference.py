@@ -14,7 +14,7 @@ BAND = 256  # the queries that local attention takes at once
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-    """Returns `a @ b + bias`, with no gradient. Each row of `out` must be contiguous."""
+    """Returns `a @ b + bias`, with no gradient."""
     return torch.mm(a, b, out=out) if bias is None else torch.addmm(bias, a, b, out=out)
 
 

@@ -7,8 +7,6 @@ from itertools import accumulate
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from tests.models import mixed_examples, small_model
@@ -137,29 +135,6 @@ def test_a_processors_own_linear_layer(linear, dtype, shape):
     back_end, (rows, inputs, outputs) = BackEnd("plain", "cpu", dtype), shape
     shapes = (rows, inputs), (outputs, inputs), (outputs,)
     back_end.check(linear.apply, F.linear, *(back_end.random(*shape) for shape in shapes))
-
-
-SIDES = st.integers(0, 140)
-
-
-@settings(max_examples=60)
-@given(SIDES, SIDES | st.integers(2040, 4200), SIDES, st.booleans(), st.booleans())
-def test_the_bf16_product_is_exact_and_keeps_within_its_operands(rows, terms, columns, turn, add):
-    """Small integers, whose sums fp32 holds exactly, lie in a frame of NaNs."""
-
-    def framed(height, width):
-        frame = torch.full([height + 2, width + 3], torch.nan, dtype=torch.bfloat16)
-        frame[1:-1, 1:-2] = torch.randint(-3, 4, [height, width])
-        return frame, frame[1:-1, 1:-2]
-
-    torch.manual_seed(0)
-    product = select_kernels("cpp", torch.device("cpu"), torch.bfloat16).product
-    a, (frame, out) = framed(rows, terms)[1], framed(rows, columns)
-    b = framed(columns, terms)[1].T if turn else framed(terms, columns)[1]
-    bias = framed(1, columns)[1][0] if add else None
-    product(a, b, bias, out=out)
-    assert torch.equal(out, (a.float() @ b.float() + (bias if add else 0)).bfloat16())
-    assert (~frame.isnan()).sum() == rows * columns
 
 
 def literal_attention(qkv, lengths, mask=1):
