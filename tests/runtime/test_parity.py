@@ -85,9 +85,14 @@ def test_overlap_comm_under_zero_1_is_corrected(data, reference, tmp_path):
     assert_same_training(job.out, reference)
 
 
-@pytest.mark.parametrize("stage", [0, 1, 2, 3])
-def test_bf16_follows_fp32(data, reference, tmp_path, stage):
-    settings = {"ranks": 2, "micro_batch_size": 3, "precision": "bf16", "dropout": 0}
+def test_the_older_spelling_of_offload_trains_one_rank(data, reference, tmp_path):
+    config = write_config(tmp_path / "ds.json", zero_optimization={"stage": 1, "cpu_offload": True})
+    assert_same_training(train(tmp_path / "run", data, stage=config, dropout=0).out, reference)
+
+
+@pytest.mark.parametrize(("ranks", "stage"), [(1, 0), (2, 1), (2, 2), (2, 3)])
+def test_bf16_follows_fp32(data, reference, tmp_path, ranks, stage):
+    settings = {"ranks": ranks, "micro_batch_size": 3, "precision": "bf16", "dropout": 0}
     run = train(tmp_path / "run", data, stage=stage, **settings).out
     ours, exact = (torch.tensor(curve(out, "loss", "grad_norm")) for out in (run, reference))
     assert not torch.equal(ours, exact)

@@ -3,7 +3,7 @@
 Dealt in turn, a rank's examples would come from every language, and in a large job lie so far apart
 that each needs a block of its own to be read. So languages whose examples are of like length trade
 places, until a rank has runs from a few of them, and from the same few at every step. It keeps its
-number of examples of each length, so no rank is left with the long ones.
+number of examples from each band of lengths, so no rank is left with the long ones.
 """
 
 from bisect import bisect
@@ -16,7 +16,7 @@ from unicoder.trainer.data.manifest import Group
 from unicoder.trainer.data.order import Phased
 
 ALIKE = 0.25  # lengths that differ by under this share of the batch's mean length form a band
-FEW_RANKS = 16  # so many are dealt in turn: that is no slower, and is a little more even
+FEW_RANKS = 16  # up to this many ranks, dealing in turn is as fast, and a little more even
 
 
 def mean_length(group: Group) -> float:

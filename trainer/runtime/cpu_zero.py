@@ -12,7 +12,7 @@ def streamline(zero: Any, alone: bool) -> None:
     """Changes DeepSpeed's optimiser in place. `alone` says that there is one data-parallel rank."""
     norm, joined = zero.get_grad_norm_direct, zero._get_preflattened_grad_partition
     # Kept, as glibc seldom finds room for so large a block again, and faults in a new one.
-    flats = [torch.zeros_like(master) for master in zero.single_partition_of_fp32_groups]
+    flats = [torch.empty_like(master) for master in zero.single_partition_of_fp32_groups]
 
     def norm_by_pieces(gradients: list[Tensor], *others: Any, **options: Any) -> Any:
         real = (each for each in gradients if not getattr(each, "_zero_padding", False))

@@ -111,7 +111,7 @@ class Engine:
             # the norm, which is checked next, shows the same.
             self._zero.check_grad_overflow = True
             self._zero.check_overflow = lambda partition_gradients: None
-            if cluster.device.type == "cpu" and not offload:
+            if cluster.device.type == "cpu" and not self._zero.cpu_offload:
                 streamline(self._zero, alone=cluster.data_ranks == 1)
 
     def close(self) -> None:

@@ -102,7 +102,10 @@ class DeepSpeedFile:
                 break
             except ValidationError as error:
                 problems.append(_take_out(content, error.errors()[0]))
-        for key in OFFLOADS:
+        for older, key in zip(("cpu_offload", "cpu_offload_param"), OFFLOADS, strict=True):
+            if file.owned.zero_optimization.get(older) is True:  # DeepSpeed's older spelling
+                del file.owned.zero_optimization[older]
+                file.owned.zero_optimization.setdefault(key, {"device": "cpu"})
             section = file.owned.zero_optimization.get(key) or {}
             if isinstance(section, dict) and section.get("device", "none") in ("none", None):
                 file.owned.zero_optimization.pop(key, None)
