@@ -8,7 +8,7 @@ WANDB, MLFLOW = ["wandb>=0.22"], ["alembic", "mlflow-skinny>=3", "sqlalchemy"]
 
 setup(
     name="unicoder-trainer",
-    version="0.1.0",
+    version="0.2.0",
     description="A DeepSpeed trainer for Unicoder, a multilingual encoder",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -15,6 +15,7 @@ from tests.foreign import latin_lines, save_xlm, save_xlm_r
 from tests.job import metrics
 from unicoder.trainer.cli.flags import COMMANDS
 from unicoder.trainer.model_files.saved_model import tokenizer_of
+from unicoder.trainer.runtime.trackers import Memory
 from unicoder.trainer.sample import write_sample_corpus, write_sample_labels
 
 HERE = Path(__file__).parent
@@ -37,6 +38,26 @@ PREPARE = "prepare corpus --out shards --vocab-size 1001 --langs en,fr --workers
 PRETRAIN = "pretrain --recipe recipe.yaml --data shards --precision fp32 --out"
 FINETUNE = "finetune classify --model run --data labels --target fr --precision fp32 --out tuned"
 EXPORT = "export tuned --out exported --lang fr"
+TAUGHT = (
+    "pretrain --recipe taught.yaml --data shards --precision fp32 --init-from run/model "
+    "--teacher run/model --out"
+)
+TAUGHT_RECIPE = """format: 1
+objectives: mlm,tlm,pc,contrastive,distill
+contrastive_pairs: 4
+batch_size: 16
+steps: 4
+optimizer: muon
+gist: true
+link_weight: 1
+shortest_of: 2
+lr: 1e-3
+warmup: 2
+dropout: 0
+log_every: 1
+eval_every: 0
+"""
+EMBED = "embed --model taught texts.txt --lang en --out vectors.npy"
 TEXTS = ["The cat sat.", "My brother is at home."]
 
 
@@ -55,7 +76,13 @@ def write():
     Path("recipe.yaml").write_text(RECIPE)
     for command in (PREPARE, f"{PRETRAIN} run", FINETUNE, EXPORT, f"{PRETRAIN} longer --steps 6"):
         run(command)
+    Path("taught.yaml").write_text(TAUGHT_RECIPE)
+    Path("texts.txt").write_text("\n".join(TEXTS))
+    for command in (f"{TAUGHT} taught", EMBED, f"{TAUGHT} longer/taught --steps 6"):
+        run(command)
+    Memory(Path("taught/.unicoder-wandb.json")).update(id="kept", step=4)
     expected = {
+        "taught": [line["loss"] for line in metrics(Path("longer/taught"))],
         "losses": [line["loss"] for line in metrics(Path("longer"))],
         "vectors": unicoder.load("run").embed(TEXTS, lang="en").tolist(),
         "flags": {command: flags_in(run(f"{command} --help")) for command in COMMANDS},
@@ -68,11 +95,13 @@ def write():
         shutil.rmtree("foreign")
     Path("expected.json").write_text(json.dumps(expected))
     shutil.rmtree("longer")
+    for config in Path().glob("*/config.yaml"):  # which names the folder that its run started in
+        config.write_text(config.read_text().replace(str(Path.cwd()), "."))
 
 
 def impersonal(member):
-    """Locks and TensorBoard's files name the machine."""
-    if not re.search(r"/(\.|tensorboard)", member.name):
+    """Locks, heartbeats and TensorBoard's files name the machine."""
+    if not re.search(r"/tensorboard|heartbeats|[./]lock$", member.name):
         return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
     return None
 

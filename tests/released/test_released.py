@@ -1,6 +1,7 @@
 """What each release stored still opens, and means the same. Its flags are still taken."""
 
 import json
+import os
 import tarfile
 from pathlib import Path
 
@@ -9,12 +10,27 @@ import pytest
 
 import unicoder
 from tests.job import Job, metrics
-from tests.released.store import EXPORT, FINETUNE, HERE, PREPARE, PRETRAIN, TEXTS, flags_in
+from tests.released.store import (
+    EMBED,
+    EXPORT,
+    FINETUNE,
+    HERE,
+    PREPARE,
+    PRETRAIN,
+    TAUGHT,
+    TEXTS,
+    flags_in,
+)
 from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.runtime.origin import history
+from unicoder.trainer.runtime.trackers import Known, Memory
 from unicoder.trainer.tokenizer import parse_tokenizer
 
+RELEASES = sorted(HERE.glob("*.tar.xz"))
+since_0_2 = pytest.mark.parametrize("expected", RELEASES[1:], indirect=True, ids=lambda p: p.name)
 
-@pytest.fixture(params=sorted(HERE.glob("*.tar.xz")), ids=lambda path: path.name)
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
 def expected(request, tmp_path, monkeypatch):
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
@@ -33,6 +49,25 @@ def test_a_run_resumes_by_its_recipe_on_its_shards_as_it_would_have(expected, tm
     assert losses == pytest.approx(expected["losses"], abs=1e-3)
 
 
+@since_0_2
+def test_a_run_resumes_with_its_teachers_vectors_and_muons_state(expected, tmp_path):
+    kept = {path: path.stat().st_mtime for path in Path("taught/teacher").iterdir()}
+    job = Job(tmp_path / "taught", f"{TAUGHT} taught --steps 6".split()[1:])
+    assert "from step 4" in job.finish().log
+    losses = [line["loss"] for line in metrics(job.out)]
+    assert losses == pytest.approx(expected["taught"], abs=1e-3)
+    assert kept == {path: path.stat().st_mtime for path in kept} != {}
+
+
+@since_0_2
+def test_the_records_of_an_output_a_tracker_and_an_origin_are_understood(expected, cli):
+    before = np.load("vectors.npy")
+    assert cli(*EMBED.split())[0] == 0  # without its record, this would take --overwrite
+    np.testing.assert_allclose(np.load("vectors.npy"), before, atol=1e-4)
+    assert Memory(Path("taught/.unicoder-wandb.json")).known == Known("kept", 4)
+    assert len(history("taught")) == 2
+
+
 @pytest.mark.parametrize("model", ["run/model", "run/checkpoints/step-000000004"])
 def test_a_model_gives_the_same_vectors(expected, model):
     vectors = unicoder.load(model).embed(TEXTS, lang="en")
@@ -46,9 +81,9 @@ def test_a_foreign_tokenizer_gives_the_same_ids(expected, name):
 
 
 def test_an_export_is_replaced_by_a_new_one(expected, cli):
-    Path("exported/model.safetensors").write_text("stale")
+    os.utime("exported/model.safetensors", (0, 0))
     assert cli(*EXPORT.split())[0] == 0
-    assert Path("exported/model.safetensors").read_bytes() != b"stale"
+    assert Path("exported/model.safetensors").stat().st_mtime > 0
 
 
 def test_shards_take_more_text_and_keep_their_tokenizer(expected, cli):
