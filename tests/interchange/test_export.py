@@ -1,3 +1,5 @@
+import json
+import os
 import subprocess
 import sys
 
@@ -103,6 +105,14 @@ def test_our_tokenizer_gives_the_same_ids_in_transformers(ours, corpus, dataset,
 def test_language_embeddings_are_never_dropped_silently(ours, cli, tmp_path, architecture, kind):
     code, _, error = cli("export", ours / architecture, "--out", tmp_path / "out", "--format", kind)
     assert (code, "Fold one in with --lang (aa, bb, cc)" in error) == (2, True)
+
+
+def test_no_library_prints_among_the_json(ours, tmp_path):
+    words = "export", ours / "xlm", "--out", tmp_path / "out", "--json", "--lang", "en"
+    env = {name: value for name, value in os.environ.items() if name != "DS_ACCELERATOR"}
+    done = subprocess.run([sys.executable, "-m", "unicoder", *words], capture_output=True, env=env)
+    assert json.loads(done.stdout)["out"] == str(tmp_path / "out")
+    assert b"WARNING" not in done.stderr
 
 
 def test_an_export_that_differs_is_not_kept(ours, cli, tmp_path, monkeypatch):

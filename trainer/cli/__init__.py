@@ -7,6 +7,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib import import_module
 from typing import NoReturn
 
@@ -61,7 +62,8 @@ def run(arguments: Namespace) -> None:
     if name == "predict":  # row by row, as a file may be larger than memory
         function(**given | {"out": given.get("out") or sys.stdout, "json": as_json})
         return
-    result = function(**given)
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):  # whatever a library prints
+        result = function(**given)
     if launch.is_leader() and (
         shown := json.dumps(result) if as_json else describe(name, result, given)
     ):

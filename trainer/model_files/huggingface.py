@@ -1,6 +1,7 @@
 """Reads a model as `transformers` stores it, in a folder or on the Hugging Face hub."""
 
 import json
+import logging
 import pickle
 import re
 from collections.abc import Callable, Iterator
@@ -85,19 +86,20 @@ def fetch(name: str, patterns: list[str]) -> Path:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Silences `transformers`' bars and advice, for a caller that checks the outcome itself."""
-    from transformers import logging
+    """Silences `transformers`' bars and advice, for a caller that checks the outcome itself.
 
-    level = logging.get_verbosity()
-    logging.set_verbosity_error()
-    hook = logging.set_tqdm_hook(
-        lambda bar, words, options: bar(*words, **options | {"disable": True})
-    )
+    It silences what `transformers` imports, too: DeepSpeed warns on a machine with no GPU.
+    """
+    from transformers.utils.logging import set_tqdm_hook
+
+    level = logging.root.manager.disable
+    logging.disable(max(level, logging.WARNING))
+    hook = set_tqdm_hook(lambda bar, words, options: bar(*words, **options | {"disable": True}))
     try:
         yield
     finally:
-        logging.set_verbosity(level)
-        logging.set_tqdm_hook(hook)
+        logging.disable(level)
+        set_tqdm_hook(hook)
 
 
 def read_tokenizer(folder: Path, name: str) -> Tokenizer:
