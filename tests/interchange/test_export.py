@@ -108,7 +108,7 @@ def test_language_embeddings_are_never_dropped_silently(ours, cli, tmp_path, arc
 
 
 def test_no_library_prints_among_the_json(ours, tmp_path):
-    words = "export", ours / "xlm", "--out", tmp_path / "out", "--json", "--lang", "en"
+    words = "export", ours / "xlm", "--out", tmp_path / "out", "--json", "--lang", "aa"
     env = {name: value for name, value in os.environ.items() if name != "DS_ACCELERATOR"}
     done = subprocess.run([sys.executable, "-m", "unicoder", *words], capture_output=True, env=env)
     assert json.loads(done.stdout)["out"] == str(tmp_path / "out")
