@@ -113,7 +113,7 @@ def contender(peer: Peer | None, flags: dict[str, Any], config: Path | None) -> 
 
 
 def own_products(dtype: torch.dtype, size: int = 3072) -> list[float]:
-    """Times our own bare product in FLOP/s, where it is used: it is a higher bar than torch's."""
+    """Times our own bare product in FLOP/s, where it is used: it may be faster than torch's."""
     if GPU or dtype != torch.bfloat16 or not cpu.has_product():
         return []
     product = partial(cpu.product, *torch.randn(2, size, size).to(dtype))

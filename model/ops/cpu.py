@@ -115,13 +115,15 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None
     """
     (rows, terms), columns = a.shape, b.shape[1]
     out = a.new_empty(rows, columns) if out is None else out
-    shapes = [(a, (rows, terms)), (b, (terms, columns)), (out, (rows, columns)), (bias, (columns,))]
-    suits = all(
-        x.dtype == torch.bfloat16 and x.shape == shape and 1 in x.stride()[0 if x is b else -1 :]
-        for x, shape in shapes
-        if x is not None
-    )
-    if not (suits and rows and terms and columns):
+    by_row = [a, out] if bias is None else [a, out, bias]
+    if not (
+        0 not in (rows, terms, columns)
+        and all(x.dtype == torch.bfloat16 for x in [b, *by_row])
+        and all(x.stride()[-1:] == (1,) for x in by_row)
+        and 1 in b.stride()
+        and (b.shape, out.shape) == ((terms, columns), (rows, columns))
+        and (bias is None or bias.shape == (columns,))
+    ):
         return reference.product(a, b, bias, out)
     launch(
         "product", rows, a, b, 0 if bias is None else bias, out,

@@ -38,6 +38,7 @@ def test_operands_that_it_cannot_read_go_to_torch():
     a, b, bias = (framed(9, 9)[1] for _ in range(3))
     assert torch.equal(cpu.product(a.float(), b.float()), a.float() @ b.float())
     assert torch.equal(cpu.product(a.T, b), a.T @ b)
+    assert torch.equal(cpu.product(*[a.T] * 2), a.T @ a.T)
     assert torch.equal(cpu.product(a, b[:, ::2]), a @ b[:, ::2])
     assert torch.equal(cpu.product(a, b, bias[:, 0]), a @ b + bias[:, 0])
     assert torch.equal(cpu.product(a, b, out=a.new_empty(9, 9).T), a @ b)
