@@ -90,7 +90,7 @@ def test_the_older_spelling_of_offload_trains_one_rank(data, reference, tmp_path
     assert_same_training(train(tmp_path / "run", data, stage=config, dropout=0).out, reference)
 
 
-@pytest.mark.parametrize(("ranks", "stage"), [(1, 0), (2, 1), (2, 2), (2, 3)])
+@pytest.mark.parametrize(("ranks", "stage"), [(1, 0), (2, 0), (2, 1), (2, 2), (2, 3)])
 def test_bf16_follows_fp32(data, reference, tmp_path, ranks, stage):
     settings = {"ranks": ranks, "micro_batch_size": 3, "precision": "bf16", "dropout": 0}
     run = train(tmp_path / "run", data, stage=stage, **settings).out
