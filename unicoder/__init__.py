@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from unicoder import compat
 from unicoder.errors import StoppedError, TransientError, UserError
 from unicoder.version import __version__
 
@@ -61,5 +60,3 @@ __all__ = [
     "score",
     "translate",
 ]
-
-compat.install()

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from tests.job import metrics
 from tests.models import masked, random_segment, small_model
 from tests.training import assert_same_training, refused, train
-from unicoder.compat.training import contrast_logits
+from unicoder.model.heads.contrast import sentence_means, set_logits
 from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack
@@ -130,7 +130,7 @@ def test_the_second_pass_has_the_dropout_of_the_first(monkeypatch):
     )
     states = torch.cat([model.encode(sets.replay(b, n), 1) for n, b in enumerate(batches)])
     whole = pack([], [], [[*parts[0], *parts[1]]])
-    logits = contrast_logits(states, whole.packing, whole.contrast, 0).flatten(0, 2)
+    logits = set_logits(sentence_means(states, whole.packing, 10), whole.contrast, 0).flatten(0, 2)
     loss = F.cross_entropy(logits, torch.arange(5).repeat_interleave(2), reduction="sum")
     assert_close(sets.totals[:, 0].sum().float(), loss)
     assert_close(ours, torch.autograd.grad(loss, watched)[0], atol=1e-4, rtol=1e-4)
