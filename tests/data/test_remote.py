@@ -17,6 +17,7 @@ class Unreliable(SimpleHTTPRequestHandler):
 
     def do_GET(self):
         self.server.asked.append(self.path)
+        self.server.login = self.headers["Authorization"]
         faults = self.server.faults if self.path.endswith(".tar") else []
         self.fault = faults.pop() if faults else None
         if isinstance(self.fault, int):
@@ -88,3 +89,24 @@ def test_two_ranks_train_from_a_url_as_from_a_folder(server, reference, tmp_path
     server.faults += [503, "cut"]
     job = train(tmp_path / "run", server.url, ranks=2, dropout=0, cache_dir=tmp_path / "cache")
     assert_same_training(job.out, reference)
+
+
+def test_a_urls_password_and_query_reach_the_server(server, dataset, tmp_path):
+    address = server.url.replace("//", "//me:p%40ss@") + "/?signature=abc"
+    assert Dataset(address, Cache(tmp_path)).manifest == dataset.manifest
+    assert (server.asked[0], server.login) == ("/manifest.json?signature=abc", "Basic bWU6cEBzcw==")
+
+
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [
+        ("pipe:env TOKEN=hunter2 false x", "ended with status 1"),
+        ("http://me:hunter2@{host}/missing", "404"),
+        ("http://{host}/?token=hunter2 x", "no valid URL"),
+    ],
+)
+@pytest.mark.parametrize("command", ["inspect", "evaluate retrieval --model {model} --data"])
+def test_no_error_shows_a_secret(server, trained, cli, command, address, cause):
+    words = command.format(model=trained.out).split()
+    code, *printed = cli(*words, address.format(host=server.url.removeprefix("http://")))
+    assert (code > 0, cause in printed[1], "hunter2" in "".join(printed)) == (True, True, False)

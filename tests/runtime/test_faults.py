@@ -230,3 +230,14 @@ def test_what_deepspeed_refuses_is_a_users_error(data, tmp_path):
         tmp_path / "ds.json", prescale_gradients=True, zero_optimization={"stage": 2}
     )
     assert "DeepSpeed refuses its JSON" in refused(tmp_path / "run", data, stage=config)
+
+
+def break_the_model():
+    from unicoder.trainer.runtime import layout
+
+    layout.Unicoder = lambda: None
+
+
+def test_a_fault_of_ours_is_not_blamed_on_the_json(data, tmp_path):
+    job = start(tmp_path / "run", data, first=break_the_model)
+    assert (job.wait(), "TypeError" in job.log, "refuses" in job.log) == ([1], True, False)

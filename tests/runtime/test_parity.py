@@ -113,3 +113,19 @@ def test_three_held_out_examples_on_four_ranks(corpus, tmp_path, cli):
     )
     assert "eval/loss/tlm" in metrics(one)[0]
     assert_same_training(four, one)
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+def test_the_keys_that_are_passed_to_zero_change_nothing_that_is_learnt(
+    reference, data, tmp_path, stage
+):
+    off = "allgather_partitions contiguous_gradients load_from_fp32_weights memory_efficient_linear"
+    off += " reduce_scatter use_multi_rank_bucket_allreduce zero_quantized_weights"
+    on = "compute_grad_norm elastic_checkpoint round_robin_gradients"
+    sizes = "allgather_bucket_size reduce_bucket_size sub_group_size stage3_max_live_parameters"
+    sizes += " stage3_max_reuse_distance stage3_param_persistence_threshold"
+    zero = dict.fromkeys(off.split(), False) | dict.fromkeys(on.split(), True)
+    zero |= dict.fromkeys(sizes.split(), 5000) | {"stage": stage}
+    config = write_config(tmp_path / "ds.json", zero_optimization=zero)
+    run = train(tmp_path / "run", data, stage=config, ranks=2, dropout=0).out
+    assert_same_training(run, reference)

@@ -18,6 +18,14 @@ def launched_ranks() -> int:
     return int(os.environ["WORLD_SIZE"])
 
 
+def local_ranks() -> int:
+    """Counts this machine's ranks. If no launcher says, it has all that meet at its loopback."""
+    if given := os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE"):
+        return int(given)
+    is_loopback = os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost", "::1")
+    return launched_ranks() if is_loopback else 1
+
+
 def has_peers() -> bool:
     """Whether this process is one of several ranks."""
     tasks = os.environ["SLURM_STEP_NUM_TASKS"] if _is_srun_task() else "1"

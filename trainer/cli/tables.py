@@ -16,7 +16,8 @@ LANGUAGE_ROW = "{sentences:,} {tokens:,} {tokens_a_word:.2f} {unknown_percent:.2
 
 
 def describe_counts(report: dict[str, Any]) -> str:
-    from unicoder.trainer.objectives import OBJECTIVES  # which needs numpy
+    from unicoder.trainer.data.example import LONGEST_SIDE  # which needs numpy
+    from unicoder.trainer.objectives import OBJECTIVES
 
     rows, dropped = [], Counter[str]()
     for group in report["groups"]:
@@ -37,6 +38,8 @@ def describe_counts(report: dict[str, Any]) -> str:
         "",
         *(f"not trained on: {count:,} line(s), {reason}" for reason, count in dropped.items()),
     ]
+    if long := sum(group["long_pairs"] for group in report["groups"]):
+        lines.append(f"cut in training: {long:,} pair(s), with over {LONGEST_SIDE} tokens a side")
     if scores := [group["dan"] for group in report["groups"] if group["dan"]]:
         means = (
             f"{key.replace('_', ' ')} {sum(s[key] for s in scores) / len(scores):.2f}"

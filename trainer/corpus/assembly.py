@@ -140,6 +140,7 @@ def with_shards(
         train=shards,
         held_out=tests,
         sides=tuple(Tally(*side) for side in sides.tolist()),
+        long_pairs=group.long_pairs + sum(new.long_pairs for new in written),
     )
 
 

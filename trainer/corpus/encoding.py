@@ -11,6 +11,7 @@ from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.corpus.learning import Part
 from unicoder.trainer.corpus.negatives import Keys, Listed, mine
 from unicoder.trainer.data.block import Block
+from unicoder.trainer.data.example import LONGEST_SIDE
 from unicoder.trainer.tokenizer import Tokenizer
 
 BLOCK_TOKENS = 1 << 16  # 256 kB: a read large enough for Lustre
@@ -27,7 +28,7 @@ class BlockMaker:
     block_tokens: int = BLOCK_TOKENS
 
     def __post_init__(self) -> None:
-        self.rows, self.scores = 0, np.zeros(3)
+        self.rows, self.long_rows, self.scores = 0, 0, np.zeros(3)
         self.sides = np.zeros((len(self.part.languages), 3), np.int64)  # words, tokens, unknown
         self.token_counts = np.zeros(len(self.tokenizer), np.int64)
 
@@ -77,5 +78,6 @@ class BlockMaker:
         )
         self.sides[:, 1:] += np.stack([lengths, unknown], 1).reshape(-1, len(self.sides), 2).sum(0)
         self.rows += passages[-1]
+        self.long_rows += int((lengths.reshape(-1, len(self.sides)) > LONGEST_SIDE).any(1).sum())
         self.token_counts += np.bincount(block.tokens, minlength=len(self.token_counts))
         return block

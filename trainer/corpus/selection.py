@@ -1,11 +1,12 @@
 """The second stage of `prepare`, which chooses by hashes alone the rows to train on and hold out.
 
-A family is all the text in one language, or in one pair: a pair held out of `parallel` must not be
-trained on in `documents`. Text that an earlier run wrote stays as it is, and new text yields to it.
+A family is all the text in one language, or in one pair. Each family first holds some rows out,
+and then leaves out of training every row that shares a sentence with those of any family. Text
+that an earlier run wrote stays as it is, and new text yields to it.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,11 +16,12 @@ from numpy.typing import NDArray
 from unicoder.trainer.corpus.chunks import Chunk
 from unicoder.trainer.corpus.cleaning import Passage
 from unicoder.trainer.corpus.negatives import Keys, Listed, is_in, pair_keys
-from unicoder.trainer.formats.kinds import KINDS, Kind
+from unicoder.trainer.formats.kinds import Kind
 
 HELD_OUT_SHARE = 0.05  # at most, so that a small source keeps its text
 DUPLICATE, HELD_OUT = "a duplicate pair", "held out, or shares a sentence with a held-out line"
 SEEN = "seen.npz"
+_NONE = np.zeros(0, np.uint64)
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,6 @@ class Selection:
         kept: NDArray[np.bool] = np.load(self.folder / f"{kind}.{number}.npy")
         return kept
 
-    def held_out(self, kind: Kind) -> Chunk:
-        """Returns the chunk that holds this kind's held-out text."""
-        return Chunk(self.folder / f"{kind}.held_out")
-
     def listed(self) -> Listed:
         """Returns the true pairs that must never be used as negatives."""
         return Listed(*(np.load(self.folder / f"{name}.npy", "r") for name in ("firsts", "pairs")))
@@ -47,29 +45,71 @@ class Selection:
         return Counter(dict(zip((DUPLICATE, HELD_OUT), counts, strict=True)))
 
 
+@dataclass(frozen=True)
+class HeldOut:
+    """The files in which `hold_out` records its choices for one family."""
+
+    folder: Path
+
+    def chunk(self, kind: Kind) -> Chunk:
+        """Returns the chunk that holds this kind's held-out text."""
+        return Chunk(self.folder / kind)
+
+    @property
+    def record(self) -> Path:
+        """The hashes of its sentences, stored as in a `SEEN` file."""
+        return self.folder / SEEN
+
+
+def _hashes(chunks: Mapping[Kind, Sequence[Chunk]]) -> dict[Kind, Keys]:
+    return {kind: np.concatenate([chunk.hashes() for chunk in chunks[kind]]) for kind in chunks}
+
+
+def _held_out_in(records: Iterable[Path]) -> Keys:
+    return np.unique(np.concatenate([_NONE, *(np.load(path)["held_out"] for path in records)]))
+
+
+def hold_out(
+    chunks: Mapping[Kind, Sequence[Chunk]],
+    earlier: Path | None,
+    others: Sequence[Path],
+    most: int,
+    pivot: int,
+    folder: Path,
+) -> None:
+    """Chooses up to `most` rows of each kind, and writes the family's `HeldOut` to `folder`.
+
+    When adding to prepared data, `earlier` is the family's `SEEN` file there, which holds the
+    hashes of its rows by kind. `others` are those of all families that share a language with it.
+    """
+    before = np.load(earlier) if earlier else {}
+    banned, untrained = [before.get("held_out", _NONE)], _held_out_in(others)
+    for kind, rows in _hashes(chunks).items():
+        trained = np.zeros(rows.shape, bool)
+        for seen in map(np.load, others):
+            trained |= is_in(rows, np.unique(np.concatenate([seen[k].ravel() for k in seen])))
+        is_spent = (trained & ~is_in(rows, untrained)).any(1)
+        chosen = _lowest(chunks[kind], rows, 0 if kind in before else most, is_spent, pivot)
+        HeldOut(folder).chunk(kind).write(chosen, rows.shape[1])
+        banned.append(np.array([key for p in chosen for _, keys in p for key in keys], np.uint64))
+    np.savez(HeldOut(folder).record, held_out=np.unique(np.concatenate(banned)))
+
+
 def select(
     chunks: Mapping[Kind, Sequence[Chunk]],
     earlier: Path | None,
-    held_out: int,
+    own: HeldOut,
+    others: Sequence[Path],
     deduplicate: bool,
     folder: Path,
 ) -> None:
-    """Chooses a family's held-out and training rows, and writes the `Selection` to `folder`.
+    """Chooses a family's training rows, and writes the `Selection` to `folder`.
 
-    When adding to prepared data, `earlier` is the family's `SEEN` file there, which holds the
-    hashes of its rows by kind.
+    `others` record what each family that shares a language with it holds out, itself included.
     """
     seen: dict[str, Keys] = dict(np.load(earlier)) if earlier else {}
-    selection, banned = Selection(folder), [seen.get("held_out", np.zeros(0, np.uint64))]
-    trained = np.unique(np.concatenate([banned[0], *(seen[k].ravel() for k in KINDS if k in seen)]))
-    hashes = {kind: np.concatenate([chunk.hashes() for chunk in chunks[kind]]) for kind in chunks}
-    for kind, rows in hashes.items():
-        chosen = _hold_out(chunks[kind], rows, 0 if kind in seen else held_out, trained)
-        selection.held_out(kind).write(chosen, rows.shape[1])
-        banned.append(np.array([key for p in chosen for _, keys in p for key in keys], np.uint64))
-    seen["held_out"] = np.unique(np.concatenate(banned))
-
-    for kind, rows in hashes.items():
+    seen["held_out"], banned = _held_out_in([own.record]), _held_out_in(others)
+    for kind, rows in _hashes(chunks).items():
         first = np.ones(len(rows), bool)
         known = np.concatenate([seen.get(kind, rows[:0]), rows])
         if kind == "parallel" and deduplicate:
@@ -79,33 +119,36 @@ def select(
         if kind == "parallel":
             for name, keys in vars(Listed.among(known)).items():
                 np.save(folder / f"{name}.npy", keys)
-        kept = first & ~is_in(rows, seen["held_out"]).any(1)
+        kept = first & ~is_in(rows, banned).any(1)
         np.save(folder / f"{kind}.dropped.npy", [(~first).sum(), (first & ~kept).sum()])
         ends = np.cumsum([len(chunk.opens()) for chunk in chunks[kind]])
         for number, part in enumerate(np.split(kept, ends[:-1])):
             np.save(folder / f"{kind}.{number}.npy", part)
-        seen[kind] = rows[:0] if kind == "mono" else known  # no other kind shares its family
+        seen[kind] = known
     np.savez(folder / SEEN, allow_pickle=False, **seen)
 
 
-def _hold_out(chunks: Sequence[Chunk], hashes: Keys, most: int, trained: Keys) -> list[Passage]:
-    """Chooses the passages to hold out: those of lowest hash, up to `most` rows in all.
+def _lowest(
+    chunks: Sequence[Chunk], hashes: Keys, most: int, is_spent: NDArray[np.bool], pivot: int
+) -> list[Passage]:
+    """Chooses the passages to hold out, up to `most` rows in all, and none that `is_spent`.
 
-    No two of them open with the same sentence.
+    They are those whose first sentence on the `pivot` side has the lowest hash. So where one text
+    is translated into many languages, all hold out the same part of it, and the rest is left to
+    train on. No two of them open with the same sentence.
     """
     budget = min(most, max(1, int(len(hashes) * HELD_OUT_SHARE)))
     opens = [chunk.opens() for chunk in chunks]
     starts = np.flatnonzero(np.concatenate(opens))
     ends = np.append(starts[1:], len(hashes))
-    keys = np.add.reduceat(hashes.sum(1), starts)
-    fresh = ~np.logical_or.reduceat(is_in(hashes, trained).any(1), starts)
+    keys = hashes[starts, pivot]
     candidates = np.unique(keys, return_index=True)[1][:-1]  # one at least is left to train on
     wanted, seen, taken = np.zeros(len(hashes), bool), set[int](), 0
-    for passage in candidates[fresh[candidates]][: 2 * budget]:
+    for passage in candidates[~is_spent[starts[candidates]]][: 2 * budget]:
         start = starts[passage]
         end = ends[passage] = min(ends[passage], start + budget - taken)
         opening = set(hashes[start].tolist())
-        if taken < budget and not opening & seen:
+        if taken < budget and not (opening & seen or is_spent[start:end].any()):
             wanted[start:end], seen, taken = True, seen | opening, taken + end - start
     parts = np.split(wanted, np.cumsum([len(part) for part in opens])[:-1])
     rows = (row for chunk, part in zip(chunks, parts, strict=True) for row in chunk.rows(part))

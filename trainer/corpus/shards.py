@@ -28,6 +28,7 @@ class Written:
     rows: int
     sides: list[list[int]]  # each side's words, tokens and unknown tokens
     scores: list[float]  # the DAN's summed cosines, as in `Mined`
+    long_pairs: int
 
     @classmethod
     def read(cls, folder: Path) -> "Written":
@@ -67,5 +68,6 @@ def write_shard(maker: BlockMaker, kind: Kind, folder: Path) -> None:
         examples=int(index["examples"].sum()),
         negatives=int(index["negatives"].sum()),
     )
-    written = Written(shard, maker.rows, maker.sides.tolist(), maker.scores.tolist())
+    long_pairs = maker.long_rows if kind == "parallel" else 0  # other text is cut into streams
+    written = Written(shard, maker.rows, maker.sides.tolist(), maker.scores.tolist(), long_pairs)
     (folder / _RECORD).write_text(dump_record(written, FORMAT))

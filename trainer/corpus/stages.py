@@ -1,6 +1,6 @@
 """The stages of `prepare`. Each is pieces of work in a `WorkQueue`, named by all that decides them.
 
-read each source → select rows, by family → learn a tokenizer and a DAN → write shards → assemble
+read each source → hold out and select rows → learn a tokenizer and a DAN → write shards → assemble
 """
 
 from collections import Counter, defaultdict
@@ -23,7 +23,7 @@ from unicoder.trainer.corpus.chunks import Chunk, ChunkedSource, chunks_in, writ
 from unicoder.trainer.corpus.cleaning import Cleaning
 from unicoder.trainer.corpus.encoding import BLOCK_TOKENS, BlockMaker
 from unicoder.trainer.corpus.learning import Part
-from unicoder.trainer.corpus.selection import SEEN, Selection, select
+from unicoder.trainer.corpus.selection import SEEN, HeldOut, Selection, hold_out, select
 from unicoder.trainer.corpus.shards import SHARD_BYTES, describe, write_shard
 from unicoder.trainer.data.manifest import FILE_NAME, Group, Manifest
 from unicoder.trainer.formats.kinds import Kind
@@ -31,6 +31,7 @@ from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.tokenizer import Tokenizer, open_tokenizer
 
 COUNTS, DAN_FILE = "token_counts.npy", "dan.safetensors"
+WORK_FORMAT = 2  # of the unfinished work, which is done again if it has another
 GroupKey = tuple[Kind, Family]
 
 
@@ -62,7 +63,9 @@ class Stages:
         families = {group.languages for group in self.earlier.groups} if self.earlier else set()
         self.kept = families & {self.sources[stamp].languages for stamp in self.done}
         tokenizer = self.earlier and self.earlier.tokenizer
-        self.folder = self.shop.folder / digest(self.origins, sorted(self.done), tokenizer)
+        self.folder = self.shop.folder / digest(
+            self.origins, sorted(self.done), tokenizer, WORK_FORMAT
+        )
 
     def run(self) -> Manifest:
         chunks, dropped = self._read()
@@ -121,18 +124,38 @@ class Stages:
     def _selection(self, family: Family) -> Selection:
         return Selection(self.folder / "selected" / name_of(family))
 
+    def _held_out(self, family: Family) -> HeldOut:
+        return HeldOut(self.folder / "held_out" / name_of(family))
+
     def _select(self, chunks: dict[GroupKey, list[Chunk]]) -> dict[GroupKey, list[Part]]:
-        pieces = {
-            self._selection(family).folder: partial(
+        new: dict[Family, dict[Kind, list[Chunk]]] = defaultdict(dict)
+        for (kind, family), own in chunks.items():
+            new[family][kind] = own
+        earlier = {family: assembly.seen_in(self.out, family) for family in self.kept}
+        records = earlier | {family: self._held_out(family).record for family in new}
+        with_language = defaultdict(set)
+        for family in records:
+            for language in family:
+                with_language[language].add(family)
+        holding_out, selecting = {}, {}
+        for family, kinds in new.items():
+            sharing = [with_language[language] for language in family]
+            related, pivot = sorted(set().union(*sharing)), sharing.index(max(sharing, key=len))
+            held_out, before = self._held_out(family), earlier.get(family)
+            stay = [earlier[other] for other in related if other in earlier]
+            holding_out[held_out.folder] = partial(
+                hold_out, kinds, before, stay, self.sizes.held_out, pivot
+            )
+            selecting[self._selection(family).folder] = partial(
                 select,
-                {kind: chunks[kind, own] for kind, own in chunks if own == family},
-                assembly.seen_in(self.out, family) if family in self.kept else None,
-                self.sizes.held_out,
+                kinds,
+                before,
+                held_out,
+                [records[other] for other in related],
                 "duplicates" not in self.cleaning.keep,
             )
-            for _, family in chunks
-        }
-        self.shop.finish(pieces, "selecting")
+        self.shop.finish(holding_out, "holding out")
+        self.shop.finish(selecting, "selecting")
         kept = (
             self._selection(family).kept(kind, number).any()
             for (kind, family), own in chunks.items()
@@ -185,7 +208,7 @@ class Stages:
 
         pieces, written = {}, defaultdict(list)
         for (kind, family), own in parts.items():
-            held_out = Part.whole(family, self._selection(family).held_out(kind))
+            held_out = Part.whole(family, self._held_out(family).chunk(kind))
             for number, part in enumerate([*own, held_out]):
                 place = self.folder / "written" / f"{kind}.{name_of(family)}.{number}"
                 pieces[place] = partial(write, kind, part)

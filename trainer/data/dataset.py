@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import re
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,20 +10,18 @@ from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
 from unicoder.errors import UserError
+from unicoder.trainer.base.address import Address, is_remote
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.manifest import FILE_NAME, File, Manifest, Shard
 from unicoder.trainer.data.remote import Cache, Remote
 from unicoder.trainer.tokenizer import parse_tokenizer
 
 
-def is_remote(address: str) -> bool:
-    return re.match(r"\w+://|pipe:", address) is not None
-
-
 class Dataset:
     """Reads a prepared corpus. It keeps no file open, so it can have any number of shards."""
 
     def __init__(self, address: str, cache: Cache | None = None) -> None:
+        address = Address(address)
         self.address = address.rstrip("/")
         self._remote = Remote(address, cache or Cache()) if is_remote(address) else None
         if self._remote:

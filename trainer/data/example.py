@@ -12,6 +12,7 @@ from unicoder.trainer.data.block import Ints
 
 STREAM_LENGTH = 256  # tokens in a sequence of mlm or xmlm
 SIDE_LENGTH = 128  # the most tokens on each side of a pair, with its delimiters
+LONGEST_SIDE = SIDE_LENGTH - 2  # without them
 _NONE = np.zeros(0, np.int32)
 
 

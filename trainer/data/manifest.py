@@ -65,6 +65,7 @@ class Group:
     train: tuple[Shard, ...]
     held_out: tuple[Shard, ...]
     sides: tuple[Tally, ...] = ()
+    long_pairs: int = 0  # with a side that training cuts; release 0.2.0 did not count them
 
     @property
     def name(self) -> str:

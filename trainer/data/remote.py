@@ -1,7 +1,9 @@
 """Fetches remote shards into a bounded cache that a node's ranks share."""
 
+import base64
 import hashlib
 import os
+import re
 import tempfile
 import urllib.error
 import urllib.request
@@ -9,15 +11,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
-from http.client import HTTPException
+from http.client import HTTPException, InvalidURL
 from pathlib import Path
 from typing import IO, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import webdataset
 from filelock import FileLock, Timeout
 
 from unicoder.errors import TransientError, UserError
+from unicoder.trainer.base.address import Address
 from unicoder.trainer.base.retries import retried
 from unicoder.trainer.data.manifest import File
 
@@ -40,11 +43,16 @@ class Cache:
 class Remote:
     """The files of a prepared corpus at a URL or a `pipe:` address."""
 
-    def __init__(self, address: str, cache: Cache) -> None:
-        self.address, self.capacity = address.rstrip("/"), cache.gigabytes * 1e9
+    def __init__(self, address: Address, cache: Cache) -> None:
+        if address.is_incomplete:
+            raise UserError(
+                f"a run does not record the secrets that its address may hold, so {address} is "
+                "not all of it; give --data again"
+            )
+        self._address, self.capacity = address, cache.gigabytes * 1e9
         self.folder = cache.folder or Path(tempfile.gettempdir(), f"unicoder-{os.getuid()}")
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        scheme = urlsplit(address).scheme
+        scheme = address.partition(":")[0].lower()
         if scheme not in {*webdataset.gopen_schemes, "file"}:
             raise UserError(
                 f"webdataset cannot open {scheme}: addresses; for S3 and the like, "
@@ -73,7 +81,7 @@ class Remote:
                     return stem.replace(path).open("rb")  # readable even if it is now evicted
         except Timeout:
             raise TransientError(
-                f"cannot fetch {self.address}/{file.name}: the server is too slow"
+                f"cannot fetch {_within(self._address, file.name)}: the server is too slow"
             ) from None
 
     def _make_room(self, size: int) -> None:
@@ -85,21 +93,36 @@ class Remote:
 
     def _fetch(self, name: str, consume: Callable[[IO[bytes]], Result]) -> Result:
         def attempt() -> Result:
-            with _open_address(url) as stream:
+            with _open_address(_within(self._address.whole, name)) as stream:
                 return consume(stream)
 
-        url = f"{self.address}/{name}"
         try:
             return retried(attempt, _may_pass, PAUSES)
-        except (OSError, HTTPException) as error:
+        except (OSError, HTTPException, ValueError) as error:
             kind = TransientError if _may_pass(error) else UserError
-            raise kind(f"cannot fetch {url}: {error}") from None
+            raise kind(f"cannot fetch {_within(self._address, name)}: {_cause(error)}") from None
+
+
+def _within(address: str, name: str) -> str:
+    """Returns the address of a file. A URL's query stays at its end."""
+    folder, *query = [address] if address.startswith("pipe:") else address.split("?", 1)
+    return "?".join([f"{folder.rstrip('/')}/{name}", *query])
+
+
+def _cause(error: Exception) -> str:
+    """Describes an error, without the address that some of them quote."""
+    if isinstance(error, InvalidURL | ValueError):
+        return "it is no valid URL; write any of / ? # and space in a password with %"
+    status = re.findall(r": exit (-?\d+) \(read\)", str(error))  # as webdataset says it
+    return f"its command ended with status {status[-1]}" if status else str(error)
 
 
 def _may_pass(error: BaseException) -> bool:
     """Tells whether an error may be temporary, and so is worth another attempt."""
     refused = isinstance(error, urllib.error.HTTPError) and error.code in _FINAL
-    return isinstance(error, OSError | HTTPException) and not refused
+    return isinstance(error, OSError | HTTPException) and not (
+        refused or isinstance(error, InvalidURL)
+    )
 
 
 def _download(stream: IO[bytes], file: File, draft: Path) -> None:
@@ -115,9 +138,15 @@ def _download(stream: IO[bytes], file: File, draft: Path) -> None:
 
 def _open_address(url: str) -> IO[bytes]:
     stream: IO[bytes]
-    if urlsplit(url).scheme in ("http", "https"):
+    if url.lower().startswith(("http:", "https:")):
+        parts = urlsplit(url)
+        login, _, host = parts.netloc.rpartition("@")
+        request = urllib.request.Request(parts._replace(netloc=host).geturl())
+        if login:
+            encoded = base64.b64encode(unquote(login).encode()).decode()
+            request.add_unredirected_header("Authorization", f"Basic {encoded}")
         # webdataset would call curl, with no limit on a stalled transfer and no reason on failure.
-        stream = urllib.request.urlopen(url, timeout=TIMEOUT)
+        stream = urllib.request.urlopen(request, timeout=TIMEOUT)
     else:
         stream = webdataset.gopen(url)
     return stream

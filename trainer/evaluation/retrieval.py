@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unicoder.errors import UserError
+from unicoder.trainer.base.address import Address, is_remote
 from unicoder.trainer.base.console import progress, say
 from unicoder.trainer.base.languages import matching, standard
-from unicoder.trainer.data.dataset import Dataset, is_remote
+from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.manifest import FILE_NAME
 from unicoder.trainer.data.plan import watched
 from unicoder.trainer.formats.listing import corpus_listing, reading_of
@@ -78,7 +79,7 @@ def named_pairs(
 ) -> dict[str, Sides]:
     """Reads and tokenises the pairs that are in the model's languages."""
     paths = [data] if isinstance(data, str) else list(data)
-    data = ", ".join(paths)
+    data = ", ".join(map(Address, paths))
     if prepared := prepared_data(paths, embedder.tokenizer):
         pairs = held_out_pairs(prepared, most_pairs)
     else:
@@ -105,7 +106,9 @@ def named_pairs(
 
 def prepared_data(paths: Sequence[str], tokenizer: Tokenizer) -> Dataset | None:
     """Opens the prepared data that `paths` name, if they do. Its ids must be the `tokenizer`'s."""
-    data = ", ".join(paths)
+    data = Address(next(filter(is_remote, paths), ", ".join(paths)))
+    if paths[1:] and is_remote(data):
+        raise UserError(f"{data} is prepared data, and must be the only --data")
     if not (is_remote(data) or Path(data, FILE_NAME).is_file()):
         return None
     if (dataset := Dataset(data)).tokenizer.vocabulary != tokenizer.vocabulary:

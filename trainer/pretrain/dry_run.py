@@ -19,8 +19,9 @@ import torch
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
+from unicoder.trainer.base.address import is_remote
 from unicoder.trainer.base.console import muted_stdout
-from unicoder.trainer.data.dataset import Dataset, is_remote
+from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.model_files.warm_start import first_weights
 from unicoder.trainer.pretrain.job import PretrainJob

@@ -1,6 +1,7 @@
 """The ranks of a job: who they are, whoever launched them, and how they come to agree."""
 
 import os
+import socket
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,12 +20,12 @@ from unicoder.model.parallel import TensorParallel
 from unicoder.trainer.base import gpu
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import explain, kind_of
-from unicoder.trainer.base.launch import granted_cores, launched_ranks
+from unicoder.trainer.base.launch import granted_cores, launched_ranks, local_ranks
 from unicoder.trainer.base.workers import usable_cores
 from unicoder.trainer.runtime.watchdog import Watchdog
 
 Result = TypeVar("Result")
-PATIENCE = timedelta(hours=12)
+PATIENCE, LOOPBACK = timedelta(hours=12), "127.0.0.1"
 _stores, _meetings = dict[str, Any](), count()
 
 
@@ -126,12 +127,20 @@ class Cluster:
         return box[0]
 
 
-def _new_store(rank: int, size: int, timeout: timedelta) -> Any:
+def _new_store(rank: int, size: int, timeout: timedelta, one_machine: bool) -> Any:
     """Returns where the ranks meet. A second call must not find the addresses of the first."""
     if size == 1:
         return dist.HashStore()  # type: ignore[attr-defined]  # which needs no port
     address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
-    if address not in _stores:
+    is_torchruns = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    if address not in _stores and one_machine and not is_torchruns:
+        # Left to open its own socket, the store would listen on every interface.
+        port = int(os.environ.get("MASTER_PORT", ""))
+        listener = None if rank else socket.create_server((LOOPBACK, port)).detach()
+        _stores[address] = dist.TCPStore(  # type: ignore[attr-defined]
+            LOOPBACK, port, size, not rank, timeout, master_listen_fd=listener
+        )
+    elif address not in _stores:
         _stores[address], *_ = next(rendezvous("env://", rank, size, timeout=timeout))
     return dist.PrefixStore(f"unicoder-{next(_meetings)}", _stores[address])  # type: ignore[attr-defined]
 
@@ -139,7 +148,7 @@ def _new_store(rank: int, size: int, timeout: timedelta) -> Any:
 @contextmanager
 def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
     size, rank = launched_ranks(), int(os.environ["RANK"])
-    local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
+    local_size = local_ranks()
     if size % tensor_parallel:
         raise UserError(
             f"--tensor-parallel {tensor_parallel} must divide the number of ranks, which is {size}"
@@ -160,17 +169,19 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
     if dist.is_initialized():
         raise UserError("this process has a process group already; destroy it before training")
     timeout = timedelta(seconds=hang_timeout + 300)  # after the watchdog, which can name the rank
+    if local_size == size:  # ranks ask each other for no password, so nobody else may reach them
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     try:
         dist.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
-            store=_new_store(rank, size, timeout),
+            store=_new_store(rank, size, timeout, local_size == size),
             rank=rank,
             world_size=size,
             timeout=timeout,
         )
         host_group = dist.new_group(backend="gloo", timeout=timeout)
         patient_group = dist.new_group(backend="gloo", timeout=PATIENCE)
-    except (RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
         cause = str(error) if "nccl" in str(error).lower() else str(error).splitlines()[0]
         raise ConnectionError(

@@ -4,7 +4,7 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -33,7 +33,6 @@ os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else
 logging.disable(logging.WARNING)
 import deepspeed  # noqa: E402
 from deepspeed.runtime import lr_schedules  # noqa: E402
-from deepspeed.runtime.config import DeepSpeedConfigError  # noqa: E402
 from deepspeed.runtime.utils import clip_grad_norm_  # noqa: E402
 
 logging.disable(logging.NOTSET)
@@ -74,32 +73,22 @@ class Engine:
         deepspeed.init_distributed(torch.distributed.get_backend(), verbose=verbose)
 
         grid = _grid(cluster) if cluster.tensor.size > 1 else None
-        try:
-            with self._construction(config, grid):
-                self.model = build()
-            offload = config["zero_optimization"].get("offload_optimizer")
-            self._adam = (PLAIN if offload else self.model.kernels).adam(  # apex's needs a GPU
-                _parameter_groups(self.model, adam.weight_decay),
-                adam.adam_w_mode,
-                betas=adam.betas,
-                eps=adam.eps,
-                weight_decay=adam.weight_decay,
-            )
+        with _blaming_the_json(Exception):  # reading it runs none of our code
+            deepspeed.DeepSpeedConfig(config, grid)
+        with self._construction(config, grid):
+            self.model = build()
+        offload = config["zero_optimization"].get("offload_optimizer")
+        self._adam = (PLAIN if offload else self.model.kernels).adam(  # apex's needs a GPU
+            _parameter_groups(self.model, adam.weight_decay),
+            adam.adam_w_mode,
+            betas=adam.betas,
+            eps=adam.eps,
+            weight_decay=adam.weight_decay,
+        )
+        with _blaming_the_json(AssertionError, ValueError):  # as it refuses a mix of keys
             self._engine, self._zero, *_ = deepspeed.initialize(
                 model=self.model, optimizer=self._adam, config=config, mpu=grid
             )
-        except ValidationError as error:
-            first = error.errors()[0]
-            key = ".".join(map(str, first["loc"]))
-            raise UserError(f"DeepSpeed refuses {key} in its JSON: {first['msg']}") from None
-        except (
-            AssertionError,
-            AttributeError,
-            TypeError,
-            ValueError,
-            DeepSpeedConfigError,
-        ) as error:
-            raise UserError(f"DeepSpeed refuses its JSON: {error}") from None
         self._create_moments()
         if self.model.plan.muon:
             Muon(self._adam, self.model, self._zero, self.stage, cluster)
@@ -279,6 +268,18 @@ class Engine:
                 deepspeed.utils.safe_set_local_fp32_param(parameter, mine)
         else:
             deepspeed.utils.safe_set_local_optimizer_state(parameter, mine, state)
+
+
+@contextmanager
+def _blaming_the_json(*kinds: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise UserError(f"DeepSpeed refuses {key} in its JSON: {first['msg']}") from None
+    except kinds as error:
+        raise UserError(f"DeepSpeed refuses its JSON: {error}") from None
 
 
 def _parameter_groups(model: Unicoder, weight_decay: float) -> list[dict[str, Any]]:

@@ -95,7 +95,7 @@ def choose_layout(
         "gradient_clipping": deepspeed["gradient_clipping"],
         "adam": adam.model_dump(mode="json", exclude={"lr", "torch_adam"}),
         "scheduler": scheduler.model_dump() if scheduler else decay,
-        "passed_on": file.passed_on
+        "passed_on": file.without_secrets
         | file.owned.model_dump(include={"data_types", "fp16"}, exclude_unset=True),
     }
     lines = [

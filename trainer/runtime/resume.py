@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from unicoder.errors import UserError
+from unicoder.trainer.base.address import Address
 from unicoder.trainer.base.console import say
 from unicoder.trainer.runtime.checkpoint import Checkpoint, newest_sound
 from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN, PretrainSettings
@@ -55,8 +56,10 @@ def compare(
     fixed = {name: flag(name) for name in FIXED_FOR_A_RUN}
     # A checkpoint of release 0.1.0 does not name the settings that came later.
     usual = {name: PretrainSettings.model_fields[name].default for name in _SINCE_0_1_0}
+    address = {"data": Address(saved.settings["data"])}  # release 0.2.0 stored it whole
     before, now = (
-        {fixed.get(k, k): v for k, v in s.items()} for s in (usual | saved.settings, settings)
+        {fixed.get(k, k): v for k, v in s.items()}
+        for s in (usual | saved.settings | address, settings)
     )
     changed = changes(settings["out"], before, now, fixed.values())
     lines = [

@@ -4,8 +4,9 @@ import copy
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -14,12 +15,52 @@ from unicoder.trainer.formats.text import read_settings_text
 from unicoder.trainer.settings.run import Count, Precision
 
 Section = dict[str, Any]
+Beta = Annotated[float, Field(ge=0, lt=1)]
 PASSED_ON = (
     "aio", "comet", "comms_logger", "communication_data_type", "csv_monitor", "dump_state",
     "flops_profiler", "gradient_predivide_factor", "memory_breakdown", "prescale_gradients",
     "steps_per_print", "tensorboard", "wall_clock_breakdown", "wandb",
     "zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer",
 )  # fmt: skip
+_ZERO_3 = (
+    "gather_16bit_weights_on_model_save", "gather_fp16_weights_on_model_save",
+    "max_live_parameters", "max_reuse_distance", "model_persistence_threshold",
+    "param_persistence_threshold", "prefetch_bucket_size",
+)  # fmt: skip
+_OFFLOAD = (
+    "buffer_count", "buffer_size", "device", "fast_init", "max_in_cpu", "nvme_path", "pin_memory",
+    "pipeline_read", "pipeline_write", "ratio",
+)  # fmt: skip
+# By section, the keys that may have any value. DeepSpeed's others change how it holds the weights,
+# the gradients or their norm, all of which we read, so they are taken only as it has them anyway.
+FREE_KEYS = {
+    "zero_optimization": (
+        "allgather_bucket_size", "allgather_partitions", "contiguous_gradients",
+        "cpu_offload_use_pin_memory", "elastic_checkpoint", "load_from_fp32_weights",
+        "log_trace_cache_warnings", "memory_efficient_linear", "offload_optimizer", "offload_param",
+        "overlap_comm", "reduce_bucket_size", "reduce_scatter", "round_robin_gradients", "stage",
+        "sub_group_size", "use_multi_rank_bucket_allreduce",
+        *_ZERO_3, *(f"stage3_{key}" for key in _ZERO_3),
+    ),
+    "offload_optimizer": _OFFLOAD,
+    "offload_param": _OFFLOAD,
+    "bf16": ("enabled",),
+    "fp16": (
+        "consecutive_hysteresis", "enabled", "hysteresis", "initial_scale_power", "loss_scale",
+        "loss_scale_window", "min_loss_scale",
+    ),
+    "data_types": ("grad_accum_dtype",),
+}  # fmt: skip
+# Those others are off by default, but for these.
+_DEFAULTS = dict.fromkeys(
+    [
+        "check_grad_overflow",
+        "compute_grad_norm",
+        "ignore_unused_parameters",
+        "override_module_apply",
+    ],
+    True,
+) | {"zero_hpz_partition_size": 1}
 OFFLOADS, MAX_DEPTH = ("offload_optimizer", "offload_param"), 20
 # DeepSpeed allocates its bucket anew in every step. At its default of 2 GB, the smallest block left
 # in the last one's place makes a heap that keeps its memory grow by as much again.
@@ -36,7 +77,7 @@ class AdamSettings(_Checked):
     """The defaults are XLM's."""
 
     lr: float | None = None
-    betas: tuple[float, float] = (0.9, 0.98)
+    betas: tuple[Beta, Beta] = (0.9, 0.98)
     eps: float = Field(1e-8, gt=0)
     weight_decay: float = Field(0, ge=0)
     adam_w_mode: bool = True
@@ -127,9 +168,24 @@ class DeepSpeedFile:
             offload = zero[key] if isinstance(zero[key], dict) else {}
             if offload.get("device") != "cpu" or offload.get("ratio", 1) != 1:
                 yield f'{key}: the only offload supported is a whole one, {{"device": "cpu"}}'
+        for name, free in FREE_KEYS.items():
+            section = zero.get(name) if name in OFFLOADS else getattr(owned, name)
+            for key, value in section.items() if isinstance(section, dict) else ():
+                if key not in free and (value or False) != _DEFAULTS.get(key, False):
+                    close = get_close_matches(key, free, n=1, cutoff=0.85)
+                    hint = f"did you mean {close[0]}?" if close else "leave it out"
+                    yield f"{name}.{key}: unknown or not supported; {hint}"
         every = self.passed_on.get("steps_per_print", 1)
         if every is not None and not (isinstance(every, int | float) and every >= 1):
             yield "steps_per_print must be 1 or more"
+
+    @property
+    def without_secrets(self) -> Section:
+        """The sections that are passed on, as a run may record them."""
+        comet = self.passed_on.get("comet")
+        if not isinstance(comet, dict):
+            return self.passed_on
+        return self.passed_on | {"comet": {k: v for k, v in comet.items() if k != "api_key"}}
 
     @property
     def stage(self) -> int:
@@ -182,6 +238,8 @@ class DeepSpeedFile:
             notes.append("ZeRO 1 with data_types runs as ZeRO 2, which can skip a non-finite step")
         if zero["stage"] == 1 and zero.pop("overlap_comm", False):
             notes.append("overlap_comm is off: under ZeRO 1 it can give wrong gradients")
+        if zero.pop("round_robin_gradients", False):
+            notes.append("round_robin_gradients is off: with it, weights are set in wrong places")
         if owned.torch_autocast.get("enabled") and precision != "fp32":
             notes.append(
                 f"torch_autocast runs as DeepSpeed's own {precision}, with fp32 master weights"

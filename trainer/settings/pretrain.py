@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, PlainSerializer
 
 from unicoder.model.families import FAMILIES
+from unicoder.trainer.base.address import Address
 from unicoder.trainer.settings.phases import last_stable_step
 from unicoder.trainer.settings.presets import PRESETS
 from unicoder.trainer.settings.run import (
@@ -34,7 +35,9 @@ Several = Field(min_length=2, max_length=16)
 
 
 class PretrainSettings(RunSettings):
-    data: str = setting("files", "prepared data: a folder or an address", "data/shards")
+    data: Annotated[str, AfterValidator(Address), PlainSerializer(str)] = setting(
+        "files", "prepared data: a folder or an address", "data/shards"
+    )
     out: Path = setting(
         "files", "the run's folder; the same command resumes it", Path("runs/pretrain")
     )

@@ -1,0 +1,65 @@
+"""What is held out of one language or pair is trained on in no other."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.corpora import prepared, sentences, write
+from unicoder.trainer.corpus import learning
+
+EN, RU, EL = (sentences(language, 200) for language in ("en", "ru", "el"))
+FILES = {
+    "parallel/a.en-ru.tsv": [f"{a}\t{b}" for a, b in zip(EN, RU, strict=True)],
+    "parallel/a.en-el.tsv": [f"{a}\t{b}" for a, b in zip(EN[:150], EL, strict=False)],
+    "parallel/a.el-ru.tsv": [f"{a}\t{b}" for a, b in zip(EL[100:], RU[100:], strict=True)],
+    "mono/en/a.txt": EN[50:],
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_negatives():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(learning, "new_dan", lambda *_: None)
+        yield
+
+
+def lines(dataset, split):
+    found = set()
+    for shard in (shard for group in dataset.manifest.groups for shard in getattr(group, split)):
+        for block in (dataset.block(shard, entry) for entry in dataset.index(shard)):
+            starts, ends = block.sentences[:-1], block.sentences[1:]
+            found |= {block.tokens[a:b].tobytes() for a, b in zip(starts, ends, strict=True)}
+    return found
+
+
+@settings(max_examples=6)
+@given(st.permutations(sorted(FILES)), st.integers(0, 3))
+def test_however_the_files_are_added_none_is_trained_on(tmp_path_factory, names, first):
+    folder = tmp_path_factory.mktemp("added")
+    if first:
+        prepared(folder, {name: FILES[name] for name in names[:first]}, 400, held_out=5)
+    dataset = prepared(folder, {name: FILES[name] for name in names[first:]}, 400, held_out=5)
+    held_out = lines(dataset, "held_out")
+    assert len(held_out) >= 5
+    assert not held_out & lines(dataset, "train")
+
+
+def test_translations_of_one_text_hold_out_the_same_part_of_it(tmp_path):
+    files = {
+        f"parallel/a.en-{language}.tsv": [f"{a}\t{b}" for a, b in zip(EN, own, strict=True)]
+        for language, own in {"ru": RU, "el": EL}.items()
+    }
+    groups = prepared(tmp_path, files, held_out=10).manifest.groups
+    assert [(group.sentences, group.held_out_sentences) for group in groups] == [(190, 10)] * 2
+
+
+def test_pairs_that_training_will_cut_are_counted(cli, tmp_path):
+    long = [sentences(language, 7, 1, words=(130, 140)) for language in ("en", "ru")]
+    pairs = [*FILES["parallel/a.en-ru.tsv"], *map("\t".join, zip(*long, strict=True))]
+    corpus = write(tmp_path / "corpus", {"parallel/a.en-ru.tsv": pairs, "mono/en/a.txt": long[0]})
+    flags = "--out", tmp_path / "data", "--vocab-size", 600, "--held-out", 0, "--workers", 1
+    assert "cut in training: 7 pair(s), with over 126 tokens" in cli("prepare", corpus, *flags)[1]
+    groups = json.loads(cli("inspect", tmp_path / "data", "--json")[1])["groups"]
+    assert [group["long_pairs"] for group in groups] == [0, 7]
