@@ -23,7 +23,7 @@ class Attention(nn.Module):
         self.head_size, hidden = config.hidden // config.heads, config.hidden
         # Rows run head by head, [heads, 3, head size], so that a rank's share is whole heads.
         self.qkv = ColumnLinear(
-            hidden, 3 * hidden, parallel, kernels.linear, config.switches.biases
+            hidden, 3 * hidden, parallel, kernels.linear, config.has_attention_bias
         )
         self.output = RowLinear(hidden, hidden, parallel, kernels.linear)
 

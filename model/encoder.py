@@ -40,11 +40,11 @@ class AddNorm(nn.Module):
     `bias` belongs to the projection before it.
     """
 
-    def __init__(self, config: ModelConfig, kernels: Kernels) -> None:
+    def __init__(self, config: ModelConfig, kernels: Kernels, bias: bool) -> None:
         super().__init__()
         self.kernels, self.dropout = kernels, config.dropout
         self.eps, self.pre_norm = config.eps, config.switches.pre_norm
-        self.bias = new_parameter(config.hidden) if config.switches.biases else None
+        self.bias = new_parameter(config.hidden) if bias else None
         self.gain = new_parameter(config.hidden)
         self.shift = new_parameter(config.hidden) if config.switches.biases else None
 
@@ -87,9 +87,9 @@ class Block(nn.Module):
     def __init__(self, config: ModelConfig, kernels: Kernels, parallel: TensorParallel) -> None:
         super().__init__()
         self.attention = Attention(config, kernels, parallel)
-        self.after_attention = AddNorm(config, kernels)
+        self.after_attention = AddNorm(config, kernels, config.has_attention_bias)
         self.feed_forward = FeedForward(config, kernels, parallel)
-        self.after_feed_forward = AddNorm(config, kernels)
+        self.after_feed_forward = AddNorm(config, kernels, config.switches.biases)
 
     def forward(
         self,

@@ -50,10 +50,12 @@ def dataset(data):
 
 @pytest.fixture(scope="session")
 def trained(data, tmp_path_factory):
-    """A finished run of two ranks under ZeRO 1, with dropout."""
+    """A finished run of the paper's recipe, which has dropout, on two ranks under ZeRO 1."""
     from tests.training import train
 
-    return train(tmp_path_factory.mktemp("trained") / "run", data, ranks=2, stage=1, steps=10)
+    return train(
+        tmp_path_factory.mktemp("trained") / "run", data, ranks=2, stage=1, steps=10, recipe="paper"
+    )
 
 
 @pytest.fixture(scope="session")

@@ -35,6 +35,7 @@ def read_config(theirs: Mapping[str, Any]) -> dict[str, Any]:
         "rotary_bases": (wide, near),
         "window": theirs.get("local_attention", 128) // 2,
         "global_every": every,
+        "attention_bias": bool(theirs.get("attention_bias")),
     }
 
 
@@ -46,6 +47,7 @@ def write_config(config: Any, ids: Mapping[str, int]) -> dict[str, Any]:
         "local_rope_theta": float(config.rotary_bases[1]),
         "local_attention": 2 * config.window,
         "global_attn_every_n_layers": config.global_every,
+        "attention_bias": config.attention_bias,
         "cls_token_id": ids["bos"],
         "sep_token_id": ids["eos"],
         "classifier_pooling": "cls",
@@ -77,7 +79,7 @@ FAMILY = Family(
     read_config,
     assumed={
         **dict.fromkeys(["hidden_activation", "classifier_activation"], "gelu"),
-        **dict.fromkeys(["attention_bias", "mlp_bias", "norm_bias", "classifier_bias"], False),
+        **dict.fromkeys(["mlp_bias", "norm_bias", "classifier_bias"], False),
         "decoder_bias": True,
     },
     base="model",

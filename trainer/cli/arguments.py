@@ -10,7 +10,7 @@ from unicoder.errors import UserError, suggest
 from unicoder.trainer.cli.flags import COMMANDS, FLAGS, REQUIRED
 from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.settings.pretrain import PretrainSettings
-from unicoder.trainer.settings.run import RunSettings, flag
+from unicoder.trainer.settings.run import RunSettings, described, flag
 from unicoder.version import __version__
 
 
@@ -86,11 +86,9 @@ def _add_settings(parser: ArgumentParser, kind: type[RunSettings]) -> None:
     titles = dict.fromkeys(field.title for _, field in kind.by_section())
     sections = {title: parser.add_argument_group(title) for title in titles}
     for name, field in kind.by_section():
-        text, add = field.description or "", sections[field.title].add_argument
+        text, add = described(field), sections[field.title].add_argument
         if field.is_required():
             text += " (default: the preset's)" if kind is PretrainSettings else " (required)"
-        elif field.default not in (None, [], {}) and field.default is not False:
-            text += f" (default: {str(field.default).strip('[]')})"
         if field.annotation is bool:
             add(flag(name), action=argparse.BooleanOptionalAction, default=SUPPRESS, help=text)
         else:

@@ -78,13 +78,13 @@ def describe_run(state: dict[str, Any]) -> str:
         "restarts": state["restarts"],
     }
     languages = state["held_out"]["languages"] if state["held_out"] else {}
-    header = ["worst first", "held-out loss", "retrieval, %"]
+    header = ["worst first", "held-out loss", "from counts", "retrieval, %"]
     rows = [
         [
             name,
             *(
                 "" if row.get(key) is None else f"{row[key]:{form}}"
-                for key, form in (("loss", ".3f"), ("retrieval", ".1f"))
+                for key, form in (("loss", ".3f"), ("baseline", ".3f"), ("retrieval", ".1f"))
             ),
         ]
         for name, row in languages.items()
@@ -151,13 +151,17 @@ def describe_downloads(result: dict[str, Any]) -> str:
 
 
 def describe_demo(result: dict[str, Any]) -> str:
-    moments = result["before"], result["after"]
+    moments, baseline = (result["before"], result["after"]), result["after"]["baseline"]
     rows = [
-        [f"{name} loss", *(f"{each['loss'][name]:.2f}" for each in moments)]
+        [
+            f"{name} loss",
+            *(f"{each['loss'][name]:.2f}" for each in moments),
+            f"{baseline[name]:.2f}" if name in baseline else "",
+        ]
         for name in moments[0]["loss"]
     ]
-    rows.append(["retrieval among 100, %", *(f"{each['retrieval']:.1f}" for each in moments)])
-    learnt = table(["held out", *(f"step {each['step']}" for each in moments)], rows)
+    rows.append(["retrieval among 100, %", *(f"{each['retrieval']:.1f}" for each in moments), ""])
+    learnt = table(["held out", *(f"step {each['step']}" for each in moments), "from counts"], rows)
     labels = "The classifier had labels in English only. Chance is 33.3."
     program = (
         "tensorboard"

@@ -88,7 +88,7 @@ def hold_out(
         trained = np.zeros(rows.shape, bool)
         for seen in map(np.load, others):
             trained |= is_in(rows, np.unique(np.concatenate([seen[k].ravel() for k in seen])))
-        is_spent = (trained & ~is_in(rows, untrained)).any(1)
+        is_spent = np.logical_or.reduce(trained & ~is_in(rows, untrained), axis=1)
         chosen = _lowest(chunks[kind], rows, 0 if kind in before else most, is_spent, pivot)
         HeldOut(folder).chunk(kind).write(chosen, rows.shape[1])
         banned.append(np.array([key for p in chosen for _, keys in p for key in keys], np.uint64))

@@ -2,8 +2,9 @@
 
 import hashlib
 import io
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 from isal.isal_zlib import crc32
@@ -12,9 +13,17 @@ from numpy.typing import NDArray
 from unicoder.errors import UserError
 from unicoder.trainer.base.address import Address, is_remote
 from unicoder.trainer.data.block import Block
-from unicoder.trainer.data.manifest import FILE_NAME, File, Manifest, Shard
+from unicoder.trainer.data.manifest import FILE_NAME, File, Group, Manifest, Shard
 from unicoder.trainer.data.remote import Cache, Remote
 from unicoder.trainer.tokenizer import parse_tokenizer
+
+Item = TypeVar("Item")
+SAMPLED_SHARDS = 8  # a remote shard is fetched whole, however little of it is read
+
+
+def _spread(items: Sequence[Item], most: int) -> list[Item]:
+    count = min(most, len(items))
+    return [items[at * len(items) // count] for at in range(count)]
 
 
 class Dataset:
@@ -56,6 +65,12 @@ class Dataset:
         if not intact or crc32(content) != entry["crc32"]:
             raise self._damaged(shard.tar, "truncated or altered")
         return Block.from_bytes(content)
+
+    def sample(self, group: Group, most: int) -> Iterator[Block]:
+        """Yields up to `most` of a group's training blocks, evenly spread over a few shards."""
+        shards = _spread(group.train, min(most, SAMPLED_SHARDS))
+        entries = [(shard, entry) for shard in shards for entry in self.index(shard)]
+        return (self.block(*each) for each in _spread(entries, most))
 
     def _array(self, file: File) -> NDArray[Any]:
         array: NDArray[Any] = np.load(io.BytesIO(self._read(file)), allow_pickle=False)

@@ -17,7 +17,7 @@ _NONE = np.zeros(0, np.int32)
 
 
 class Segment(NamedTuple):
-    """A run of tokens in one language. Positions start from 0 in each."""
+    """A run of tokens in one language."""
 
     tokens: Ints
     language: int
@@ -37,6 +37,7 @@ class Example:
     vector: NDArray[np.float32] | None = None  # a teacher's, of one of its segments
     translated: bool = False  # whether its two segments translate each other
     judged: bool = False  # whether its `label` says if they do
+    restarts: bool = True  # whether positions start from 0 in each segment, or run on
 
     @property
     def length(self) -> int:

@@ -8,15 +8,17 @@ from unicoder.trainer.tokenizer import Specials
 
 CHOSEN = 0.15
 MASKED, REPLACED = 0.8, 0.1  # of the chosen; the rest stay
-RARITY = -0.5  # XLM's exponent: rare tokens are chosen more often
+RARITY = 0.5  # XLM's
 
 
 class Masker:
-    """Makes a masked example of some segments, choosing rare tokens more often, as XLM does."""
+    """Makes a masked example of some segments, choosing a token by its count^-`rarity`."""
 
-    def __init__(self, token_counts: NDArray[np.int64], specials: Specials) -> None:
+    def __init__(
+        self, token_counts: NDArray[np.int64], specials: Specials, rarity: float = RARITY
+    ) -> None:
         self.specials, self.rate = specials, CHOSEN
-        self.weights = np.maximum(token_counts, 1) ** RARITY
+        self.weights = np.maximum(token_counts, 1) ** -float(rarity)
         self.weights[list(specials.ids)] = 0
         self.ordinary = np.flatnonzero(self.weights)
 

@@ -55,6 +55,11 @@ class Objective:
     repeats: int = 1  # draws of each unit in an epoch
     in_sets: bool = False  # whether its examples are each other's rivals, and so stay together
     streams: bool = False  # whether its examples are running text, cut at the run's length
+    masks: bool = False  # whether it predicts masked tokens
+
+    def size(self, group: Group) -> int:
+        """Counts the units in a group's training text."""
+        return sum(getattr(shard, self.unit) for shard in group.train)
 
     def groups(self, manifest: Manifest, split: str = "train") -> list[Group]:
         """Returns the groups of text from which this objective can make examples."""

@@ -17,6 +17,20 @@ OPEN_BYTES, OPEN_SHARDS = 1 << 28, (8, 64)  # the fewest and the most
 OPEN_BLOCKS = 8  # examples are shuffled among this many blocks, which memory must hold
 
 
+def capped(weights: Sequence[float], sizes: Sequence[float], most: float) -> list[float]:
+    """Turns weights into shares, none of which is over `most` times its share of the `sizes`.
+
+    What a source may not have goes to the others, in proportion, as in UniMax (Chung and others).
+    """
+    total = sum(sizes)
+    limits = [most * size / total for size in sizes]
+    shares, share_left, weight_left = list(limits), 1.0, sum(weights)
+    for at in sorted(range(len(sizes)), key=lambda at: limits[at] / weights[at]):
+        shares[at] = min(limits[at], share_left * weights[at] / weight_left)
+        share_left, weight_left = share_left - shares[at], weight_left - weights[at]
+    return shares
+
+
 class Mixture:
     """Takes turns among several sources, spread as evenly as their shares allow."""
 

@@ -21,7 +21,7 @@ def pack(
     contrasted: Sequence[Sequence[Example]] = (),
     contrast_group: int = 0,
     divided: bool = False,
-    gist: bool = False,
+    sides: bool = False,
 ) -> Batch:
     """Lays the examples end to end in one batch, with no padding.
 
@@ -29,7 +29,7 @@ def pack(
 
     `contrasted` holds sets of pairs, or parts of sets if they are `divided`. Their sentences come
     first, each a sequence of its own, and then likewise those that have a teacher's vector. Word
-    recovery comes last; the other examples keep their order. `gist` adds what that head reads.
+    recovery comes last; the other examples keep their order. `sides` marks the sentences of pairs.
     """
     rivals = [side for pairs in contrasted for pair in pairs for side in pair.segments]
     given = list(zip(examples, first_groups or [0] * len(examples), strict=True))
@@ -52,6 +52,10 @@ def pack(
     packing = _packing([example.length for example in examples])
     bounds = packing.bounds.numpy()
 
+    positions, lengths = np.arange(sizes.sum()) - starts.repeat(sizes), np.diff(bounds)
+    running_on = np.flatnonzero(np.repeat([not example.restarts for example in examples], lengths))
+    positions[running_on] = running_on - bounds[:-1].repeat(lengths)[running_on]
+
     targets = [len(example.target_places) for example in examples]
     rows = np.concatenate([e.target_places for e in examples]) + bounds[:-1].repeat(targets)
     pairs = np.flatnonzero([example.label is not None for example in examples])
@@ -61,7 +65,7 @@ def pack(
     keys, key_mask = _padded(starts[first_y:], sizes[first_y:])
     teachers = [pair.vector for pairs in contrasted for pair in pairs if pair.vector is not None]
     values = [example.values for example in examples if example.values is not None]
-    translations, judged, apart = _sides(examples, sizes, groups) if gist else (None, None, None)
+    translations, judged, apart = _sides(examples, sizes, groups) if sides else (None, None, None)
     return Batch(
         translations=translations,
         judged=judged,
@@ -69,7 +73,7 @@ def pack(
         types=_types(examples, sizes.sum()),
         values=torch.tensor(values, dtype=torch.float32) if values else None,
         tokens=_ids(np.concatenate([segment.tokens for segment in segments])),
-        positions=_ids(np.arange(sizes.sum()) - starts.repeat(sizes)),
+        positions=_ids(positions),
         languages=_ids(languages),
         packing=packing,
         contrast=_contrast(() if divided else contrasted, contrast_group),

@@ -9,6 +9,7 @@ import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
@@ -20,9 +21,9 @@ from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.dealing import FEW_RANKS, Dealer, mean_length
 from unicoder.trainer.data.example import STREAM_LENGTH, Example
 from unicoder.trainer.data.manifest import Group
-from unicoder.trainer.data.masking import Masker
+from unicoder.trainer.data.masking import RARITY, Masker
 from unicoder.trainer.data.objective import Draw, Objective
-from unicoder.trainer.data.order import Mixture, Phased, Stream
+from unicoder.trainer.data.order import Mixture, Phased, Stream, capped
 from unicoder.trainer.settings.phases import phases
 
 SET_SIZE = 32
@@ -71,18 +72,25 @@ def share_of(total: int, rank: int, ranks: int) -> range:
 
 
 def language_mixture(
-    groups: Sequence[Group], alpha: float, shares: Mapping[str, float] | None = None
+    groups: Sequence[Group],
+    alpha: float,
+    shares: Mapping[str, float] | None = None,
+    limits: Mapping[str, float] | None = None,
 ) -> Mixture:
     """Mixes the groups in proportion to their numbers of sentences, to the power `alpha`.
 
-    That is multiplied by the entry in `shares` of each of a group's languages.
+    None gets more than its natural share times the entry in `limits` for its kind of text. That is
+    then multiplied by the entry in `shares` of each of the group's languages.
     """
 
     def share(group: Group) -> float:
         given = (shares or {}).items()
         return math.prod(value for name, value in given if matching(name, group.languages))
 
-    return Mixture([group.sentences**alpha * share(group) for group in groups])
+    weights = [group.sentences**alpha for group in groups]
+    if most := (limits or {}).get(groups[0].kind):
+        weights = capped(weights, [group.sentences for group in groups], most)
+    return Mixture([weight * share(group) for weight, group in zip(weights, groups, strict=True)])
 
 
 def watched(groups: Sequence[Group], most: int = MOST_WATCHED) -> list[int]:
@@ -109,8 +117,10 @@ class ExampleStreams:
         split: str = "train",
         length: int = STREAM_LENGTH,
         shortest_of: int = 1,
+        rarity: float = RARITY,
+        restarts: bool = True,
     ) -> None:
-        self._length, self.shortest_of = length, shortest_of
+        self._length, self.shortest_of, self._restarts = length, shortest_of, restarts
         # By objective: what completes its examples with something that the shards do not hold.
         self.additions: dict[str, Callable[[Example, Group], Example]] = {}
         self.objectives, self.table, self._seed = list(objectives), list(objectives.values()), seed
@@ -119,7 +129,7 @@ class ExampleStreams:
         self._in_model = {
             tag: matching(tag, languages) or tag for tag in dataset.manifest.languages
         }
-        self._masker = Masker(dataset.token_counts(), dataset.tokenizer.specials)
+        self.masker = Masker(dataset.token_counts(), dataset.tokenizer.specials, rarity)
         self.groups = [objective.groups(dataset.manifest, split) for objective in self.table]
         self.streams = [
             [
@@ -158,10 +168,13 @@ class ExampleStreams:
     def _drawn(self, pick: Pick) -> Example:
         name, group = self.objectives[pick.objective], self.groups[pick.objective][pick.group]
         block, number, draws = self.streams[pick.objective][pick.group].locate(pick.place)
-        languages = [self.language_ids[self._in_model[tag]] for tag in group.languages]
         rng = np.random.default_rng([*self._seed_of(name, group), 1, pick.place])
-        draw = Draw(block, number, languages, self._masker, rng, self._length, draws)
-        return self.table[pick.objective].build(draw)
+        draw = Draw(block, number, self.languages_of(group), self.masker, rng, self._length, draws)
+        return replace(self.table[pick.objective].build(draw), restarts=self._restarts)
+
+    def languages_of(self, group: Group) -> list[int]:
+        """Returns the model's id for the language of each side."""
+        return [self.language_ids[self._in_model[tag]] for tag in group.languages]
 
     def unselected(self) -> "ExampleStreams":
         """Returns the same streams with every pair in them, whatever its length."""
@@ -172,8 +185,8 @@ class ExampleStreams:
     def at_mask_rate(self, rate: float) -> "ExampleStreams":
         """Returns the same streams, with that share of their tokens chosen for masking."""
         other = copy(self)
-        other._masker = copy(self._masker)
-        other._masker.rate = rate
+        other.masker = copy(self.masker)
+        other.masker.rate = rate
         return other
 
     def first(self, count: int, set_size: int = SET_SIZE) -> Work:
@@ -211,6 +224,7 @@ class Plan:
         set_size: int = SET_SIZE,
         steps: int = 0,
         language_shares: Mapping[str, float] | None = None,
+        limits: Mapping[str, float] | None = None,
     ) -> None:
         self.batch_size, self._alternate, self._set_size = batch_size, alternate, set_size
         self._sets = 0
@@ -236,7 +250,7 @@ class Plan:
             Phased(
                 {
                     self._turns_before(objective, step): language_mixture(
-                        groups, value, language_shares
+                        groups, value, language_shares, limits
                     )
                     for step, value in phases(alpha, steps).items()
                 }
@@ -250,6 +264,11 @@ class Plan:
             for at, own in enumerate(lengths)
         ]
 
+    @property
+    def contrasted(self) -> int:
+        """The pairs in a step that has contrastive's sets."""
+        return self._sets * self._set_size
+
     def _turns_before(self, objective: int, step: int) -> int:
         """Counts the sequences, or the sets, that an objective has had before a step."""
         if self._alternate:
@@ -257,7 +276,7 @@ class Plan:
             return each * int(self._objectives.turns_before(step - 1)[objective])
         if objective == self._contrastive:
             return (step - 1) * self._sets
-        places = (step - 1) * (self.batch_size - self._sets * self._set_size)
+        places = (step - 1) * (self.batch_size - self.contrasted)
         return int(self._objectives.turns_before(places)[self._in_turn.index(objective)])
 
     def work(self, step: int, rank: int = 0, ranks: int = 1, divide: bool = False) -> Work:
@@ -266,7 +285,7 @@ class Plan:
         With `divide`, the ranks share contrastive's pairs, and not its sets.
         """
         if not self._alternate:
-            singles = self.batch_size - self._sets * self._set_size
+            singles = self.batch_size - self.contrasted
             slots = share_of(singles, rank, ranks)
             drawn = (self._objectives[(step - 1) * singles + slot] for slot in slots)
             turns = [(self._in_turn[source], turn) for source, turn in drawn]

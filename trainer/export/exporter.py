@@ -79,6 +79,8 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
             )
     if config.sentences and not (sentences or config.labels):
         say("its pooling and dense layers are left out; --format sentence-transformers keeps them")
+    if lang:
+        say(f"the embedding of {lang} is folded in, so the export is for that language only")
     if caveat:
         say(f"warning: {caveat}")
     return difference

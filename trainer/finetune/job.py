@@ -20,7 +20,7 @@ from unicoder.trainer.base.outputs import has_fields
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.targets import fitted, loss_of_guessing
-from unicoder.trainer.finetune.task import BEST, FinetuneTask
+from unicoder.trainer.finetune.task import FinetuneTask
 from unicoder.trainer.formats.items import fingerprint
 from unicoder.trainer.model_files.model_folder import CONFIG
 from unicoder.trainer.model_files.saved_model import SavedModel
@@ -29,7 +29,7 @@ from unicoder.trainer.runtime import checkpoint
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.origin import record_origin
 from unicoder.trainer.runtime.resume import changes
-from unicoder.trainer.runtime.run_folder import check_run_folder, outputs_of
+from unicoder.trainer.runtime.run_folder import BEST, check_run_folder, outputs_of
 from unicoder.trainer.runtime.schedule import decay_named
 from unicoder.trainer.runtime.session import Session
 from unicoder.trainer.runtime.stopping import Clock, Stop

@@ -18,10 +18,11 @@ from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.targets import examples_of
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.runtime.run import Run
+from unicoder.trainer.runtime.run_folder import BEST
 from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.tokenizer import Tokenizer
 
-BEST, CHOICE, FORMAT = "best", "choice.json", 1
+CHOICE, FORMAT = "choice.json", 1
 DEV_MEASURES = {
     "scores": "R²",
     "multilabel": "accuracy of each class's yes or no",

@@ -20,12 +20,26 @@ from unicoder.trainer.tokenizer import Tokenizer
 CONFIG, FORMAT = "config.json", 1
 WEIGHTS, PICKLED_WEIGHTS = "model.safetensors", "pytorch_model.bin"  # only others' models have that
 CHECKPOINTS, STEP = "checkpoints/step-*", "step.txt"
-CHECKSUMS = "checksums.json"
+CHECKSUMS, SCORES = "checksums.json", "scores.json"
 
 
 @dataclass(frozen=True)
 class Checksums:
     sha256: dict[str, str]  # by file name, as in a checkpoint's record
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Lies beside a model that was chosen by its held-out loss, and need not be its run's last."""
+
+    step: int
+    basis: str  # a digest of what the scores were measured on
+    values: dict[str, int | float]  # as in that step's line of metrics
+
+
+def read_scores(folder: Path) -> Scores | None:
+    path = folder / SCORES
+    return parse_record(path.read_bytes(), Scores, FORMAT, path) if path.exists() else None
 
 
 def description(config: ModelConfig, tokenizer: Tokenizer) -> dict[str, bytes]:

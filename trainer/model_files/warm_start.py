@@ -18,7 +18,6 @@ from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import STREAM_LENGTH
 from unicoder.trainer.model_files.model_folder import CHECKPOINTS, read_config
 from unicoder.trainer.model_files.saved_model import SavedModel
-from unicoder.trainer.settings.presets import CONTINUING
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import flag
 from unicoder.trainer.tokenizer import Tokenizer
@@ -35,7 +34,7 @@ def defaults_from(init_from: str, run: Path) -> dict[str, Any]:
     else:
         config = SavedModel(init_from).config
     shape = "architecture", "layers", "hidden", "heads", "language_embeddings"
-    return {name: getattr(config, name) for name in shape} | CONTINUING
+    return {name: getattr(config, name) for name in shape}
 
 
 def new_config(
@@ -63,7 +62,7 @@ def new_config(
             f"tokenizer of {settings.data} lacks; choose another --architecture"
         )
     if not source:
-        return config
+        return replace(config, attention_bias=settings.neighbour_start and config.switches.rotary)
     _check_fit(settings, source, dataset)
     old = source.config
     return replace(
@@ -78,6 +77,7 @@ def new_config(
         rotary_bases=old.rotary_bases,
         window=old.window,
         global_every=old.global_every,
+        attention_bias=old.attention_bias,
         sentences=old.sentences,
         sentence_layer=settings.sentence_layer or min(old.sentence_layer, settings.layers),
     )
@@ -162,12 +162,3 @@ def _by_piece(table: Tensor, old: Tokenizer, new: Tokenizer) -> Tensor:
             text = [part for part in old.cut(piece) if old.pieces[part] != "▁"]
             rows[token] = table[text or [old.specials.unknown]].mean(0)
     return rows
-
-
-def frequency_bias(dataset: Dataset) -> Tensor:
-    """Returns the output bias that predicts each token as often as it is a target.
-
-    The masks favour rare tokens, so that is as the square root of its count.
-    """
-    logs = torch.from_numpy(dataset.token_counts()).clamp(min=1).float().sqrt().log()
-    return logs - logs.mean()

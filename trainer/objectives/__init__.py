@@ -16,21 +16,24 @@ from unicoder.trainer.objectives import (
 )
 
 OBJECTIVES = {
-    "mlm": Objective(mlm.build, "mono", "text in mono/", streams=True),
-    "tlm": Objective(tlm.build, "parallel", "pairs in parallel/"),
+    "mlm": Objective(mlm.build, "mono", "text in mono/", streams=True, masks=True),
+    "tlm": Objective(tlm.build, "parallel", "pairs in parallel/", masks=True),
     "wr": Objective(
         word_recovery.build, "parallel", "pairs in parallel/", ("words", "recovery"), repeats=2
     ),
     "pc": Objective(
         paraphrase.build, "parallel", "like-sized pairs in parallel/", ("pairs",), "negatives", 2
     ),
-    "xmlm": Objective(xmlm.build, "documents", "aligned documents in documents/", streams=True),
+    "xmlm": Objective(
+        xmlm.build, "documents", "aligned documents in documents/", streams=True, masks=True
+    ),
     "contrastive": Objective(
         contrastive.build, "parallel", "pairs in parallel/", ("contrast",), in_sets=True
     ),
     "distill": Objective(distill.build, "parallel", "pairs in parallel/", ("distill",)),
 }
 THE_PAPERS = "mlm", "tlm", "wr", "pc", "xmlm"
+DEFAULT_OBJECTIVES = {"paper": THE_PAPERS, "fast": (*THE_PAPERS, "contrastive")}
 
 
 def objectives_named(names: Iterable[str]) -> dict[str, Objective]:

@@ -1,4 +1,4 @@
-"""Contrastive alignment, as in LaBSE and InfoXLM. Not in the paper, and off by default.
+"""Contrastive alignment, as in LaBSE and InfoXLM. Not in the paper, but in our defaults.
 
     two sequences    <s>  x1  x2  </s>        <s>  y1  y2  y3  </s>
 

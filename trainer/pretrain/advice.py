@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from unicoder.trainer.data.example import STREAM_LENGTH
+from unicoder.trainer.data.example import LONGEST_SIDE
 from unicoder.trainer.data.manifest import Group, Manifest
 from unicoder.trainer.data.plan import language_mixture
 from unicoder.trainer.model_files.saved_model import SavedModel
-from unicoder.trainer.objectives import objectives_named
+from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.pretrain.budget import draws_a_step, upsampling_limits
 from unicoder.trainer.settings.phases import phases
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.tokenizer import Tokenizer
@@ -19,20 +20,13 @@ MANY_EPOCHS = 100
 
 def epochs_by_language(manifest: Manifest, settings: PretrainSettings) -> dict[str, float]:
     """Says how often the whole run reads each language's tokens, on average; the highest first."""
-    shares = {name: settings.shares.get(name, 1) for name in settings.objectives}
     read, held = defaultdict[str, float](float), defaultdict[str, dict[str, float]](dict)
-    for name, objective in objectives_named(settings.objectives).items():
-        sequences = settings.steps * settings.batch_size * shares[name] / sum(shares.values())
-        if objective.streams:  # a document may be too short to fill a longer sequence
-            longer = settings.sequence_length / STREAM_LENGTH
-            sequences *= longer if objective.kind == "mono" else min(1, longer)
-        if objective.kind == "parallel":  # a short pair is taken whenever it is drawn
-            sequences *= settings.shortest_of
+    limits = upsampling_limits(settings, manifest)
+    for name, draws in draws_a_step(settings).items():
+        objective = OBJECTIVES[name]
         groups = objective.groups(manifest)
-        for group, share in zip(groups, _mean_shares(groups, settings), strict=True):
-            passes = (
-                sequences * share / sum(getattr(shard, objective.unit) for shard in group.train)
-            )
+        for group, share in zip(groups, _mean_shares(groups, settings, limits), strict=True):
+            passes = settings.steps * draws * share / objective.size(group)
             for language in group.languages:
                 held[language][f"{group.kind} {group.name}"] = tokens = group.tokens / len(
                     group.languages
@@ -42,10 +36,12 @@ def epochs_by_language(manifest: Manifest, settings: PretrainSettings) -> dict[s
     return dict(sorted(epochs.items(), key=lambda item: -item[1]))
 
 
-def _mean_shares(groups: list[Group], settings: PretrainSettings) -> list[float]:
+def _mean_shares(
+    groups: list[Group], settings: PretrainSettings, limits: Mapping[str, float]
+) -> list[float]:
     alphas = phases(settings.alpha, settings.steps)
     shares = [
-        language_mixture(groups, alpha, settings.language_shares).shares
+        language_mixture(groups, alpha, settings.language_shares, limits).shares
         for alpha in alphas.values()
     ]
     return list(np.average(shares, axis=0, weights=np.diff([*alphas, settings.steps + 1])).tolist())
@@ -59,6 +55,13 @@ def repetition(epochs: Mapping[str, float]) -> Iterator[str]:
             f"({', '.join(often[:5])}{more}); "
             "add text, lower --steps, or raise --alpha to draw small languages less"
         )
+
+
+def long_pairs(manifest: Manifest, objectives: list[str]) -> str:
+    """Counts the pairs that training cuts, for the end of the line on the data."""
+    has_pairs = any(OBJECTIVES[name].kind == "parallel" for name in objectives)
+    count = sum(group.long_pairs for group in manifest.groups) * has_pairs
+    return f"; {count:,} pair(s) are cut to {LONGEST_SIDE} tokens a side" if count else ""
 
 
 def frozen_rows(source: SavedModel | None, tokenizer: Tokenizer) -> Iterator[str]:

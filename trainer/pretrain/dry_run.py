@@ -61,6 +61,8 @@ def dry_run(
     with open_session(here, file, Signals()) as session:
         cluster = session.cluster
         job = cluster.together(lambda: PretrainJob(here, cluster.say))
+        as_asked = {"tensor_parallel": settings.tensor_parallel, "kernels": settings.kernels}
+        settings = job.settings.model_copy(update=as_asked)
         cluster.by_leader(lambda: _check_files(settings, job.dataset))
         saved = cluster.by_leader(lambda: resume_point(settings, set_aside=False))
         model, layout, _, _, task, notes, warnings = session.check(
@@ -95,7 +97,7 @@ def dry_run(
         seconds += saves * size / COPY_SPEED
         seconds += 1.3 * size / DISK_SPEED  # only the last is waited for
         kept = settings.keep_checkpoints + bool(settings.turning_step)
-        disk = (kept + 1.4) * size  # with the one being written, and the model
+        disk = (kept + 1.4 + settings.keep_best / 3) * size  # with the one being written
         return {
             "model": f"{model.architecture} {model.layers} × {model.hidden}",
             "data": job.summary,

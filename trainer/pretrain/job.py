@@ -21,23 +21,28 @@ from unicoder.trainer.data.remote import Cache
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.model_files.warm_start import (
     first_weights,
-    frequency_bias,
     new_config,
     resumed_config,
 )
-from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS
+from unicoder.trainer.objectives import DEFAULT_OBJECTIVES, OBJECTIVES
 from unicoder.trainer.objectives.report import decoded_examples
 from unicoder.trainer.pretrain.advice import (
     epochs_by_language,
     frozen_rows,
+    long_pairs,
     repetition,
     without_effect,
 )
+from unicoder.trainer.pretrain.best import deliver_if_better
+from unicoder.trainer.pretrain.budget import completed
+from unicoder.trainer.pretrain.start import frequency_bias, from_rows, neighbour_start
 from unicoder.trainer.pretrain.task import PretrainTask
 from unicoder.trainer.pretrain.teacher import TAUGHT, Teacher
+from unicoder.trainer.pretrain.translation_start import translation_rows
 from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.origin import add_to_origin, public_name, record_origin
+from unicoder.trainer.runtime.run_folder import BEST, outputs_of
 from unicoder.trainer.runtime.schedule import decay_named
 from unicoder.trainer.runtime.session import open_session
 from unicoder.trainer.runtime.stopping import Clock, Signals, Stop
@@ -54,7 +59,8 @@ def pretrain(settings: PretrainSettings, file: DeepSpeedFile, signals: Signals) 
     """Trains until the last step, or until there is a reason to stop."""
     with open_session(settings, file, signals) as session, ExitStack() as stack:
         cluster = session.cluster
-        loop = session.set_up(cluster.together(lambda: PretrainJob(settings, cluster.say)), stack)
+        job = cluster.together(lambda: PretrainJob(settings, cluster.say))
+        loop, settings = session.set_up(job, stack), job.settings
         if stop := loop.train():
             cluster.say(
                 f"stopped {stop.cause}, and saved step {loop.run.step}; the same command resumes"
@@ -65,7 +71,15 @@ def pretrain(settings: PretrainSettings, file: DeepSpeedFile, signals: Signals) 
                     f"warning: the run is already past --steps {settings.steps}; "
                     "for a shorter one, choose another --out"
                 )
-            loop.run.export()
+            if settings.keep_best and (
+                best := cluster.by_leader(lambda: deliver_if_better(loop.run))
+            ):
+                cluster.say(
+                    f"the held-out loss was lowest at step {best.step}, and has risen since, "
+                    "so that step's model is the one delivered"
+                )
+            else:
+                loop.run.export()
             cluster.say(
                 f"finished at step {loop.run.step}; the model is in {settings.out / 'model'}"
             )
@@ -82,10 +96,10 @@ class PretrainJob:
         manifest = self.dataset.manifest
         self.tokenizer, self.fingerprints = self.dataset.tokenizer, manifest.fingerprints()
         objectives = _choose_objectives(settings, manifest, say)
-        self.settings = settings.model_copy(update={"objectives": objectives})
+        self.settings = completed(settings.model_copy(update={"objectives": objectives}), manifest)
         self.summary = (
             f"{len(manifest.languages)} language(s), vocabulary {manifest.vocab_size:,}; "
-            f"objectives {','.join(objectives)}"
+            f"objectives {','.join(objectives)}{long_pairs(manifest, objectives)}"
         )
         self.plan = TrainingPlan(
             _heads_of(objectives),
@@ -94,9 +108,11 @@ class PretrainJob:
             settings.contrastive_margin,
             muon=settings.optimizer == "muon",
             link_weight=settings.link_weight,
+            pair_cosine=settings.pair_cosine,
         )
         self.decay = decay_named(settings.decay)
         self.teacher: Teacher | None = None
+        self._rows: Tensor | None = None  # of the token table, if it starts from translations
         _check_teacher(self.settings)
         _check_languages(settings, manifest)
 
@@ -131,12 +147,21 @@ class PretrainJob:
     def prepare(self, cluster: Cluster, afresh: bool, clock: Clock) -> None:
         if self.teacher:
             self.teacher.prepare(cluster, afresh, clock)
+        settings = self.settings
+        if afresh and settings.translation_start and not settings.init_from:
+            self._rows = cluster.by_leader_patiently(
+                lambda: translation_rows(self.dataset, settings.hidden, settings.seed)
+            )
 
     def first_weights(self, model: Unicoder) -> Iterable[tuple[str, Tensor]]:
         usual = first_weights(model, self.settings.seed, self.source, self.tokenizer)
-        if self.source or not (self.settings.frequency_start and "words" in self.plan.heads):
+        if self.source:
             return usual
-        own = {"output_bias": frequency_bias(self.dataset)}
+        own = neighbour_start(model.config) if model.config.attention_bias else {}
+        if self._rows is not None:
+            own, self._rows = own | from_rows(model.config, self._rows), None
+        if self.settings.frequency_start and "words" in self.plan.heads:
+            own["output_bias"] = frequency_bias(self.dataset, self.settings.mask_rarity)
         return ((name, own.get(name, value)) for name, value in usual)
 
     def evaluation_flops(self, model: ModelConfig) -> int:
@@ -163,7 +188,11 @@ class PretrainJob:
 
     def begin(self, afresh: bool) -> dict[str, str]:
         out, text = self.settings.out, _text_of(self.dataset.manifest, self.settings.objectives)
+        if self.settings.keep_best:
+            outputs_of(out).check(BEST)
         if afresh:
+            if outputs_of(out).owns(BEST):  # a first attempt may have come as far as an evaluation
+                outputs_of(out).remove(BEST)
             teacher = self.settings.teacher
             taught = [f"Its teacher was {public_name(teacher)}."] if teacher else []
             record_origin(out, self.settings.init_from, [self._vocabulary(), *taught, text])
@@ -196,13 +225,15 @@ def _text_of(manifest: Manifest, objectives: list[str]) -> str:
 def _choose_objectives(
     settings: PretrainSettings, manifest: Manifest, say: Callable[[str], None]
 ) -> list[str]:
-    chosen = []
+    chosen, usual = [], DEFAULT_OBJECTIVES[settings.defaults]
     for name, objective in OBJECTIVES.items():
+        if objective.in_sets and settings.batch_size < 3 and not settings.objectives:
+            continue  # there is no room for a set of two beside the rest
         if objective.groups(manifest):
-            chosen += [name] if name in (settings.objectives or THE_PAPERS) else []
+            chosen += [name] if name in (settings.objectives or usual) else []
         elif name in settings.objectives:
             raise UserError(f"{name} needs {objective.needs}, and {settings.data} has none")
-        elif not settings.objectives and name in THE_PAPERS:
+        elif not settings.objectives and name in usual:
             say(f"leaving out {name}: it needs {objective.needs}, and the data has none")
     for setting in ("objectives", "shares", "loss_weights"):
         for name in getattr(settings, setting):

@@ -15,6 +15,9 @@ from unicoder.trainer.data.plan import ExampleStreams, Plan, Seated, Seats, Work
 from unicoder.trainer.evaluation.retrieval import Pairs, held_out_pairs
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.objectives import objectives_named
+from unicoder.trainer.pretrain.baseline import guessing_losses
+from unicoder.trainer.pretrain.best import keep_if_best
+from unicoder.trainer.pretrain.budget import upsampling_limits
 from unicoder.trainer.pretrain.teacher import TAUGHT, Teacher
 from unicoder.trainer.pretrain.validation import held_out_retrieval
 from unicoder.trainer.runtime.engine import Engine
@@ -41,7 +44,15 @@ class PretrainTask:
         self._first = 1 if evaluates_at_once else 0
         self._objectives, self._languages, self._slicing = settings.objectives, languages, slicing
         objectives, length = objectives_named(settings.objectives), settings.sequence_length
-        streams = partial(ExampleStreams, dataset, objectives, languages, length=length)
+        streams = partial(
+            ExampleStreams,
+            dataset,
+            objectives,
+            languages,
+            length=length,
+            rarity=settings.mask_rarity,
+            restarts=settings.restart_positions,
+        )
         self._examples = streams(settings.seed, shortest_of=settings.shortest_of)
         self._held_out = streams(HELD_OUT_SEED, "held_out")
         self._held_out_work = self._held_out.first(
@@ -59,11 +70,13 @@ class PretrainTask:
             settings.contrastive_pairs,
             settings.steps,
             settings.language_shares,
+            upsampling_limits(settings, dataset.manifest),
         )
-        self._divide = slicing.divides(settings.contrastive_pairs, settings.batch_size)
-        self._load = partial(load, gist=settings.gist)
+        self._divide = slicing.divides(settings.contrastive_pairs, self._plan.contrasted)
+        self._load = partial(load, sides=settings.gist or settings.pair_cosine)
         self._mask_rates = phases(settings.mask_rate, settings.steps)
         self._loss_weights: Mapping[str, float] = settings.loss_weights
+        self._keeps_best, self._baseline = settings.keep_best, dict[str, float]()
 
     def learn_from(self, teacher: Teacher, seed: int) -> None:
         """Tells the teacher which examples the run will draw, and takes its vectors for them."""
@@ -133,7 +146,16 @@ class PretrainTask:
         )
         if pictures:
             run.show(pictures)
-        return self._held_out_losses(engine) | retrieval
+        values = self._held_out_losses(engine) | retrieval
+        if self._keeps_best:
+            keep_if_best(run, values)
+        if not self._baseline:
+            self._baseline = engine.cluster.by_leader_patiently(self._guessing_losses)
+        return values | self._baseline
+
+    def _guessing_losses(self) -> dict[str, float]:
+        picks = self._held_out_work.picks
+        return guessing_losses(self._dataset, self._held_out, picks, self._languages)
 
     @cached_property
     def _watched_pairs(self) -> Pairs:

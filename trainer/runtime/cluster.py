@@ -120,6 +120,12 @@ class Cluster:
         result: Result = self._broadcast(self.together(work if self.is_leader else lambda: None), 0)
         return result
 
+    def by_leader_patiently(self, work: Callable[[], Result]) -> Result:
+        """As `by_leader`, for work that may take longer than the watchdog would wait."""
+        done = self.patiently(work if self.is_leader else lambda: None)
+        result: Result = self._broadcast(done, 0)
+        return result
+
     def _broadcast(self, value: Any, source: int) -> Any:
         box = [value]
         if self.size > 1:

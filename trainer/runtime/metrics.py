@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import struct
 import textwrap
 import time
@@ -72,7 +73,7 @@ class Metrics:
         _cut(self._lines, ((line["step"], end) for line, end in read_lines(self._lines)), step)
         for path in earlier:
             _cut(path, _read_events(path), step)
-        self._first_step = step + 1
+        self._first_step, self._has_charts = step + 1, False
         self._write(0, file_version="brain.Event:2")
         # This tells a TensorBoard that is already open to forget the same steps.
         self._write(self._first_step, session_log=SessionLog(status=SessionLog.START))
@@ -83,6 +84,11 @@ class Metrics:
             file.write(json.dumps({"step": step, **dict.fromkeys(values), **finite}) + "\n")
         scalars = [summary.scalar(name, value).value[0] for name, value in finite.items()]
         self._write(step, summary={"value": scalars})
+        masked = [name.split("/")[2] for name in values if re.fullmatch(r"eval/baseline/\w+", name)]
+        if masked and not self._has_charts:
+            charts = {n: ["Multiline", [f"^eval/(loss|baseline)/{n}$"]] for n in masked}
+            self._write(step, summary=summary.custom_scalars({"held out, and from counts": charts}))
+            self._has_charts = True
 
     def text(self, name: str, text: str) -> None:
         """Logs a text to TensorBoard, indented so that Markdown leaves it as it is."""

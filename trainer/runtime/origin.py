@@ -6,7 +6,7 @@ from pathlib import Path
 from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.base.outputs import has_fields
 from unicoder.trainer.model_files.huggingface import is_hub_name
-from unicoder.trainer.model_files.model_folder import STEP, find_model
+from unicoder.trainer.model_files.model_folder import STEP, Scores, find_model, read_scores
 from unicoder.trainer.runtime.metrics import read_lines
 from unicoder.trainer.runtime.run_folder import METRICS, MODEL, ORIGIN, outputs_of
 
@@ -48,7 +48,10 @@ def history(model: str) -> list[str]:
     stamp = (folder / STEP).read_text() if (folder / STEP).exists() else folder.name
     if not (step := stamp.strip().removeprefix("step-")).isdecimal():
         return []
-    return [*origin.earlier, " ".join([*origin.sentences, _progress(run, int(step))])]
+    return [
+        *origin.earlier,
+        " ".join([*origin.sentences, _progress(run, int(step), read_scores(folder))]),
+    ]
 
 
 def public_name(model: str) -> str:
@@ -58,11 +61,13 @@ def public_name(model: str) -> str:
     return f"`{' '.join(name.replace('`', ' ').split())}`"
 
 
-def _progress(run: Path, step: int) -> str:
-    """Gives the scores at `step`, and in brackets those from which the run began."""
+def _progress(run: Path, step: int, chosen: Scores | None) -> str:
+    """Gives the scores at `step`, or those `chosen`, and in brackets the run's first."""
     lines = {
         line["step"]: line for line, _ in read_lines(run / METRICS) if line["step"] in (1, step)
     }
+    if chosen:
+        step, lines[chosen.step] = chosen.step, chosen.values
     last, first = lines.get(step, {}), lines.get(1, {}) if step > 1 else {}
     scores = [
         f"{name} was {last[key]:{form}}{unit}"

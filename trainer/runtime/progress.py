@@ -14,18 +14,24 @@ def held_out(step: int, values: Mapping[str, Any]) -> dict[str, Any] | None:
     if not ({"eval/loss", "eval/retrieval"} & values.keys()):
         return None
     losses, by_language, pairs = {}, defaultdict[str, dict[str, float]](dict), {}
+    baseline, guesses = {}, defaultdict[str, dict[str, Any]](dict)
     for key, value in values.items():
         value = value if value is not None and math.isfinite(value) else None
         match key.split("/"):
             case ["eval", "loss", objective]:
                 losses[objective] = value
+            case ["eval", "baseline", objective]:
+                baseline[objective] = value
+            case ["eval", "baseline", objective, language]:
+                guesses[objective][language] = value
             case ["eval", "retrieval", pair]:
                 pairs[pair] = value or 0
             case ["eval", objective, language] if objective != "accuracy" and value is not None:
                 by_language[objective][language] = value
-    first = next(iter(by_language.values()), {})  # objectives' losses cannot be averaged
+    shown, first = next(iter(by_language.items()), ("", {}))  # objectives cannot be averaged
     languages = {
-        name: {"loss": first[name]} for name in sorted(first, key=lambda name: -first[name])
+        name: {"loss": first[name], "baseline": guesses[shown].get(name)}
+        for name in sorted(first, key=lambda name: -first[name])
     }
     for language in dict.fromkeys(tag for each in by_language.values() for tag in each):
         if own := [
@@ -37,6 +43,7 @@ def held_out(step: int, values: Mapping[str, Any]) -> dict[str, Any] | None:
     return {
         "step": step,
         "loss": losses or {"labels": values.get("eval/loss")},
+        "baseline": baseline,
         "retrieval": values.get("eval/retrieval"),
         "pairs": dict(sorted(pairs.items(), key=lambda item: item[1])),
         "languages": languages,
@@ -49,7 +56,8 @@ def held_out_lines(now: dict[str, Any] | None, first: dict[str, Any] | None) -> 
         return {"held-out loss": "none yet"}
     step = f"at step {now['step']:,}"
     losses = {name: row["loss"] for name, row in now["languages"].items() if "loss" in row}
-    lines = {"held-out loss": f"{step}: {_listed(now['loss'], 3)}{_worst(losses, 2)}"}
+    guesses = {name: f" (counts {loss:.3f})" for name, loss in now["baseline"].items()}
+    lines = {"held-out loss": f"{step}: {_listed(now['loss'], 3, guesses)}{_worst(losses, 2)}"}
     if now["retrieval"] is not None:
         before = ""
         if first and first["step"] < now["step"] and first["retrieval"] is not None:
@@ -58,9 +66,9 @@ def held_out_lines(now: dict[str, Any] | None, first: dict[str, Any] | None) -> 
     return lines
 
 
-def _listed(values: Mapping[str, float | None], digits: int) -> str:
+def _listed(values: Mapping[str, float | None], digits: int, notes: Mapping[str, str] = {}) -> str:
     shown = {k: "not finite" if v is None else f"{v:.{digits}f}" for k, v in values.items()}
-    return ", ".join(f"{name} {value}" for name, value in shown.items())
+    return ", ".join(f"{name} {value}{notes.get(name, '')}" for name, value in shown.items())
 
 
 def _worst(values: Mapping[str, float], digits: int) -> str:

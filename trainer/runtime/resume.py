@@ -9,10 +9,11 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.address import Address
 from unicoder.trainer.base.console import say
 from unicoder.trainer.runtime.checkpoint import Checkpoint, newest_sound
+from unicoder.trainer.settings.begun import recorded
 from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN, PretrainSettings
 from unicoder.trainer.settings.run import RunSettings, flag
 
-_SINCE_0_1_0 = "optimizer", "mask_rate", "sequence_length", "language_shares", "gist", "shortest_of"
+_SINCE_0_1_0 = "sequence_length", "language_shares", "shortest_of"
 
 
 def changes(
@@ -54,8 +55,9 @@ def compare(
             "--teacher; restore that, or choose another --out"
         )
     fixed = {name: flag(name) for name in FIXED_FOR_A_RUN}
-    # A checkpoint of release 0.1.0 does not name the settings that came later.
+    # An earlier release's checkpoint does not name the settings that came later.
     usual = {name: PretrainSettings.model_fields[name].default for name in _SINCE_0_1_0}
+    usual |= recorded(saved.settings).implied
     address = {"data": Address(saved.settings["data"])}  # release 0.2.0 stored it whole
     before, now = (
         {fixed.get(k, k): v for k, v in s.items()}

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.outputs import Outputs, contents, has_fields
-from unicoder.trainer.model_files.model_folder import CHECKPOINTS
+from unicoder.trainer.model_files.model_folder import CHECKPOINTS, SCORES
 from unicoder.trainer.settings.run_record import CONFIG
 
 STARTS, METRICS, TENSORBOARD = "starts.jsonl", "metrics.jsonl", "tensorboard"
 MODEL, PROFILE, LOCK, ORIGIN = "model", "profile.json", ".lock", "origin.json"
-TEACHER = "teacher"
+TEACHER, BEST = "teacher", "best"
 PROJECTOR, PROJECTOR_CONFIG = "tensorboard/projector", "tensorboard/projector_config.pbtxt"
 
 _LOGS = (
@@ -19,7 +19,7 @@ _LOGS = (
     r"events\.out\.tfevents\.\d+\.\d{5}|projector_config\.pbtxt|projector/(vectors|labels)\.tsv)"
 )
 _MODEL_FILES = (
-    r"(config|checkpoint|checksums|choice|tokenizer(\.xlm)?)\.json|tokenizer\.model|step\.txt"
+    r"(config|checkpoint|checksums|choice|scores|tokenizer(\.xlm)?)\.json|tokenizer\.model|step\.txt"
     r"|(model|(model|adam-mean|adam-square)-\d{4})\.safetensors"
 )
 
@@ -52,13 +52,15 @@ def _vouched_for(run: Path) -> Iterator[str]:
     if has_started := has_fields(run / STARTS, "time", "step", "job"):
         yield from matching(_LOGS, run, STARTS, CONFIG, METRICS, PROFILE, TENSORBOARD)
         yield from matching(_MODEL_FILES, run / MODEL, "")
+    if has_fields(run / BEST / SCORES, "format", "basis"):
+        yield from matching(_MODEL_FILES, run / BEST, "")
     for folder in run.glob(CHECKPOINTS):
         is_ours = has_started or has_fields(folder / "checkpoint.json", "format", "counters")
         if is_ours and re.fullmatch(r"step-\d{9}", folder.name):
             yield from matching(_MODEL_FILES, folder, "")
     if has_fields(run / "training.json", "format", "terms"):
         yield "training.json"
-        yield from matching(_MODEL_FILES, run / "best", "")
+        yield from matching(_MODEL_FILES, run / BEST, "")
         for name in contents(run, "predictions"):
             yield from [name] * has_fields(run / name, "text_pair", "predicted", "probability")
     if has_fields(run / "report.json", "format", "started_from", "trained"):

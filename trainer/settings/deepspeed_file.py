@@ -230,9 +230,10 @@ class DeepSpeedFile:
         if zero["stage"] == 0 and (precision != "fp32" or offload):
             # At stage 0, bf16 takes a dummy Adam step at start-up, and the masters have no names.
             zero["stage"] = 1
-            notes.append(
-                "ZeRO 0 runs as ZeRO 1, which keeps the fp32 weights and computes the same"
-            )
+            if "stage" in owned.zero_optimization:  # or else nobody has asked for 0
+                notes.append(
+                    "ZeRO 0 runs as ZeRO 1, which keeps fp32 weights and computes the same"
+                )
         if zero["stage"] == 1 and data_types:
             zero["stage"] = 2
             notes.append("ZeRO 1 with data_types runs as ZeRO 2, which can skip a non-finite step")

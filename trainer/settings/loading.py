@@ -1,7 +1,8 @@
 """The step from flags and files to settings.
 
-A flag overrides DeepSpeed's JSON, which overrides the recipe, which overrides the preset. But a
-recipe's batch size overrides the JSON's, as its rate and steps would mean nothing at another.
+A flag overrides DeepSpeed's JSON, which overrides the recipe, which overrides what the run began
+with, if it has, and last the defaults. But a recipe's batch size overrides the JSON's, as its rate
+and steps would mean nothing at another.
 """
 
 import re
@@ -18,10 +19,15 @@ from unicoder.trainer.base.files import from_home
 from unicoder.trainer.base.launch import launched_ranks
 from unicoder.trainer.formats.text import read_yaml
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
-from unicoder.trainer.settings.presets import MUON, PRESETS
+from unicoder.trainer.settings.presets import PRESETS, preset_settings
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import RunSettings, flag, lower_case
-from unicoder.trainer.settings.run_record import FORMAT, is_run_record, read_run_record
+from unicoder.trainer.settings.run_record import (
+    FORMAT,
+    IMPLIED_BY_FORMAT_1,
+    is_run_record,
+    read_run_record,
+)
 
 SHIPPED_BATCH = 512  # in ds_configs/
 DEEPSPEED_OWNS = {
@@ -39,8 +45,12 @@ def load_settings(
     recipe: str | PathLike[str] | None = None,
     deepspeed_config: str | PathLike[str] | None = None,
     inherit: Callable[[Kind], Layers] = lambda _: {},
+    impose: Callable[[Kind], Layers] = lambda _: {},
 ) -> tuple[Kind, DeepSpeedFile]:
-    """Resolves a run's settings. Given a first reading, `inherit` adds what its source decides."""
+    """Resolves a run's settings.
+
+    Given a first reading, `inherit` adds layers beneath the recipe, and `impose` above it.
+    """
     for name in flags.keys() - kind.model_fields:
         raise UserError(f"unknown setting {name}; {suggest(name, kind.model_fields)}")
     flags = {name: _plain(value) for name, value in flags.items() if value is not None}
@@ -60,7 +70,9 @@ def load_settings(
     # The shipped files serve every command, so their batch size is only a default.
     if "batch_size" in first.model_fields_set or from_json.get("batch_size") == SHIPPED_BATCH:
         from_json.pop("batch_size", None)
-    settings = validate(kind, {**inherit(first), **layers, file.name: from_json}, flags)
+    settings = validate(
+        kind, {**inherit(first), **layers, **impose(first), file.name: from_json}, flags
+    )
     return settings, record.beneath(file) if record else file
 
 
@@ -92,12 +104,13 @@ def read_recipe(path: Path, kind: type[RunSettings] = PretrainSettings) -> dict[
                 f"--recipe {path} is no file and no shipped recipe; {suggest(path.name, shipped)}"
             )
         path = shipped[path.name]
-    recipe = {}
+    recipe, implied = {}, dict[str, str]()
     for key, value in read_yaml(path).items():
         name = key.lower().replace("-", "_")
         if name == "format":
-            if value != str(FORMAT):
-                raise UserError(f"{path} is not of format {FORMAT}; upgrade unicoder-trainer")
+            if value not in map(str, range(1, FORMAT + 1)):
+                raise UserError(f"{path} is not of format 1 or {FORMAT}; upgrade unicoder-trainer")
+            implied = IMPLIED_BY_FORMAT_1 if value == "1" and kind is PretrainSettings else {}
         elif name in DEEPSPEED_OWNS:
             raise UserError(
                 f"{path}: {key} belongs to DeepSpeed's JSON, as {DEEPSPEED_OWNS[name]}; "
@@ -109,7 +122,7 @@ def read_recipe(path: Path, kind: type[RunSettings] = PretrainSettings) -> dict[
             raise UserError(f"{path}: {name} is given twice")
         elif value not in ("", "null", "~"):
             recipe[name] = value
-    return recipe
+    return implied | recipe
 
 
 def _preset(layers: Layers, flags: Mapping[str, Any]) -> Layers:
@@ -124,8 +137,9 @@ def _preset(layers: Layers, flags: Mapping[str, Any]) -> Layers:
         if re.search("/|bert|xlm", str(preset)) or Path(str(given["model"])).is_dir():
             hint = f"to continue from a trained model, use --init-from {given['model']}"
         raise UserError(f"{origin('model')}: unknown preset; {hint}")
-    rates = MUON[preset] if lower_case(given.get("optimizer")) == "muon" else {}
-    return {f"--model {preset}": PRESETS[preset]._asdict() | rates}
+    paper = lower_case(given.get("defaults", preset)) == "paper"  # as the paper's model implies
+    muon = lower_case(given.get("optimizer")) == "muon"
+    return {f"--model {preset}": preset_settings(preset, paper, muon, "init_from" in given)}
 
 
 def validate(kind: type[Kind], layers: Layers, flags: Mapping[str, Any]) -> Kind:

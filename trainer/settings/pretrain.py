@@ -27,14 +27,18 @@ FIXED_FOR_A_RUN = (
     "init_from", "freeze_embeddings", "contrastive_pairs",
     "objectives", "shares", "schedule", "alpha", "batch_size", "seed",
     "optimizer", "mask_rate", "sequence_length", "teacher_lang", "language_shares", "gist",
-    "shortest_of",
+    "shortest_of", "defaults", "restart_positions", "pair_cosine", "mask_rarity", "max_epochs",
+    "planned_steps",
 )  # fmt: skip
+LARGEST_SET = 8192
 Exponent = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=0.9)]
 Several = Field(min_length=2, max_length=16)
 
 
 class PretrainSettings(RunSettings):
+    """A default of 0 with words in its place is derived from the data, by pretrain/budget.py."""
+
     data: Annotated[str, AfterValidator(Address), PlainSerializer(str)] = setting(
         "files", "prepared data: a folder or an address", "data/shards"
     )
@@ -47,6 +51,10 @@ class PretrainSettings(RunSettings):
     )
     cache_gb: Positive = setting("files", "the size of that cache", 50)
 
+    defaults: Annotated[Literal["fast", "paper"], Word] = setting(
+        "files", "for whatever is not given: fast, which is ours, or paper", "fast"
+    )
+
     model: Annotated[str, Word] = setting("model", f"a preset: {', '.join(PRESETS)}", "base")
     init_from: str | None = setting(
         "model",
@@ -57,9 +65,21 @@ class PretrainSettings(RunSettings):
     layers: int = setting("model", "blocks; with --init-from, the first N are kept", ge=1, le=1024)
     hidden: int = setting("model", "width", ge=2, le=65536)
     heads: Count = setting("model", "attention heads")
-    language_embeddings: bool = setting("model", "add a vector for each token's language", True)
+    language_embeddings: bool = setting("model", "add a vector for each token's language", False)
+    restart_positions: bool = setting(
+        "model", "count positions from 0 again in each sentence of a pair or a document", False
+    )
+    neighbour_start: bool = setting(
+        "model", "from scratch, start each rotary head by attending to a neighbour", True
+    )
+    translation_start: bool = setting(
+        "model", "from scratch, start each token's row near its translations'", True
+    )
     frequency_start: bool = setting(
-        "model", "from scratch, start the output bias from the tokens' counts", False
+        "model", "from scratch, start the output bias from the tokens' counts", True
+    )
+    dropout: float = setting(
+        "model", "on embeddings, attention and residual branches", 0, ge=0, lt=1
     )
     sentence_layer: Count | None = setting(
         "model", "the block whose mean is a sentence's vector (default: two thirds up)", None
@@ -67,21 +87,33 @@ class PretrainSettings(RunSettings):
 
     objectives: Annotated[list[str], Words] = setting(
         "objectives",
-        "of mlm,tlm,wr,pc,xmlm,contrastive,distill (default: the first five, if they have data)",
+        "of mlm,tlm,wr,pc,xmlm,contrastive,distill (default: the first six, if they have data)",
         [],
     )
-    gist: bool = setting(
-        "objectives", "from scratch, help tlm, wr and pc to align the languages", False
+    pair_cosine: bool = setting(
+        "objectives", "add the cosine of the two sentences' vectors to pc's answer", True
     )
-    shares: ByName = setting("objectives", "of the sequences, as mlm=2,tlm=1 (default: 1 each)", {})
-    loss_weights: ByName = setting("objectives", "as pc=0.5 (default: 1 each)", {})
+    gist: bool = setting("objectives", "from scratch, add a bag-of-words loss on pairs", False)
+    shares: ByName = setting(
+        "objectives", "of the sequences, as mlm=2,tlm=1 (default: contrastive 2, the others 1)", {}
+    )
+    loss_weights: ByName = setting(
+        "objectives", "as pc=0.5 (default: wr and pc 0.3, contrastive 0.25, the others 1)", {}
+    )
     schedule: Annotated[Literal["mixed", "alternate"], Word] = setting(
         "objectives", "mixed in every step, or alternate: a step to each in turn", "mixed"
     )
     alpha: Annotated[Exponent | Annotated[list[Exponent], Several], ByPhase] = setting(
         "objectives",
-        "languages are drawn in proportion to size^alpha; 0 is equally. Or several, as 0.7,0.5,0.3",
-        0.0,
+        "languages are drawn in proportion to size^alpha; 0 is equally. Or several, in turn",
+        [0.7, 0.5, 0.3],
+    )
+    max_epochs: float = setting(
+        "objectives",
+        "a small language or kind of text is read no more often; 0 is no limit",
+        64,
+        ge=0,
+        le=1e9,
     )
     language_shares: ByName = setting(
         "objectives", "as sw=4: draw that language, and its pairs, so many times as often", {}
@@ -92,17 +124,20 @@ class PretrainSettings(RunSettings):
     mask_rate: Annotated[Share | Annotated[list[Share], Several], ByPhase] = setting(
         "objectives",
         "the share of tokens to predict. Of several, all but the first share the second half",
-        0.15,
+        [0.4, 0.3],
+    )
+    mask_rarity: Exponent = setting(
+        "objectives", "a token is chosen in proportion to count^-X; 0 is uniformly", 0.0
     )
     sequence_length: int = setting(
         "objectives", "tokens in a sequence of mlm or xmlm", 256, ge=32, le=8192
     )
     contrastive_pairs: int = setting(
         "objectives",
-        "in a set, among which a sentence must find its translation",
-        32,
+        "in a set, among which a sentence must find its translation (default: all of a step's)",
+        0,
         ge=2,
-        le=8192,
+        le=LARGEST_SET,
     )
     contrastive_margin: float = setting(
         "objectives", "of cosine, by which the translation must win", 0, ge=0, le=1
@@ -122,28 +157,42 @@ class PretrainSettings(RunSettings):
         "objectives", "the side of a pair that it reads (default: that with more pairs)", None
     )
 
-    steps: Count = setting("training", "optimiser steps; a larger number extends a run")
+    steps: Count = setting(
+        "training",
+        "optimiser steps; a larger number extends a run (default: by the data's size)",
+        0,
+    )
+    planned_steps: Count = setting(
+        "training", "the length that other defaults follow (default: the run's first --steps)", 0
+    )
     batch_size: int = setting(
         "training", "sequences in a step, over all ranks", 512, ge=1, le=1 << 20
     )
     optimizer: Annotated[Literal["adam", "muon"], Word] = setting(
-        "training", "adam; or muon for the blocks' matrices, and Adam for the rest", "adam"
+        "training", "adam; or muon for the blocks' matrices, and Adam for the rest", "muon"
     )
-    lr: Positive = setting("training", "the peak learning rate")
-    warmup: Natural = setting("training", "steps to reach it")
+    lr: Positive = setting(
+        "training", "the peak learning rate (default: by the width and the length)", 0
+    )
+    warmup: Natural = setting(
+        "training", "steps to reach it (default: 7.5% of them, up to 2,000)", 0
+    )
     decay: Annotated[Literal["inverse-sqrt", "linear", "wsd"], Word] = setting(
         "training",
         "inverse-sqrt; linear; or wsd, which holds it until the second half",
-        "inverse-sqrt",
+        "wsd",
     )
     seed: int = setting(
         "training", "for weights, data order, masking and dropout", 1, ge=0, lt=2**32
     )
 
     eval_every: Natural = setting(
-        "watching", "steps between held-out evaluations; 0 is never", 1000
+        "watching", "steps between held-out evaluations; 0 is never (default: 100 to 1,000)", 0
     )
     eval_examples: Count = setting("watching", "held-out sequences of each objective", 512)
+    keep_best: bool = setting(
+        "watching", "if the held-out loss ends above its lowest, deliver the model from there", True
+    )
 
     @property
     def longest(self) -> int:

@@ -13,7 +13,9 @@ from unicoder.trainer.base.files import check_format
 from unicoder.trainer.formats.text import read_settings_text, read_yaml
 from unicoder.trainer.settings.deepspeed_file import CPU_BUCKET, DeepSpeedFile
 
-CONFIG, FORMAT = "config.yaml", 1  # recipes share its format
+CONFIG, FORMAT = "config.yaml", 2  # recipes share its format
+# What a pre-training recipe of format 1 leaves out is as it was then.
+IMPLIED_BY_FORMAT_1 = {"defaults": "paper"}
 _OF_ONE_START = "ranks", "new_data", "profile"
 
 
@@ -55,8 +57,9 @@ def read_run_record(path: Path) -> RunRecord:
         raise UserError(f"{path} is missing or damaged; the run's first command writes it again")
     record = yaml.safe_load(read_settings_text(path))
     try:
-        check_format(record.pop("format"), FORMAT, path)
-        return _divided(record)
+        check_format(version := record.pop("format"), FORMAT, path)
+        is_older = version == 1 and "objectives" in record
+        return _divided(IMPLIED_BY_FORMAT_1 | record if is_older else record)
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error}); restore it") from None
 

@@ -2,19 +2,17 @@
 
 import shlex
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from unicoder.api.command import Result, StrPath, command
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import atomic_output
-from unicoder.trainer.settings.loading import DEEPSPEED_OWNS, read_recipe
+from unicoder.trainer.settings.loading import DEEPSPEED_OWNS
 from unicoder.trainer.settings.pretrain import PretrainSettings
+from unicoder.trainer.settings.run import described
 from unicoder.trainer.settings.run_record import FORMAT
 
 SHIPPED = ("ds_configs/*.json", "slurm/*.sbatch", "slurm/launch.sh", "trainer/main.py")
-FAST = "trainer/settings/recipes/fast.yaml"
 SITE = """\
 # Read by every job before it starts: modules, the environment, NCCL.
 # module load cuda
@@ -34,7 +32,7 @@ def init(folder: StrPath) -> Result:
         for path in sorted(package.glob(pattern))
     }
     contents["slurm/site.sh"] = SITE.format(python=shlex.quote(sys.executable))
-    contents["recipe.yaml"] = commented_recipe(read_recipe(package / FAST))
+    contents["recipe.yaml"] = commented_recipe()
     added = [name for name in contents if not (folder / name).exists()]
     for name, content in contents.items():
         if name not in added:
@@ -44,13 +42,13 @@ def init(folder: StrPath) -> Result:
                 draft.write_text(content, encoding="utf-8")
     say(
         f"ready: in {folder}, run `unicoder prepare CORPUS`, then "
-        "`sbatch slurm/pretrain.sbatch --recipe recipe.yaml`, which starts as the recipe `fast`"
+        "`sbatch slurm/pretrain.sbatch --recipe recipe.yaml`"
     )
     return {"folder": str(folder), "added": added}
 
 
-def commented_recipe(chosen: Mapping[str, Any] | None = None) -> str:
-    """Lists every setting with its help, and its `chosen` value or else its default."""
+def commented_recipe() -> str:
+    """Lists every setting with its help. All are left empty, and so follow the defaults."""
     lines = [
         "# Pass this file with --recipe. A setting left empty keeps its default.",
         f"format: {FORMAT}",
@@ -60,10 +58,5 @@ def commented_recipe(chosen: Mapping[str, Any] | None = None) -> str:
         if name not in DEEPSPEED_OWNS:
             lines += [f"\n# {field.title}"] * (field.title != section)
             section = field.title
-            # What a preset, a source model or the JSON may decide is left to them.
-            shown = not field.is_required() and field.default not in (None, [], {})
-            shown &= name not in ("model", "language_embeddings", "batch_size")
-            default = str(field.default).lower() if shown else ""
-            setting = f"{name}: {(chosen or {}).get(name, default)}"
-            lines.append(f"{setting:32} # {field.description}")
+            lines.append(f"{name + ':':28} # {described(field)}")
     return "\n".join(lines) + "\n"

@@ -1,6 +1,7 @@
 """`unicoder pretrain`."""
 
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,6 +11,7 @@ from unicoder.api.command import Count, Result, StrPath, command, taking
 from unicoder.api.process import listening, raise_if_stopped
 from unicoder.errors import UserError
 from unicoder.trainer.runtime.stopping import Signals
+from unicoder.trainer.settings.begun import begun_with
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.loading import Layers, load_settings
 from unicoder.trainer.settings.pretrain import PretrainSettings
@@ -31,7 +33,7 @@ def pretrain(
 ) -> Result:
     """Pre-trains a model, or resumes, and returns the state of the run as `inspect` gives it.
 
-    A setting that is left out comes from `deepspeed_config`, `recipe` or the preset; or, given
+    A setting that is left out comes from `deepspeed_config`, `recipe` or the defaults; or, given
     the run to `resume`, from that. A signal or the time limit saves the run and raises
     `StoppedError`, and Ctrl-C saves it and raises `KeyboardInterrupt`.
 
@@ -64,10 +66,17 @@ def pretrain_settings(
     deepspeed_config: StrPath | None = None, recipe: StrPath | None = None, **flags: Any
 ) -> tuple[PretrainSettings, DeepSpeedFile]:
     def inherit(first: PretrainSettings) -> Layers:
-        if not first.init_from:
-            return {}
-        from unicoder.trainer.model_files.warm_start import defaults_from
+        layers = {}
+        if first.init_from:
+            from unicoder.trainer.model_files.warm_start import defaults_from
 
-        return {first.init_from: defaults_from(first.init_from, first.out)}
+            layers[first.init_from] = source = defaults_from(first.init_from, first.out)
+            if first.defaults == "fast":  # as the source itself read its pairs
+                source["restart_positions"] = source["language_embeddings"]
+        return layers | {str(first.out): begun(first.out).own}
 
-    return load_settings(PretrainSettings, flags, recipe, deepspeed_config, inherit)
+    def impose(first: PretrainSettings) -> Layers:
+        return {f"the release that began {first.out}": begun(first.out).implied}
+
+    begun = cache(begun_with)
+    return load_settings(PretrainSettings, flags, recipe, deepspeed_config, inherit, impose)

@@ -1,5 +1,7 @@
 # A stronger `adapt`, which also aligns words. It takes an hour on a CPU, and gains from --teacher.
-format: 1
+format: 2
+defaults: paper
+max_epochs: 64
 objectives: contrastive
 layers: 8
 sentence_layer: 8

@@ -1,5 +1,7 @@
 # Aligns the sentence vectors of a trained XLM-R, in minutes on a CPU.
-format: 1
+format: 2
+defaults: paper
+max_epochs: 64
 objectives: contrastive
 layers: 8
 sentence_layer: 8

@@ -1,0 +1,137 @@
+"""The settings that follow from the data and the model: the length, the shares and the rate."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from unicoder.trainer.data.example import STREAM_LENGTH
+from unicoder.trainer.data.manifest import Manifest
+from unicoder.trainer.data.order import capped
+from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.settings.presets import PRESETS
+from unicoder.trainer.settings.pretrain import LARGEST_SET, PretrainSettings
+
+SHARES = {"contrastive": 2.0}
+LOSS_WEIGHTS = {"wr": 0.3, "pc": 0.3, "contrastive": 0.25}  # at 1, they swamp the masked losses
+EPOCHS, FEWEST_STEPS = 32, 20  # of a run whose length is not given
+LEEWAY = 1.5  # however long the run, a part of the text may be read this much more than the whole
+
+# The peak rate at that width and length, by the optimiser: from scratch, and from a trained model.
+RATES = {"muon": (1.2e-2, 5e-4), "adam": (3e-3, 2.5e-4)}
+WIDTH, STEPS, SHORTEST = 128, 400, 100
+# Our Muon's update has a spectral norm of 0.2 · √width · rate, which μP's spectral condition holds
+# constant. The exponent of the length is that of Bjorck and others (2025).
+WIDTH_EXPONENT, LENGTH_EXPONENT = -0.5, -0.32
+WARMUP_SHARE, LONGEST_WARMUP = 0.075, 2_000
+EVALUATIONS, EVAL_EVERY = 10, (100, 1_000)  # so many in a run, if that puts them so far apart
+
+
+def completed(settings: PretrainSettings, manifest: Manifest) -> PretrainSettings:
+    """Fills in each setting that nothing has given. The objectives must be chosen already."""
+    given = settings.model_fields_set
+
+    def fill(**values: Any) -> PretrainSettings:
+        return settings.model_copy(update={k: v for k, v in values.items() if k not in given})
+
+    shares, weights = dict(settings.shares), dict(settings.loss_weights)
+    if settings.defaults == "fast":
+        usual = {name: SHARES.get(name, 1.0) for name in settings.objectives}
+        settings = settings.model_copy(update={"shares": usual | shares})
+    steps = round(EPOCHS / _mean(_epochs_a_step(settings, manifest), manifest))
+    settings = fill(steps=min(max(steps, FEWEST_STEPS), PRESETS[settings.model].steps))
+    settings = fill(planned_steps=settings.steps)
+    if settings.defaults == "fast":
+        for name, scale in _scarcity(settings, manifest).items():
+            scale = 1 if name in shares else scale
+            shares[name] = _rounded(settings.shares[name] * scale)
+            # A mean over fewer targets is noisier, so it must count for less.
+            weights.setdefault(name, _rounded(LOSS_WEIGHTS.get(name, 1) * scale**0.5))
+        settings = settings.model_copy(update={"shares": shares, "loss_weights": weights})
+    steps = settings.planned_steps
+    return fill(
+        lr=peak_rate(settings.optimizer, bool(settings.init_from), settings.hidden, steps),
+        warmup=min(round(WARMUP_SHARE * steps), LONGEST_WARMUP),
+        eval_every=min(max(steps // EVALUATIONS, EVAL_EVERY[0]), EVAL_EVERY[1]),
+        contrastive_pairs=_one_set(settings),
+    )
+
+
+def peak_rate(optimizer: str, continuing: bool, width: int, steps: int) -> float:
+    scale = (width / WIDTH) ** WIDTH_EXPONENT * (max(steps, SHORTEST) / STEPS) ** LENGTH_EXPONENT
+    return _rounded(RATES[optimizer][continuing] * scale)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+def _one_set(settings: PretrainSettings) -> int:
+    """Returns contrastive's share of a step, all of which is best spent on one set."""
+    if settings.schedule == "alternate" or settings.objectives == ["contrastive"]:
+        return min(max(settings.batch_size, 2), LARGEST_SET)
+    pairs = round(settings.batch_size * _fractions(settings).get("contrastive", 0))
+    return max(min(pairs, settings.batch_size - 1, LARGEST_SET), 2)
+
+
+def _fractions(settings: PretrainSettings) -> dict[str, float]:
+    shares = {name: settings.shares.get(name, 1) for name in settings.objectives}
+    return {name: share / sum(shares.values()) for name, share in shares.items()}
+
+
+def draws_a_step(settings: PretrainSettings) -> dict[str, float]:
+    """Returns how many of the examples that a shard's index counts each objective uses up."""
+    draws = {}
+    for name, fraction in _fractions(settings).items():
+        objective, longer = OBJECTIVES[name], settings.sequence_length / STREAM_LENGTH
+        draws[name] = settings.batch_size * fraction
+        if objective.streams:  # a document may be too short to fill a longer sequence
+            draws[name] *= longer if objective.kind == "mono" else min(1, longer)
+        if objective.kind == "parallel":  # a short pair is taken whenever it is drawn
+            draws[name] *= settings.shortest_of
+    return draws
+
+
+def _epochs_a_step(settings: PretrainSettings, manifest: Manifest) -> dict[str, float]:
+    """Returns the share of each kind of text that a step reads, over all of its objectives."""
+    epochs = defaultdict[str, float](float)
+    for name, draws in draws_a_step(settings).items():
+        objective = OBJECTIVES[name]
+        units = sum(map(objective.size, objective.groups(manifest)))
+        epochs[objective.kind] += draws / units
+    return epochs
+
+
+def _tokens(kind: str, manifest: Manifest) -> int:
+    return sum(group.tokens for group in manifest.groups if group.kind == kind)
+
+
+def _mean(by_kind: Mapping[str, float], manifest: Manifest) -> float:
+    tokens = {kind: _tokens(kind, manifest) for kind in by_kind}
+    return sum(by_kind[kind] * tokens[kind] for kind in by_kind) / sum(tokens.values())
+
+
+def _upsampling(settings: PretrainSettings, epochs_a_step: float) -> float:
+    """How many times as often as the whole of some text any part of it may be read."""
+    return max(settings.max_epochs / (settings.planned_steps * epochs_a_step), LEEWAY)
+
+
+def _scarcity(settings: PretrainSettings, manifest: Manifest) -> dict[str, float]:
+    """Returns the factor, up to 1, that keeps each objective's text within `max_epochs`."""
+    epochs, fractions = _epochs_a_step(settings, manifest), _fractions(settings)
+    wanted = {
+        kind: sum(f for n, f in fractions.items() if OBJECTIVES[n].kind == kind) for kind in epochs
+    }
+    # The share of the batch that would read each kind once a step.
+    sizes = [wanted[kind] / epochs[kind] for kind in epochs]
+    most = _upsampling(settings, 1 / sum(sizes)) if settings.max_epochs else float("inf")
+    scales = {
+        kind: share / wanted[kind]
+        for kind, share in zip(epochs, capped([*wanted.values()], sizes, most), strict=True)
+    }
+    return {name: scales[OBJECTIVES[name].kind] / max(scales.values()) for name in fractions}
+
+
+def upsampling_limits(settings: PretrainSettings, manifest: Manifest) -> dict[str, float]:
+    """Returns, by kind of text, how many times its natural share a language may have."""
+    epochs = _epochs_a_step(settings, manifest) if settings.max_epochs else {}
+    return {kind: _upsampling(settings, each) for kind, each in epochs.items()}
