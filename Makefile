@@ -57,7 +57,11 @@ gpu-speed: runs/gpu/data
 	$(PYTHON) -m benchmarks.finetuning speed --model $(XLMR) --data $(XNLI)
 	$(PYTHON) -m benchmarks.inference speed $(LABSE) $(LINES) --precision bf16
 
-gpu-learning:
-	$(PYTHON) -m benchmarks.ablation $(CORPUS) --tatoeba $(TATOEBA) --alignments $(LINKS) --jobs 8
+runs/gpu/small-data:
+	$(PYTHON) -m unicoder prepare $(CORPUS) --out $@ --vocab-size 8000
+
+gpu-learning: runs/gpu/small-data
+	$(PYTHON) -m benchmarks.rates $< --widths 512 768 --batch-size 512 --steps 300
+	$(PYTHON) -m benchmarks.ablation $< --tatoeba $(TATOEBA) --alignments $(LINKS) --jobs 8
 	$(PYTHON) -m unicoder finetune xnli --model $(XLMR) --data $(XNLI) --out runs/gpu/xnli --epochs 1 --seeds 3 \
 	  --setting test,translate-train,multilingual --target de,es,fr,sw,tr,vi,zh

@@ -14,7 +14,8 @@ from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
 
 LAYER = 8
 # The output layer needs all twelve blocks; their sequences are long, so a batch has fewer.
-MASKED = ["--freeze-embeddings", "--lr", 5e-5, "--warmup", 10, "--batch-size", 10, "--objectives"]
+MASKED = ["--recipe", "paper", "--freeze-embeddings", "--lr", 5e-5, "--warmup", 10]
+MASKED += ["--batch-size", 10, "--objectives"]
 LONG = ["--recipe", "adapt-long", "--language-shares", "sw=4"]
 RUNS: dict[str, list[object]] = {
     "adapt": ["--recipe", "adapt"],

@@ -12,9 +12,14 @@ from unicoder.api.pretrain import pretrain_settings
 from unicoder.trainer.cli.arguments import keywords, parse_command
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing
+from unicoder.trainer.pretrain.job import PretrainJob
 from unicoder.trainer.pretrain.task import PretrainTask
+from unicoder.trainer.runtime.metrics import read_lines
+from unicoder.trainer.runtime.run_folder import METRICS
+from unicoder.trainer.settings.pretrain import PretrainSettings
 
 FIVE = "mlm,tlm,wr,pc,xmlm"
+TRIAL_STEPS = 200  # from which the tokens of a step are estimated
 
 
 def command(*words: object) -> None:
@@ -38,18 +43,32 @@ def prepare(corpus: Path, data: Path, *flags: object) -> Path:
     return data
 
 
+def completed_settings(words: Sequence[str]) -> PretrainSettings:
+    """Returns the settings of a `pretrain` command line, with those that follow from its data."""
+    return PretrainJob(pretrain_settings(**settings_in(words))[0], print).settings
+
+
 def train(run: Path, data: Path, tokens: int, flags: Sequence[object]) -> int:
     """As many steps as fit in `tokens`, counted from the step plan. Returns their tokens."""
-    words = ["pretrain", "--data", str(data), "--out", str(run), *map(str, flags)]
-    settings, dataset = pretrain_settings(**settings_in(words))[0], Dataset(str(data))
-    task = PretrainTask(
-        dataset, settings, dataset.manifest.languages, Slicing(0, 1, settings.batch_size)
-    )
-    steps = total = 0
-    while total + (more := int(task.load(steps + 1).work[0])) <= tokens:
-        steps, total = steps + 1, total + more
-    command(*words, "--steps", steps)
+    words, dataset = ["pretrain", "--data", str(data), *map(str, flags)], Dataset(str(data))
+
+    def tokens_in(steps: int) -> int:
+        settings = completed_settings([*words, "--steps", str(steps)])
+        slicing = Slicing(0, 1, settings.batch_size)
+        task = PretrainTask(dataset, settings, dataset.manifest.languages, slicing)
+        return sum(int(task.load(step + 1).work[0]) for step in range(steps))
+
+    # The plan itself depends on the run's length.
+    steps = max(1, TRIAL_STEPS * tokens // tokens_in(TRIAL_STEPS))
+    while (total := tokens_in(steps)) > tokens and steps > 1:
+        steps = max(1, steps * tokens // total)
+    command(*words, "--out", run, "--steps", steps)
     return total
+
+
+def last_metrics(run: Path) -> dict[str, Any]:
+    *_, (last, _) = read_lines(run / METRICS)
+    return last
 
 
 def kept(path: Path, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:

@@ -65,7 +65,9 @@ def age(run: Path, step: int) -> None:
 
 def one_step(data: Path, run: Path, step: int) -> tuple[float, int]:
     """The whole command's seconds, and the most files that any of its processes had open."""
-    flags = f"--model tiny --layers 1 --hidden 32 --eval-every 0 --steps {step}".split()
+    flags = (
+        f"--recipe paper --model tiny --layers 1 --hidden 32 --eval-every 0 --steps {step}".split()
+    )
     command = [sys.executable, "-m", "unicoder", "pretrain", "--data", data, "--out", run, *flags]
     started, process, most = time.perf_counter(), psutil.Popen(command), 0
     while process.poll() is None:

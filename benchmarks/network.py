@@ -23,7 +23,8 @@ HOSTS = [f"unicoder-{os.getpid()}-{rank}" for rank in (0, 1)]
 STEPS, COUNTED = 24, (4, 20)  # the bytes are counted between these two steps
 FLAGS = (
     f"--model tiny --layers 2 --hidden 128 --batch-size 8 --steps {STEPS} --warmup 4 --dropout 0 "
-    "--precision fp32 --log-every 1 --eval-every 0 --loader-workers 0 --hang-timeout 60"
+    "--precision fp32 --log-every 1 --eval-every 0 --loader-workers 0 --hang-timeout 60 "
+    "--recipe paper"
 ).split()
 Job = list[subprocess.Popen[bytes]]
 

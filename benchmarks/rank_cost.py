@@ -15,7 +15,7 @@ WATCHED = 8  # ranks of each job, evenly spread
 
 
 def tasks_of(data: str, ranks: int) -> list[PretrainTask]:
-    flags = {"batch_size": SHARE * ranks, "objectives": "mlm,tlm,wr,pc,xmlm"}
+    flags = {"batch_size": SHARE * ranks, "objectives": "mlm,tlm,wr,pc,xmlm", "recipe": "paper"}
     dataset, (settings, _) = Dataset(data), pretrain_settings(data=data, **flags)
     return [
         PretrainTask(dataset, settings, dataset.manifest.languages, Slicing(rank, ranks, SHARE))

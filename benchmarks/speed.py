@@ -241,7 +241,7 @@ def main() -> None:
     Heap()  # for the bare products in this process
     print(f"{arguments.model} on {hardware.device_name(DEVICE)}, {arguments.precision}")
     flags = {name: vars(arguments)[name] for name in ("data", "model", "precision")}
-    flags |= {"architecture": "xlm", "steps": 10**6, "hang_timeout": 10**5}
+    flags |= {"defaults": "paper", "architecture": "xlm", "steps": 10**6, "hang_timeout": 10**5}
     for case in sorted(arguments.cases, key="loader".__eq__):  # last, as it gives up a thread
         if case == "loader":
             print(f"\n{loader(flags)}", flush=True)

@@ -100,7 +100,7 @@ class Batch:
     divided: Divided | None = None
     taught: Taught | None = None
     teachers: Tensor | None = None  # [pairs, width] a teacher's vector for each of contrastive's
-    # These three are for heads/pairs.py and gist.py.
+    # These three are for heads/gist.py.
     translations: Sides | None = None  # the pairs of `tlm` and `wr`
     judged: Sides | None = None  # those of `pc`
     apart: Packing | None = None  # as `packing`, with each side of those a sequence of its own

@@ -34,9 +34,9 @@ class TrainingPlan:
     recompute: bool = False
     margin: float = 0
     head_rate: float = 1  # a task's head learns this many times as fast as the encoder
+    embedding_rate: float = 1  # and the token table so many times
     muon: bool = False  # whether Muon trains the blocks' matrices, and Adam only the rest
     link_weight: float = 0  # of contrastive's loss on words: see heads/circles.py
-    pair_cosine: bool = False  # whether `pc` compares its sentences' vectors: see heads/pairs.py
 
 
 class Unicoder(nn.Module):
@@ -65,11 +65,6 @@ class Unicoder(nn.Module):
         if config.gist and self.active & {"words", "pairs"}:
             self.active |= {"gist"}
         self._freeze_what_is_unused()
-
-    @property
-    def reads_pairs_apart(self) -> bool:
-        """Whether the two sentences of `pc` meet only above the sentence layer."""
-        return self.plan.pair_cosine or "gist" in self.active
 
     @property
     def depth(self) -> int:
@@ -115,7 +110,7 @@ class Unicoder(nn.Module):
             embedded = torch.cat([ordinary, recovered])
         positions = batch.positions[: len(embedded)]
         rows = batch.packing.bounds[:-1].long() if firsts_only else None
-        apart = batch.apart if self.reads_pairs_apart else None
+        apart = batch.apart if "gist" in self.active else None
         states: list[Tensor] = self.encoder(embedded, batch.packing, layers, positions, rows, apart)
         return states
 

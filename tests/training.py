@@ -21,7 +21,9 @@ def flags(data, stage=0, **settings):
     config = stage if isinstance(stage, Path) else ROOT / "ds_configs" / f"{name}.json"
     words = ["--deepspeed_config", str(config), "--data", str(data)]
     for key, value in {**SMALL, **settings}.items():
-        if value is not None:
+        if value is False:
+            words.append("--no-" + key.replace("_", "-"))
+        elif value is not None:
             words += ["--" + key.replace("_", "-"), *([] if value is True else [str(value)])]
     return words
 

@@ -9,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unicoder.model.batch import Sides
 from unicoder.model.config import ModelConfig
+from unicoder.model.heads.contrast import sentence_means
 from unicoder.model.heads.head import Encoded, Scored
-from unicoder.model.heads.pairs import side_means
 from unicoder.model.ops.output_loss import output_loss
 from unicoder.model.parallel import new_parameter
 
@@ -37,6 +38,12 @@ def build(config: ModelConfig) -> Gist | None:
     return Gist(config) if config.gist else None
 
 
+def side_means(states: Tensor, sides: Sides) -> Tensor:
+    """Returns the mean state of each sentence, [2P, h], a pair's two together."""
+    count = len(sides.packing.lengths)
+    return sentence_means(states.index_select(0, sides.rows), sides.packing, count)
+
+
 def score(encoded: Encoded) -> Scored:
     """Scores three kinds of prediction, each of which weighs as much as its example's objective.
 
@@ -46,7 +53,7 @@ def score(encoded: Encoded) -> Scored:
     model, batch, weights = encoded.model, encoded.batch, encoded.weights
     translations, judged = batch.translations, batch.judged
     if not (translations and judged):
-        raise ValueError("the batch lacks its sides; make it with `pack(..., sides=True)`")
+        raise ValueError("the batch lacks its sides; make it with `pack(..., gist=True)`")
     unmasked = batch.tokens.index_put((batch.words.rows,), batch.words.labels)
     embedded = model.embeddings.tokens(unmasked)
     plain, bags = side_means(embedded, translations), side_means(embedded, judged)

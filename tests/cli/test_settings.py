@@ -34,7 +34,7 @@ def settings(tmp_path, monkeypatch):
 
 def test_a_flag_beats_the_json_which_beats_the_recipe_which_beats_the_preset(settings):
     recipe, adam = "model: tiny\nlr: 2e-4\n", {"optimizer": {"params": {"lr": 3e-4}}}
-    assert settings("--model tiny").lr == 1e-3
+    assert settings("--model tiny --recipe paper").lr == 1e-3
     assert settings(recipe=recipe).lr == 2e-4
     assert settings(recipe=recipe, deepspeed=adam).lr == 3e-4
     assert settings("--lr 4e-4", recipe, adam).lr == 4e-4
@@ -81,10 +81,10 @@ def test_the_commented_recipe_changes_nothing(settings):
     assert settings(recipe=commented_recipe()) == settings()
 
 
-def test_the_recipe_that_init_writes_is_fast(settings, tmp_path):
+def test_the_recipe_that_init_writes_is_the_default(settings, tmp_path):
     unicoder.init(tmp_path / "new")
     written = settings(recipe=(tmp_path / "new/recipe.yaml").read_text())
-    assert (written, written.optimizer) == (settings("--recipe fast"), "muon")
+    assert written == settings("--recipe fast") == settings()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -111,7 +111,7 @@ def test_files_as_windows_saves_them(settings, encoding):
         ({"recipe": "steps: many"}, "recipe: steps many: must be a valid integer"),
         ({"recipe": "lr: 1\nlr: 2"}, "line 2: .*lr is given twice"),
         ({"recipe": "precision: bf16"}, "belongs to DeepSpeed's JSON"),
-        ({"recipe": "format: 2"}, "upgrade"),
+        ({"recipe": "format: 3"}, "upgrade"),
         ({"recipe": "a: " + "[" * 5000}, "nested too deeply"),
         ({"deepspeed": '{\n"a": 1,\n}'}, "line 3: not valid JSON"),
         ({"deepspeed": {"train_batchsize": 1}}, "did you mean train_batch_size"),
@@ -145,3 +145,17 @@ def test_a_bad_setting_is_named_with_a_remedy(settings, given, message):
 @given(st.integers(1, 10**7))
 def test_a_time_limit_reads_back_as_it_is_written(seconds):
     assert validate(PretrainSettings, {}, {"time_limit": duration(seconds)}).time_limit == seconds
+
+
+@pytest.mark.parametrize(
+    ("recipe", "adam", "decay"),
+    [
+        (None, {}, 0.1),
+        ("paper", {}, 0),
+        (None, {"weight_decay": 0}, 0),
+        (None, {"adam_w_mode": False}, 0),
+    ],
+)
+def test_our_defaults_decay_the_weights_unless_the_json_decides(tmp_path, recipe, adam, decay):
+    (path := tmp_path / "ds.json").write_text(json.dumps({"optimizer": {"params": adam}}))
+    assert pretrain_settings(path, recipe)[1].owned.optimizer.params.weight_decay == decay

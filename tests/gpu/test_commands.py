@@ -11,7 +11,7 @@ from tests.job import Job, metrics, weights
 
 pytestmark = pytest.mark.usefixtures("trainer")
 TEXTS = ["The cat sleeps.", "She was in the house by the river, and he was not.", "No."]
-FAST = {"recipe": "fast", "hidden": 128, "heads": 2, "lr": 1e-3}
+FAST = {"hidden": 128, "heads": 2, "lr": 1e-3}
 
 
 def losses(out, data, **settings):

@@ -6,7 +6,7 @@ from tests.job import as_a_host_of_its_own, weights
 
 pytestmark = pytest.mark.usefixtures("trainer")
 TWO = {"ranks": 2, "first": as_a_host_of_its_own, "micro_batch_size": 3, "hang_timeout": 60}
-FAST = {"recipe": "fast", "lr": 1e-3, "steps": 8, "hidden": 64}
+FAST = {"lr": 1e-3, "steps": 8, "hidden": 64}
 
 
 @pytest.fixture(scope="module")

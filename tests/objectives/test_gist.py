@@ -40,7 +40,7 @@ def literal_loss(model):
         x, y = example.segments
         loss += (bag(alone(x), x) + bag(alone(y), y)) / 2
         loss += example.label * (bag(alone(x), y) + bag(alone(y), x))
-        logits = model.pair_classifier(model.encode(pack([example], sides=True))[0])
+        logits = model.pair_classifier(model.encode(pack([example], gist=True))[0])
         odds = logits[1] - logits[0] + 10 * (F.cosine_similarity(alone(x), alone(y), 0) - 0.5)
         loss += F.softplus(-odds if example.label else odds)
     return loss
@@ -51,7 +51,7 @@ def test_the_gradient_is_that_of_the_definition(architecture):
     model = small_model(architecture, config={"gist": True})
     plain, stream = small_model(architecture), masked(20, 3)
     plain.load_state_dict(model.state_dict(), strict=False)
-    model(pack([WR, TRUE, stream, TLM, FALSE], sides=True), torch.ones(3))[0].backward()
+    model(pack([WR, TRUE, stream, TLM, FALSE], gist=True), torch.ones(3))[0].backward()
     ours = {name: parameter.grad for name, parameter in model.named_parameters()}
     model.zero_grad()
     literal_loss(model).backward()
@@ -68,7 +68,7 @@ def test_other_labelled_examples_are_scored_as_without_it():
     others = [Example(SIDES[:1], label=1), Example(SIDES, label=0)]
 
     def loss(model, examples):
-        return model(pack(examples, sides=True), torch.ones(3))[0]
+        return model(pack(examples, gist=True), torch.ones(3))[0]
 
     assert_close(loss(model, [*others, TRUE]), loss(plain, others) + loss(model, [TRUE]))
 
@@ -77,7 +77,7 @@ def test_the_first_state_sees_the_second_sentence_only_above_the_sentence_layer(
     model = small_model(config={"gist": True})
     other = replace(TRUE, segments=(TRUE.segments[0], FALSE.segments[1]))
     (low, high), (other_low, other_high) = (
-        model.encode_layers(pack([example], sides=True), [1, 2]) for example in (TRUE, other)
+        model.encode_layers(pack([example], gist=True), [1, 2]) for example in (TRUE, other)
     )
     assert_close(low[:5], other_low[:5])
     assert not torch.allclose(high[0], other_high[0], atol=1e-3)
@@ -90,9 +90,9 @@ def test_it_is_fixed_for_a_run_and_goes_on_only_from_a_model_that_had_it(data, t
 
     learnt, source = table("new"), {"init_from": tmp_path / "new", "model": None}
     assert learnt.abs().max() > 1e-5
-    assert "another --gist" in refused(tmp_path / "new", data, steps=3)
+    assert "another --gist" in refused(tmp_path / "new", data, steps=3, gist=False)
     assert_close(table("continued", lr=1e-7, **source), learnt, atol=1e-6, rtol=0)
-    assert table("without", gist=None, **source) is None
+    assert table("without", gist=False, **source) is None
     foreign = train(
         tmp_path / "foreign", data, steps=1, gist=True, init_from=trained.out, model=None
     )

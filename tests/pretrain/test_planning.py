@@ -56,7 +56,9 @@ def test_a_dry_run_refuses_what_a_run_would(data, trained, tmp_path):
 
 
 def test_epochs_are_those_that_the_step_plan_draws(dataset):
-    settings, _ = pretrain_settings(objectives="mlm", steps=50, batch_size=20, alpha=0.5)
+    settings, _ = pretrain_settings(
+        objectives="mlm", steps=50, batch_size=20, alpha=0.5, max_epochs=0
+    )
     examples = ExampleStreams(dataset, objectives_named(["mlm"]), dataset.manifest.languages, 1)
     plan = Plan(examples, 20, alpha=0.5)
     drawn = Counter(pick.group for step in range(1, 51) for pick in plan.work(step).picks)

@@ -13,7 +13,8 @@ from unicoder.trainer.model_files.model_folder import read_config
 from unicoder.trainer.objectives import THE_PAPERS, objectives_named
 
 
-def test_one_rank_takes_the_steps_that_plain_torch_takes(reference, dataset):
+def test_one_rank_takes_the_steps_that_plain_torch_takes(data, dataset, tmp_path):
+    reference = train(tmp_path / "run", data, recipe="paper", dropout=0).out
     model = Unicoder(read_config(reference / "model"))
     model.load_state_dict(dict(model.initial_weights(seed=1)))
     adam = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98), eps=1e-8)
@@ -73,6 +74,7 @@ def test_other_layouts(data, reference, tmp_path, layout):
 
 def test_recomputing_replays_the_dropout(data, trained, tmp_path):
     settings = {"ranks": 2, "stage": 1, "steps": 10, "activation_checkpointing": True}
+    settings["recipe"] = "paper"
     assert_same_training(train(tmp_path / "run", data, **settings).out, trained.out)
 
 

@@ -16,7 +16,15 @@ LOGGED = "step", "loss", "lr", "grad_norm", "tokens"
 
 @pytest.fixture(scope="module")
 def six_steps(data, tmp_path_factory):
-    return train(tmp_path_factory.mktemp("six") / "run", data, steps=6, save_every=1).out
+    return train(
+        tmp_path_factory.mktemp("six") / "run",
+        data,
+        steps=6,
+        save_every=1,
+        decay="inverse-sqrt",
+        alpha=0,
+        mask_rate=0.15,
+    ).out
 
 
 @pytest.fixture
@@ -35,9 +43,10 @@ def run(six_steps, tmp_path):
     ],
     ids=lambda layout: " ".join(f"{key}={value}" for key, value in layout.items()),
 )
-def test_four_steps_and_six_more_are_ten_bit_for_bit_with_dropout(data, tmp_path, layout):
+def test_eight_steps_extended_to_ten_are_ten_bit_for_bit_with_dropout(data, tmp_path, layout):
+    layout = layout | {"dropout": 0.1, "planned_steps": 10, "warmup": 2}
     whole = train(tmp_path / "whole", data, steps=10, **layout).out
-    for steps in (4, 10):
+    for steps in (8, 10):
         parts = train(tmp_path / "parts", data, steps=steps, **layout)
     assert "from step 4" in parts.log
     assert curve(parts.out, *LOGGED) == curve(whole, *LOGGED)

@@ -34,7 +34,7 @@ class Slicing:
         return Work(work.picks[slots.start : slots.stop], work.sets[self.rank :: self.ranks])
 
     def divides(self, set_size: int, total: int) -> bool:
-        """Tells whether a set is larger than a micro-batch, or a rank's share of `total` pairs."""
+        """Tells whether a set is larger than a micro-batch, or than a rank's share of `total`."""
         return set_size > min(self.micro_batch_size, -(-total // self.ranks))
 
     def micro_batches(self, total: int) -> int:
@@ -52,7 +52,7 @@ class Load:
     seats: Seats | None = None  # if the step's contrastive sets are divided
 
 
-def load(examples: ExampleStreams, work: Work, micro_batches: int, sides: bool = False) -> Load:
+def load(examples: ExampleStreams, work: Work, micro_batches: int, gist: bool = False) -> Load:
     """Builds the examples that `work` names, and packs them into `micro_batches` batches."""
     shape = len(examples.objectives), len(examples.language_ids)
     contrast_group = work.sets[0][0].objective * shape[1] if any(work.sets) else 0
@@ -63,8 +63,8 @@ def load(examples: ExampleStreams, work: Work, micro_batches: int, sides: bool =
         pairs = [[examples[pick] for pick in members] for members in sets]
         if made or any(pairs):
             singles, groups = [e for e, _ in made], [g for _, g in made]
-            batches.append(pack(singles, groups, pairs, contrast_group, bool(work.seats), sides))
-    return replace(counted(batches, micro_batches, shape, sides), seats=work.seats)
+            batches.append(pack(singles, groups, pairs, contrast_group, bool(work.seats), gist))
+    return replace(counted(batches, micro_batches, shape, gist), seats=work.seats)
 
 
 def _parts(work: Work, count: int) -> Iterator[Work]:
@@ -77,7 +77,7 @@ def _parts(work: Work, count: int) -> Iterator[Work]:
 
 
 def counted(
-    batches: list[Batch], micro_batches: int, shape: tuple[int, int], sides: bool = False
+    batches: list[Batch], micro_batches: int, shape: tuple[int, int], gist: bool = False
 ) -> Load:
     """Counts the targets and the cost of `batches`, and adds fillers up to `micro_batches`."""
     targets = torch.zeros(shape[0] * shape[1], dtype=torch.int64)
@@ -86,5 +86,5 @@ def counted(
     lengths = [length for batch in batches for length in batch.packing.lengths]
     words = sum(len(batch.words.rows) for batch in batches)
     cost = torch.tensor([sum(lengths), sum(length**2 for length in lengths), words])
-    fillers = [pack([_FILLER], sides=sides) for _ in range(micro_batches - len(batches))]
+    fillers = [pack([_FILLER], gist=gist) for _ in range(micro_batches - len(batches))]
     return Load(batches + fillers, targets.view(shape), cost)

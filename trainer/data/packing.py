@@ -21,7 +21,7 @@ def pack(
     contrasted: Sequence[Sequence[Example]] = (),
     contrast_group: int = 0,
     divided: bool = False,
-    sides: bool = False,
+    gist: bool = False,
 ) -> Batch:
     """Lays the examples end to end in one batch, with no padding.
 
@@ -29,7 +29,7 @@ def pack(
 
     `contrasted` holds sets of pairs, or parts of sets if they are `divided`. Their sentences come
     first, each a sequence of its own, and then likewise those that have a teacher's vector. Word
-    recovery comes last; the other examples keep their order. `sides` marks the sentences of pairs.
+    recovery comes last; the other examples keep their order. `gist` adds what that head reads.
     """
     rivals = [side for pairs in contrasted for pair in pairs for side in pair.segments]
     given = list(zip(examples, first_groups or [0] * len(examples), strict=True))
@@ -65,7 +65,7 @@ def pack(
     keys, key_mask = _padded(starts[first_y:], sizes[first_y:])
     teachers = [pair.vector for pairs in contrasted for pair in pairs if pair.vector is not None]
     values = [example.values for example in examples if example.values is not None]
-    translations, judged, apart = _sides(examples, sizes, groups) if sides else (None, None, None)
+    translations, judged, apart = _sides(examples, sizes, groups) if gist else (None, None, None)
     return Batch(
         translations=translations,
         judged=judged,

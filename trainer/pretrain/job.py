@@ -108,7 +108,7 @@ class PretrainJob:
             settings.contrastive_margin,
             muon=settings.optimizer == "muon",
             link_weight=settings.link_weight,
-            pair_cosine=settings.pair_cosine,
+            embedding_rate=settings.embedding_rate,
         )
         self.decay = decay_named(settings.decay)
         self.teacher: Teacher | None = None

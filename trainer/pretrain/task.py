@@ -73,7 +73,7 @@ class PretrainTask:
             upsampling_limits(settings, dataset.manifest),
         )
         self._divide = slicing.divides(settings.contrastive_pairs, self._plan.contrasted)
-        self._load = partial(load, sides=settings.gist or settings.pair_cosine)
+        self._load = partial(load, gist=settings.gist)
         self._mask_rates = phases(settings.mask_rate, settings.steps)
         self._loss_weights: Mapping[str, float] = settings.loss_weights
         self._keeps_best, self._baseline = settings.keep_best, dict[str, float]()

@@ -288,6 +288,7 @@ def _parameter_groups(model: Unicoder, weight_decay: float) -> list[dict[str, An
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             rate = model.plan.head_rate if name.startswith(TASK_WEIGHTS) else 1
+            rate *= model.plan.embedding_rate if name == "embeddings.tokens.weight" else 1
             decay = weight_decay * (len(split_of(parameter).shape) > 1)  # no norm, and no bias
             muon = model.plan.muon and is_for_muon(name)
             groups.setdefault((rate, decay, muon), []).append(parameter)

@@ -3,7 +3,7 @@
 import copy
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
@@ -201,6 +201,15 @@ class DeepSpeedFile:
         if owned.bf16.get("enabled") or owned.fp16.get("enabled"):
             return "bf16" if owned.bf16.get("enabled") else "fp16"
         return "fp32" if "enabled" in owned.bf16 else None
+
+    def decaying(self, weight_decay: float) -> "DeepSpeedFile":
+        """Returns it with that decoupled weight decay, unless it says otherwise."""
+        optimizer, adam = self.owned.optimizer, self.owned.optimizer.params
+        if "weight_decay" in adam.model_fields_set or not adam.adam_w_mode:
+            return self
+        adam = adam.model_copy(update={"weight_decay": weight_decay})
+        optimizer = optimizer.model_copy(update={"params": adam})
+        return replace(self, owned=self.owned.model_copy(update={"optimizer": optimizer}))
 
     def settings(self, data_ranks: int) -> dict[str, Any]:
         """Returns the settings that it gives. The batch size wins where the three disagree."""

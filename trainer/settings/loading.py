@@ -30,6 +30,7 @@ from unicoder.trainer.settings.run_record import (
 )
 
 SHIPPED_BATCH = 512  # in ds_configs/
+WEIGHT_DECAY = 0.1  # without any, Muon's weights grow all through a long run (Liu and others, 2025)
 DEEPSPEED_OWNS = {
     "micro_batch_size": "train_micro_batch_size_per_gpu",
     "precision": "bf16 or fp16",
@@ -73,7 +74,9 @@ def load_settings(
     settings = validate(
         kind, {**inherit(first), **layers, **impose(first), file.name: from_json}, flags
     )
-    return settings, record.beneath(file) if record else file
+    file = record.beneath(file) if record else file
+    is_ours = isinstance(settings, PretrainSettings) and settings.defaults == "fast"
+    return settings, file.decaying(WEIGHT_DECAY) if is_ours else file
 
 
 def _check_beside_record(

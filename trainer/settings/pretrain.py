@@ -27,7 +27,7 @@ FIXED_FOR_A_RUN = (
     "init_from", "freeze_embeddings", "contrastive_pairs",
     "objectives", "shares", "schedule", "alpha", "batch_size", "seed",
     "optimizer", "mask_rate", "sequence_length", "teacher_lang", "language_shares", "gist",
-    "shortest_of", "defaults", "restart_positions", "pair_cosine", "mask_rarity", "max_epochs",
+    "shortest_of", "defaults", "restart_positions", "mask_rarity", "max_epochs",
     "planned_steps",
 )  # fmt: skip
 LARGEST_SET = 8192
@@ -90,10 +90,9 @@ class PretrainSettings(RunSettings):
         "of mlm,tlm,wr,pc,xmlm,contrastive,distill (default: the first six, if they have data)",
         [],
     )
-    pair_cosine: bool = setting(
-        "objectives", "add the cosine of the two sentences' vectors to pc's answer", True
+    gist: bool = setting(
+        "objectives", "add a bag-of-words loss to tlm, wr and pc, which aligns the languages", True
     )
-    gist: bool = setting("objectives", "from scratch, add a bag-of-words loss on pairs", False)
     shares: ByName = setting(
         "objectives", "of the sequences, as mlm=2,tlm=1 (default: contrastive 2, the others 1)", {}
     )
@@ -140,7 +139,7 @@ class PretrainSettings(RunSettings):
         le=LARGEST_SET,
     )
     contrastive_margin: float = setting(
-        "objectives", "of cosine, by which the translation must win", 0, ge=0, le=1
+        "objectives", "of cosine, by which the translation must win", 0.1, ge=0, le=1
     )
     link_weight: float = setting(
         "objectives",
@@ -174,6 +173,7 @@ class PretrainSettings(RunSettings):
     lr: Positive = setting(
         "training", "the peak learning rate (default: by the width and the length)", 0
     )
+    embedding_rate: Positive = setting("training", "the token table's, as a multiple of that", 0.4)
     warmup: Natural = setting(
         "training", "steps to reach it (default: 7.5% of them, up to 2,000)", 0
     )

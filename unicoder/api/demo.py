@@ -16,17 +16,11 @@ from unicoder.trainer.runtime.run_folder import TENSORBOARD
 from unicoder.trainer.sample.phrases import demo_files
 
 PRETRAINING: dict[str, Any] = {
-    "recipe": "fast",
     "model": "tiny",
     "layers": 2,
     "sentence_layer": 2,
-    "language_embeddings": False,
-    "objectives": "mlm,tlm,wr,pc,xmlm,contrastive",
-    "shares": "tlm=6,wr=2,pc=2,xmlm=2,contrastive=13",
-    "contrastive_pairs": 16,
     "batch_size": 32,
     "steps": 220,
-    "lr": 3e-3,
     "eval_every": 110,
     "eval_examples": 100,
     "log_every": 50,

@@ -17,14 +17,13 @@ from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.data.plan import ExampleStreams, Pick, Plan
 from unicoder.trainer.model_files.saved_model import SavedModel
-from unicoder.trainer.model_files.warm_start import frequency_bias
 from unicoder.trainer.objectives import objectives_named
 from unicoder.trainer.pretrain.job import PretrainJob
 from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.resume import resume_point
 from unicoder.trainer.settings.phases import phases, value_at
 
-FAST = {"recipe": "fast", "architecture": "modernbert", "steps": 8, "eval_every": 0}
+FAST = {"planned_steps": 8, "steps": 8, "eval_every": 0}
 
 
 @pytest.fixture(scope="module")
@@ -35,13 +34,13 @@ def fast(data, tmp_path_factory):
 def test_a_run_follows_torchs_muon_and_adamw_which_spare_norms_and_biases(data, tmp_path):
     decay = {"type": "AdamW", "params": {"weight_decay": 5.0}}
     file = write_config(tmp_path / "ds.json", optimizer=decay, gradient_clipping=0.5)
-    run = train(tmp_path / "run", data, stage=file, **FAST | {"architecture": "megatron"}).out
+    run = train(tmp_path / "run", data, stage=file, **FAST | {"translation_start": False}).out
     job, saved = (
         PretrainJob(pretrain_settings(recipe=run / "config.yaml")[0], print),
         SavedModel(str(run)),
     )
     model, task = Unicoder(saved.config, plan=job.plan), job.task(saved.config, Slicing(0, 1, 10))
-    start = dict(model.initial_weights(1)) | {"output_bias": frequency_bias(job.dataset)}
+    start = dict(job.first_weights(model))
     model.load_state_dict(start)
     own, matrices = dict(model.named_parameters()), {}
 
@@ -51,10 +50,12 @@ def test_a_run_follows_torchs_muon_and_adamw_which_spare_norms_and_biases(data, 
     for name in (name for name in own if "blocks" in name and own[name].dim() == 2):
         parts = separated(name, own[name].data)
         matrices[name] = [part.flatten(0, -2).clone().requires_grad_() for part in parts]
-    rest = [own[name] for name in own if name not in matrices]
+    table = own["embeddings.tokens.weight"]
+    rest = [p for name, p in own.items() if name not in matrices and p is not table]
     groups = [
         {"params": [p for p in rest if p.dim() == n], "weight_decay": 5.0 * (n - 1)} for n in (1, 2)
     ]
+    groups.append({"params": [table], "weight_decay": 5.0, "rate": 0.4})
     adam = torch.optim.AdamW(groups, betas=(0.9, 0.98))
     muon = torch.optim.Muon(
         [part for parts in matrices.values() for part in parts],
@@ -71,7 +72,7 @@ def test_a_run_follows_torchs_muon_and_adamw_which_spare_norms_and_biases(data, 
                 part.grad = gradient.flatten(0, -2).clone()
         for optimizer in (adam, muon):
             for group in optimizer.param_groups:
-                group["lr"] = 3e-3 * share
+                group["lr"] = 3e-3 * share * group.get("rate", 1)
             optimizer.step()
         for name, parts in matrices.items():
             for part, place in zip(parts, separated(name, own[name].data), strict=True):
@@ -199,6 +200,8 @@ def test_a_bad_value_among_several_is_named(flags, message):
 
 def test_a_new_model_predicts_the_frequent_tokens_from_the_start(data, tmp_path):
     def first_loss(name, **flags):
-        return metrics(train(tmp_path / name, data, steps=1, **flags).out)[0]["loss/mlm"]
+        return metrics(train(tmp_path / name, data, steps=1, translation_start=False, **flags).out)[
+            0
+        ]["loss/mlm"]
 
-    assert first_loss("counted", frequency_start=True) < first_loss("usual") - 0.1
+    assert first_loss("counted") < first_loss("usual", frequency_start=False) - 0.1
