@@ -53,11 +53,12 @@ class ModelConfig:
     task: str = ""
     scale: tuple[float, float] = (0, 1)  # the mean and the deviation of the scores that it learnt
     unanswerable: bool = False  # whether it learnt that a question may have no answer
-    # These four apply only to a family with rotary positions.
+    # These five apply only to a family with rotary positions.
     rotary_bases: tuple[float, float] = (160_000, 10_000)  # of the global blocks, and the local
     window: int = 64  # the tokens on each side that a local block attends to
     global_every: int = 3  # the first block, and each so many after it, attend to all
     attention_bias: bool = False  # whether attention's projections have biases all the same
+    mean_pooling: bool = False  # whether a classifier reads the mean state, and not the first
     sentences: SentenceConfig | None = None  # without it, a sentence's vector is the plain mean
     gist: bool = False  # whether it is pre-trained with the help of heads/gist.py
 

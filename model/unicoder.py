@@ -121,7 +121,8 @@ class Unicoder(nn.Module):
         if need be, as ZeRO aborts if the ranks differ.
         """
         layers = self.config.sentence_layer, self.depth
-        sentence, last = self.encode_layers(batch, layers, self.active == {"classifier"})
+        firsts_only = self.active == {"classifier"} and not self.config.mean_pooling
+        sentence, last = self.encode_layers(batch, layers, firsts_only)
         encoded = Encoded(self, batch, last, sentence, weights)
         results = [head.score(encoded) for name, head in HEADS.items() if name in self.active]
         totals = weights.new_zeros(len(weights), 2, dtype=torch.float64)

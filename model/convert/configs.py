@@ -43,8 +43,7 @@ def _task_of(theirs: Mapping[str, Any]) -> dict[str, Any]:
         return kept | {"labels": labels, "task": "tag"}
     if kind.endswith(("QuestionAnswering", "QuestionAnsweringSimple")):
         return kept | {"labels": labels, "task": "qa"}
-    # Our classifier reads the first state, and no other.
-    pooling = theirs.get("classifier_pooling") or theirs.get("summary_type") or "cls"
+    pooling = theirs.get("summary_type") or "cls"  # of XLM's kinds, we have only this one
     if kind.endswith("SequenceClassification") and pooling in ("cls", "first"):
         tasks = {problem: task for task, problem in _PROBLEMS.items()}
         task = tasks.get(theirs.get("problem_type", ""), "scores" if len(labels) == 1 else "")

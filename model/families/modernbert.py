@@ -35,6 +35,7 @@ def read_config(theirs: Mapping[str, Any]) -> dict[str, Any]:
         "rotary_bases": (wide, near),
         "window": theirs.get("local_attention", 128) // 2,
         "global_every": every,
+        "mean_pooling": theirs.get("classifier_pooling") == "mean",
         "attention_bias": bool(theirs.get("attention_bias")),
     }
 
@@ -50,7 +51,7 @@ def write_config(config: Any, ids: Mapping[str, int]) -> dict[str, Any]:
         "attention_bias": config.attention_bias,
         "cls_token_id": ids["bos"],
         "sep_token_id": ids["eos"],
-        "classifier_pooling": "cls",
+        "classifier_pooling": "mean" if config.mean_pooling else "cls",
     }
 
 

@@ -1,10 +1,12 @@
-"""Labels a text, or a pair of texts, from the first token's state."""
+"""Labels a text, or a pair of texts, from the first token's state, or from the mean."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from unicoder.model.batch import Packing
 from unicoder.model.config import ModelConfig
+from unicoder.model.heads.contrast import sentence_means
 from unicoder.model.heads.head import Encoded, Linear, Scored, classify
 from unicoder.model.heads.words import OutputTransform
 
@@ -14,13 +16,18 @@ class Classifier(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.dropout = config.dropout
+        self.dropout, self.mean_pooling = config.dropout, config.mean_pooling
         has_dense = "classifier.dense" in config.family.classifier
         self.dense = Linear(config.hidden, config.hidden) if has_dense else None
         self.transform = OutputTransform(config) if config.switches.task_transform else None
         self.scores = Linear(config.hidden, len(config.labels))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, states: Tensor, packing: Packing, count: int) -> Tensor:
+        """Returns the logits of each of the first `count` sequences, [count, labels]."""
+        if self.mean_pooling:
+            x = sentence_means(states, packing, count).to(states.dtype)
+        else:
+            x = states.index_select(0, packing.bounds[:count])
         x = x if self.transform is None else self.transform(x)
         if self.dense is not None:
             x = self.dense(F.dropout(x, self.dropout, self.training)).tanh()
@@ -33,8 +40,8 @@ def build(config: ModelConfig) -> Classifier | None:
 
 
 def score(encoded: Encoded) -> Scored:
-    pairs = encoded.batch.pairs
-    logits = encoded.model.classifier(encoded.last.index_select(0, pairs.rows))  # [P, labels]
+    batch = encoded.batch
+    logits = encoded.model.classifier(encoded.last, batch.packing, len(batch.pairs.rows))
     return score_logits(logits, encoded)
 
 

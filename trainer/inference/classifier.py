@@ -60,8 +60,10 @@ class Classifier(Inference):
         row, head = language_row(config, lang), self.model.get_submodule("classifier")
         mean, deviation = config.scale
         examples = [to_example(self.tokenizer, each, lang, row, config.positions) for each in texts]
-        for rows, packing, (states,) in self.states(examples, [config.layers], firsts_only=True):
-            logits = head(states.index_select(0, packing.bounds[:-1])).cpu()
+        for rows, packing, (states,) in self.states(
+            examples, [config.layers], not config.mean_pooling
+        ):
+            logits = head(states, packing, len(rows)).cpu()
             outputs = {"multilabel": logits.sigmoid(), "scores": mean + deviation * logits}
             found[rows] = outputs.get(config.task, logits.softmax(1)).numpy()
         return found

@@ -62,7 +62,9 @@ def new_config(
             f"tokenizer of {settings.data} lacks; choose another --architecture"
         )
     if not source:
-        return replace(config, attention_bias=settings.neighbour_start and config.switches.rotary)
+        # With heads that look at their neighbours, the first state knows little of the text.
+        local = settings.neighbour_start and config.switches.rotary
+        return replace(config, attention_bias=local, mean_pooling=local)
     _check_fit(settings, source, dataset)
     old = source.config
     return replace(
@@ -78,6 +80,7 @@ def new_config(
         window=old.window,
         global_every=old.global_every,
         attention_bias=old.attention_bias,
+        mean_pooling=old.mean_pooling,
         sentences=old.sentences,
         sentence_layer=settings.sentence_layer or min(old.sentence_layer, settings.layers),
     )

@@ -12,7 +12,7 @@ from unicoder.trainer.settings.presets import PRESETS
 from unicoder.trainer.settings.pretrain import LARGEST_SET, PretrainSettings
 
 SHARES = {"contrastive": 2.0}
-LOSS_WEIGHTS = {"wr": 0.3, "pc": 0.3, "contrastive": 0.25}  # at 1, they swamp the masked losses
+LOSS_WEIGHTS = {"wr": 0.3, "pc": 0.3, "contrastive": 0.15}  # at 1, they swamp the masked losses
 EPOCHS, FEWEST_STEPS = 32, 20  # of a run whose length is not given
 LEEWAY = 1.5  # however long the run, a part of the text may be read this much more than the whole
 

@@ -97,7 +97,7 @@ class PretrainSettings(RunSettings):
         "objectives", "of the sequences, as mlm=2,tlm=1 (default: contrastive 2, the others 1)", {}
     )
     loss_weights: ByName = setting(
-        "objectives", "as pc=0.5 (default: wr and pc 0.3, contrastive 0.25, the others 1)", {}
+        "objectives", "as pc=0.5 (default: wr and pc 0.3, contrastive 0.15, the others 1)", {}
     )
     schedule: Annotated[Literal["mixed", "alternate"], Word] = setting(
         "objectives", "mixed in every step, or alternate: a step to each in turn", "mixed"
@@ -139,7 +139,7 @@ class PretrainSettings(RunSettings):
         le=LARGEST_SET,
     )
     contrastive_margin: float = setting(
-        "objectives", "of cosine, by which the translation must win", 0.1, ge=0, le=1
+        "objectives", "of cosine, by which the translation must win", 0.2, ge=0, le=1
     )
     link_weight: float = setting(
         "objectives",
