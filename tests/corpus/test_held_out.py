@@ -46,13 +46,22 @@ def test_however_the_files_are_added_none_is_trained_on(tmp_path_factory, names,
     assert not held_out & lines(dataset, "train")
 
 
-def test_translations_of_one_text_hold_out_the_same_part_of_it(tmp_path):
+@pytest.mark.parametrize("pairs", [["en-ru", "en-el"], ["en-ru", "en-el", "el-ru"]])
+def test_translations_of_one_text_hold_out_the_same_part_of_it(tmp_path, pairs):
+    texts = {"en": EN, "ru": RU, "el": EL}
     files = {
-        f"parallel/a.en-{language}.tsv": [f"{a}\t{b}" for a, b in zip(EN, own, strict=True)]
-        for language, own in {"ru": RU, "el": EL}.items()
+        f"parallel/a.{pair}.tsv": map("\t".join, zip(*map(texts.get, pair.split("-")), strict=True))
+        for pair in pairs
     }
     groups = prepared(tmp_path, files, held_out=10).manifest.groups
-    assert [(group.sentences, group.held_out_sentences) for group in groups] == [(190, 10)] * 2
+    assert [(g.sentences, g.held_out_sentences) for g in groups] == [(190, 10)] * len(pairs)
+
+
+@pytest.mark.parametrize("shard", ["mono/en", "parallel/el.ru"])
+def test_a_damaged_shard_is_made_again_as_it_was(tmp_path, shard):
+    before = prepared(tmp_path, FILES, 400, held_out=5).manifest
+    (tmp_path / f"data/train/{shard}-00000.tar").unlink()
+    assert prepared(tmp_path, {}, 400, held_out=5).manifest == before
 
 
 def test_pairs_that_training_will_cut_are_counted(cli, tmp_path):

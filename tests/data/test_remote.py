@@ -101,9 +101,11 @@ def test_a_urls_password_and_query_reach_the_server(server, dataset, tmp_path):
     ("address", "cause"),
     [
         ("pipe:env TOKEN=hunter2 false x", "ended with status 1"),
+        (f"pipe:env TOKEN={'hunter2' * 99} false x", "ended with status 1"),
         ("http://me:hunter2@{host}/missing", "404"),
         ("http://{host}/?token=hunter2 x", "no valid URL"),
     ],
+    ids=["pipe", "long pipe", "password", "query"],
 )
 @pytest.mark.parametrize("command", ["inspect", "evaluate retrieval --model {model} --data"])
 def test_no_error_shows_a_secret(server, trained, cli, command, address, cause):

@@ -193,11 +193,25 @@ def test_a_model_on_another_familys_tokenizer_is_exported(models, tmp_path, arch
     assert unicoder.export(tmp_path / "own", out=tmp_path / "out", lang="aa")["difference"] < 1e-4
 
 
-def test_a_head_that_we_lack_is_passed_over_and_an_untrained_one_is_owned_up_to(models, tmp_path):
+def test_a_classifier_of_the_mean_state_gives_its_librarys_probabilities(models, tmp_path):
     copy = shutil.copytree(models / "modernbert", tmp_path / "copy")
     theirs = transformers.AutoModelForSequenceClassification.from_pretrained(
         copy, classifier_pooling="mean"
     )
+    torch.nn.init.normal_(theirs.classifier.weight)
+    theirs.save_pretrained(copy)
+    inputs = transformers.AutoTokenizer.from_pretrained(copy)(
+        TEXTS, padding=True, return_tensors="pt"
+    )
+    expected = theirs(inputs.input_ids, inputs.attention_mask).logits.softmax(1).detach().numpy()
+    unicoder.export(copy, out=tmp_path / "out")
+    for model in (copy, tmp_path / "out"):
+        assert_close(unicoder.load(model).probabilities(TEXTS, None), expected, atol=1e-4, rtol=0)
+
+
+def test_a_head_that_we_lack_is_passed_over_and_an_untrained_one_is_owned_up_to(models, tmp_path):
+    copy = shutil.copytree(models / "modernbert", tmp_path / "copy")
+    theirs = transformers.AutoModelForMultipleChoice.from_pretrained(copy)
     theirs.save_pretrained(copy)
     assert_close(
         unicoder.load(copy).embed(TEXTS), unicoder.load(models / "modernbert").embed(TEXTS)

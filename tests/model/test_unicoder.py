@@ -140,7 +140,7 @@ def test_useful_flops_of_a_token_at_the_paper_size():
 def test_a_classifier_that_skips_unread_rows_has_the_gradient_of_the_whole(architecture):
     model = small_model(architecture, config={"labels": ("a", "b")}, plan=TrainingPlan(frozenset()))
     batch, trained = pack([pair(0), pair(1, 1)]), [p for p in model.parameters() if p.requires_grad]
-    logits = model.classifier(model.encode(batch)[batch.pairs.rows])
+    logits = model.classifier(model.encode(batch), batch.packing, len(batch.pairs.rows))
     whole = torch.nn.functional.cross_entropy(logits, batch.pairs.labels, reduction="sum")
     rows = []
     model.encoder.blocks[-1].feed_forward.register_forward_pre_hook(

@@ -82,13 +82,14 @@ def test_the_ranks_do_not_change_the_training(data, one_rank, tmp_path, layout):
     assert_same_training(train(tmp_path / "run", data, **MIXED, **layout).out, one_rank)
 
 
-def test_it_is_off_by_default(one_rank, reference):
-    assert "eval/loss/contrastive" in metrics(one_rank)[-1]
-    assert "loss/contrastive" not in metrics(reference)[-1]
+def test_it_is_in_our_defaults_and_not_in_the_papers(reference, trained):
+    assert "eval/loss/contrastive" in metrics(reference)[-1]
+    assert "loss/contrastive" not in metrics(trained.out)[-1]
 
 
 def test_a_batch_that_cannot_hold_the_sets_is_refused(data, tmp_path):
-    assert "must be a multiple of 32" in refused(tmp_path / "run", data, objectives="contrastive")
+    flags = {"objectives": "contrastive", "contrastive_pairs": 32}
+    assert "must be a multiple of 32" in refused(tmp_path / "run", data, **flags)
 
 
 @pytest.mark.parametrize(

@@ -143,9 +143,23 @@ def test_a_new_run_of_the_papers_recipe_is_that_of_release_0_2_0(released, tmp_p
 @pytest.mark.parametrize("recipe", ["", "--recipe fast"])
 def test_an_earlier_releases_run_resumes_with_its_own_settings(released, tmp_path, recipe):
     flags = f"{recipe} --data shards --precision fp32 --model tiny --layers 2 --hidden 16 --heads 2"
-    job = Job(tmp_path / "run", f"{flags} --batch-size 16 --steps 6 --log-every 1".split()).finish()
-    assert re.findall("changed (?!out|kernels|micro).*", job.log) == ["changed steps: 4 → 6"]
+    for steps in (5, 6):  # the second time, from a checkpoint of this release
+        words = f"{flags} --batch-size 16 --steps {steps} --log-every 1".split()
+        job = Job(tmp_path / "run", words).finish()
+        assert re.findall("changed (?!out|kernels|micro)(\\w+)", job.log) == ["steps"]
     assert [line["loss"] for line in metrics(job.out)] == pytest.approx(released, abs=1e-3)
+    assert pretrain_settings(recipe="adapt", out="run", model="tiny", layers=2)[0].max_epochs == 0
+
+
+def test_a_resumed_run_keeps_the_shares_and_weights_that_it_does_not_name(data, uneven, tmp_path):
+    named = {"shares": "tlm=2", "loss_weights": "pc=0.5", "planned_steps": 1000}
+    run = train(tmp_path / "run", uneven.address, steps=1, eval_every=0, **named).out
+    first, again = (
+        job_of(text, model="tiny", batch_size=10, out=out, **named).settings
+        for text, out in ((uneven.address, tmp_path / "new"), (data, run))
+    )
+    assert first.loss_weights["mlm"] < 1
+    assert (again.shares, again.loss_weights) == (first.shares, first.loss_weights)
 
 
 def test_a_longer_run_keeps_what_was_derived_and_no_other_recipe_takes_it_over(data, tmp_path):

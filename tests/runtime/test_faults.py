@@ -18,7 +18,7 @@ from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.loop import Loop
 from unicoder.trainer.runtime.stopping import RESUMABLE
 
-AS_TRAINED = {"ranks": 2, "stage": 1, "steps": 10}
+AS_TRAINED = {"ranks": 2, "stage": 1, "steps": 10, "recipe": "paper"}
 
 
 def before_steps(steps, rank, action):
@@ -176,7 +176,9 @@ def test_a_failed_save_is_explained_and_loses_no_checkpoint(data, trained, tmp_p
 def test_a_damaged_shard_stops_every_rank_and_is_named(data, tmp_path):
     shutil.copytree(data, tmp_path / "data")
     os.truncate(tmp_path / "data/train/mono/zh-00000.tar", 3000)
-    assert "zh-00000.tar is truncated" in refused(tmp_path / "run", tmp_path / "data", ranks=2)
+    assert "zh-00000.tar is truncated" in refused(
+        tmp_path / "run", tmp_path / "data", ranks=2, eval_every=0
+    )
     assert saved_steps(tmp_path / "run") == [metrics(tmp_path / "run")[-1]["step"]]
 
 

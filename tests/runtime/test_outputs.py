@@ -33,8 +33,8 @@ def test_tensorboards_own_reader_finds_the_scalars_and_texts(trained):
 
 
 def test_the_log_is_ours_alone(trained):
-    assert [line.split(":")[0] for line in trained.log.splitlines()[:5]] == [
-        "model", "data", "running", "kernels", "step 1/10",
+    assert [line.split(":")[0] for line in trained.log.splitlines()[:6]] == [
+        "model", "data", "schedule", "running", "kernels", "step 1/10",
     ]  # fmt: skip
 
 
@@ -60,7 +60,7 @@ def test_a_users_own_deepspeed_file(data, dataset, tmp_path):
         zero_optimization={"stage": 2, "reduce_bucket_size": "auto",
                            "offload_optimizer": {"device": "cpu"}},
     )  # fmt: skip
-    unset = dict.fromkeys(["batch_size", "lr", "warmup"])
+    unset = dict.fromkeys(["batch_size", "lr", "warmup"]) | {"recipe": "paper"}
     run = train(tmp_path / "run", data, stage=config, ranks=2, steps=6, dropout=0, **unset).out
     resolved = yaml.safe_load((run / "config.yaml").read_text())
     assert (resolved["batch_size"], resolved["adam"]["weight_decay"]) == (12, 0.1)
@@ -99,7 +99,7 @@ def test_objectives_that_the_data_cannot_feed(corpus, tmp_path):
     prepare(corpus, tmp_path / "data", Sizes(vocabulary=600), languages=["en"])
     log = train(tmp_path / "run", tmp_path / "data", steps=1).log
     assert "leaving out xmlm: it needs aligned documents" in log
-    assert "objectives mlm\n" in log
+    assert "objectives mlm; " in log
     assert "tlm needs pairs" in refused(tmp_path / "other", tmp_path / "data", objectives="mlm,tlm")
 
 

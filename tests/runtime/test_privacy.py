@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.job import Job, metrics
 from tests.training import start, train, write_config
-from unicoder.trainer.base.address import Address
+from unicoder.trainer.base.address import Address, without_secrets
 
 SECRET = "hunter2"
 
@@ -52,6 +52,8 @@ def test_a_secret_is_stored_and_shown_nowhere_and_the_same_command_resumes(data,
         [
             "pipe:fetch {} bucket",
             "https://me:{}@example.org/shards",
+            "git+https://{}@example.org/shards",
+            "https://me:123/{}@example.org/shards",
             "sftp://me:{}@example.org:22/shards",
             "https://example.org/shards?signature={}",
         ]
@@ -67,8 +69,9 @@ def test_no_spelling_of_a_secret_shows(form, noise):
     ):
         assert (SECRET in f"{address} {address!r}", address.whole) == (False, text)
     assert Address(str(Address(text))).is_incomplete
+    assert without_secrets(f"--data={text}") == f"--data={Address(text)}"
 
 
-@pytest.mark.parametrize("text", ["data/a@b?c", "https://example.org:8080/data@v2/shards"])
+@pytest.mark.parametrize("text", ["data/a@b?c", "https://example.org:8080/shards"])
 def test_an_address_with_no_secret_stays_as_it_is(text):
     assert (Address(text), Address(text).is_incomplete) == (text, False)

@@ -31,7 +31,7 @@ def hold_the_disk(folder, rank):
 
 @pytest.mark.parametrize("stage", [0, 1, 3])
 def test_training_goes_on_and_the_checkpoint_is_that_of_its_own_step(data, tmp_path, stage):
-    layout = {"ranks": 2, "stage": stage, "eval_every": 0}
+    layout = {"ranks": 2, "stage": stage, "eval_every": 0, "recipe": "paper"}
     first = partial(hold_the_disk, tmp_path, "1")
     job = start(tmp_path / "run", data, first=first, steps=6, save_every=3, **layout)
     assert job.until(lambda: len(metrics(job.out)) == 6)
@@ -51,7 +51,7 @@ def test_training_goes_on_and_the_checkpoint_is_that_of_its_own_step(data, tmp_p
 
 
 def test_a_kill_while_one_rank_still_writes_leaves_no_checkpoint(data, trained, tmp_path):
-    settings = {"ranks": 2, "stage": 1, "steps": 10, "save_every": 4}
+    settings = {"ranks": 2, "stage": 1, "steps": 10, "save_every": 4, "recipe": "paper"}
     job = start(tmp_path / "run", data, first=partial(hold_the_disk, tmp_path, "1"), **settings)
     assert job.until(lambda: len(metrics(job.out)) == 8)
     job.kill()

@@ -7,7 +7,7 @@ HIDDEN = "***"
 
 
 def is_remote(address: str) -> bool:
-    return re.match(r"\w+://|pipe:", address) is not None
+    return re.match(r"[\w+.-]+://|pipe:", address) is not None
 
 
 class Address(str):
@@ -24,13 +24,12 @@ class Address(str):
         if text.startswith("pipe:"):
             shown = f"pipe:{HIDDEN}"
         elif is_remote(text):
-            # A password with a bare / ? or # in it makes no valid URL, but is a password still.
-            shown = re.sub(
-                r"(?s)(?<=://)([^/?#]*:(?!\d+/).*|[^/?#]*)@", f"{HIDDEN}@", text, count=1
+            scheme, rest = text.split("://", 1)
+            login, at, place = rest.rpartition("@")  # a password may hold a bare / ? or #
+            place = (
+                HIDDEN if re.search("[?#]", login) else re.sub(r"(?s)(?<=[?#]).+", HIDDEN, place)
             )
-            shown = re.sub(r"(?s)(?<=[?#]).+", HIDDEN, shown)
-            if re.search(r"(?s)[?#].*@", text):  # there is no telling which of the two it is
-                shown = f"{text.partition(':')[0]}://{HIDDEN}"
+            shown = f"{scheme}://{HIDDEN * len(at)}{at}{place}"
         address = super().__new__(cls, shown)
         address.whole = text.whole if isinstance(text, Address) else text
         return address
@@ -39,3 +38,11 @@ class Address(str):
     def is_incomplete(self) -> bool:
         """Whether it was read back from a record, and so has lost its secrets."""
         return is_remote(self) and HIDDEN in self and self == self.whole
+
+
+def without_secrets(argument: str) -> str:
+    """Returns a word of a command line, which may be `--data=ADDRESS`, as it may be shown."""
+    flag, equals, value = (
+        argument.partition("=") if argument.startswith("--") else ("", "", argument)
+    )
+    return f"{flag}{equals}{Address(value)}"

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 from unicoder.errors import StoppedError, TransientError, UserError
 from unicoder.trainer.base import launch
+from unicoder.trainer.base.address import without_secrets
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import explain, kind_of
 from unicoder.trainer.cli.arguments import keywords, parse_command
@@ -25,7 +26,9 @@ USER_ERROR = 2
 def main(argv: Sequence[str] | None = None, default_command: str | None = None) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' text, on a terminal that lacks its script
         sys.stdout.reconfigure(errors="backslashreplace")
-    code = _run(sys.argv[1:] if argv is None else argv, default_command)
+    if argv is None:  # DeepSpeed's own trackers record the command line
+        argv, sys.argv[1:] = sys.argv[1:], map(without_secrets, sys.argv[1:])
+    code = _run(argv, default_command)
     if launch.has_peers():
         # A gloo thread that still holds a tensor aborts a process whose interpreter is shutting
         # down, and a scheduler would take that for a crash.

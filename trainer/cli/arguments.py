@@ -86,7 +86,7 @@ def _add_settings(parser: ArgumentParser, kind: type[RunSettings]) -> None:
     titles = dict.fromkeys(field.title for _, field in kind.by_section())
     sections = {title: parser.add_argument_group(title) for title in titles}
     for name, field in kind.by_section():
-        text, add = described(field), sections[field.title].add_argument
+        text, add = described(field).replace("%", "%%"), sections[field.title].add_argument
         if field.is_required():
             text += " (default: the preset's)" if kind is PretrainSettings else " (required)"
         if field.annotation is bool:

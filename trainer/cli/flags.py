@@ -82,7 +82,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--alpha X": "show the shares that this --alpha gives",
     },
     "pretrain": {
-        "--recipe FILE": "YAML with any settings below, RUN/config.yaml, fast, adapt or adapt-long",
+        "--recipe FILE": "YAML of the settings below, RUN/config.yaml, paper, adapt or adapt-long",
         "--resume RUN": "carry on with a run, with the settings that it had",
         "--dry-run": "check everything, and estimate tokens, memory and time; write nothing",
         "--gpus N": "with --dry-run, estimate for this many GPUs and not for this machine",
@@ -170,6 +170,6 @@ FLAGS: dict[str, dict[str, str]] = {
         "model MODEL": MODEL,
         "--out DIR": "the folder to write" + REQUIRED,
         "--format NAME": "transformers, which is the default, or sentence-transformers",
-        "--lang L": "fold this language's embedding in",
+        "--lang L": "for a model with language embeddings: fold this one in",
     },
 }

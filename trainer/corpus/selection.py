@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from unicoder.trainer.corpus.chunks import Chunk
 from unicoder.trainer.corpus.cleaning import Passage
 from unicoder.trainer.corpus.negatives import Keys, Listed, is_in, pair_keys
-from unicoder.trainer.formats.kinds import Kind
+from unicoder.trainer.formats.kinds import KINDS, Kind
 
 HELD_OUT_SHARE = 0.05  # at most, so that a small source keeps its text
 DUPLICATE, HELD_OUT = "a duplicate pair", "held out, or shares a sentence with a held-out line"
@@ -72,27 +72,40 @@ def _held_out_in(records: Iterable[Path]) -> Keys:
 def hold_out(
     chunks: Mapping[Kind, Sequence[Chunk]],
     earlier: Path | None,
-    others: Sequence[Path],
+    kept: Sequence[Path],
+    leading: Sequence[Path],
     most: int,
     pivot: int,
     folder: Path,
 ) -> None:
     """Chooses up to `most` rows of each kind, and writes the family's `HeldOut` to `folder`.
 
+    Where one text is translated into many languages, all must hold out the same part of it, or
+    little would be left. So it prefers the sentences that the `leading` records hold out, and then
+    those of the lowest hash on the `pivot` side, which other families share.
+
     When adding to prepared data, `earlier` is the family's `SEEN` file there, which holds the
-    hashes of its rows by kind. `others` are those of all families that share a language with it.
+    hashes of its rows by kind. `kept` are those of all families that share a language with it.
     """
     before = np.load(earlier) if earlier else {}
-    banned, untrained = [before.get("held_out", _NONE)], _held_out_in(others)
+    banned, preferred = [before.get("held_out", _NONE)], _held_out_in(leading)
     for kind, rows in _hashes(chunks).items():
-        trained = np.zeros(rows.shape, bool)
-        for seen in map(np.load, others):
-            trained |= is_in(rows, np.unique(np.concatenate([seen[k].ravel() for k in seen])))
-        is_spent = np.logical_or.reduce(trained & ~is_in(rows, untrained), axis=1)
-        chosen = _lowest(chunks[kind], rows, 0 if kind in before else most, is_spent, pivot)
+        chosen = []
+        if kind not in before:
+            is_spent = np.zeros(len(rows), bool)
+            for seen in map(np.load, kept):
+                is_spent |= _is_trained_on(rows, seen)
+            chosen = _lowest(chunks[kind], rows, most, is_spent, preferred, pivot)
         HeldOut(folder).chunk(kind).write(chosen, rows.shape[1])
         banned.append(np.array([key for p in chosen for _, keys in p for key in keys], np.uint64))
     np.savez(HeldOut(folder).record, held_out=np.unique(np.concatenate(banned)))
+
+
+def _is_trained_on(rows: Keys, seen: Mapping[str, Keys]) -> NDArray[np.bool]:
+    known = np.unique(np.concatenate([seen[kind].ravel() for kind in KINDS if kind in seen]))
+    trained = is_in(rows, known) & ~is_in(rows, seen.get("left_out", seen["held_out"]))
+    found: NDArray[np.bool] = np.logical_or.reduce(trained, axis=1)
+    return found
 
 
 def select(
@@ -108,7 +121,7 @@ def select(
     `others` record what each family that shares a language with it holds out, itself included.
     """
     seen: dict[str, Keys] = dict(np.load(earlier)) if earlier else {}
-    seen["held_out"], banned = _held_out_in([own.record]), _held_out_in(others)
+    seen["held_out"], seen["left_out"] = _held_out_in([own.record]), _held_out_in(others)
     for kind, rows in _hashes(chunks).items():
         first = np.ones(len(rows), bool)
         known = np.concatenate([seen.get(kind, rows[:0]), rows])
@@ -119,7 +132,7 @@ def select(
         if kind == "parallel":
             for name, keys in vars(Listed.among(known)).items():
                 np.save(folder / f"{name}.npy", keys)
-        kept = first & ~is_in(rows, banned).any(1)
+        kept = first & ~is_in(rows, seen["left_out"]).any(1)
         np.save(folder / f"{kind}.dropped.npy", [(~first).sum(), (first & ~kept).sum()])
         ends = np.cumsum([len(chunk.opens()) for chunk in chunks[kind]])
         for number, part in enumerate(np.split(kept, ends[:-1])):
@@ -129,20 +142,25 @@ def select(
 
 
 def _lowest(
-    chunks: Sequence[Chunk], hashes: Keys, most: int, is_spent: NDArray[np.bool], pivot: int
+    chunks: Sequence[Chunk],
+    hashes: Keys,
+    most: int,
+    is_spent: NDArray[np.bool],
+    preferred: Keys,
+    pivot: int,
 ) -> list[Passage]:
     """Chooses the passages to hold out, up to `most` rows in all, and none that `is_spent`.
 
-    They are those whose first sentence on the `pivot` side has the lowest hash. So where one text
-    is translated into many languages, all hold out the same part of it, and the rest is left to
-    train on. No two of them open with the same sentence.
+    A passage goes by its first row. No two of them open with the same sentence.
     """
     budget = min(most, max(1, int(len(hashes) * HELD_OUT_SHARE)))
     opens = [chunk.opens() for chunk in chunks]
     starts = np.flatnonzero(np.concatenate(opens))
     ends = np.append(starts[1:], len(hashes))
     keys = hashes[starts, pivot]
-    candidates = np.unique(keys, return_index=True)[1][:-1]  # one at least is left to train on
+    candidates = np.unique(keys, return_index=True)[1]
+    is_new = ~is_in(hashes[starts[candidates]], preferred).any(1)
+    candidates = candidates[np.argsort(is_new, kind="stable")][:-1]  # one is left to train on
     wanted, seen, taken = np.zeros(len(hashes), bool), set[int](), 0
     for passage in candidates[~is_spent[starts[candidates]]][: 2 * budget]:
         start = starts[passage]

@@ -6,6 +6,7 @@ read each source → hold out and select rows → learn a tokenizer and a DAN �
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -137,24 +138,42 @@ class Stages:
         for family in records:
             for language in family:
                 with_language[language].add(family)
-        holding_out, selecting = {}, {}
-        for family, kinds in new.items():
-            sharing = [with_language[language] for language in family]
-            related, pivot = sorted(set().union(*sharing)), sharing.index(max(sharing, key=len))
-            held_out, before = self._held_out(family), earlier.get(family)
-            stay = [earlier[other] for other in related if other in earlier]
-            holding_out[held_out.folder] = partial(
-                hold_out, kinds, before, stay, self.sizes.held_out, pivot
-            )
-            selecting[self._selection(family).folder] = partial(
-                select,
-                kinds,
-                before,
-                held_out,
-                [records[other] for other in related],
-                "duplicates" not in self.cleaning.keep,
-            )
-        self.shop.finish(holding_out, "holding out")
+
+        def pivot_of(family: Family) -> str:
+            return min(family, key=lambda language: (-len(with_language[language]), language))
+
+        def round_of(family: Family) -> tuple[int, str]:
+            """Pairs that share their pivot hold out at once, and follow the rounds before them."""
+            pivot = pivot_of(family)
+            return (-len(with_language[pivot]), pivot) if len(family) == 2 else (0, "")
+
+        selecting, decided = {}, earlier.keys() - new
+        for _, members in groupby(sorted(new, key=round_of), round_of):
+            holding_out, families = {}, list(members)
+            for family in families:
+                related = sorted(set().union(*(with_language[language] for language in family)))
+                stay = [earlier[other] for other in related if other in earlier]
+                leading = [
+                    records[o] for o in related if o in decided and len(o) == len(family) == 2
+                ]
+                own, text = self._held_out(family), (new[family], earlier.get(family))
+                holding_out[own.folder] = partial(
+                    hold_out,
+                    *text,
+                    stay,
+                    leading,
+                    self.sizes.held_out,
+                    family.index(pivot_of(family)),
+                )
+                selecting[self._selection(family).folder] = partial(
+                    select,
+                    *text,
+                    own,
+                    [records[other] for other in related],
+                    "duplicates" not in self.cleaning.keep,
+                )
+            self.shop.finish(holding_out, "holding out")
+            decided.update(families)
         self.shop.finish(selecting, "selecting")
         kept = (
             self._selection(family).kept(kind, number).any()

@@ -18,7 +18,7 @@ from unicoder.trainer.data.remote import Cache, Remote
 from unicoder.trainer.tokenizer import parse_tokenizer
 
 Item = TypeVar("Item")
-SAMPLED_SHARDS = 8  # a remote shard is fetched whole, however little of it is read
+BLOCKS_A_SHARD = 32  # in a sample: a remote shard is fetched whole, however little of it is read
 
 
 def _spread(items: Sequence[Item], most: int) -> list[Item]:
@@ -68,7 +68,7 @@ class Dataset:
 
     def sample(self, group: Group, most: int) -> Iterator[Block]:
         """Yields up to `most` of a group's training blocks, evenly spread over a few shards."""
-        shards = _spread(group.train, min(most, SAMPLED_SHARDS))
+        shards = _spread(group.train, -(-most // BLOCKS_A_SHARD))
         entries = [(shard, entry) for shard in shards for entry in self.index(shard)]
         return (self.block(*each) for each in _spread(entries, most))
 

@@ -1,7 +1,7 @@
 """The settings that follow from the data and the model: the length, the shares and the rate."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from math import inf
 from typing import Any
 
 from unicoder.trainer.data.example import STREAM_LENGTH
@@ -37,7 +37,7 @@ def completed(settings: PretrainSettings, manifest: Manifest) -> PretrainSetting
     if settings.defaults == "fast":
         usual = {name: SHARES.get(name, 1.0) for name in settings.objectives}
         settings = settings.model_copy(update={"shares": usual | shares})
-    steps = round(EPOCHS / _mean(_epochs_a_step(settings, manifest), manifest))
+    steps = round(EPOCHS * sum(_steps_an_epoch(settings, manifest).values()))
     settings = fill(steps=min(max(steps, FEWEST_STEPS), PRESETS[settings.model].steps))
     settings = fill(planned_steps=settings.steps)
     if settings.defaults == "fast":
@@ -101,13 +101,17 @@ def _epochs_a_step(settings: PretrainSettings, manifest: Manifest) -> dict[str, 
     return epochs
 
 
-def _tokens(kind: str, manifest: Manifest) -> int:
-    return sum(group.tokens for group in manifest.groups if group.kind == kind)
+def _steps_an_epoch(settings: PretrainSettings, manifest: Manifest) -> dict[str, float]:
+    """Returns the steps that would read each kind of text once, if it had the whole batch."""
+    shares = _fractions_by_kind(settings)
+    return {kind: shares[kind] / each for kind, each in _epochs_a_step(settings, manifest).items()}
 
 
-def _mean(by_kind: Mapping[str, float], manifest: Manifest) -> float:
-    tokens = {kind: _tokens(kind, manifest) for kind in by_kind}
-    return sum(by_kind[kind] * tokens[kind] for kind in by_kind) / sum(tokens.values())
+def _fractions_by_kind(settings: PretrainSettings) -> dict[str, float]:
+    by_kind = defaultdict[str, float](float)
+    for name, fraction in _fractions(settings).items():
+        by_kind[OBJECTIVES[name].kind] += fraction
+    return by_kind
 
 
 def _upsampling(settings: PretrainSettings, epochs_a_step: float) -> float:
@@ -117,18 +121,12 @@ def _upsampling(settings: PretrainSettings, epochs_a_step: float) -> float:
 
 def _scarcity(settings: PretrainSettings, manifest: Manifest) -> dict[str, float]:
     """Returns the factor, up to 1, that keeps each objective's text within `max_epochs`."""
-    epochs, fractions = _epochs_a_step(settings, manifest), _fractions(settings)
-    wanted = {
-        kind: sum(f for n, f in fractions.items() if OBJECTIVES[n].kind == kind) for kind in epochs
-    }
-    # The share of the batch that would read each kind once a step.
-    sizes = [wanted[kind] / epochs[kind] for kind in epochs]
-    most = _upsampling(settings, 1 / sum(sizes)) if settings.max_epochs else float("inf")
-    scales = {
-        kind: share / wanted[kind]
-        for kind, share in zip(epochs, capped([*wanted.values()], sizes, most), strict=True)
-    }
-    return {name: scales[OBJECTIVES[name].kind] / max(scales.values()) for name in fractions}
+    wanted, sizes = _fractions_by_kind(settings), [*_steps_an_epoch(settings, manifest).values()]
+    most = _upsampling(settings, 1 / sum(sizes)) if settings.max_epochs else inf
+    allowed = zip(wanted, capped([*wanted.values()], sizes, most), strict=True)
+    scales = {kind: share / wanted[kind] for kind, share in allowed}
+    highest = max(scales.values())
+    return {name: scales[OBJECTIVES[name].kind] / highest for name in settings.objectives}
 
 
 def upsampling_limits(settings: PretrainSettings, manifest: Manifest) -> dict[str, float]:

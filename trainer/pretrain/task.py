@@ -27,7 +27,7 @@ from unicoder.trainer.settings.pretrain import PretrainSettings
 
 WATCHED_PAIRS = 100  # of each pair of languages, for retrieval
 HELD_OUT_SET = 64  # the most pairs in a held-out set, which is never divided
-HELD_OUT_SEED = 0  # the same masks for every run, so that runs can be compared
+HELD_OUT_SEED = 0  # the same masks for all runs of one --mask-rarity, so that they compare
 
 
 class PretrainTask:

@@ -9,7 +9,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.address import Address
 from unicoder.trainer.base.console import say
 from unicoder.trainer.runtime.checkpoint import Checkpoint, newest_sound
-from unicoder.trainer.settings.begun import recorded
+from unicoder.trainer.settings.begun import kept_of
 from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN, PretrainSettings
 from unicoder.trainer.settings.run import RunSettings, flag
 
@@ -57,7 +57,7 @@ def compare(
     fixed = {name: flag(name) for name in FIXED_FOR_A_RUN}
     # An earlier release's checkpoint does not name the settings that came later.
     usual = {name: PretrainSettings.model_fields[name].default for name in _SINCE_0_1_0}
-    usual |= recorded(saved.settings).implied
+    usual |= kept_of(saved.settings)
     address = {"data": Address(saved.settings["data"])}  # release 0.2.0 stored it whole
     before, now = (
         {fixed.get(k, k): v for k, v in s.items()}

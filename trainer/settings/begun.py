@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from unicoder.trainer.settings.presets import PAPER
 
@@ -11,20 +11,16 @@ from unicoder.trainer.settings.presets import PAPER
 _KEPT = (*PAPER, "architecture", "objectives", "steps", "planned_steps", "lr", "warmup")
 
 
-class Begun(NamedTuple):
-    own: dict[str, Any]  # as its newest checkpoint records them
-    implied: dict[str, Any]  # those that its release did not have yet, at the values it worked by
-
-
-def begun_with(run: Path) -> Begun:
+def begun_with(run: Path) -> dict[str, Any]:
+    """Returns them as the run's newest checkpoint has them; or nothing, if it has none."""
     for record in sorted(run.glob("checkpoints/step-*/checkpoint.json"), reverse=True):
         with suppress(ValueError, LookupError, TypeError):  # damage is reported as the run resumes
-            return recorded(json.loads(record.read_bytes())["settings"])
-    return Begun({}, {})
+            return kept_of(json.loads(record.read_bytes())["settings"])
+    return {}
 
 
-def recorded(settings: dict[str, Any]) -> Begun:
-    if "objectives" not in settings:  # a run of another command
-        return Begun({}, {})
-    own = {name: settings[name] for name in _KEPT if name in settings}
-    return Begun(own, {name: value for name, value in PAPER.items() if name not in own})
+def kept_of(recorded: dict[str, Any]) -> dict[str, Any]:
+    """A setting that the run's release did not have yet was, in effect, the paper's."""
+    if "objectives" not in recorded:  # a run of another command
+        return {}
+    return PAPER | {name: recorded[name] for name in _KEPT if name in recorded}

@@ -109,7 +109,7 @@ class PretrainSettings(RunSettings):
     )
     max_epochs: float = setting(
         "objectives",
-        "a small language or kind of text is read no more often; 0 is no limit",
+        "a small language or kind of text is read no more often, unless all is; 0 is no limit",
         64,
         ge=0,
         le=1e9,
@@ -191,7 +191,9 @@ class PretrainSettings(RunSettings):
     )
     eval_examples: Count = setting("watching", "held-out sequences of each objective", 512)
     keep_best: bool = setting(
-        "watching", "if the held-out loss ends above its lowest, deliver the model from there", True
+        "watching",
+        "if the held-out loss ends 1% above its lowest, deliver the model from there",
+        True,
     )
 
     @property

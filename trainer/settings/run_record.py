@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from unicoder.errors import UserError
+from unicoder.trainer.base.address import Address
 from unicoder.trainer.base.console import duration
 from unicoder.trainer.base.files import check_format
 from unicoder.trainer.formats.text import read_settings_text, read_yaml
@@ -69,6 +70,7 @@ def _divided(record: dict[str, Any]) -> RunRecord:
         record.pop(name, None)
     if record.get("init_from"):
         del record["model"]
+    record["data"] = str(Address(record["data"]))  # release 0.2.0 stored it whole
     started_in = record.pop("started_in", "")
     for name in (name for name in ("data", "teacher") if record.get(name)):
         if not Path(record[name]).exists() and (path := Path(started_in, record[name])).exists():

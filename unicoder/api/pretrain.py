@@ -65,18 +65,30 @@ def pretrain(
 def pretrain_settings(
     deepspeed_config: StrPath | None = None, recipe: StrPath | None = None, **flags: Any
 ) -> tuple[PretrainSettings, DeepSpeedFile]:
+    begun = cache(begun_with)
+
     def inherit(first: PretrainSettings) -> Layers:
         layers = {}
         if first.init_from:
             from unicoder.trainer.model_files.warm_start import defaults_from
 
             layers[first.init_from] = source = defaults_from(first.init_from, first.out)
-            if first.defaults == "fast":  # as the source itself read its pairs
+            if first.defaults == "fast":  # XLM's two habits go together, and no other has either
                 source["restart_positions"] = source["language_embeddings"]
-        return layers | {str(first.out): begun(first.out).own}
+        return layers | {str(first.out): begun(first.out)}
 
     def impose(first: PretrainSettings) -> Layers:
-        return {f"the release that began {first.out}": begun(first.out).implied}
+        """The shipped recipes have gained two settings since release 0.2.0, which its runs lack."""
+        own, is_shipped = begun(first.out), recipe and not Path(recipe).is_file()
+        names = ("defaults", "max_epochs") if is_shipped and own.get("defaults") == "paper" else ()
+        return {f"the run in {first.out}": {name: own[name] for name in names}}
 
-    begun = cache(begun_with)
-    return load_settings(PretrainSettings, flags, recipe, deepspeed_config, inherit, impose)
+    settings, file = load_settings(
+        PretrainSettings, flags, recipe, deepspeed_config, inherit, impose
+    )
+    if (own := begun(settings.out)).get("defaults") == "fast":  # what is not named was derived
+        by_objective = {
+            name: own[name] | getattr(settings, name) for name in ("shares", "loss_weights")
+        }
+        settings = settings.model_copy(update=by_objective)
+    return settings, file
