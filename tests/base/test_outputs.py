@@ -86,7 +86,7 @@ def test_any_one_file_in_the_way_stops_fine_tuning_before_it_trains(trained, tun
 
 @pytest.mark.parametrize("listed", [True, False], ids=["with its list", "as 0.1.0 left it"])
 def test_what_the_user_adds_to_a_run_stays(data, tmp_path, listed):
-    settings = {"save_every": 1, "keep_checkpoints": 1, "eval_every": 0}
+    settings = {"save_every": 1, "keep_checkpoints": 1, "eval_every": 0, "recipe": "paper"}
     run = train(tmp_path / "run", data, steps=1, **settings).out
     if not listed:
         (run / RECORD).unlink()

@@ -48,8 +48,10 @@ def installed(tmp_path_factory):
 
 def test_the_demo_learns_to_match_sentences_and_to_label_other_languages(installed, tmp_path):
     shown = installed("unicoder", "demo", "--out", tmp_path)
-    before, after = map(float, re.search(r"retrieval.* ([\d.]+) +([\d.]+)\n", shown).groups())
-    assert before < 10 < 50 < after
+    before, after = map(float, re.search(r"retrieval.* ([\d.]+) +([\d.]+) *\n", shown).groups())
+    assert 50 < before < after  # the rows start near their translations
+    _, masked, counted = map(float, re.search(r"mlm loss(.*)", shown)[1].split())
+    assert masked < counted - 1
     assert float(re.search(r"\naverage +([\d.]+) ", shown)[1]) > 45  # chance is 33
     assert "†" not in shown
     assert f"--logdir {tmp_path}/run/tensorboard" in shown

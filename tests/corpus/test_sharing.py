@@ -28,7 +28,7 @@ def pairs(name, rows, kind="parallel"):
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.setattr("unicoder.trainer.corpus.negatives.FEWEST_STEPS", 1)
-    write(tmp_path / "corpus", pairs("b", slice(200)) | {"mono/en/a": EN})
+    write(tmp_path / "corpus", pairs("b", slice(200)) | {"mono/en/a": sentences("en", 300, 1)})
     return lambda out="data", **options: prepare(
         tmp_path / "corpus", tmp_path / out, SIZES, **options
     )

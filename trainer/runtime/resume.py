@@ -3,17 +3,46 @@
 import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.address import Address
 from unicoder.trainer.base.console import say
-from unicoder.trainer.runtime.checkpoint import Checkpoint, newest_sound
-from unicoder.trainer.settings.begun import kept_of
+from unicoder.trainer.base.files import reading_patiently
+from unicoder.trainer.runtime.checkpoint import (
+    Checkpoint,
+    folder_of,
+    newest_sound,
+    read_record,
+    saved_steps,
+    sealed,
+)
+from unicoder.trainer.settings.presets import PAPER
 from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN, PretrainSettings
 from unicoder.trainer.settings.run import RunSettings, flag
 
 _SINCE_0_1_0 = "sequence_length", "language_shares", "shortest_of"
+# All that depends on a release's defaults, or is derived at a run's first start.
+_KEPT = (*PAPER, "architecture", "objectives", "steps", "planned_steps", "lr", "warmup")
+
+
+def begun_with(run: Path) -> dict[str, Any]:
+    """Returns the settings that a run keeps, whatever the defaults have become."""
+    for step in reversed(saved_steps(run)):
+        with suppress(UserError, FileNotFoundError, NotADirectoryError):  # reported as it resumes
+            record = reading_patiently(partial(read_record, folder_of(run, step)))
+            if record == sealed(record):
+                return _kept_of(record.settings)
+    return {}
+
+
+def _kept_of(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """A setting that the run's release did not have yet was, in effect, the paper's."""
+    if "objectives" not in recorded:  # a run of another command
+        return {}
+    return PAPER | {name: recorded[name] for name in _KEPT if name in recorded}
 
 
 def changes(
@@ -57,7 +86,7 @@ def compare(
     fixed = {name: flag(name) for name in FIXED_FOR_A_RUN}
     # An earlier release's checkpoint does not name the settings that came later.
     usual = {name: PretrainSettings.model_fields[name].default for name in _SINCE_0_1_0}
-    usual |= kept_of(saved.settings)
+    usual |= _kept_of(saved.settings)
     address = {"data": Address(saved.settings["data"])}  # release 0.2.0 stored it whole
     before, now = (
         {fixed.get(k, k): v for k, v in s.items()}

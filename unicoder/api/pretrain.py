@@ -11,7 +11,6 @@ from unicoder.api.command import Count, Result, StrPath, command, taking
 from unicoder.api.process import listening, raise_if_stopped
 from unicoder.errors import UserError
 from unicoder.trainer.runtime.stopping import Signals
-from unicoder.trainer.settings.begun import begun_with
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.loading import Layers, load_settings
 from unicoder.trainer.settings.pretrain import PretrainSettings
@@ -65,7 +64,11 @@ def pretrain(
 def pretrain_settings(
     deepspeed_config: StrPath | None = None, recipe: StrPath | None = None, **flags: Any
 ) -> tuple[PretrainSettings, DeepSpeedFile]:
-    begun = cache(begun_with)
+    @cache
+    def begun(run: Path) -> dict[str, Any]:
+        from unicoder.trainer.runtime.resume import begun_with  # which imports torch
+
+        return begun_with(run)
 
     def inherit(first: PretrainSettings) -> Layers:
         layers = {}
