@@ -60,7 +60,8 @@ def preset_settings(name: str, paper: bool, muon: bool, continuing: bool) -> dic
     shape = PRESETS[name]._asdict()
     if not paper:
         del shape["steps"]
-        return shape
+        # Published encoders were trained with Adam, and gain little from Muon's costlier step.
+        return shape | {"optimizer": "adam"} if continuing else shape
     lr, warmup = _PAPER_CONTINUING if continuing else _PAPER_RATES[name][muon]
     architecture = "xlm" if name == "paper" else "megatron"
     return shape | PAPER | {"architecture": architecture, "lr": lr, "warmup": warmup}

@@ -168,7 +168,9 @@ class PretrainSettings(RunSettings):
         "training", "sequences in a step, over all ranks", 512, ge=1, le=1 << 20
     )
     optimizer: Annotated[Literal["adam", "muon"], Word] = setting(
-        "training", "adam; or muon for the blocks' matrices, and Adam for the rest", "muon"
+        "training",
+        "adam; or muon for the blocks' matrices (default: muon, or adam with --init-from)",
+        "muon",
     )
     lr: Positive = setting(
         "training", "the peak learning rate (default: by the width and the length)", 0
