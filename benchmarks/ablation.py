@@ -30,7 +30,6 @@ ROWS = {  # their flags, and how many seeds
     "no translation start": ("--no-translation-start", 1),
     "no neighbour start": ("--no-neighbour-start", 1),
     "no gist": ("--no-gist", 1),
-    "mlm alone": ("--objectives mlm", 1),
     "the paper's five alone": (PAPERS_FIVE, 1),
     "those, no translation start": (f"{PAPERS_FIVE} --no-translation-start", 1),
     "the recipe paper": ("--recipe paper", 1),

@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("data", help="prepared data")
     parser.add_argument("--out", type=Path, default=Path("runs/rates"))
     parser.add_argument("--widths", type=int, nargs="+", default=[128, 256, 512])
-    parser.add_argument("--multiples", type=float, nargs="+", default=[0.5, 1, 2])
+    parser.add_argument("--multiples", type=float, nargs="+", default=[0.7, 1.4, 2.8])
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--batch-size", type=int, default=28)
     arguments = parser.parse_args()

@@ -96,5 +96,5 @@ def test_it_is_fixed_for_a_run_and_goes_on_only_from_a_model_that_had_it(data, t
     foreign = train(
         tmp_path / "foreign", data, steps=1, gist=True, init_from=trained.out, model=None
     )
-    assert "no gist, as the source model has none" in foreign.log
+    assert "no gist, as the source model was not trained with it" in foreign.log
     assert "gist.table" not in SavedModel(str(foreign.out)).weights()

@@ -86,6 +86,7 @@ def test_the_rate_falls_with_the_width_and_the_length(data):
         return job_of(data, **{"model": "tiny", "steps": 400} | flags).settings.lr
 
     assert rate(hidden=512) == pytest.approx(rate() / 2, rel=0.01)
+    assert rate(batch_size=14) == pytest.approx(rate(batch_size=56) / 2) == rate() / 2
     assert rate(steps=4000) == pytest.approx(rate() / 10**0.32, rel=0.01)
 
 

@@ -84,7 +84,8 @@ def test_the_baseline_is_bayes_rule_over_the_languages_counts(reference, dataset
     assert logged["eval/baseline/mlm"] == pytest.approx(overall)
 
     assert (
-        f"mlm {logged['eval/loss/mlm']:.3f} (counts {overall:.3f})" in cli("inspect", reference)[1]
+        f"mlm {logged['eval/loss/mlm']:.3f} (from counts {overall:.3f})"
+        in cli("inspect", reference)[1]
     )
     state = json.loads(cli("inspect", reference, "--json")[1])
     assert set(state["held_out"]["baseline"]) == {"mlm", "tlm", "xmlm"}

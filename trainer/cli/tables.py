@@ -179,6 +179,7 @@ def describe_dry_run(plan: dict[str, Any]) -> str:
         "model": plan["model"],
         "data": plan["data"],
         "to do": f"{plan['steps']:,} steps, {plan['tokens']:,} tokens",
+        "peak rate": f"{plan['lr']:.3g}",
         "hardware": f"{plan['hardware']} ({basis})",
         "memory": f"{plan['memory_gb']:,.2f} GB a rank, of {plan['available_gb']:,.0f}",
         "time": f"{duration(plan['seconds'])}, at {plan['seconds_per_step']:.3g} s a step",

@@ -16,9 +16,9 @@ LOSS_WEIGHTS = {"wr": 0.3, "pc": 0.3, "contrastive": 0.15}  # at 1, they swamp t
 EPOCHS, FEWEST_STEPS = 32, 20  # of a run whose length is not given
 LEEWAY = 1.5  # however long the run, a part of the text may be read this much more than the whole
 
-# The peak rate at that width and length, by the optimiser: from scratch, and from a trained model.
+# The peak rate at that width, length and batch, by optimiser: from scratch, and from a model.
 RATES = {"muon": (1.2e-2, 5e-4), "adam": (3e-3, 2.5e-4)}
-WIDTH, STEPS, SHORTEST = 128, 400, 100
+WIDTH, STEPS, SHORTEST, BATCH = 128, 400, 100, 56
 # Our Muon's update has a spectral norm of 0.2 · √width · rate, which μP's spectral condition holds
 # constant. The exponent of the length is that of Bjorck and others (2025).
 WIDTH_EXPONENT, LENGTH_EXPONENT = -0.5, -0.32
@@ -49,16 +49,19 @@ def completed(settings: PretrainSettings, manifest: Manifest) -> PretrainSetting
         settings = settings.model_copy(update={"shares": shares, "loss_weights": weights})
     steps = settings.planned_steps
     return fill(
-        lr=peak_rate(settings.optimizer, bool(settings.init_from), settings.hidden, steps),
+        lr=_peak_rate(settings),
         warmup=min(round(WARMUP_SHARE * steps), LONGEST_WARMUP),
         eval_every=min(max(steps // EVALUATIONS, EVAL_EVERY[0]), EVAL_EVERY[1]),
         contrastive_pairs=_one_set(settings),
     )
 
 
-def peak_rate(optimizer: str, continuing: bool, width: int, steps: int) -> float:
-    scale = (width / WIDTH) ** WIDTH_EXPONENT * (max(steps, SHORTEST) / STEPS) ** LENGTH_EXPONENT
-    return _rounded(RATES[optimizer][continuing] * scale)
+def _peak_rate(settings: PretrainSettings) -> float:
+    rate = RATES[settings.optimizer][bool(settings.init_from)]
+    rate *= (settings.hidden / WIDTH) ** WIDTH_EXPONENT
+    rate *= (max(settings.planned_steps, SHORTEST) / STEPS) ** LENGTH_EXPONENT
+    # A smaller batch is noisier. A larger one might bear a higher rate, which has not been tried.
+    return _rounded(rate * min(settings.batch_size / BATCH, 1) ** 0.5)
 
 
 def _rounded(value: float) -> float:

@@ -102,6 +102,7 @@ def dry_run(
             "model": f"{model.architecture} {model.layers} × {model.hidden}",
             "data": job.summary,
             "steps": left,
+            "lr": settings.lr,
             "tokens": round(left * step.tokens),
             "epochs": job.epochs,
             **cost._asdict(),

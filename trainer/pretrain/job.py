@@ -126,8 +126,10 @@ class PretrainJob:
             model = resumed_config(settings, self.dataset, saved)
         else:
             model = new_config(settings, self.dataset, self.source)
-        if settings.gist:
-            self.summary += "; gist" if model.gist else "; no gist, as the source model has none"
+        if settings.gist and {"tlm", "wr", "pc"} & {*settings.objectives}:
+            self.summary += (
+                "; gist" if model.gist else "; no gist, as the source model was not trained with it"
+            )
         if settings.teacher:
             self.teacher = Teacher(settings, self.dataset, model.vector_width)
             self.summary += (
@@ -139,7 +141,10 @@ class PretrainJob:
 
     def task(self, model: ModelConfig, slicing: Slicing) -> PretrainTask:
         slow = not torch.cuda.is_available() and self.evaluation_flops(model) > slicing.ranks * SLOW
-        task = PretrainTask(self.dataset, self.settings, model.languages, slicing, not slow)
+        at_once = not slow or bool(
+            self.settings.init_from
+        )  # or no loss to the source could be seen
+        task = PretrainTask(self.dataset, self.settings, model.languages, slicing, at_once)
         if self.teacher:
             task.learn_from(self.teacher, self.settings.seed)
         return task

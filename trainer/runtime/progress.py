@@ -56,7 +56,7 @@ def held_out_lines(now: dict[str, Any] | None, first: dict[str, Any] | None) -> 
         return {"held-out loss": "none yet"}
     step = f"at step {now['step']:,}"
     losses = {name: row["loss"] for name, row in now["languages"].items() if "loss" in row}
-    guesses = {name: f" (counts {loss:.3f})" for name, loss in now["baseline"].items()}
+    guesses = {name: f" (from counts {loss:.3f})" for name, loss in now["baseline"].items()}
     lines = {"held-out loss": f"{step}: {_listed(now['loss'], 3, guesses)}{_worst(losses, 2)}"}
     if now["retrieval"] is not None:
         before = ""

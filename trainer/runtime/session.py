@@ -129,7 +129,8 @@ class Session:
         count = sum(math.prod(split_of(each).shape) for each in engine.model.parameters())
         name, shape = record.get("init_from") or record["model"], f"{model.layers} × {model.hidden}"
         cluster.say(f"model: {name}, {model.architecture} {shape}, {count:,} parameters")
-        length = f"{settings.steps:,} steps, at a rate of up to {settings.lr:.3g}"
+        optimizer = "Muon" if job.plan.muon else "Adam"
+        length = f"{settings.steps:,} step(s) of {optimizer}, at a rate of up to {settings.lr:.3g}"
         lines = f"data: {job.summary}", f"schedule: {length}", *layout.description, *notes
         cluster.say("\n".join(lines))
         for warning in warnings:
