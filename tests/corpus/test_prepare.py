@@ -154,7 +154,7 @@ def test_a_dry_run_shows_how_each_file_is_read_and_writes_nothing(prepare, tmp_p
 
 
 def test_a_corpus_that_leaves_nothing_to_train_on_is_an_error(prepare):
-    files = {"a.en-ru.tsv": [f"Well\t{word}" for word in ("да", "нет", "так")]}
+    files = {"a.en-ru.tsv": [f"{word}\tда" for word in ("Well", "Yes", "So")]}
     code, _, error = prepare(files)
     assert (code, "no line is left to train on" in error) == (2, True)
     (group,) = json.loads(prepare(files, "--held-out", 0, "--json")[1])["groups"]

@@ -99,7 +99,8 @@ def test_added_sources_leave_the_others_alone_and_yield_to_them(run, calls, tmp_
     assert {path: path.stat().st_ino for path in before} == before
     dataset = Dataset(str(tmp_path / "data"))
     assert english(dataset, "tlm", "held_out") == held_out
-    assert sorted(english(dataset, "tlm") + held_out) == sorted(EN)
+    of_documents = english(dataset, "xmlm", "held_out")
+    assert sorted(english(dataset, "tlm") + held_out + of_documents) == sorted(EN)
     assert set(held_out).isdisjoint(english(dataset, "xmlm"))
     blocks = (
         dataset.block(s, entry)
