@@ -143,9 +143,11 @@ class Linear(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
         x, weight = ctx.saved_tensors
-        if grad.shape[1] <= x.shape[1]:  # the narrower is copied to be transposed
+        if not ctx.needs_input_grad[1]:
+            d_weight = None
+        elif grad.shape[1] <= x.shape[1]:  # the narrower is copied to be transposed
             d_weight = ctx.product(transposed(grad), x)
         else:
             d_weight = transposed(ctx.product(transposed(x), grad))

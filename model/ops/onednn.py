@@ -36,9 +36,12 @@ class Linear(torch.autograd.Function):
         return _linear(x, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
         x, weight = ctx.saved_tensors
-        # The first operand is copied to be transposed, so it should be the narrower.
-        narrow = grad.shape[1] <= x.shape[1]
-        d_weight = _linear(grad.T, x.T) if narrow else _linear(x.T, grad.T).T.contiguous()
+        if not ctx.needs_input_grad[1]:
+            d_weight = None
+        elif grad.shape[1] <= x.shape[1]:  # the narrower is copied to be transposed
+            d_weight = _linear(grad.T, x.T)
+        else:
+            d_weight = _linear(x.T, grad.T).T.contiguous()
         return _linear(grad, weight.T), d_weight, grad.sum(0) if ctx.needs_input_grad[2] else None
