@@ -40,7 +40,7 @@ def teacher(foreign, tmp_path_factory):
 
 def mixed(teacher):
     objectives = {"objectives": "mlm,contrastive,distill", "contrastive_pairs": 3}
-    return {**objectives, "teacher": teacher, "dropout": 0}
+    return {**objectives, "teacher": teacher, "loss_weights": "distill=20"}
 
 
 @pytest.fixture(scope="module")

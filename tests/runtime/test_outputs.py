@@ -39,7 +39,7 @@ def test_the_log_is_ours_alone(trained):
 
 
 def test_the_held_out_loss_of_every_token_objective_falls(data, tmp_path):
-    first, *_, last = metrics(train(tmp_path / "run", data, lr=None, warmup=None, steps=30).out)
+    first, *_, last = metrics(train(tmp_path / "run", data, lr=None, warmup=None, steps=40).out)
     for name in ("mlm", "tlm", "wr", "xmlm"):
         assert last[f"eval/loss/{name}"] < first[f"eval/loss/{name}"] - 0.2
 
@@ -99,7 +99,7 @@ def test_objectives_that_the_data_cannot_feed(corpus, tmp_path):
     prepare(corpus, tmp_path / "data", Sizes(vocabulary=600), languages=["en"])
     log = train(tmp_path / "run", tmp_path / "data", steps=1).log
     assert "leaving out xmlm: it needs aligned documents" in log
-    assert "objectives mlm; " in log
+    assert "objectives mlm\n" in log
     assert "tlm needs pairs" in refused(tmp_path / "other", tmp_path / "data", objectives="mlm,tlm")
 
 

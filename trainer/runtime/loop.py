@@ -85,7 +85,8 @@ class Loop:
         if not writing_anywhere:
             run.finish_saving()  # which raises if it has failed
         due = overdue or (settings.save_every and step % settings.save_every == 0)
-        needed = step == settings.turning_step or (self.save_at_end and step == settings.steps)
+        turning = step == settings.turning_step and run.engine.counters.updates
+        needed = turning or (self.save_at_end and step == settings.steps)
         if stop or needed or (due and healthy):
             run.begin_saving()
             self.clock.saved()
