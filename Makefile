@@ -7,7 +7,7 @@ export PYTHON TORCH
 .PHONY: install demo test lint pins gpu gpu-speed gpu-learning
 
 install:
-	bash scripts/install.sh hf,mining
+	bash scripts/install.sh hf,mining,search
 	@touch .venv/installed
 
 .venv/installed: setup.py constraints.txt

@@ -4,6 +4,7 @@ from setuptools import find_packages, setup
 
 HF = ["sacremoses>=0.1.1", "sentence-transformers>=6", "tokenizers>=0.22", "transformers>=5.17"]
 MINING = ["faiss-cpu>=1.9"]
+SEARCH = ["bm25s>=0.2", "ir-measures>=0.4"]
 WANDB, MLFLOW = ["wandb>=0.22"], ["alembic", "mlflow-skinny>=3", "sqlalchemy"]
 
 setup(
@@ -57,11 +58,13 @@ setup(
     extras_require={
         "hf": HF,
         "mining": MINING,
+        "search": SEARCH,
         "wandb": WANDB,
         "mlflow": MLFLOW,
         "dev": [
             *HF,
             *MINING,
+            *SEARCH,
             *WANDB,
             *MLFLOW,
             "accelerate",  # for transformers' Trainer, a peer in the benchmarks

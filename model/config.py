@@ -61,6 +61,7 @@ class ModelConfig:
     mean_pooling: bool = False  # whether a classifier reads the mean state, and not the first
     sentences: SentenceConfig | None = None  # without it, a sentence's vector is the plain mean
     gist: bool = False  # whether it is pre-trained with the help of heads/gist.py
+    new_pieces: int = 0  # at the end of the vocabulary, which the model that it started from lacked
 
     def __post_init__(self) -> None:
         if self.architecture not in FAMILIES:

@@ -37,6 +37,10 @@ class TrainingPlan:
     embedding_rate: float = 1  # and the token table so many times
     muon: bool = False  # whether Muon trains the blocks' matrices, and Adam only the rest
     link_weight: float = 0  # of contrastive's loss on words: see heads/circles.py
+    anchor_weight: float = 0  # of its loss on the distance from a teacher's vectors, likewise
+    new_rows: tuple[int, ...] = ()  # of a frozen token table, which learn all the same
+    row_rate: float = 10  # those learn this many times as fast as the encoder
+    learning_blocks: int | None = None  # if given, only so many of the lowest learn, and new rows
 
 
 class Unicoder(nn.Module):
@@ -54,7 +58,7 @@ class Unicoder(nn.Module):
         self.plan = plan or TrainingPlan()
         if config.heads % self.parallel.size:
             raise UserError(f"{self.parallel.size} ranks cannot share {config.heads} heads equally")
-        self.embeddings = Embeddings(config, self.parallel)
+        self.embeddings = Embeddings(config, self.parallel, self.plan.new_rows)
         self.word_recovery = WordRecovery(config.hidden)
         self.encoder = Encoder(config, kernels, self.parallel, self.plan.recompute)
         self.output_bias = new_parameter(config.vocab_size, dim=0, parallel=self.parallel)
@@ -83,11 +87,17 @@ class Unicoder(nn.Module):
         for module in filter(None, unused):
             module.requires_grad_(False)
         self.output_bias.requires_grad_("words" in self.active)
+        if self.plan.learning_blocks is not None:
+            self.requires_grad_(False)
+            learning = [self.embeddings.new_rows, *self.encoder.blocks[: self.plan.learning_blocks]]
+            for module in filter(None, learning):
+                module.requires_grad_(True)
 
     def output_layer(self) -> tuple[Tensor, Tensor, int]:
         """Returns this rank's rows of the tied output, their bias, and the first one's token."""
         tokens = self.embeddings.tokens
-        table, bias, share = tokens.weight, self.output_bias, tokens.share
+        bias, share, new_rows = self.output_bias, tokens.share, self.embeddings.new_rows
+        table = new_rows.within(tokens) if new_rows else tokens.weight
         if len(share) < len(bias):  # this rank's part of the vocabulary is padded
             return table[: len(share)], bias[: len(share)], share.start
         return table, bias, share.start

@@ -7,6 +7,7 @@ from unicoder.errors import StoppedError, TransientError, UserError
 from unicoder.version import __version__
 
 if TYPE_CHECKING:
+    from unicoder.api.adapt import adapt
     from unicoder.api.align import align
     from unicoder.api.demo import demo
     from unicoder.api.doctor import doctor
@@ -42,6 +43,7 @@ __all__ = [
     "TransientError",
     "UserError",
     "__version__",
+    "adapt",
     "align",
     "demo",
     "doctor",

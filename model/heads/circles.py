@@ -1,4 +1,4 @@
-"""Two further losses on `contrastive`'s pairs. Both are ours, and off by default.
+"""Further losses on `contrastive`'s pairs. They are ours, and off by default.
 
 Picking out a translation teaches a few bits a pair, and less once it is easy. These teach something
 for each word, and for each other sentence. They compare a *circle* of pairs: a run of up to
@@ -39,7 +39,7 @@ class Words(NamedTuple):
 
 
 class Circle(NamedTuple):
-    """What the two losses read of P pairs."""
+    """What the losses read of P pairs."""
 
     vectors: Tensor  # [P, 2, width]
     teachers: Tensor | None  # [P, width]
@@ -52,10 +52,12 @@ class Circle(NamedTuple):
         own = None if teachers is None else teachers[pairs]
         return cls(vectors[pairs], own, words.of(pairs) if words else None)
 
-    def losses(self, link_weight: float) -> Tensor:
+    def losses(self, link_weight: float, anchor_weight: float = 0) -> Tensor:
         """Returns the sum of whichever losses apply, for each sentence, [2P]."""
         losses = self.vectors.new_zeros(2 * len(self.vectors))
-        if self.teachers is not None:
+        if self.teachers is not None and anchor_weight:
+            losses = losses + anchor_weight * anchor_losses(self.vectors, self.teachers)
+        elif self.teachers is not None:
             losses = losses + LIKENESS_WEIGHT * likeness_losses(self.vectors, self.teachers)
         return losses + link_weight * link_losses(self.words) if self.words else losses
 
@@ -100,6 +102,15 @@ def link_losses(words: Words) -> Tensor:
         losses = F.cross_entropy(scores.masked_fill(twins, NEVER), partner, reduction="none")
         sums, links = sums.index_add(0, sentence[rows], losses * linked), links + linked.sum()
     return sums * len(sizes) / links.clamp(min=1)
+
+
+def anchor_losses(vectors: Tensor, teachers: Tensor) -> Tensor:
+    """Returns the distance of both of a pair's vectors from the teacher's, [2P].
+
+    It is not squared, so it holds a known language as firmly as it draws a new one.
+    """
+    distances: Tensor = (F.normalize(vectors, dim=2) - teachers[:, None]).norm(dim=2)
+    return distances.flatten()
 
 
 def likeness_losses(vectors: Tensor, teachers: Tensor) -> Tensor:

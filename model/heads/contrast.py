@@ -86,7 +86,9 @@ def score(encoded: Encoded) -> Scored:
     pairs = vectors.unflatten(0, (-1, 2))
     further = torch.cat(
         [
-            Circle.among(circle, pairs, batch.teachers, words).losses(plan.link_weight)
+            Circle.among(circle, pairs, batch.teachers, words).losses(
+                plan.link_weight, plan.anchor_weight
+            )
             for circle in circles(*groups.shape[:2])
         ]
     )

@@ -58,7 +58,7 @@ def _run(argv: Sequence[str], default_command: str | None) -> int:
 
 def run(arguments: Namespace) -> None:
     name, given = arguments.command, keywords(arguments)
-    if name in ("pretrain", "finetune") and not given.get("dry_run"):
+    if name in ("pretrain", "adapt", "finetune") and not given.get("dry_run"):
         Signals().listen()  # before torch is imported, and until the process has ended
     as_json = getattr(arguments, "json", False)
     function = getattr(import_module(f"unicoder.api.{name}"), name)

@@ -9,7 +9,7 @@ from typing import Any
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.cli.flags import COMMANDS, FLAGS, REQUIRED
 from unicoder.trainer.settings.finetune import FinetuneSettings
-from unicoder.trainer.settings.pretrain import PretrainSettings
+from unicoder.trainer.settings.pretrain import AdaptSettings, PretrainSettings
 from unicoder.trainer.settings.run import RunSettings, described, flag
 from unicoder.version import __version__
 
@@ -38,6 +38,7 @@ def parse_command(argv: Sequence[str], default_command: str | None = None) -> Na
     for name, command in commands.items():
         _add_flags(command, FLAGS[name])
     _add_settings(commands["pretrain"], PretrainSettings)
+    _add_settings(commands["adapt"], AdaptSettings)
     _add_settings(commands["finetune"], FinetuneSettings)
     if not words:
         parser.print_help()
@@ -56,7 +57,7 @@ def parse_command(argv: Sequence[str], default_command: str | None = None) -> Na
 
 
 def _is_benchmark(before: str, word: str) -> bool:
-    return word in ("retrieval", "alignment") and before not in ("--model", "--data")
+    return word in ("retrieval", "alignment", "search") and before not in ("--model", "--data")
 
 
 def keywords(arguments: Namespace) -> dict[str, Any]:

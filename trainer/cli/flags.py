@@ -1,6 +1,6 @@
 """Every command's flags, as `name METAVAR` and its help. One with no METAVAR is a switch.
 
-`pretrain` and `finetune` also have a flag for each of their settings.
+`pretrain`, `adapt` and `finetune` also have a flag for each of their settings.
 """
 
 COMMANDS = {
@@ -11,6 +11,7 @@ COMMANDS = {
     "prepare": "turn a corpus into a tokenizer and shards",
     "inspect": "counts, sampling shares and examples of prepared data; or the state of a run",
     "pretrain": "pre-train a model, or resume",
+    "adapt": "teach a trained encoder a new language, from sentence pairs",
     "finetune": "train a classifier on labels in one language, and test it in others",
     "translate": "translate labelled examples, lines or documents, with a translation model",
     "predict": "label each line or record of a file, with a fine-tuned model",
@@ -25,6 +26,7 @@ REQUIRED = " (required)"
 MODEL = "a run, a checkpoint or a model folder; or another encoder, by folder or hub name"
 LAYER = "the block whose output is pooled; 0 is the embeddings (default: the model's)"
 OVERWRITE = "replace --out even if this command did not write it"
+EXCLUDE = "evaluation sets, or folders of them, whose sentences are removed"
 LANG, COLUMNS = "the file's language", "the text column, or two, by name or by number"
 READING = {
     "--encoding NAME": "of files that are not in Unicode, such as cp1252 or gbk",
@@ -62,8 +64,8 @@ FLAGS: dict[str, dict[str, str]] = {
         "--out DATA": "default: data/shards",
         "--langs L,L": "keep only these languages",
         "--held-out N": "lines of each language or pair (default: 200)",
-        "--exclude FILE...": "evaluation sets, or folders of them, whose sentences are removed",
-        "--keep RULE,RULE": "turn cleaning off: empty, duplicates, identical, ratio, paragraphs",
+        "--exclude FILE...": EXCLUDE,
+        "--keep RULE,RULE": "turn off empty, duplicates, identical, ratio, paragraphs or splits",
         "--max-ratio X": "of a pair's lengths, over its source's usual ratio (default: 3)",
         "--filter-with MODEL": "drop the pairs that this model would `score` under --min-score",
         "--min-score X": "default: 1",
@@ -87,6 +89,16 @@ FLAGS: dict[str, dict[str, str]] = {
         "--dry-run": "check everything, and estimate tokens, memory and time; write nothing",
         "--gpus N": "with --dry-run, estimate for this many GPUs and not for this machine",
         "--gpu-type NAME": "A100, H100 or H200 (default: H100)",
+    },
+    "adapt": {
+        "corpus CORPUS": "sentence pairs: a folder, one file, or a YAML list of files",
+        "--model MODEL": MODEL + REQUIRED,
+        "--minutes N": "about how long it all may take (default: 15)",
+        "--langs L,L": "keep only these languages",
+        "--new L,L": "those that the model does not know (default: as measured)",
+        "--extend-vocab N": "the most pieces to add for them (default: 16000)",
+        "--exclude FILE...": EXCLUDE,
+        **READING,
     },
     "finetune": {
         "task TASK": "classify, tag, qa, xnli or xqa",
@@ -118,10 +130,10 @@ FLAGS: dict[str, dict[str, str]] = {
         "--overwrite": OVERWRITE,
     },
     "evaluate": {
-        "benchmark BENCHMARK": "retrieval or alignment",
+        "benchmark BENCHMARK": "retrieval, alignment or search",
         "--model MODEL...": MODEL + REQUIRED,
-        "--data PATH...": "pairs in any form, or prepared data; or gold links" + REQUIRED,
-        "--langs L,L": "the languages of two files, or two columns, whose names do not say",
+        "--data PATH...": "pairs or prepared data; gold links; or queries and documents" + REQUIRED,
+        "--langs L,L": "those of two files or columns; for search, the queries' and the documents'",
         "--layer N": f"{LAYER}; `all` sweeps them",
         "--max-pairs N": "search among the first N pairs of each language",
         "--method NAME": f"of alignment: {METHOD}",

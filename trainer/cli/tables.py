@@ -101,6 +101,8 @@ def describe_inspection(report: dict[str, Any]) -> str:
 
 def describe_scores(scores: Any, benchmark: str) -> str:
     """Lays out a column for each layer of each model."""
+    if benchmark == "search":
+        return describe_search(scores.get("models", {"model": scores}))
     columns = {
         "\n".join(filter(None, [model, layer])): each
         for model, own in scores.get("models", {"": scores}).items()
@@ -115,6 +117,13 @@ def describe_scores(scores: Any, benchmark: str) -> str:
     ]
     measure = "accuracy" if benchmark == "retrieval" else "error rate"
     return table(["\n" * ("models" in scores) + f"{measure} at layer", *columns], rows)
+
+
+def describe_search(models: dict[str, Any]) -> str:
+    baseline = next(iter(models.values()))["bm25"]
+    columns = [*models.values(), baseline]
+    rows = [[name, *(f"{column[name]:.1f}" for column in columns)] for name in baseline]
+    return table(["%", *models, "BM25"], rows)
 
 
 def describe_threshold(result: dict[str, Any], verb: str) -> str:
@@ -190,6 +199,12 @@ def describe_dry_run(plan: dict[str, Any]) -> str:
     return "\n\n".join([_labelled(fields), epochs, "\n".join([*notes, "Nothing was written."])])
 
 
+def describe_adaptation(report: dict[str, Any]) -> str:
+    from unicoder.trainer.adapt.report import describe  # which needs torch
+
+    return "\n" + describe(report)
+
+
 def _labelled(fields: dict[str, Any]) -> str:
     return "\n".join(f"{name:18}{value}" for name, value in fields.items())
 
@@ -203,6 +218,7 @@ def describe(command: str, result: Any, keywords: dict[str, Any]) -> str:
         "prepare": lambda: describe_preparation(result),
         "inspect": lambda: describe_inspection(result),
         "pretrain": lambda: describe_dry_run(result) if keywords.get("dry_run") else "",
+        "adapt": lambda: describe_adaptation(result),
         "finetune": lambda: result.table,
         "evaluate": lambda: describe_scores(result, keywords["benchmark"]),
         "mine": lambda: describe_threshold(result, "those are"),

@@ -25,6 +25,7 @@ class Chunk:
     """Some cleaned rows on disk, one on each line with a tab between its sides."""
 
     stem: Path
+    split: str = "train"
 
     def hashes(self) -> Keys:
         """Each text's hash, as [rows, sides]."""
@@ -69,8 +70,8 @@ class ChunkedSource:
         return parse_record((folder / _RECORD).read_bytes(), cls, FORMAT, folder / _RECORD)
 
 
-def chunks_in(folder: Path) -> list[Chunk]:
-    return [Chunk(folder / str(number)) for number in range(ChunkedSource.read(folder).chunks)]
+def chunks_in(folder: Path, split: str) -> list[Chunk]:
+    return [Chunk(folder / str(n), split) for n in range(ChunkedSource.read(folder).chunks)]
 
 
 def write_chunks(source: Source, folder: Path, cleaning: Cleaning, chunk_bytes: int) -> None:

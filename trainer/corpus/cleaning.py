@@ -18,7 +18,7 @@ Passage = list[tuple[Row, tuple[int, ...]]]  # each row with its sentences' hash
 # Longer documents are cut, which bounds both memory and what one held-out passage takes.
 MOST_ROWS: dict[Kind, int] = {"mono": 16, "parallel": 1, "documents": 128}
 _TELLING = 20  # bytes
-RULES = "empty", "duplicates", "identical", "ratio", "paragraphs"
+RULES = "empty", "duplicates", "identical", "ratio", "paragraphs", "splits"
 _TYPICAL_FROM, _SMOOTHING = 1000, 10  # pairs; characters added to each side
 
 

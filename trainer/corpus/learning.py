@@ -1,7 +1,7 @@
 """The third stage of `prepare`, which learns the tokenizer and the DAN from bounded samples."""
 
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -13,12 +13,13 @@ from unicoder.trainer.base.console import say
 from unicoder.trainer.corpus.chunks import Chunk
 from unicoder.trainer.corpus.negatives import Keys, is_in, train_dan
 from unicoder.trainer.corpus.vocabulary import balance, common_words, train_tokenizer
-from unicoder.trainer.corpus.vocabulary_edits import extended, trimmed
+from unicoder.trainer.corpus.vocabulary_edits import extended, known_side, trimmed
 from unicoder.trainer.formats.readers import Row
 from unicoder.trainer.tokenizer import Tokenizer
 
 # Shared equally among the languages, and among the language pairs.
 TOKENIZER_LINES, DAN_PAIRS = 1_000_000, 200_000
+COMPARED_PAIRS = 200
 LONGEST = 1000  # characters of a line that a sample keeps
 
 
@@ -60,13 +61,10 @@ def sample(parts: Sequence[tuple[Part, slice]], size: int) -> list[Row]:
 
 
 def _lines(parts: Sequence[Part], languages: Sequence[str]) -> Iterator[list[str]]:
-    """Yields a sample of each language's lines.
-
-    Held-out lines count too, as a trimmed vocabulary must not lose their pieces.
-    """
+    """Yields a sample of each language's lines."""
     for language in languages:
         sides = [
-            (Part.whole(part.languages, part.chunk), slice(side, side + 1))
+            (part, slice(side, side + 1))
             for part in parts
             for side, own in enumerate(part.languages)
             if own == language
@@ -75,12 +73,17 @@ def _lines(parts: Sequence[Part], languages: Sequence[str]) -> Iterator[list[str
             yield [line for (line,) in rows]
 
 
+def _whole(parts: Iterable[Part]) -> list[Part]:
+    return [Part.whole(part.languages, part.chunk) for part in parts]
+
+
 def _languages(parts: Sequence[Part]) -> list[str]:
     return sorted({language for part in parts for language in part.languages})
 
 
 def new_tokenizer(parts: Sequence[Part], size: int) -> Tokenizer:
     """Trains a tokenizer of up to `size` pieces, giving each language equal weight."""
+    parts = _whole(part for part in parts if part.chunk.split == "train")
     languages = _languages(parts)
     say(f"training the tokenizer, equally on {len(languages)} language(s)")
     tokenizer = train_tokenizer(common_words(_lines(parts, languages), len(languages), size), size)
@@ -92,15 +95,34 @@ def new_tokenizer(parts: Sequence[Part], size: int) -> Tokenizer:
     return tokenizer
 
 
-def fitted(tokenizer: Tokenizer, parts: Sequence[Part], new_pieces: int, trim: bool) -> Tokenizer:
-    """Fits an existing tokenizer to the corpus, by adding pieces or trimming unused ones."""
-    samples = list(_lines(parts, _languages(parts))) if new_pieces or trim else []
-    if new_pieces:
-        tokenizer = extended(tokenizer, [*balance(samples), *chain(*samples)], new_pieces)
-        say(f"extended the vocabulary to {len(tokenizer):,} pieces")
-    if trim:
-        tokenizer = trimmed(tokenizer, list(chain(*samples)))
-        say(f"trimmed the vocabulary to {len(tokenizer):,} pieces")
+def with_new_pieces(
+    tokenizer: Tokenizer, parts: Sequence[Part], most: int, new: Collection[str]
+) -> Tokenizer:
+    """Adds pieces for the `new` languages; by default, for all but the better spelt of a pair."""
+    known = set(_languages(parts)).difference(new) if new else _better_spelt(tokenizer, parts)
+    new = sorted(set(_languages(parts)) - known)
+    samples, others = list(_lines(parts, new)), list(chain(*_lines(parts, sorted(known))))
+    lines = [*balance(samples), *chain(*samples)] if samples[1:] else list(chain(*samples))
+    larger = extended(tokenizer, lines, most, others)
+    say(f"added {len(larger) - len(tokenizer):,} pieces for {', '.join(new)}")
+    return larger
+
+
+def _better_spelt(tokenizer: Tokenizer, parts: Sequence[Part]) -> set[str]:
+    better, worse = set[str](), set[str]()
+    for pair in {part.languages for part in parts if len(part.languages) == 2}:
+        own = [(part, slice(2)) for part in parts if part.languages == pair]
+        if rows := sample(own, COMPARED_PAIRS):
+            side = known_side(tokenizer, rows, pair)
+            better.add(pair[side])
+            worse.add(pair[1 - side])
+    return better - worse
+
+
+def without_unused_pieces(tokenizer: Tokenizer, parts: Sequence[Part]) -> Tokenizer:
+    """Held-out lines count too, as a trimmed vocabulary must not lose their pieces."""
+    tokenizer = trimmed(tokenizer, list(chain(*_lines(_whole(parts), _languages(parts)))))
+    say(f"trimmed the vocabulary to {len(tokenizer):,} pieces")
     return tokenizer
 
 

@@ -21,6 +21,7 @@ from unicoder.trainer.corpus.stages import Sizes, Stages
 from unicoder.trainer.corpus.survey import source_name, survey
 from unicoder.trainer.data.manifest import FILE_NAME, Manifest
 from unicoder.trainer.formats.readers import Source
+from unicoder.trainer.formats.sources import Found
 from unicoder.trainer.formats.text import Hints, hints_of
 from unicoder.trainer.tokenizer import Tokenizer
 
@@ -38,17 +39,32 @@ def prepare(
     pivot: str | None = None,
 ) -> Manifest:
     """Writes a corpus's shards. Unless `fresh`, those in `out` stay, and so does its tokenizer."""
-    work = work_folder(out)
     # Another task of a job array may be replacing `out` just now.
+    work = work_folder(out)
     with holding(work / "out.lock", wait=True) if work.exists() else nullcontext():
         refuse_foreign(out, assembly.prepared_names(out))
-    found, _ = survey(corpus, languages, out, hints, pivot, fresh)
     cleaning = cleaning or Cleaning()
+    found, _ = survey(corpus, languages, out, hints, pivot, fresh, "splits" not in cleaning.keep)
+    return prepare_found(found, corpus, out, sizes, tokenizer, workers, cleaning, fresh)
+
+
+def prepare_found(
+    found: Found,
+    corpus: Path,
+    out: Path,
+    sizes: Sizes,
+    tokenizer: Tokenizer | None,
+    workers: int,
+    cleaning: Cleaning,
+    fresh: bool = False,
+) -> Manifest:
+    """As `prepare`, for the sources that a survey of `corpus` has found."""
     if found.evaluation:
-        tested = excluded_hashes(found.evaluation, hints)
+        tested = excluded_hashes(found.evaluation, found.hints)
         cleaning = replace(cleaning, excluded=cleaning.excluded | tested)
     excluded = np.sort(np.fromiter(cleaning.excluded, np.uint64)).tobytes()
     pieces = digest(sizes.vocabulary, sizes.new_pieces, sizes.trim, tokenizer and tokenizer.content)
+    pieces = digest(pieces, sizes.new_languages) if sizes.new_languages else pieces
     options = digest(pieces, sizes, sorted(cleaning.keep), float(cleaning.max_ratio), excluded)
     if cleaning.filter:
         options = digest(options, cleaning.filter.model, float(cleaning.filter.min_score))
@@ -59,7 +75,7 @@ def prepare(
     origins = Origins(pieces, options, dict(sorted(stamps.items())))
 
     out = out.resolve()
-    queue = WorkQueue(work, workers)
+    queue = WorkQueue(work_folder(out), workers)
     with queue.joined():
         with holding(queue.folder / "out.lock", wait=True):
             earlier, done = (None, set[str]()) if fresh else _reusable(out, origins, sources)
@@ -74,6 +90,7 @@ def _stamp(source: Source, corpus: Path) -> str:
     """Identifies a source, and after a dot its files' state. The corpus may be moved."""
     state: list[object] = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in source.files]
     state += [hints for hints in map(hints_of, source.files) if hints != Hints()]
+    state += [source.split] * (source.split != "train")
     return f"{source_name(source, corpus)}.{digest(state)}"
 
 

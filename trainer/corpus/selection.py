@@ -21,6 +21,7 @@ from unicoder.trainer.formats.kinds import KINDS, Kind
 HELD_OUT_SHARE = 0.05  # at most, so that a small source keeps its text
 DUPLICATE, HELD_OUT = "a duplicate pair", "held out, or shares a sentence with a held-out line"
 SEEN = "seen.npz"
+SPLITS, TRAIN, DEV = ("train", "dev", "test"), 0, 1
 _NONE = np.zeros(0, np.uint64)
 
 
@@ -84,20 +85,27 @@ def hold_out(
     little would be left. So it prefers the sentences that the `leading` records hold out, and then
     those of the lowest hash on the `pivot` side, which other families share.
 
+    Dev and test data are never trained on. The rows are chosen from dev data, if there is any, and
+    never from test data, which must not decide anything.
+
     When adding to prepared data, `earlier` is the family's `SEEN` file there, which holds the
     hashes of its rows by kind. `kept` are those of all families that share a language with it.
     """
     before = np.load(earlier) if earlier else {}
     banned, preferred = [before.get("held_out", _NONE)], _held_out_in(leading)
     for kind, rows in _hashes(chunks).items():
-        chosen = []
+        chosen, sizes = [], [len(chunk.opens()) for chunk in chunks[kind]]
+        splits = np.repeat([SPLITS.index(chunk.split) for chunk in chunks[kind]], sizes)
         if kind not in before:
-            is_spent = np.zeros(len(rows), bool)
+            has_dev = DEV in splits
+            is_spent = splits != (DEV if has_dev else TRAIN)
+            budget = most if has_dev else min(most, max(1, int(len(rows) * HELD_OUT_SHARE)))
             for seen in map(np.load, kept):
                 is_spent |= _is_trained_on(rows, seen)
-            chosen = _lowest(chunks[kind], rows, most, is_spent, preferred, pivot)
+            chosen = _lowest(chunks[kind], rows, budget, is_spent, preferred, pivot)
         HeldOut(folder).chunk(kind).write(chosen, rows.shape[1])
         banned.append(np.array([key for p in chosen for _, keys in p for key in keys], np.uint64))
+        banned.append(rows[splits != TRAIN].ravel())
     np.savez(HeldOut(folder).record, held_out=np.unique(np.concatenate(banned)))
 
 
@@ -144,25 +152,26 @@ def select(
 def _lowest(
     chunks: Sequence[Chunk],
     hashes: Keys,
-    most: int,
+    budget: int,
     is_spent: NDArray[np.bool],
     preferred: Keys,
     pivot: int,
 ) -> list[Passage]:
-    """Chooses the passages to hold out, up to `most` rows in all, and none that `is_spent`.
+    """Chooses the passages to hold out, up to `budget` rows in all, and none that `is_spent`.
 
     A passage goes by its first row. No two of them open with the same sentence.
     """
-    budget = min(most, max(1, int(len(hashes) * HELD_OUT_SHARE)))
     opens = [chunk.opens() for chunk in chunks]
     starts = np.flatnonzero(np.concatenate(opens))
     ends = np.append(starts[1:], len(hashes))
     keys = hashes[starts, pivot]
-    candidates = np.unique(keys, return_index=True)[1]
+    free = np.flatnonzero(~is_spent[starts])
+    candidates = free[np.unique(keys[free], return_index=True)[1]]
     is_new = ~is_in(hashes[starts[candidates]], preferred).any(1)
-    candidates = candidates[np.argsort(is_new, kind="stable")][:-1]  # one is left to train on
+    candidates = candidates[np.argsort(is_new, kind="stable")]
+    candidates = candidates[: len(candidates) - (not is_spent.any())]  # one is left to train on
     wanted, seen, taken = np.zeros(len(hashes), bool), set[int](), 0
-    for passage in candidates[~is_spent[starts[candidates]]][: 2 * budget]:
+    for passage in candidates[: 2 * budget]:
         start = starts[passage]
         end = ends[passage] = min(ends[passage], start + budget - taken)
         opening = set(hashes[start].tolist())

@@ -4,7 +4,7 @@ read each source → hold out and select rows → learn a tokenizer and a DAN �
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
@@ -44,6 +44,9 @@ class Sizes:
     shard_bytes: int = SHARD_BYTES
     new_pieces: int = 0  # to add to a given tokenizer
     trim: bool = False  # whether it loses the pieces that the corpus does not use
+    # These two are for `adapt`. They stay out of the digests, which released data has recorded.
+    new_languages: tuple[str, ...] = field(default=(), repr=False)  # that the new pieces are for
+    negatives: bool = field(default=True, repr=False)  # whether a DAN mines them, for `pc`
 
 
 @dataclass
@@ -114,7 +117,7 @@ class Stages:
                 say(f"warning: {warning}")
             dropped[key].update(spooled.dropped)
             if spooled.chunks:
-                chunks[key] += chunks_in(place)
+                chunks[key] += chunks_in(place, source.split)
             else:
                 causes = "".join(f"; {n:,} line(s), {why}" for why, n in spooled.dropped.items())
                 say(f"not used, as it holds no text{causes}: {source}")
@@ -156,8 +159,8 @@ class Stages:
                 leading = [
                     records[o] for o in related if o in decided and len(o) == len(family) == 2
                 ]
-                own, text = self._held_out(family), (new[family], earlier.get(family))
-                holding_out[own.folder] = partial(
+                held, text = self._held_out(family), (new[family], earlier.get(family))
+                holding_out[held.folder] = partial(
                     hold_out,
                     *text,
                     stay,
@@ -168,7 +171,7 @@ class Stages:
                 selecting[self._selection(family).folder] = partial(
                     select,
                     *text,
-                    own,
+                    held,
                     [records[other] for other in related],
                     "duplicates" not in self.cleaning.keep,
                 )
@@ -183,7 +186,8 @@ class Stages:
         if not self.kept and not any(kept):
             raise UserError(
                 "no line is left to train on, as all are held out or share a sentence with one "
-                "that is; check above that the files are read rightly, or give --held-out 0"
+                "that is; check above that the files are read rightly, or give --held-out 0. "
+                "To train on dev and test data, give --keep splits"
             )
         return {
             (kind, family): [
@@ -198,14 +202,16 @@ class Stages:
         if self.earlier:
             tokenizer = open_tokenizer(self.out)
         elif self.given:
-            tokenizer = learning.fitted(
-                self.given, everything, self.sizes.new_pieces, self.sizes.trim
-            )
+            tokenizer, most, new = self.given, self.sizes.new_pieces, self.sizes.new_languages
+            if most:
+                tokenizer = learning.with_new_pieces(tokenizer, everything, most, new)
+            if self.sizes.trim:
+                tokenizer = learning.without_unused_pieces(tokenizer, everything)
         else:
             tokenizer = learning.new_tokenizer(everything, self.sizes.vocabulary)
         (folder / tokenizer.file_name).write_bytes(tokenizer.content)
         pairs = [part for (kind, _), own in parts.items() if kind == "parallel" for part in own]
-        if dan := learning.new_dan(pairs, tokenizer):
+        if self.sizes.negatives and (dan := learning.new_dan(pairs, tokenizer)):
             (folder / DAN_FILE).write_bytes(safetensors.torch.save(dan.state_dict()))
 
     def _write(

@@ -14,6 +14,7 @@ from unicoder.trainer.corpus.assembly import Origins
 from unicoder.trainer.formats.listing import Reading, corpus_listing, reading_of
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import LAYOUT, Found, find_sources
+from unicoder.trainer.formats.splits import by_split
 from unicoder.trainer.formats.text import Hints
 
 MOST_UNKNOWN = 5  # percent of a language's tokens
@@ -26,11 +27,12 @@ def survey(
     hints: Hints | None = None,
     pivot: str | None = None,
     fresh: bool = False,
+    splits: bool = True,
 ) -> tuple[Found, list[Reading]]:
     """Finds a corpus's sources, and says how each is read. It writes nothing.
 
     Unless `fresh`, a language that `out` already holds keeps the tag that it has there, and a file
-    keeps its pivot if none is given.
+    keeps its pivot if none is given. Without `splits`, dev and test data are training data too.
     """
     found = find_sources(corpus, languages, out, hints, pivot)
     if earlier := None if fresh else Origins.read(out):
@@ -43,6 +45,8 @@ def survey(
         if not pivot:
             _keep_pivots(found, languages, lambda s: source_name(as_stored(s), corpus) in names)
         found.sources = list(map(as_stored, found.sources))
+    if splits:
+        found.sources = [part for source in found.sources for part in by_split(source, corpus)]
     readings = list(map(reading_of, found.sources))
     for line in corpus_listing(found, readings):
         say(line)
@@ -53,9 +57,8 @@ def survey(
 
 def source_name(source: Source, corpus: Path) -> str:
     """Identifies a source in the stamps of prepared data. The corpus may be moved."""
-    return digest(
-        (source.kind, source.languages, source.form, relpath(str(source.files[0]), corpus))
-    )
+    path, part = relpath(str(source.files[0]), corpus), [source.split] * source.shares_file
+    return digest((source.kind, source.languages, source.form, path, *part))
 
 
 def _keep_pivots(

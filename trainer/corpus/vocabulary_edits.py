@@ -1,48 +1,101 @@
 """Fits a trained model's vocabulary to a corpus."""
 
 import io
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import accumulate, chain, takewhile
 
+import regex
 import sentencepiece
 
+from unicoder.trainer.formats.readers import Row
 from unicoder.trainer.tokenizer import Tokenizer
+from unicoder.trainer.tokenizer.base import Run
 from unicoder.trainer.tokenizer.pieces import Pieces
 from unicoder.trainer.tokenizer.tokenizer_json import WITHIN_A_WORD
 
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
-SPECIAL = 3  # the pieces with which SentencePiece opens a vocabulary
+WORD = regex.compile(r"[\p{L}\p{M}\p{Join_Control}]{1,200}")
+WORD_CHARACTERS = 2_000_000  # of the commonest distinct words; this bounds time and memory
+LONGEST_RUN, FEWEST_USES = 32, 2  # of a new piece: the old tokens in it, and its occurrences
+RARER = 20  # the known languages must use it so many times less often
+MOST_UNKNOWN = 0.02  # of the tokens of a language that a vocabulary spells
+FIRST_SYMBOL = 0x20000  # SentencePiece merges characters, so each token is written as one
 
 
-def extended(tokenizer: Tokenizer, lines: Sequence[str], most: int) -> Tokenizer:
-    """Adds up to `most` pieces learnt from `lines`, and every new character. Old ids stay."""
-    lines = list(map(tokenizer.normalised, lines))
-    model, alphabet = io.BytesIO(), len(set("".join(lines)))
+def known_side(tokenizer: Tokenizer, pairs: Sequence[Row], languages: Sequence[str]) -> int:
+    """Returns the side that a vocabulary spells better: with no unknown tokens, or in fewer."""
+
+    def cost(side: int) -> tuple[bool, int]:
+        ids = list(chain(*tokenizer.encode([pair[side] for pair in pairs], languages[side])))
+        return ids.count(tokenizer.specials.unknown) > MOST_UNKNOWN * len(ids), len(ids)
+
+    return min(0, 1, key=cost)
+
+
+def extended(
+    tokenizer: Tokenizer, lines: Sequence[str], most: int, known: Sequence[str] = ()
+) -> Tokenizer:
+    """Adds every new character of `lines`, and up to `most` pieces learnt from them. Old ids stay.
+
+    A new piece joins a run of tokens, as if BPE's training went on. So other text keeps its tokens
+    unless it has that very run, and no run is joined that is common in the `known` lines.
+    """
+    characters = set(chain.from_iterable(map(tokenizer.normalised, lines)))
+    tokenizer = tokenizer.with_characters(sorted(c for c in characters if not c.isspace()))
+    words, others = (_spelt_words(tokenizer, text) for text in (lines, known))
+    if not words:
+        return tokenizer
+    runs = _merged_runs(words, 2 * most)  # some will be dropped
+    own, foreign = _occurrences(runs, words), _occurrences(runs, others)
+    ratio = RARER * words.total() / max(1, others.total())
+    wanted = [run for run in runs if own[run] >= max(FEWEST_USES, ratio * foreign[run])]
+    return tokenizer.with_runs(wanted[:most])
+
+
+def _spelt_words(tokenizer: Tokenizer, lines: Iterable[str]) -> Counter[Run]:
+    """Counts the commonest words, each as its tokens."""
+    words = Counter(chain.from_iterable(map(WORD.findall, lines))).most_common()
+    sizes = accumulate(len(word) for word, _ in words)
+    spelt = Counter[Run]()
+    for (word, count), _ in zip(words, takewhile(WORD_CHARACTERS.__ge__, sizes), strict=False):
+        for run in tokenizer.spell(word):
+            if run and tokenizer.specials.ids.isdisjoint(run):
+                spelt[run] += count
+    return spelt
+
+
+def _merged_runs(words: Counter[Run], most: int) -> list[Run]:
+    """Returns the runs of tokens that BPE joins, in its order."""
+    tokens, model = sorted(set(chain(*words))), io.BytesIO()
+    symbols = {token: chr(FIRST_SYMBOL + place) for place, token in enumerate(tokens)}
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(lines),
+        sentence_iterator=("".join(symbols[t] for t in run) + f"\t{n}" for run, n in words.items()),
+        input_format="tsv",
         model_writer=model,
-        model_type="bpe" if isinstance(tokenizer, Pieces) else "unigram",
-        vocab_size=2 * alphabet + 4 * most + 100,  # many will be old ones
+        model_type="bpe",
+        vocab_size=len(tokens) + most + 3,
         hard_vocab_limit=False,
         character_coverage=1.0,
         normalization_rule_name="identity",
+        add_dummy_prefix=False,
+        split_by_unicode_script=False,
+        max_sentencepiece_length=LONGEST_RUN,
         num_threads=1,
         minloglevel=2,
     )
-    learnt, old = (
-        sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()),
-        set(tokenizer.pieces),
-    )
-    scored = [(learnt.id_to_piece(token), learnt.get_score(token)) for token in range(len(learnt))]
-    spelt = {own: score for piece, score in scored[SPECIAL:] for own in tokenizer.spellings(piece)}
-    new = [(piece, score) for piece, score in spelt.items() if piece not in old]
-    added = [entry for entry in new if not _is_character(entry[0])][:most]
-    return tokenizer.edited(
-        range(len(tokenizer)), added + [entry for entry in new if _is_character(entry[0])]
-    )
+    learnt = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    pieces = learnt.id_to_piece(list(range(3, len(learnt))))  # after its own special ones
+    return [tuple(tokens[ord(c) - FIRST_SYMBOL] for c in piece) for piece in pieces if piece[1:]]
 
 
-def _is_character(piece: str) -> bool:
-    return len(piece.removeprefix(WITHIN_A_WORD)) == 1
+def _occurrences(runs: Collection[Run], words: Counter[Run]) -> Counter[Run]:
+    openings, found = {run[:size] for run in runs for size in range(len(run) + 1)}, Counter[Run]()
+    for word, count in words.items():
+        for start in range(len(word)):
+            parts = (word[start:stop] for stop in range(start + 2, len(word) + 1))
+            found.update(dict.fromkeys(takewhile(openings.__contains__, parts), count))
+    return found
 
 
 def trimmed(tokenizer: Tokenizer, lines: Sequence[str]) -> Tokenizer:
@@ -57,6 +110,8 @@ def trimmed(tokenizer: Tokenizer, lines: Sequence[str]) -> Tokenizer:
     kept = [
         token
         for token, piece in enumerate(tokenizer.pieces)
-        if piece in used or _is_character(piece) or token in tokenizer.specials.ids
+        if piece in used
+        or len(piece.removeprefix(WITHIN_A_WORD)) == 1
+        or token in tokenizer.specials.ids
     ]
-    return tokenizer.edited(kept, [])
+    return tokenizer.with_only(kept)

@@ -24,7 +24,7 @@ from unicoder.trainer.formats.language_check import (
     reads_as,
     sample_of,
 )
-from unicoder.trainer.formats.naming import column_language, may_be_word, read_name
+from unicoder.trainer.formats.naming import SPLITS, column_language, may_be_word, read_name
 from unicoder.trainer.formats.tables import GLANCE, Record, Table, cell_text, open_table
 from unicoder.trainer.formats.text import File, Zipped, bare, hints_of
 
@@ -89,6 +89,11 @@ def record_language(record: Record) -> str | None:
     return _named_language(value) if isinstance(value, str) else None
 
 
+def record_split(record: Record) -> str:
+    """The split that a record's `split` column names. Any other record is for training."""
+    return SPLITS.get(cell_text(record.get("split")).lower(), "train")
+
+
 _named_language = lru_cache(1024)(named_language)
 
 
@@ -105,8 +110,13 @@ class PairTable:
         self._by_name = cache(self._named_columns)
 
     def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
-        """Yields each record's number, and its texts by language."""
+        return self.texts()
+
+    def texts(self, split: str | None = None) -> Iterator[tuple[int, dict[str, str]]]:
+        """Yields each record's number, and its texts by language; of one `split`, if given."""
         for number, record in self.table:
+            if split and record_split(record) != split:
+                continue
             inner = cells_of(record)
             columns = self.columns(record)
             texts = {tag: inner.get(name) for name, tag in columns.items()}

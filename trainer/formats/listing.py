@@ -75,6 +75,8 @@ def reading_of(source: Source) -> Reading:
     holds = f"{source.kind} {'-'.join(source.languages)}"
     if details.pivot:
         holds += f", with {details.pivot} as the --pivot"
+    if source.split != "train":
+        holds += f", held out as {source.split} data"
     first = next((row for row in rows if all(row)), ())
     sample = {
         ", ".join(filter(None, [places.get(tag), language])): text

@@ -23,7 +23,7 @@ from unicoder.trainer.base.languages import (
 from unicoder.trainer.formats.text import File, plain_name
 
 SPLITS = {"train": "train", "training": "train", "dev": "dev", "valid": "dev", "val": "dev",
-          "validation": "dev", "test": "test", "testing": "test"}  # fmt: skip
+          "validation": "dev", "test": "test", "testing": "test", "devtest": "test"}  # fmt: skip
 # Each of these is some language's code or name, and in a path or a header it never means that.
 _NEVER = frozenset(
     """all and bpe col csv dat data dev doc for ids idx key label log mono new num old org

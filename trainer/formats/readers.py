@@ -15,6 +15,7 @@ from unicoder.trainer.formats.columns import (
     pair_table,
     paragraphs_in,
     record_language,
+    record_split,
     text_table,
 )
 from unicoder.trainer.formats.kinds import Kind
@@ -62,6 +63,8 @@ class Source:
     fellows: tuple[tuple[str, ...], ...] = ()  # the languages of all the sources in its file
     read_as: tuple[str, ...] = ()  # the standard tags, where `languages` are spelt otherwise
     unmarked: str | None = None  # the language of records whose `language` is blank
+    split: str = "train"  # or dev or test, which are never trained on
+    shares_file: bool = False  # whether its records are those that a `split` column marks so
     details: Details = field(default=Details(), compare=False)
 
     def __str__(self) -> str:
@@ -118,6 +121,8 @@ def _texts(source: Source, dropped: Counter[str]) -> Rows:
     for file in source.files:
         table, names = text_table(file)
         for number, record in table:
+            if source.shares_file and record_split(record) != source.split:
+                continue
             if source.fellows and not _is_own(source, record, dropped):
                 continue
             paragraphs = paragraphs_in(record, names, table.place(number))
@@ -170,7 +175,8 @@ def _segments(source: Source, _: Counter[str]) -> Rows:
 
 def _translations(source: Source, dropped: Counter[str]) -> Rows:
     (file,), (first, second) = source.files, source.tags
-    for number, texts in TRANSLATIONS[source.form](file):
+    own = pair_table(file).texts(source.split) if source.shares_file else None
+    for number, texts in own or TRANSLATIONS[source.form](file):
         if first in texts and second in texts:
             yield _bounded((texts[first], texts[second]), file, number)
         else:

@@ -187,17 +187,23 @@ def _keep_only(found: Found, languages: Collection[str]) -> None:
 
 def _walk(corpus: Path, found: Found, out: Path | None) -> None:
     places: dict[tuple[Kind | None, str | None], list[Path]] = defaultdict(list)
+    elsewhere = []
     for path in files_under(corpus, (out.resolve(),) if out else ()):
         folder, *below = path.relative_to(corpus).parts
         kind = next((kind for kind in KINDS if kind == folder.lower() and below), None)
         if folder.lower() == EVALUATION and below:
             found.evaluation = [corpus / folder]
         elif below and not kind and not _EXTRACTED.fullmatch(str(path)):
-            found.unused.append((path, "it is in none of mono/, parallel/ and documents/"))
+            elsewhere.append(path)
         else:
             places[kind, _language_of(Path(*below)) if kind == "mono" else None].append(path)
     for (kind, language), paths in places.items():
         found.add(paths, kind, language)
+    if found.sources:
+        reason = "it is in none of mono/, parallel/ and documents/"
+        found.unused += [(path, reason) for path in elsewhere]
+    else:  # a published corpus, in the folders that it came in
+        found.add(elsewhere, None)
 
 
 def _language_of(path: Path) -> str | None:

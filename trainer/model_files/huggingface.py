@@ -41,9 +41,9 @@ _READERS: dict[str, Callable[[Path], dict[str, Tensor]]] = {
 }
 
 
-def require(package: str, purpose: str) -> None:
+def require(package: str, purpose: str, extra: str = "hf") -> None:
     if not find_spec(package):
-        raise UserError(f"{purpose} needs {package}: pip install 'unicoder-trainer[hf]'")
+        raise UserError(f"{purpose} needs {package}: pip install 'unicoder-trainer[{extra}]'")
 
 
 def is_hub_name(name: str) -> bool:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from unicoder.errors import UserError
+from unicoder.model.config import ModelConfig
 from unicoder.model.convert import LANGUAGE_MODEL
 from unicoder.model.convert.configs import config_from_transformers
 from unicoder.model.ops.backends import select_kernels
@@ -111,11 +112,17 @@ class SavedModel:
 
     def model(self, device_name: str | None = None, dtype: torch.dtype = torch.float32) -> Unicoder:
         """Builds the model for inference, by default on a GPU if there is one."""
-        device = torch.device(device_name or gpu.default_device(training=False))
-        with torch.device("meta"):
-            model = Unicoder(self.config, select_kernels("auto", device, dtype))
-        model.load_state_dict(self.weights(), assign=True)
-        return model.to(device, dtype).eval()
+        return for_inference(self.config, self.weights(), device_name, dtype)
+
+
+def for_inference(
+    config: ModelConfig, weights: dict[str, Tensor], device_name: str | None, dtype: torch.dtype
+) -> Unicoder:
+    device = torch.device(device_name or gpu.default_device(training=False))
+    with torch.device("meta"):
+        model = Unicoder(config, select_kernels("auto", device, dtype))
+    model.load_state_dict(weights, assign=True)
+    return model.to(device, dtype).eval()
 
 
 def _checked_tokenizer(folder: Path) -> Tokenizer:

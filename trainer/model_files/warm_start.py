@@ -11,6 +11,7 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
+from unicoder.model.embeddings import TOKENS
 from unicoder.model.families.family import LANGUAGES
 from unicoder.model.unicoder import TASK_WEIGHTS, Unicoder
 from unicoder.trainer.base.languages import matching
@@ -23,16 +24,20 @@ from unicoder.trainer.settings.run import flag
 from unicoder.trainer.tokenizer import Tokenizer
 
 GIST = "gist.table"
+NOISE = 0.5  # times the standard deviation of the token table
+
+
+def source_config(init_from: str, run: Path) -> ModelConfig:
+    """Returns the config in the run's checkpoint, or else its source's."""
+    for folder in sorted(run.glob(CHECKPOINTS), reverse=True):
+        with suppress(UserError, OSError):  # damage is reported when the run resumes
+            return read_config(folder)
+    return SavedModel(init_from).config
 
 
 def defaults_from(init_from: str, run: Path) -> dict[str, Any]:
-    """Returns the defaults that replace a preset's, from the run's checkpoint or its source."""
-    for folder in sorted(run.glob(CHECKPOINTS), reverse=True):
-        with suppress(UserError, OSError):  # damage is reported when the run resumes
-            config = read_config(folder)
-            break
-    else:
-        config = SavedModel(init_from).config
+    """Returns the defaults that replace a preset's."""
+    config = source_config(init_from, run)
     shape = "architecture", "layers", "hidden", "heads", "language_embeddings"
     return {name: getattr(config, name) for name in shape}
 
@@ -82,6 +87,7 @@ def new_config(
         attention_bias=old.attention_bias,
         mean_pooling=old.mean_pooling,
         sentences=old.sentences,
+        new_pieces=len(set(dataset.tokenizer.pieces).difference(source.tokenizer.pieces)),
         sentence_layer=settings.sentence_layer or min(old.sentence_layer, settings.layers),
     )
 
@@ -125,10 +131,10 @@ def first_weights(
     if not source:
         return model.initial_weights(seed)
     head = model.initial_weights(seed, only=TASK_WEIGHTS)
-    return [*_inherited(source, model.config, tokenizer).items(), *head]
+    return [*inherited(source, model.config, tokenizer).items(), *head]
 
 
-def _inherited(source: SavedModel, config: ModelConfig, tokenizer: Tokenizer) -> dict[str, Tensor]:
+def inherited(source: SavedModel, config: ModelConfig, tokenizer: Tokenizer) -> dict[str, Tensor]:
     """Returns the weights of `source`, fitted to the new model's blocks, languages and pieces."""
     weights = {
         name: tensor
@@ -141,7 +147,7 @@ def _inherited(source: SavedModel, config: ModelConfig, tokenizer: Tokenizer) ->
     gist = weights.pop(GIST, None)
     if config.gist:
         weights[GIST] = _by_language(gist, source.config, config)
-    for name in ("embeddings.tokens.weight", "output_bias"):
+    for name in (TOKENS, "output_bias"):
         if source.tokenizer.vocabulary != tokenizer.vocabulary:
             weights[name] = _by_piece(weights[name], source.tokenizer, tokenizer)
         weights[name] = weights[name][: config.vocab_size]  # the table may have spare rows
@@ -157,11 +163,18 @@ def _by_language(table: Tensor | None, old: ModelConfig, new: ModelConfig) -> Te
 
 
 def _by_piece(table: Tensor, old: Tokenizer, new: Tokenizer) -> Tensor:
-    """Maps a table's rows to the new vocabulary. A new piece gets the mean of its old parts."""
-    ids = {piece: token for token, piece in enumerate(old.pieces)}
-    rows = table[[ids.get(piece, 0) for piece in new.pieces]]
+    """Maps a table's rows to the new vocabulary. A new piece gets the mean of its old parts.
+
+    Where that would not tell it from another, as in a script that was unknown, noise is added.
+    """
+    ids, unknown = {piece: token for token, piece in enumerate(old.pieces)}, old.specials.unknown
+    rows, taken = table[[ids.get(piece, 0) for piece in new.pieces]], set[tuple[int, ...]]()
+    generator, spread = torch.Generator().manual_seed(0), table.std(0) * (table.dim() > 1)
     for token, piece in enumerate(new.pieces):
         if piece not in ids:
-            text = [part for part in old.cut(piece) if old.pieces[part] != "▁"]
-            rows[token] = table[text or [old.specials.unknown]].mean(0)
+            parts = sorted(part for part in old.cut(piece) if old.pieces[part] != "▁") or [unknown]
+            rows[token] = table[parts].mean(0)
+            if unknown in parts or len(set(parts)) == 1 or tuple(parts) in taken:
+                rows[token] += NOISE * spread * torch.randn(spread.shape, generator=generator)
+            taken.add(tuple(parts))
     return rows

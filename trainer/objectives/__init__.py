@@ -8,6 +8,7 @@ from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.objectives import (
     contrastive,
     distill,
+    distill_long,
     mlm,
     paraphrase,
     tlm,
@@ -31,6 +32,7 @@ OBJECTIVES = {
         contrastive.build, "parallel", "pairs in parallel/", ("contrast",), in_sets=True
     ),
     "distill": Objective(distill.build, "parallel", "pairs in parallel/", ("distill",)),
+    "distill-long": Objective(distill_long.build, "parallel", "pairs in parallel/", ("distill",)),
 }
 THE_PAPERS = "mlm", "tlm", "wr", "pc", "xmlm"
 DEFAULT_OBJECTIVES = {"paper": THE_PAPERS, "fast": (*THE_PAPERS, "contrastive")}

@@ -8,12 +8,10 @@ import numpy as np
 from unicoder.trainer.data.example import LONGEST_SIDE
 from unicoder.trainer.data.manifest import Group, Manifest
 from unicoder.trainer.data.plan import language_mixture
-from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.objectives import OBJECTIVES
 from unicoder.trainer.pretrain.budget import draws_a_step, upsampling_limits
 from unicoder.trainer.settings.phases import phases
 from unicoder.trainer.settings.pretrain import PretrainSettings
-from unicoder.trainer.tokenizer import Tokenizer
 
 MANY_EPOCHS = 100
 
@@ -62,15 +60,6 @@ def long_pairs(manifest: Manifest, objectives: list[str]) -> str:
     has_pairs = any(OBJECTIVES[name].kind == "parallel" for name in objectives)
     count = sum(group.long_pairs for group in manifest.groups) * has_pairs
     return f"; {count:,} pair(s) are cut to {LONGEST_SIDE} tokens a side" if count else ""
-
-
-def frozen_rows(source: SavedModel | None, tokenizer: Tokenizer) -> Iterator[str]:
-    """Given that the token embeddings are frozen, warns of those that were never trained."""
-    if new := len(set(tokenizer.pieces).difference(source.tokenizer.pieces if source else ())):
-        yield (
-            f"{new:,} new rows of the vocabulary are frozen, and so will never be trained; "
-            "add --no-freeze-embeddings"
-        )
 
 
 def without_effect(settings: PretrainSettings) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from unicoder.trainer.data.example import STREAM_LENGTH
 from unicoder.trainer.data.manifest import Manifest
 from unicoder.trainer.data.order import capped
+from unicoder.trainer.data.plan import SET_SIZE
 from unicoder.trainer.objectives import OBJECTIVES
 from unicoder.trainer.settings.presets import PRESETS
 from unicoder.trainer.settings.pretrain import LARGEST_SET, PretrainSettings
@@ -69,11 +70,21 @@ def _rounded(value: float) -> float:
 
 
 def _one_set(settings: PretrainSettings) -> int:
-    """Returns contrastive's share of a step, all of which is best spent on one set."""
-    if settings.schedule == "alternate" or settings.objectives == ["contrastive"]:
-        return min(max(settings.batch_size, 2), LARGEST_SET)
-    pairs = round(settings.batch_size * _fractions(settings).get("contrastive", 0))
-    return max(min(pairs, settings.batch_size - 1, LARGEST_SET), 2)
+    """Returns contrastive's share of a step, all of which is best spent on one set.
+
+    The paper's defaults have sets of `SET_SIZE`, if the batch can hold them.
+    """
+    alone = settings.schedule == "alternate" or settings.objectives == ["contrastive"]
+    size = settings.batch_size
+    share = size * _fractions(settings).get("contrastive", 0)
+    if settings.defaults == "paper":
+        sets = max(1, round(share / SET_SIZE))
+        fits = not size % SET_SIZE if alone else sets * SET_SIZE < size
+        if fits or "contrastive" not in settings.objectives:
+            return SET_SIZE
+    if alone:
+        return min(max(size, 2), LARGEST_SET)
+    return max(min(round(share), size - 1, LARGEST_SET), 2)
 
 
 def _fractions(settings: PretrainSettings) -> dict[str, float]:

@@ -32,7 +32,7 @@ from unicoder.trainer.runtime.layout import Layout
 from unicoder.trainer.runtime.resume import resume_point
 from unicoder.trainer.runtime.run_folder import check_run_folder
 from unicoder.trainer.runtime.saving import HELD_BYTES
-from unicoder.trainer.runtime.session import open_session
+from unicoder.trainer.runtime.session import Session, open_session
 from unicoder.trainer.runtime.stopping import Signals
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.pretrain import PretrainSettings
@@ -112,6 +112,16 @@ def dry_run(
             "notes": notes,
             "warnings": [*warnings, *_shortages(cost, disk, out)],
         }
+
+
+def seconds_a_step(session: Session, job: PretrainJob) -> float:
+    """Times a few steps of a run that has not begun. All ranks must call it."""
+    model, layout, _, _, task, _, _ = session.check(job, None)
+    assert isinstance(task, PretrainTask)
+    size = job.settings.batch_size
+    step = session.cluster.together(lambda: _mean_step(task, model, size))
+    with muted_stdout(), closing(_engine(job, model, layout, afresh=True)) as engine:
+        return max(session.cluster.gather(_measured(engine, task, layout, step, size)[1]))
 
 
 def _nearest_folder(path: Path) -> Path:

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from unicoder.errors import UserError, suggest
 from unicoder.model.config import ModelConfig
+from unicoder.model.embeddings import TOKENS
 from unicoder.model.heads import HEADS
 from unicoder.model.unicoder import TrainingPlan, Unicoder
 from unicoder.trainer.base.languages import matching
@@ -28,13 +31,14 @@ from unicoder.trainer.objectives import DEFAULT_OBJECTIVES, OBJECTIVES
 from unicoder.trainer.objectives.report import decoded_examples
 from unicoder.trainer.pretrain.advice import (
     epochs_by_language,
-    frozen_rows,
     long_pairs,
     repetition,
     without_effect,
 )
 from unicoder.trainer.pretrain.best import deliver_if_better
 from unicoder.trainer.pretrain.budget import completed
+from unicoder.trainer.pretrain.hold import ANCHOR_WEIGHT, is_held, with_hold
+from unicoder.trainer.pretrain.new_rows import known_sides, translation_weights, with_rows_started
 from unicoder.trainer.pretrain.start import frequency_bias, from_rows, neighbour_start
 from unicoder.trainer.pretrain.task import PretrainTask
 from unicoder.trainer.pretrain.teacher import TAUGHT, Teacher
@@ -95,6 +99,7 @@ class PretrainJob:
         self.dataset = Dataset(settings.data, Cache(settings.cache_dir, settings.cache_gb))
         manifest = self.dataset.manifest
         self.tokenizer, self.fingerprints = self.dataset.tokenizer, manifest.fingerprints()
+        settings = with_hold(settings)
         objectives = _choose_objectives(settings, manifest, say)
         self.settings = completed(settings.model_copy(update={"objectives": objectives}), manifest)
         self.summary = (
@@ -108,11 +113,13 @@ class PretrainJob:
             settings.contrastive_margin,
             muon=settings.optimizer == "muon",
             link_weight=settings.link_weight,
+            anchor_weight=ANCHOR_WEIGHT * is_held(settings),
             embedding_rate=settings.embedding_rate,
         )
         self.decay = decay_named(settings.decay)
         self.teacher: Teacher | None = None
         self._rows: Tensor | None = None  # of the token table, if it starts from translations
+        self._translations: sparse.csr_array | None = None  # from which new rows start
         _check_teacher(self.settings)
         _check_languages(settings, manifest)
 
@@ -130,14 +137,25 @@ class PretrainJob:
             self.summary += (
                 "; gist" if model.gist else "; no gist, as the source model was not trained with it"
             )
+        self._known, self._new_rows = self.known_sides(model), self.new_rows(model)
+        if settings.freeze_embeddings:
+            self.plan = replace(self.plan, new_rows=self._new_rows)
         if settings.teacher:
-            self.teacher = Teacher(settings, self.dataset, model.vector_width)
+            self.teacher = Teacher(settings, self.dataset, model.vector_width, self._known)
             self.summary += (
                 f"; the teacher reads {', '.join(sorted({*self.teacher.reads.values()}))}"
             )
             if not saved:
                 self.teacher.check()
         return model
+
+    def known_sides(self, model: ModelConfig) -> dict[str, str]:
+        """Returns, by group of pairs, the language that the source knows better, if that shows."""
+        return known_sides(self.dataset, model.new_pieces)
+
+    def new_rows(self, model: ModelConfig) -> tuple[int, ...]:
+        """Returns the tokens whose rows start from their translations, and are never frozen."""
+        return tuple(range(model.vocab_size - model.new_pieces, model.vocab_size))
 
     def task(self, model: ModelConfig, slicing: Slicing) -> PretrainTask:
         slow = not torch.cuda.is_available() and self.evaluation_flops(model) > slicing.ranks * SLOW
@@ -157,11 +175,18 @@ class PretrainJob:
             self._rows = cluster.by_leader_patiently(
                 lambda: translation_rows(self.dataset, settings.hidden, settings.seed)
             )
+        if afresh and self._new_rows:
+            self._translations = cluster.by_leader_patiently(
+                lambda: translation_weights(self.dataset, self._new_rows, self._known)
+            )
 
     def first_weights(self, model: Unicoder) -> Iterable[tuple[str, Tensor]]:
         usual = first_weights(model, self.settings.seed, self.source, self.tokenizer)
         if self.source:
-            return usual
+            weights = dict(usual)
+            if (shares := self._translations) is not None:
+                weights[TOKENS] = with_rows_started(weights[TOKENS], self._new_rows, shares)
+            return weights.items()
         own = neighbour_start(model.config) if model.config.attention_bias else {}
         if self._rows is not None:
             own, self._rows = own | from_rows(model.config, self._rows), None
@@ -181,12 +206,7 @@ class PretrainJob:
         return epochs_by_language(self.dataset.manifest, self.settings)
 
     def warnings(self, afresh: bool) -> list[str]:
-        frozen = afresh and self.settings.freeze_embeddings
-        return [
-            *(frozen_rows(self.source, self.tokenizer) if frozen else ()),
-            *repetition(self.epochs),
-            *without_effect(self.settings),
-        ]
+        return [*repetition(self.epochs), *without_effect(self.settings)]
 
     def advise(self, step: int, loss: float) -> None:
         return None
@@ -259,11 +279,11 @@ def _check_languages(settings: PretrainSettings, manifest: Manifest) -> None:
 
 
 def _check_teacher(settings: PretrainSettings) -> None:
-    if "distill" in settings.objectives and not settings.teacher:
-        raise UserError("distill needs --teacher MODEL, such as sentence-transformers/LaBSE")
+    for name in () if settings.teacher else {"distill", "distill-long"} & {*settings.objectives}:
+        raise UserError(f"{name} needs --teacher MODEL, such as sentence-transformers/LaBSE")
     for name in ("teacher", "teacher_lang"):
         if getattr(settings, name) and not set(TAUGHT) & set(settings.objectives):
-            raise UserError(f"{flag(name)} is for {' or '.join(TAUGHT)}; add that to --objectives")
+            raise UserError(f"{flag(name)} is for distill or contrastive; add that to --objectives")
 
 
 def _heads_of(objectives: list[str]) -> frozenset[str]:

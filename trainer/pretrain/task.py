@@ -90,8 +90,9 @@ class PretrainTask:
             groups = range(len(self._held_out.groups[objective]))
             drawn = [held_out[objective, group] for group in groups]
             teacher.will_need(self._held_out, objective, drawn, "held out")
+            add = teacher.add_vector_to_own_side if name == "distill-long" else teacher.add_vector
             for streams in (self._examples, self._held_out):
-                streams.additions[name] = teacher.add_vector
+                streams.additions[name] = add
 
     def load(self, step: int) -> Load:
         """Builds this rank's slice of a step. It runs in a worker process."""

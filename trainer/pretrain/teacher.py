@@ -5,7 +5,7 @@ by a hash of all that decides it. In any epoch, a vector is found by its sentenc
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
@@ -31,13 +31,15 @@ from unicoder.trainer.inference.batching import language_row
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.pretrain.hold import is_held
 from unicoder.trainer.runtime.cluster import Cluster
+from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
 from unicoder.trainer.runtime.run_folder import TEACHER, outputs_of
 from unicoder.trainer.runtime.stopping import Clock, Stop
 from unicoder.trainer.settings.pretrain import PretrainSettings
 
 FORMAT = 1
-TAUGHT = "distill", "contrastive"  # the objectives that learn from a teacher
+TAUGHT = "distill", "distill-long", "contrastive"  # the objectives that learn from a teacher
 PIECE = 64, 1 << 14  # the fewest and the most pairs in a piece
 
 
@@ -81,12 +83,19 @@ def _axes(wider: int, narrower: int) -> NDArray[np.floating[Any]]:
 
 
 class Teacher:
-    """Adds a teacher's vector, of the student's `width`, to each example of a taught objective."""
+    """Adds a teacher's vector, of the student's `width`, to each example of a taught objective.
 
-    def __init__(self, settings: PretrainSettings, dataset: Dataset, width: int) -> None:
+    It reads a group's `known` language, if that is given and `--teacher-lang` is not.
+    """
+
+    def __init__(
+        self, settings: PretrainSettings, dataset: Dataset, width: int, known: Mapping[str, str]
+    ) -> None:
         self._name, self._folder = str(settings.teacher), settings.out / TEACHER
         self._tokenizer, self._width = dataset.tokenizer, width
         self.reads = languages_read(dataset.manifest, settings.teacher_lang)
+        self.reads |= {} if settings.teacher_lang else known
+        self._is_source, self._precision = is_held(settings), settings.precision
         self._pieces: list[Piece] = []
         self._index: NDArray[np.int64] | None = None  # sorted hashes; their pieces; their rows
 
@@ -170,7 +179,7 @@ class Teacher:
     def _compute(self, pieces: Sequence[Piece], cluster: Cluster, clock: Clock) -> None:
         if not pieces:
             return
-        embedder = Embedder(self._model.model(str(cluster.device)), self._model.tokenizer)
+        embedder = self._embedder(cluster.device)
         notes = {"format": str(FORMAT), "name": self._name, "teacher": digest(self._model.identity)}
         shown = progress(pieces, len(pieces), "teacher") if cluster.is_leader else pieces
         for path, examples, (objective, number, places) in shown:
@@ -184,6 +193,18 @@ class Teacher:
             keys = np.array(list(sentences), np.int64) ^ self._salt(group)
             with atomic_output(path) as draft:
                 draft.write_bytes(save({"keys": keys, "vectors": vectors.astype("f2")}, notes))
+
+    def _embedder(self, device: torch.device) -> Embedder:
+        if not self._is_source:
+            return Embedder(self._model.model(str(device)), self._model.tokenizer)
+        # It must read as the student does, or it would hold that to other vectors than its own.
+        dtype = DTYPES[self._precision or native_precisions(device)[0]]
+        model = self._model.model(str(device), dtype)
+        own = model.config.sentences
+        assert own
+        plain = replace(own, length=model.config.positions, lower_case=False, default_prompt=None)
+        model.config = replace(model.config, sentences=plain)
+        return Embedder(model, self._model.tokenizer)
 
     def _read_index(self) -> NDArray[np.int64]:
         parts = [np.zeros((3, 0), np.int64)]
@@ -200,6 +221,10 @@ class Teacher:
     def _salt(self, group: Group) -> int:
         """Keeps apart the same text in two languages, which a teacher may read differently."""
         return int(digest(self.reads[group.name])[:15], 16)
+
+    def add_vector_to_own_side(self, example: Example, group: Group) -> Example:
+        own = example.segments[group.languages.index(self.reads[group.name])]
+        return replace(self.add_vector(example, group), segments=(own,))
 
     def add_vector(self, example: Example, group: Group) -> Example:
         if self._index is None:  # a dry run, which needs only the shape

@@ -151,7 +151,8 @@ class DividedSets:
             if words and own.words and by_token is not None:
                 places.append((own.words.states, by_token[words.rows(circle)]))
             inputs = [each.requires_grad_() for each, _ in places]
-            losses, whose = own.losses(self._model.plan.link_weight), groups[circle].flatten()
+            plan, whose = self._model.plan, groups[circle].flatten()
+            losses = own.losses(plan.link_weight, plan.anchor_weight)
             found = torch.autograd.grad(losses @ weights[whose], inputs, materialize_grads=True)
             for (_, total), gradient in zip(places, found, strict=True):
                 total += gradient

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from unicoder.errors import UserError
 from unicoder.model.batch import Batch
+from unicoder.model.embeddings import NEW_ROWS, TOKENS
 from unicoder.model.ops import PLAIN
 from unicoder.model.parallel import split_of
 from unicoder.model.unicoder import TASK_WEIGHTS, Unicoder
@@ -220,6 +221,10 @@ class Engine:
 
         All ranks must take part.
         """
+        new_rows, tensors = self.model.embeddings.new_rows, self._read(state)
+        return new_rows.to_stored(tensors) if new_rows and state == WEIGHT else tensors
+
+    def _read(self, state: str) -> Iterator[tuple[str, Tensor]]:
         for name, parameter in self.model.named_parameters():
             self.cluster.watchdog.tick()
             if not parameter.requires_grad:  # frozen: it has no fp32 copy, and no moments
@@ -238,7 +243,8 @@ class Engine:
     @torch.no_grad()
     def write(self, state: str, tensors: Iterable[tuple[str, Tensor]]) -> None:
         """Sets weights or moments from the whole tensors that `read` gave, on any layout."""
-        parameters = dict(self.model.named_parameters())
+        parameters, new_rows = dict(self.model.named_parameters()), self.model.embeddings.new_rows
+        tensors = new_rows.from_stored(tensors) if new_rows and state == WEIGHT else tensors
         for name, whole in tensors:
             self.cluster.watchdog.tick()
             parameter = parameters[name]
@@ -288,7 +294,7 @@ def _parameter_groups(model: Unicoder, weight_decay: float) -> list[dict[str, An
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             rate = model.plan.head_rate if name.startswith(TASK_WEIGHTS) else 1
-            rate *= model.plan.embedding_rate if name == "embeddings.tokens.weight" else 1
+            rate *= {TOKENS: model.plan.embedding_rate, NEW_ROWS: model.plan.row_rate}.get(name, 1)
             decay = weight_decay * (len(split_of(parameter).shape) > 1)  # no norm, and no bias
             muon = model.plan.muon and is_for_muon(name)
             groups.setdefault((rate, decay, muon), []).append(parameter)

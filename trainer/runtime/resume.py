@@ -25,7 +25,10 @@ from unicoder.trainer.settings.run import RunSettings, flag
 
 _SINCE_0_1_0 = "sequence_length", "language_shares", "shortest_of"
 # All that depends on a release's defaults, or is derived at a run's first start.
-_KEPT = (*PAPER, "architecture", "objectives", "steps", "planned_steps", "lr", "warmup")
+_KEPT = (
+    *PAPER, "architecture", "objectives", "steps", "planned_steps", "lr", "warmup",
+    "contrastive_pairs", "sentence_layer",
+)  # fmt: skip
 
 
 def begun_with(run: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from unicoder.trainer.settings.run_record import CONFIG
 
 STARTS, METRICS, TENSORBOARD = "starts.jsonl", "metrics.jsonl", "tensorboard"
 MODEL, PROFILE, LOCK, ORIGIN = "model", "profile.json", ".lock", "origin.json"
-TEACHER, BEST = "teacher", "best"
+TEACHER, BEST, ADAPTATION = "teacher", "best", "adapt.json"
 PROJECTOR, PROJECTOR_CONFIG = "tensorboard/projector", "tensorboard/projector_config.pbtxt"
 
 _LOGS = (

@@ -35,7 +35,7 @@ PAPER: dict[str, Any] = {
     "max_epochs": 0,
     "mask_rate": 0.15,
     "mask_rarity": 0.5,
-    "contrastive_pairs": 32,
+    "hold": False,
     "contrastive_margin": 0.0,
     "optimizer": "adam",
     "embedding_rate": 1.0,

@@ -1,7 +1,7 @@
 """The settings of `unicoder pretrain`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field, PlainSerializer
 
@@ -28,7 +28,7 @@ FIXED_FOR_A_RUN = (
     "objectives", "shares", "schedule", "alpha", "batch_size", "seed",
     "optimizer", "mask_rate", "sequence_length", "teacher_lang", "language_shares", "gist",
     "shortest_of", "defaults", "restart_positions", "mask_rarity", "max_epochs",
-    "planned_steps",
+    "planned_steps", "hold",
 )  # fmt: skip
 LARGEST_SET = 8192
 Exponent = Annotated[float, Field(ge=0, le=1)]
@@ -87,7 +87,8 @@ class PretrainSettings(RunSettings):
 
     objectives: Annotated[list[str], Words] = setting(
         "objectives",
-        "of mlm,tlm,wr,pc,xmlm,contrastive,distill (default: the first six, if they have data)",
+        "of mlm,tlm,wr,pc,xmlm,contrastive,distill,distill-long "
+        "(default: the first six, if they have data)",
         [],
     )
     gist: bool = setting(
@@ -148,6 +149,11 @@ class PretrainSettings(RunSettings):
         ge=0,
         le=100,
     )
+    hold: bool = setting(
+        "objectives",
+        "if contrastive alone trains a sentence encoder, keep the known languages' vectors",
+        False,
+    )
 
     teacher: str | None = setting(
         "objectives", "for distill and contrastive: a sentence encoder to learn from", None
@@ -206,3 +212,20 @@ class PretrainSettings(RunSettings):
     def turning_step(self) -> int:
         falling = isinstance(self.alpha, list) or isinstance(self.mask_rate, list)
         return last_stable_step(self.steps) if falling or self.decay == "wsd" else 0
+
+
+class AdaptSettings(RunSettings):
+    """Those of `pretrain` that `adapt` takes too. It chooses the rest."""
+
+    out: Path = setting("files", "the run's folder; the same command resumes", Path("runs/adapt"))
+    steps: Count = setting("training", "optimiser steps (default: as many as --minutes allows)", 0)
+    batch_size: int = setting("training", "pairs in a step, over all ranks", 32)
+    lr: Positive = setting(
+        "training", "the blocks' peak rate (default: 3e-4 for a sentence encoder, or 1e-4)", 0
+    )
+    seed: int = setting("training", "for the order of the pairs", 1)
+    teacher: str | None = setting(
+        "training", "for a plain encoder: a sentence encoder to learn from", None
+    )
+    dropout: float = setting("training", "on embeddings, attention and residual branches", 0)
+    freeze_embeddings: ClassVar[bool] = True  # type: ignore[misc]

@@ -10,6 +10,8 @@ from functools import cached_property
 from itertools import chain, groupby
 from typing import Any, ClassVar
 
+Run = tuple[int, ...]  # of consecutive tokens within a word
+
 
 @dataclass(frozen=True)
 class Specials:
@@ -77,9 +79,9 @@ class Tokenizer(ABC):
         """Returns `text` with the characters in which this vocabulary would spell it."""
         return unicodedata.normalize("NFKC", text)
 
-    def spellings(self, piece: str) -> list[str]:
-        """Returns the pieces of this vocabulary's kind that stand for one of SentencePiece's."""
-        return [piece]
+    def spell(self, word: str) -> list[Run]:
+        """Returns a word's tokens after a space, parted wherever no piece could span them."""
+        return [tuple(self.encode([word])[0])]
 
     def locate(self, text: str, lang: str | None) -> tuple[list[int], list[tuple[int, int]]]:
         """Encodes a text, and gives each token's characters; by default, those of its word."""
@@ -111,8 +113,16 @@ class Tokenizer(ABC):
         """Returns a stock `transformers` tokenizer that gives the same ids."""
 
     @abstractmethod
-    def edited(self, kept: Sequence[int], added: Sequence[tuple[str, float]]) -> "Tokenizer":
-        """Returns a copy that has the ids `kept`, in order, and then the scored pieces `added`."""
+    def with_characters(self, characters: Sequence[str]) -> "Tokenizer":
+        """Returns a copy with a piece for each of the characters that it lacks."""
+
+    @abstractmethod
+    def with_runs(self, runs: Sequence[Run]) -> "Tokenizer":
+        """Returns a copy with a piece for each run of tokens. A run's parts come before it."""
+
+    @abstractmethod
+    def with_only(self, kept: Sequence[int]) -> "Tokenizer":
+        """Returns a copy that has the ids `kept`, in order."""
 
     def fast_for_transformers(self, backend: Any) -> Any:
         """Wraps a `tokenizers` back end for `transformers`, and names its special tokens."""

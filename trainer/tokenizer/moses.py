@@ -2,9 +2,8 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.files import check_format
@@ -70,11 +69,10 @@ class Moses(Tokenizer):
     def _decode(self, ids: list[int]) -> str:
         return "".join(self.pieces[token] for token in ids).replace("</w>", " ").strip()
 
-    def edited(self, kept: Sequence[int], added: Sequence[tuple[str, float]]) -> Tokenizer:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise UserError(FIXED)
 
-    def cut(self, piece: str) -> list[int]:
-        raise UserError(FIXED)
+    with_characters = with_runs = with_only = cut = _refuse
 
     def for_transformers(self) -> Any:
         return self._theirs

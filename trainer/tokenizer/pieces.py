@@ -9,7 +9,7 @@ from typing import Any
 import sentencepiece
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from unicoder.trainer.tokenizer.base import Specials, Tokenizer
+from unicoder.trainer.tokenizer.base import Run, Specials, Tokenizer
 
 CACHED_WORDS, LONGEST_CACHED = 150_000, 20
 
@@ -58,12 +58,23 @@ class Pieces(Tokenizer):
     def _decode(self, ids: list[int]) -> str:
         return str(self._processor.decode(ids))
 
-    def edited(self, kept: Sequence[int], added: Sequence[tuple[str, float]]) -> Tokenizer:
+    def with_characters(self, characters: Sequence[str]) -> Tokenizer:
+        return self._edited(range(len(self)), characters)
+
+    def with_runs(self, runs: Sequence[Run]) -> Tokenizer:
+        return self._edited(range(len(self)), ["".join(self.pieces[t] for t in r) for r in runs])
+
+    def with_only(self, kept: Sequence[int]) -> Tokenizer:
+        return self._edited(kept, [])
+
+    def _edited(self, kept: Sequence[int], added: Sequence[str]) -> Tokenizer:
         old, new = (ModelProto.FromString(self.content) for _ in range(2))
         del new.pieces[:]
         new.pieces.extend(old.pieces[token] for token in kept)
         lowest = min(piece.score for piece in old.pieces)
-        for rank, (piece, _) in enumerate(added, 1):  # merged after all the old ones
+        present = set(self.pieces)
+        added = [piece for piece in dict.fromkeys(added) if piece not in present]
+        for rank, piece in enumerate(added, 1):  # merged after all the old ones
             new.pieces.add(piece=piece, score=lowest - rank)
         return Pieces(new.SerializeToString())
 

@@ -3,10 +3,12 @@
 import json
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from unicoder.errors import UserError
-from unicoder.trainer.tokenizer.base import Specials, Tokenizer
+from unicoder.trainer.tokenizer.base import Run, Specials, Tokenizer
 
 # A tokenizer.json does not say which token has which role, but models agree on the names.
 NAMES = {
@@ -17,6 +19,8 @@ NAMES = {
     "mask": ("<mask>", "[MASK]"),
 }
 WITHIN_A_WORD = "##"  # WordPiece's mark, where SentencePiece marks the start of a word
+PREFIX = "continuing_subword_prefix"  # where a tokenizer.json gives that mark
+JOINING_BONUS, LONGEST_WORD = 1e-3, 100  # of Unigram's log-probability; tokens
 
 
 class TokenizerJson(Tokenizer):
@@ -84,32 +88,66 @@ class TokenizerJson(Tokenizer):
         normalizer = self._backend.normalizer
         return str(normalizer.normalize_str(text)) if normalizer else text
 
-    def spellings(self, piece: str) -> list[str]:
-        if self._kind != "WordPiece":
-            return [piece]
-        bare = piece.removeprefix("▁")
-        text = self.normalised(bare).strip()
-        if len(self._backend.pre_tokenizer.pre_tokenize_str(text)) != 1:
-            return []  # WordPiece would never see it whole
-        opening, inner = [text], [WITHIN_A_WORD + text]
-        return opening + inner if len(text) == 1 else opening if bare != piece else inner
+    def spell(self, word: str) -> list[Run]:
+        found = self._backend.encode(f" {word}", add_special_tokens=False)
+        parts = groupby(zip(found.word_ids, found.ids, strict=True), itemgetter(0))
+        return [tuple(token for _, token in part) for _, part in parts]
 
     def _decode(self, ids: list[int]) -> str:
         return str(self._backend.decode(ids))
 
-    def edited(self, kept: Sequence[int], added: Sequence[tuple[str, float]]) -> Tokenizer:
-        stored, old = json.loads(self.content), [self.pieces[token] for token in kept]
-        ids = {piece: token for token, piece in enumerate([*old, *(piece for piece, _ in added)])}
-        if self._kind == "Unigram":
-            scores = dict(stored["model"]["vocab"])
-            stored["model"]["vocab"] = [*((piece, scores.get(piece, 0.0)) for piece in old), *added]
-        elif self._kind == "WordPiece":
-            stored["model"]["vocab"] = ids
-        else:
+    def with_characters(self, characters: Sequence[str]) -> Tokenizer:
+        stored, present = json.loads(self.content), set(self.pieces)
+        if "ByteLevel" in json.dumps(stored["pre_tokenizer"]):  # its bytes spell any character
+            return self
+        model = stored["model"]
+        before, after = (model.get(k) or "" for k in (PREFIX, "end_of_word_suffix"))
+        forms = (a + c + b for c in characters for a in ("", before) for b in ("", after))
+        lowest = min(score for _, score in model["vocab"]) if self._kind == "Unigram" else 0
+        added = {piece: lowest for piece in forms if piece not in present}
+        return self._edited(stored, self.pieces, added) if added else self
+
+    def with_runs(self, runs: Sequence[Run]) -> Tokenizer:
+        stored = json.loads(self._backend.to_str())  # which has each merge as a list
+        model, present, added = stored["model"], set(self.pieces), dict[str, float]()
+        scores, prefix = dict(model["vocab"]), model.get(PREFIX) or ""
+
+        def piece_of(run: Run) -> str:
+            first, *rest = (self.pieces[token] for token in run)
+            return first + "".join(piece.removeprefix(prefix) for piece in rest)
+
+        for rank, run in enumerate(runs):
+            if (piece := piece_of(run)) in present:
+                continue
+            if self._kind == "BPE":
+                halves = ([piece_of(run[:cut]), piece_of(run[cut:])] for cut in range(1, len(run)))
+                if not (merges := list(filter(present.issuperset, halves))):
+                    continue
+                model["merges"] += merges
+            # Unigram then prefers it to its parts, and to nothing that beat those.
+            bonus = JOINING_BONUS * (len(run) - 1 - rank / len(runs) / LONGEST_WORD)
+            added[piece] = sum(scores.get(self.pieces[token], 0) for token in run) + bonus
+            present.add(piece)
+        return self._edited(stored, self.pieces, added)
+
+    def with_only(self, kept: Sequence[int]) -> Tokenizer:
+        if self._kind == "BPE":
             raise UserError(
-                f"a {self._kind} tokenizer.json cannot be extended or trimmed; use it as it is, "
+                "a BPE tokenizer.json cannot be trimmed; use it as it is, "
                 "or if it is an export of ours, give its run"
             )
+        return self._edited(json.loads(self.content), [self.pieces[token] for token in kept], {})
+
+    def _edited(self, stored: Any, kept: Sequence[str], added: dict[str, float]) -> Tokenizer:
+        """Gives the `stored` JSON those pieces. Only Unigram reads the scores of the `added`."""
+        ids = {piece: token for token, piece in enumerate([*kept, *added])}
+        if self._kind == "Unigram":
+            scores = dict(stored["model"]["vocab"]) | added
+            stored["model"]["vocab"] = [(piece, scores.get(piece, 0.0)) for piece in ids]
+        elif self._kind in ("WordPiece", "BPE"):
+            stored["model"]["vocab"] = ids
+        else:
+            raise UserError(f"a {self._kind} tokenizer.json cannot be extended or trimmed")
         stored["added_tokens"] = [
             special | {"id": ids[special["content"]]}
             for special in stored["added_tokens"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from os import PathLike, fspath
+from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, Literal
 
@@ -10,15 +11,18 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.evaluation.alignment import Method, evaluate_alignment
 from unicoder.trainer.evaluation.retrieval import accuracies, named_pairs, prepared_data
+from unicoder.trainer.evaluation.search import measure, rank_by_bm25, rank_by_vectors
+from unicoder.trainer.formats.search import SearchData, read_search_data
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.model_files.huggingface import require
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.settings.run import Word
 
 
 @command
 def evaluate(
-    benchmark: Literal["retrieval", "alignment"],
+    benchmark: Literal["retrieval", "alignment", "search"],
     *,
     model: StrPath | Sequence[StrPath],
     data: StrPath | Sequence[StrPath],
@@ -37,8 +41,17 @@ def evaluate(
 
     Retrieval also has the average of the same model `"untrained"`, as shared names and digits lift
     that well above chance. `method` is that of `align`.
+
+    Search returns nDCG@10 and recall, and the same for `"bm25"`. Its `data` is BEIR's folder, files
+    in SQuAD's format, or a table of queries and documents. `langs` are the languages of those two.
     """
     paths, languages, hints = _listed(data), languages_in(langs), Hints(encoding, sheet)
+    if not (models := {name: SavedModel(name) for name in _listed(model)}):
+        raise UserError("--model: must be given")
+    if benchmark == "search":
+        if layer == "all" or max_pairs:
+            raise UserError("search takes one --layer, and no --max-pairs")
+        return _search(models, read_search_data(list(map(Path, paths)), languages, hints), layer)
 
     def scored(saved: SavedModel) -> Result:
         embedder = Embedder(saved.model(), saved.tokenizer)
@@ -58,8 +71,6 @@ def evaluate(
             return {"layers": {str(number): report for number, report in enumerate(reports)}}
         return Scores(reports[0], embedder.layer(layer))
 
-    if not (models := {name: SavedModel(name) for name in _listed(model)}):
-        raise UserError("--model: must be given")
     for saved in models.values() if benchmark == "retrieval" else ():  # before any long work
         prepared_data(paths, saved.tokenizer)
     results = {name: scored(saved) for name, saved in models.items()}
@@ -70,6 +81,17 @@ def evaluate(
         > 1
     ):
         say("warning: the models know different languages, so their averages cannot be compared")
+    return next(iter(results.values())) if len(results) == 1 else {"models": results}
+
+
+def _search(models: dict[str, SavedModel], data: SearchData, layer: int | None) -> Result:
+    for package in ("bm25s", "ir_measures"):
+        require(package, "evaluate search", "search")
+    say(f"{len(data.queries):,} queries, {len(data.documents):,} documents")
+    results, baseline = {}, {"bm25": measure(data, rank_by_bm25(data))}
+    for name, saved in models.items():
+        ranking = rank_by_vectors(Embedder(saved.model(), saved.tokenizer), data, layer)
+        results[name] = measure(data, ranking) | baseline
     return next(iter(results.values())) if len(results) == 1 else {"models": results}
 
 

@@ -79,7 +79,8 @@ def prepare(
         raise UserError("--min-score is of a model's scores; name the model with --filter-with")
     hints, languages = Hints(encoding, sheet), languages_in(langs)
     if dry_run:
-        found, readings = survey(Path(corpus), languages, Path(out), hints, pivot, fresh)
+        splits = "splits" not in names_in(keep)
+        found, readings = survey(Path(corpus), languages, Path(out), hints, pivot, fresh, splits)
         unused = [{"file": str(file), "reason": reason} for file, reason in found.unused]
         return {"sources": list(map(asdict, readings)), "unused": unused}
     excluded = map(Path, [exclude] if isinstance(exclude, str | PathLike) else exclude)

@@ -54,7 +54,10 @@ def pretrain(
         from unicoder.trainer.pretrain import dry_run as checking
         from unicoder.trainer.pretrain import job
         from unicoder.trainer.runtime.history import summarise
+        from unicoder.trainer.runtime.run_folder import ADAPTATION
 
+        if (resolved.out / ADAPTATION).exists():
+            raise UserError(f"{resolved.out} holds a run of `adapt`, which its own command resumes")
         if dry_run:
             return checking.dry_run(resolved, file, gpus, gpu_type.upper())
         raise_if_stopped(job.pretrain(resolved, file, signals))
@@ -81,9 +84,10 @@ def pretrain_settings(
         return layers | {str(first.out): begun(first.out)}
 
     def impose(first: PretrainSettings) -> Layers:
-        """The shipped recipes have gained two settings since release 0.2.0, which its runs lack."""
+        """The shipped recipes have gained settings since release 0.2.0, which its runs lack."""
         own, is_shipped = begun(first.out), recipe and not Path(recipe).is_file()
-        names = ("defaults", "max_epochs") if is_shipped and own.get("defaults") == "paper" else ()
+        is_papers = is_shipped and own.get("defaults") == "paper"
+        names = ("defaults", "max_epochs", "hold") if is_papers else ()
         return {f"the run in {first.out}": {name: own[name] for name in names}}
 
     settings, file = load_settings(

@@ -3,8 +3,7 @@ format: 2
 defaults: paper
 max_epochs: 64
 objectives: contrastive
-layers: 8
-sentence_layer: 8
+hold: true
 freeze_embeddings: true
 batch_size: 32
 contrastive_margin: 0.2

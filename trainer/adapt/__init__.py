@@ -1,0 +1,1 @@
+"""`unicoder adapt`: teaching a trained encoder the languages of a corpus of pairs."""

@@ -1,0 +1,175 @@
+"""An adaptation: plan it, train in the usual loop, and deliver the best model that does no harm."""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from unicoder.errors import UserError
+from unicoder.model.config import ModelConfig
+from unicoder.model.embeddings import TOKENS
+from unicoder.trainer.adapt import report
+from unicoder.trainer.adapt.choice import (
+    MOVES,
+    SOURCE,
+    Candidate,
+    best,
+    blended,
+    fault_of,
+    held_out_texts,
+)
+from unicoder.trainer.adapt.plan import Plan, Request, plan_for
+from unicoder.trainer.adapt.scores import score
+from unicoder.trainer.base.lock import exclusive
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.model_files.model_folder import write_model
+from unicoder.trainer.model_files.saved_model import SavedModel, for_inference
+from unicoder.trainer.model_files.warm_start import inherited
+from unicoder.trainer.pretrain.dry_run import seconds_a_step
+from unicoder.trainer.pretrain.job import PretrainJob
+from unicoder.trainer.pretrain.new_rows import pair_groups
+from unicoder.trainer.runtime.engine import WEIGHT
+from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
+from unicoder.trainer.runtime.origin import add_to_origin
+from unicoder.trainer.runtime.run import Run
+from unicoder.trainer.runtime.run_folder import MODEL, check_run_folder, outputs_of
+from unicoder.trainer.runtime.session import Session, open_session
+from unicoder.trainer.runtime.stopping import Signals, Stop
+from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.settings.pretrain import PretrainSettings
+
+LOCK = ".adapt.lock"
+SENTENCE_ENCODER = {"lr": 3e-4, "shortest_of": 1}  # where it differs from the recipe adapt-long
+ROW_RATE = 0.1  # of the new rows, in standard deviations of the token table
+MOST_EPOCHS, FEWEST_STEPS = 10, 10
+TEACHING, LEAST_TRAINING = 1.2, 0.25  # a taught step's cost; training's least share of the minutes
+
+
+class AdaptJob(PretrainJob):
+    """Pre-training on pairs, where a plan says which languages are new."""
+
+    def __init__(self, settings: PretrainSettings, plan: Plan, say: Callable[[str], None]) -> None:
+        super().__init__(settings, say)
+        self.adaptation = plan
+        self.plan = replace(self.plan, row_rate=ROW_RATE * plan.row_scale / settings.lr)
+
+    def config(self, saved: ModelConfig | None) -> ModelConfig:
+        model = super().config(saved)
+        if model.sentences:  # words become meanings low down, and the rest has nothing to learn
+            self.plan = replace(self.plan, learning_blocks=-(-model.layers // 3))
+        return model
+
+    def known_sides(self, model: ModelConfig) -> dict[str, str]:
+        known = {g.name: {*g.languages} - {*self.adaptation.new} for g in pair_groups(self.dataset)}
+        return {name: own.pop() for name, own in known.items() if len(own) == 1}
+
+    def new_rows(self, model: ModelConfig) -> tuple[int, ...]:
+        return tuple(sorted({*self.adaptation.borrowed, *super().new_rows(model)}))
+
+
+def adapt(
+    request: Request,
+    settings: PretrainSettings,
+    given: Collection[str],
+    file: DeepSpeedFile,
+    signals: Signals,
+) -> Stop:
+    """Adapts `settings.init_from`, unless it is stopped. The user has `given` those settings."""
+    out = settings.out
+    with open_session(settings, file, signals) as session, ExitStack() as stack:
+        cluster = session.cluster
+        source = cluster.patiently(lambda: SavedModel(str(settings.init_from)))
+        dtype = DTYPES[settings.precision or native_precisions(cluster.device)[0]]
+        if settings.teacher and source.config.sentences:
+            raise UserError("--teacher is for a plain encoder; a sentence encoder keeps its space")
+
+        def begin() -> Plan:
+            check_run_folder(out, bool(settings.profile))
+            outputs_of(out).check(*report.FILES)
+            stack.enter_context(exclusive(out / LOCK, out))
+            return plan_for(request, source, out, dtype)
+
+        plan = cluster.by_leader_patiently(begin)
+        own = {"language_shares": plan.language_shares, "eval_every": 0, "keep_best": False}
+        own |= SENTENCE_ENCODER if source.config.sentences else {}
+        settings = settings.model_copy(update={k: v for k, v in own.items() if k not in given})
+        if "steps" not in given:
+            plan = plan if plan.seconds_a_step else _timed(plan, settings, session, signals)
+            steps = cluster.by_leader(lambda: _steps(plan, settings, request.minutes))
+            settings = settings.model_copy(update={"steps": steps})
+        settings = settings.model_copy(update={"warmup": min(settings.warmup, settings.steps // 4)})
+        cluster.by_leader(lambda: plan.write(out))
+
+        job = cluster.together(lambda: AdaptJob(settings, plan, cluster.say))
+        loop = session.set_up(job, stack)
+        if stop := loop.train():
+            cluster.say(
+                f"stopped {stop.cause}, and saved step {loop.run.step}; the same command resumes"
+            )
+            return stop
+        trained = _trained_weights(loop.run)
+        cluster.by_leader_patiently(lambda: _deliver(job, loop.run, source, trained, dtype))
+        cluster.say(f"the model is in {out / MODEL}, and the report in {out / report.FILES[1]}")
+        return stop
+
+
+def _timed(plan: Plan, settings: PretrainSettings, session: Session, signals: Signals) -> Plan:
+    job = session.cluster.together(lambda: AdaptJob(settings, plan, session.cluster.say))
+    seconds = seconds_a_step(session, job) * (TEACHING if job.teacher else 1)
+    return replace(plan, seconds_a_step=seconds, setup_seconds=time.monotonic() - signals.started)
+
+
+def _steps(plan: Plan, settings: PretrainSettings, minutes: float) -> int:
+    """Returns the steps that fit in what is left of the minutes, unless they would overfit."""
+    other = 1.5 * plan.setup_seconds + (1 + len(MOVES)) * plan.scoring_seconds
+    seconds = max(60 * minutes - other, LEAST_TRAINING * 60 * minutes)
+    groups = pair_groups(Dataset(settings.data))
+    wanted = [group for group in groups if {*group.languages} & {*plan.new}] or groups
+    most = MOST_EPOCHS * sum(group.sentences for group in wanted) // settings.batch_size
+    return max(min(int(seconds / plan.seconds_a_step), most), FEWEST_STEPS)
+
+
+def _trained_weights(run: Run) -> dict[str, Tensor]:
+    """Gathers those that have learnt, on rank 0. The engine has rounded the frozen ones."""
+    engine = run.engine
+    learnt = {TOKENS, *(name for name, p in engine.model.named_parameters() if p.requires_grad)}
+    return {
+        name: tensor.to("cpu", copy=True)
+        for name, tensor in engine.read(WEIGHT)
+        if name in learnt and engine.cluster.is_leader
+    }
+
+
+def _deliver(
+    job: AdaptJob, run: Run, source: SavedModel, trained: dict[str, Tensor], dtype: torch.dtype
+) -> None:
+    out, new, rows = run.settings.out, job.adaptation.new, job.plan.new_rows
+    pairs, device = held_out_texts(job.dataset), str(run.engine.cluster.device)
+    before = score(Embedder(source.model(device, dtype), source.tokenizer), pairs)
+    held = sorted(before.long_texts.keys() - new) if source.config.sentences else []
+    start, candidates = inherited(source, run.model, run.tokenizer), [Candidate(SOURCE, before)]
+    for name, move in MOVES.items():
+        if move or rows:
+            model = for_inference(run.model, blended(start, trained, rows, move), device, dtype)
+            scores = score(Embedder(model, run.tokenizer), pairs)
+            candidates.append(Candidate(name, scores, fault_of(scores, before, held)))
+    chosen = best(candidates)
+    if chosen.name == SOURCE:
+        config, tokenizer, weights = source.config, source.tokenizer, source.weights()
+    else:
+        config, tokenizer = run.model, run.tokenizer
+        weights = blended(start, trained, rows, MOVES[chosen.name])
+    with outputs_of(out).writing(MODEL) as draft:
+        write_model(draft, config, tokenizer, weights, run.step, None)
+    facts = {"steps": run.step, "tokens": run.tokens, "new_pieces": run.model.new_pieces}
+    found = report.report_on(
+        candidates, chosen, new, **facts, borrowed=len(job.adaptation.borrowed)
+    )
+    report.write(found, out)
+    was, now = (found["candidates"][at]["retrieval"] for at in (0, candidates.index(chosen)))
+    outcome = f"`adapt` kept {chosen.name}. Held-out retrieval went from {was:.1f}% to {now:.1f}%."
+    add_to_origin(out, run.step, outcome)

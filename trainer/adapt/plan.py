@@ -1,0 +1,159 @@
+"""All that `adapt` decides before it trains. RUN/adapt.json keeps it, for the run to resume."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from unicoder.errors import UserError
+from unicoder.model.embeddings import TOKENS
+from unicoder.trainer.adapt import languages
+from unicoder.trainer.adapt.scores import score
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.files import dump_record, parse_record, sha256
+from unicoder.trainer.base.languages import matching
+from unicoder.trainer.base.work_queue import digest
+from unicoder.trainer.base.workers import usable_cores
+from unicoder.trainer.corpus.cleaning import Cleaning
+from unicoder.trainer.corpus.exclusion import excluded_hashes
+from unicoder.trainer.corpus.prepare import prepare_found
+from unicoder.trainer.corpus.stages import Sizes
+from unicoder.trainer.corpus.survey import survey
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.formats.readers import Source
+from unicoder.trainer.formats.sources import Found
+from unicoder.trainer.formats.text import Hints, bare
+from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.runtime.checkpoint import saved_steps
+from unicoder.trainer.runtime.resume import changes
+from unicoder.trainer.runtime.run_folder import ADAPTATION, outputs_of
+from unicoder.trainer.tokenizer.moses import Moses
+
+FORMAT, DATA = 1, "data"
+FEWEST_HELD_OUT = 10  # pairs
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks for, beside the settings of the training."""
+
+    corpus: Path
+    minutes: float
+    languages: Sequence[str]
+    new: Sequence[str]  # if empty, they are found by measuring
+    new_pieces: int
+    exclude: Sequence[Path]
+    hints: Hints
+
+
+@dataclass(frozen=True)
+class Plan:
+    terms: dict[str, str]  # what it was made for, by the flag that gives each
+    new: list[str]  # the languages that the source does not know
+    language_shares: dict[str, float]
+    borrowed: list[int]  # old pieces whose rows start afresh, as a new piece's do
+    row_scale: float  # the standard deviation of the source's token table
+    scoring_seconds: float  # that one model takes over the held-out pairs, roughly
+    setup_seconds: float = 0
+    seconds_a_step: float = 0  # until it has been measured
+
+    def write(self, run: Path) -> None:
+        outputs_of(run).write_text(ADAPTATION, dump_record(self, FORMAT))
+
+
+def plan_for(request: Request, source: SavedModel, run: Path, dtype: torch.dtype) -> Plan:
+    """Returns the plan of a run that has begun. Or else makes one, and prepares RUN/data."""
+    outputs_of(run).check(ADAPTATION)
+    found, _ = survey(request.corpus, request.languages, run, request.hints)
+    found.sources = _sentence_pairs(found.sources, request.corpus)
+    cleaning = Cleaning(excluded=excluded_hashes(request.exclude, request.hints))
+    terms = {
+        "--model": digest(source.identity),
+        "corpus": digest([(s.languages, s.split, _contents(s)) for s in found.sources]),
+        "--exclude": digest(sorted(cleaning.excluded)),
+        "--new": ",".join(request.new),
+        "--extend-vocab": str(request.new_pieces),
+    }
+    if not saved_steps(run):
+        return _new_plan(request, source, run, dtype, found, cleaning, terms)
+    if not (path := run / ADAPTATION).exists():
+        raise UserError(f"{run} holds a run of another command; choose another --out")
+    plan = parse_record(path.read_bytes(), Plan, FORMAT, path)
+    changes(run, plan.terms, terms, fixed=terms)
+    return plan
+
+
+def _contents(source: Source) -> list[str]:
+    """Hashes a source's files, or the archives that they lie in."""
+    files = map(bare, source.files)
+    return [sha256(file if isinstance(file, Path) else file.archive) for file in files]
+
+
+def _sentence_pairs(sources: Sequence[Source], corpus: Path) -> list[Source]:
+    """Leaves out the text of one language, and takes documents for their pairs."""
+    pairs = [source for source in sources if source.kind == "parallel"]
+    listed = {source.files[0] for source in pairs}
+    documents = [s for s in sources if s.kind == "documents" and s.files[0] not in listed]
+    if not (pairs := pairs + [replace(source, kind="parallel") for source in documents]):
+        raise UserError(
+            f"{corpus} has no sentence pairs, which `adapt` learns from; find some with `mine`, "
+            "or learn from the text alone with `pretrain --init-from`"
+        )
+    if alone := sum(source.kind == "mono" for source in sources):
+        say(f"not used: {alone:,} source(s) in one language, as `adapt` learns from pairs")
+    return pairs
+
+
+def _new_plan(
+    request: Request,
+    source: SavedModel,
+    run: Path,
+    dtype: torch.dtype,
+    found: Found,
+    cleaning: Cleaning,
+    terms: dict[str, str],
+) -> Plan:
+    is_sentence_encoder = bool(source.config.sentences)
+    pairs = languages.sampled_pairs(found.sources)
+    present = sorted({language for family in pairs for language in family})
+    for name in (name for name in request.new if not matching(name, present)):
+        raise UserError(f"--new {name}: the pairs are in {', '.join(present)}")
+    embedder = Embedder(source.model(dtype=dtype), source.tokenizer)
+    started = time.monotonic()
+    scores = score(embedder, pairs, long_texts=False)
+    seconds = time.monotonic() - started
+    new = [str(matching(name, present)) for name in request.new]
+    new = new or languages.new_languages(scores, is_sentence_encoder)
+    for family, retrieval in scores.retrieval.items():
+        say(f"{'-'.join(family)}: it matches {retrieval:.0f}% of {len(pairs[family])} pairs")
+    say(f"new to the model: {', '.join(new) or 'no language'}")
+
+    if is_sentence_encoder:  # which would hold a new language to the vectors that it has now
+        for family in (family for family in pairs if set(family) <= set(new)):
+            say(f"not used: the pairs of {'-'.join(family)}, as the model knows neither language")
+        found.sources = [s for s in found.sources if not set(s.languages) <= set(new)]
+    if present and set(present) <= set(new):
+        raise UserError(f"--new {','.join(new)}: the pairs need a side that the model knows")
+    pieces = request.new_pieces if new and not isinstance(source.tokenizer, Moses) else 0
+    sizes = Sizes(new_pieces=pieces, new_languages=tuple(new), negatives=False)
+    manifest = prepare_found(
+        found, request.corpus, run / DATA, sizes, source.tokenizer, usable_cores(), cleaning, True
+    )
+    if (held_out := sum(group.held_out_sentences for group in manifest.groups)) < FEWEST_HELD_OUT:
+        raise UserError(
+            f"{request.corpus} is too small: only {held_out} pair(s) can be held out, and it takes "
+            f"{FEWEST_HELD_OUT} to tell a better model from a worse; add more pairs"
+        )
+    shares = languages.language_shares(scores, is_sentence_encoder, new)
+    borrows = is_sentence_encoder and pieces
+    return Plan(
+        terms,
+        new,
+        {language: share for language, share in shares.items() if language in manifest.languages},
+        languages.borrowed_pieces(Dataset(str(run / DATA)), new) if borrows else [],
+        float(embedder.model.get_parameter(TOKENS).detach().float().std()),
+        seconds,
+    )

@@ -1,0 +1,81 @@
+"""Search: does a query find its documents? BM25 is scored beside the model, as the baseline."""
+
+import unicodedata
+from collections.abc import Sequence
+from itertools import pairwise
+
+import regex
+import torch
+
+from unicoder.trainer.base.console import progress
+from unicoder.trainer.formats.search import SearchData
+from unicoder.trainer.inference.embedder import Embedder
+
+DEPTH = 10
+MEASURES = {"ndcg@10": "nDCG@10", "recall@1": "R@1", "recall@10": "R@10"}  # and ir-measures' names
+TEXTS_AT_ONCE = 1024
+PROMPTS = ("query",), ("document", "passage", "corpus")  # as `sentence-transformers` chooses them
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_RUNS = regex.compile(rf"({_UNSPACED}+)|([\w--{_UNSPACED}]+)", regex.V1)
+Ranking = dict[str, dict[str, float]]  # each query's best documents, with their scores
+
+
+def measure(data: SearchData, ranking: Ranking) -> dict[str, float]:
+    """Returns the percentages of `MEASURES`. A query that finds nothing scores 0."""
+    import ir_measures
+
+    measures = {name: ir_measures.parse_measure(theirs) for name, theirs in MEASURES.items()}
+    found = ir_measures.calc_aggregate(measures.values(), data.qrels, ranking)
+    return {name: 100 * found[each] for name, each in measures.items()}
+
+
+def rank_by_vectors(embedder: Embedder, data: SearchData, layer: int | None) -> Ranking:
+    """Searches exactly, by cosine. It holds the vectors of only a few documents at a time."""
+    own = embedder.model.config.sentences if layer is None else None
+    prompts = dict(own.prompts) if own else {}
+
+    def vectors(texts: Sequence[str], side: int) -> torch.Tensor:
+        prompt = next((name for name in PROMPTS[side] if name in prompts), None)
+        found = embedder.embed(texts, data.languages[side], layer, prompt=prompt)
+        return torch.nn.functional.normalize(torch.from_numpy(found), dim=1)
+
+    queries, texts = vectors(list(data.queries.values()), 0), list(data.documents.values())
+    scores, places = torch.zeros(len(queries), 0), torch.zeros(len(queries), 0, dtype=torch.long)
+    starts = range(0, len(texts), TEXTS_AT_ONCE)
+    for start in progress(starts, len(starts), "searching"):
+        cosines = queries @ vectors(texts[start : start + TEXTS_AT_ONCE], 1).T
+        new = torch.arange(start, start + cosines.shape[1]).expand_as(cosines)
+        scores, places = torch.cat([scores, cosines], 1), torch.cat([places, new], 1)
+        scores, best = scores.topk(min(DEPTH, scores.shape[1]))
+        places = places.gather(1, best)
+    return _ranking(data, places.tolist(), scores.tolist())
+
+
+def rank_by_bm25(data: SearchData) -> Ranking:
+    """Ranks by Lucene's BM25, with no stemming. A document that shares no term is not found."""
+    import bm25s
+
+    index = bm25s.BM25()
+    index.index([terms(text) or [" "] for text in data.documents.values()], show_progress=False)
+    queries = [terms(text) for text in data.queries.values()]
+    places, scores = index.retrieve(queries, k=min(DEPTH, len(data.documents)), show_progress=False)
+    return {
+        query: {document: score for document, score in found.items() if score > 0}
+        for query, found in _ranking(data, places.tolist(), scores.tolist()).items()
+    }
+
+
+def terms(text: str) -> list[str]:
+    """Returns a text's words; and in a script without spaces, its characters and their pairs."""
+    found: list[str] = []
+    for unspaced, word in _RUNS.findall(unicodedata.normalize("NFKC", text).casefold()):
+        found += [word] if word else [*unspaced, *map("".join, pairwise(unspaced))]
+    return found
+
+
+def _ranking(data: SearchData, places: list[list[int]], scores: list[list[float]]) -> Ranking:
+    names = list(data.documents)
+    return {
+        query: {names[place]: score for place, score in zip(*best, strict=True)}
+        for query, *best in zip(data.queries, places, scores, strict=True)
+    }
