@@ -90,6 +90,7 @@ def save_bert(folder, lines):
     backend = tokenizers.Tokenizer(tokenizers.models.WordPiece(unk_token="[UNK]"))
     backend.normalizer = tokenizers.normalizers.BertNormalizer(lowercase=False)
     backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+    backend.decoder = tokenizers.decoders.WordPiece()
     unused = [f"[unused{number}]" for number in range(5)]
     trainer = tokenizers.trainers.WordPieceTrainer(
         vocab_size=400, special_tokens=[*unused, *BERT_TOKENS], show_progress=False
@@ -105,8 +106,13 @@ def save_modernbert(folder, lines, multilingual=False):
     backend = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token=names[3]))
     cutters = tokenizers.pre_tokenizers
     backend.pre_tokenizer = cutters.Metaspace() if multilingual else cutters.ByteLevel(False)
+    decoders, every_byte = tokenizers.decoders, [] if multilingual else cutters.ByteLevel.alphabet()
+    backend.decoder = decoders.Metaspace() if multilingual else decoders.ByteLevel()
     trainer = tokenizers.trainers.BpeTrainer(
-        vocab_size=400, special_tokens=names[::-1], show_progress=False
+        vocab_size=400 + len(every_byte),
+        special_tokens=names[::-1],
+        initial_alphabet=every_byte,
+        show_progress=False,
     )
     tokenizer = trained_tokenizer(
         backend, trainer, lines, names, "{0} $A {1} $B {1}".format(*names)

@@ -17,8 +17,7 @@ import torch
 
 PRELOADED = [
     "unicoder.trainer.cli",
-    "unicoder.trainer.pretrain.job",
-    "unicoder.trainer.pretrain.dry_run",
+    "unicoder.trainer.adapt.job",
     "unicoder.trainer.finetune.experiment",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # imported at start-up, with all of inductor
 ]

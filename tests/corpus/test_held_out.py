@@ -2,11 +2,13 @@
 
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.corpora import prepared, sentences, write
+from unicoder import UserError
 from unicoder.trainer.corpus import learning
 
 EN, RU, EL = (sentences(language, 200) for language in ("en", "ru", "el"))
@@ -72,3 +74,63 @@ def test_pairs_that_training_will_cut_are_counted(cli, tmp_path):
     assert "cut in training: 7 pair(s), with over 126 tokens" in cli("prepare", corpus, *flags)[1]
     groups = json.loads(cli("inspect", tmp_path / "data", "--json")[1])["groups"]
     assert [group["long_pairs"] for group in groups] == [0, 7]
+
+
+def pairs(start, stop):
+    return [f"{a}\t{b}" for a, b in zip(EN[start:stop], RU[start:stop], strict=True)]
+
+
+def records(start, stop, **more):
+    rows = zip(EN[start:stop], RU[start:stop], strict=True)
+    return [json.dumps({"en": a, "ru": b} | more) for a, b in rows]
+
+
+def english(dataset, split):
+    """The places in EN of a split's sentences."""
+    ids = dataset.tokenizer.encode(EN)
+    keys = [np.array([*each, dataset.tokenizer.specials.end], np.int32).tobytes() for each in ids]
+    found = lines(dataset, split)
+    return {place for place, key in enumerate(keys) if key in found}
+
+
+SPLIT_CORPORA = {
+    "names": {
+        "parallel/train.en-ru.tsv": pairs(0, 150),  # which repeats the others
+        "parallel/dev.en-ru.tsv": pairs(100, 120),
+        "parallel/test.en-ru.tsv": pairs(120, 200),
+    },
+    "published folders": {
+        "en-rus/train.json": records(0, 100),
+        "en-rus/dev.json": records(100, 120),
+        "en-rus/test.json": records(120, 200),
+    },
+    "a column": {
+        "parallel/all.jsonl": records(0, 100, split="train")
+        + records(100, 120, split="Validation")
+        + records(120, 200, split="test")
+    },
+}
+
+
+@pytest.mark.parametrize("name", SPLIT_CORPORA)
+def test_dev_is_held_out_and_test_is_never_used(tmp_path, name):
+    dataset = prepared(tmp_path, SPLIT_CORPORA[name], 400, held_out=200)
+    assert english(dataset, "train") == set(range(100))
+    assert english(dataset, "held_out") == set(range(100, 120))
+
+
+def test_dev_and_test_are_trained_on_if_asked(tmp_path):
+    dataset = prepared(tmp_path, SPLIT_CORPORA["a column"], 400, keep=("splits",))
+    assert english(dataset, "train") == set(range(200))
+
+
+def test_a_test_file_is_kept_out_of_other_pairs_too(tmp_path):
+    files = {"parallel/a.en-el.tsv": FILES["parallel/a.en-el.tsv"]}
+    dataset = prepared(tmp_path, files | {"parallel/test.en-ru.tsv": pairs(100, 200)}, 400, 5)
+    assert english(dataset, "train") == set(range(100)) - english(dataset, "held_out")
+
+
+@pytest.mark.parametrize("split", ["dev", "test"])
+def test_a_corpus_with_nothing_to_train_on_names_the_flag(tmp_path, split):
+    with pytest.raises(UserError, match="--keep splits"):
+        prepared(tmp_path, {f"parallel/{split}.en-ru.tsv": pairs(0, 200)}, 400)

@@ -17,7 +17,7 @@ from unicoder import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.cli.arguments import parse_command
 from unicoder.trainer.data.loader import Slicing
-from unicoder.trainer.finetune.experiment import jobs_of, protocol_of
+from unicoder.trainer.finetune.experiment import planned_models, protocol_of
 from unicoder.trainer.finetune.task import FinetuneTask, evenly_spread, steps_a_pass
 from unicoder.trainer.settings.finetune import FinetuneSettings
 
@@ -58,7 +58,7 @@ def xnli(tmp_path):
 )
 def test_each_setting_trains_and_tests_on_what_the_paper_says(xnli, dataset, setting, expected):
     protocol, seen = plan(xnli, setting=setting, target="fr,ru"), []
-    for job in jobs_of(protocol):
+    for job in planned_models(protocol):
         drawn = Counter()
         for rank in range(2):
             task = FinetuneTask(
@@ -92,7 +92,7 @@ def test_each_setting_trains_and_tests_on_what_the_paper_says(xnli, dataset, set
 
 def test_settings_that_share_a_model_train_it_once(xnli):
     protocol = plan(xnli, setting="all", target="fr,ru", language_counts="1,2,3", seeds=2)
-    jobs = jobs_of(protocol)
+    jobs = planned_models(protocol)
     assert ["+".join(job.train) for job in jobs] == ["en", "fr", "ru", "en+fr+ru", "en+fr"] * 2
     assert {t.row for t in jobs[0].trials} == {"test", "translate-test", "multilingual-1"}
     assert len({job.settings.out for job in jobs}) == 10
@@ -105,7 +105,7 @@ def test_without_dev_data_a_premise_and_its_translations_stay_on_one_side(tmp_pa
         (f"{a} {number}", b, label) for number, (a, b, label) in enumerate(nli_rows("train ru", 90))
     ]
     write(folder, {"multinli/multinli.train.ru.tsv": tsv("premise hypo label", rows)})
-    (job,) = jobs_of(plan(folder, setting="multilingual"))
+    (job,) = planned_models(plan(folder, setting="multilingual"))
     train, dev = (
         {item.first.split()[3] for items in sets.values() for item in items}
         for sets in (job.train, job.dev)
@@ -116,7 +116,7 @@ def test_without_dev_data_a_premise_and_its_translations_stay_on_one_side(tmp_pa
 
 def test_limits_take_the_same_examples_in_every_language(xnli):
     protocol = plan(xnli, setting="multilingual,translate-test", max_train=10, max_eval=5)
-    job = jobs_of(protocol)[-1]
+    job = planned_models(protocol)[-1]
     tests = [protocol.test(trial.tested_on) for trial in protocol.trials]
     for sets, size in ((job.train.values(), 10), (job.dev.values(), 5), (tests, 5)):
         (rows,) = {tuple(item.row for item in items) for items in sets}
@@ -141,13 +141,13 @@ def test_the_source_is_scored_too_and_only_xnli_averages_it(xnli):
 )
 def test_what_cannot_be_run_is_refused(xnli, flags, message):
     with pytest.raises(UserError, match=message):
-        jobs_of(plan(xnli, **flags))
+        planned_models(plan(xnli, **flags))
 
 
 def test_missing_translations_come_with_commands_whose_output_is_then_found(xnli):
     (xnli / "xnli/xnli.test.en.tsv").unlink()
     with pytest.raises(UserError) as refusal:
-        jobs_of(plan(xnli, setting="all", target="zh"))
+        planned_models(plan(xnli, setting="all", target="zh"))
     commands = [
         parse_command(shlex.split(line)[1:], None) for line in str(refusal.value).splitlines()[1:-1]
     ]
@@ -174,7 +174,7 @@ def test_a_translated_test_must_be_whole(xnli):
 def test_one_file_is_divided_three_ways(tmp_path):
     write(tmp_path, {"mine.csv": ["text,label", *(f"text {n},{n // 50}" for n in range(100))]})
     protocol = plan(tmp_path / "mine.csv", "classify")
-    (job,) = jobs_of(protocol)
+    (job,) = planned_models(protocol)
     parts = job.train["en"], job.dev["en"], protocol.test(job.trials[0].tested_on)
     assert list(map(len, parts)) == [80, 10, 10]
     assert len({item.first for part in parts for item in part}) == 100
@@ -185,7 +185,7 @@ def test_questions_that_are_tested_on_do_not_choose_the_epoch(tmp_path):
     passages = {f"Ann is here {n} times. Bob is out.": ["Ann"] for n in range(4)}
     tested = dict(list(passages.items())[:1])
     files = {"train-v1.1.json": squad(passages, "t"), "dev-v1.1.json": squad(passages)}
-    (job,) = jobs_of(plan(write(tmp_path, files | {"xquad.fr.json": squad(tested)}), "xqa"))
+    (job,) = planned_models(plan(write(tmp_path, files | {"xquad.fr.json": squad(tested)}), "xqa"))
     assert sorted(item.id for item in job.dev["en"]) == [f"q{n}-0:{k}" for n in "123" for k in "01"]
 
 
@@ -201,13 +201,13 @@ def test_a_translation_never_becomes_a_source_by_default(tmp_path):
     assert plan(write(tmp_path, files), "classify").sources == ("de",)
     (tmp_path / "train.de-to-fr.csv").rename(tmp_path / "train.fr.csv")
     with pytest.raises(UserError, match="--source"):
-        jobs_of(plan(tmp_path, "classify"))
+        planned_models(plan(tmp_path, "classify"))
 
 
 def test_a_text_repeated_in_two_files_stays_on_one_side(tmp_path):
     files = {"train.jan.csv": rows("a", range(200)), "train.feb.csv": rows("a", range(50, 250))}
     protocol = plan(write(tmp_path, files | {"holdout.csv": rows("b", range(9))}), "classify")
-    (job,) = jobs_of(protocol)
+    (job,) = planned_models(protocol)
     parts = job.train["en"], job.dev["en"], protocol.test(job.trials[0].tested_on)
     assert sum(len({item.first for item in part}) for part in parts) == 250
 
@@ -220,14 +220,14 @@ def test_a_repeated_id_does_not_part_a_translation_from_its_original(tmp_path):
         ]
         for lang in ("en", "fr")
     }
-    (job,) = jobs_of(plan(write(tmp_path, files), "classify", setting="multilingual"))
+    (job,) = planned_models(plan(write(tmp_path, files), "classify", setting="multilingual"))
     assert [item.row for item in job.train["en"]] == [item.row for item in job.train["fr"]]
 
 
 def test_a_setting_added_later_leaves_the_first_model_where_it_is(xnli):
     terms = {"--seed": 1, "training set": {"en": "", "fr": "", "ru": ""}}
     write(xnli, {"run/training.json": [json.dumps({"format": 1, "terms": terms})]})
-    jobs = jobs_of(plan(xnli, setting="test,multilingual", out=xnli / "run"))
+    jobs = planned_models(plan(xnli, setting="test,multilingual", out=xnli / "run"))
     assert [job.settings.out.name for job in jobs] == ["en.seed-1", "run"]
 
 
@@ -237,7 +237,7 @@ def test_a_targets_dev_data_is_its_test_and_then_chooses_nothing(tmp_path):
         f"{name}.json": squad(passages, name[:3]) for name in ("train.en", "train.de", "dev.de")
     }
     protocol = plan(write(tmp_path, files), "xqa", setting="translate-train")
-    (job,) = jobs_of(protocol)
+    (job,) = planned_models(protocol)
     assert {item.id[:3] for item in protocol.test(job.trials[0].tested_on)} == {"dev"}
     assert {item.id[:3] for item in job.dev["de"]} == {"tra"}
 
@@ -245,13 +245,13 @@ def test_a_targets_dev_data_is_its_test_and_then_chooses_nothing(tmp_path):
 def test_translate_test_cannot_use_examples_set_aside_from_training(tmp_path):
     files = {f"train.{language}.csv": rows(language, range(30)) for language in ("en", "fr")}
     with pytest.raises(UserError, match="needs files of test data"):
-        jobs_of(plan(write(tmp_path, files), "classify", setting="all"))
+        planned_models(plan(write(tmp_path, files), "classify", setting="all"))
 
 
 def test_data_in_a_language_that_the_model_lacks_names_both(tmp_path):
     rows = tsv("text label", [("a", "x"), ("b", "y")])
     with pytest.raises(UserError, match="none for yo: the model's languages are en, fr, ru"):
-        jobs_of(plan(write(tmp_path, {"yor/train.tsv": rows}), "classify", languages=True))
+        planned_models(plan(write(tmp_path, {"yor/train.tsv": rows}), "classify", languages=True))
 
 
 def test_flags_may_spell_a_language_in_any_way(xnli):
@@ -296,7 +296,7 @@ def test_any_stretch_of_a_pass_has_its_share_of_each_class(counts, seed):
 
 def test_batches_have_even_classes_unless_that_is_turned_off(xnli, dataset):
     def unevenness(**flags):
-        (job,) = jobs_of(plan(xnli, **flags))
+        (job,) = planned_models(plan(xnli, **flags))
         slicing = Slicing(0, 1, 7)
         task = FinetuneTask(job.settings, job.train, job.dev, MODEL, dataset.tokenizer, slicing)
         shares = Counter(item.label for item in job.train["en"])

@@ -154,7 +154,7 @@ def test_an_export_of_xlms_tokenizer_warns_of_its_english_rules(foreign, cli, tm
     assert "rules of English" in (tmp_path / "out/README.md").read_text()
 
 
-def test_an_exported_vocabulary_is_not_edited(ours, corpus, cli, tmp_path):
+def test_an_exported_vocabulary_is_not_trimmed(ours, corpus, cli, tmp_path):
     cli("export", ours / "xlm", "--out", tmp_path / "out")
     flags = "--out", tmp_path / "data", "--tokenizer", tmp_path / "out", "--langs", "en"
     assert "give its run" in cli("prepare", corpus, *flags, "--trim-vocab")[2]

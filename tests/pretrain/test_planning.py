@@ -18,7 +18,7 @@ from unicoder.model.heads import HEADS
 from unicoder.trainer.data.plan import ExampleStreams, Plan
 from unicoder.trainer.objectives import OBJECTIVES, objectives_named
 from unicoder.trainer.pretrain import job as pretrain_job
-from unicoder.trainer.pretrain.advice import epochs_by_language, frozen_rows, without_effect
+from unicoder.trainer.pretrain.advice import epochs_by_language, without_effect
 from unicoder.trainer.runtime.schedule import warm_up_warning
 
 
@@ -103,13 +103,6 @@ def test_an_added_objective_whose_head_cannot_score_it_is_refused(data, monkeypa
 
 def test_inspect_points_from_inside_a_run_to_the_run(cli, trained):
     assert f"inspect the run itself, {trained.out}" in cli("inspect", trained.out / "model")[2]
-
-
-def test_only_rows_that_the_source_lacks_count_as_new(dataset, trained):
-    source = pretrain_job.SavedModel(str(trained.out))
-    extended = dataset.tokenizer.edited(range(1001), [("▁xyzzy", 0), ("▁plugh", 0)])
-    assert list(frozen_rows(source, dataset.tokenizer)) == []
-    assert next(frozen_rows(source, extended)).startswith("2 new rows")
 
 
 def test_resume_and_the_record_as_a_recipe_need_no_other_flag(data, tmp_path):

@@ -184,6 +184,17 @@ def test_fine_tuning_is_requeued_and_ends_with_its_table(slurm, home, trained):
     assert "fr" in json.loads((home / "runs/finetune/results.json").read_text())["test"]
 
 
+def test_adapting_on_two_nodes_is_requeued_and_ends_with_its_report(slurm, home, corpus, trained):
+    flags = corpus, "--model", trained.out, "--steps", 60, "--loader-workers", 0
+    job = slurm("sbatch", "--parsable", "--nodes=2", "slurm/adapt.sbatch", *flags, cwd=home)
+    wait_for(lambda: metrics(home / "runs/adapt"))
+    slurm("scancel", "--signal=USR1", job)
+    state = slurm.ended(job)
+    assert (state["JobState"], state["Restarts"]) == ("COMPLETED", "1"), log_of(home, job)
+    assert "running: 2 ×" in log_of(home, job)
+    assert json.loads((home / "runs/adapt/report.json").read_text())["steps"] == 60
+
+
 def test_two_jobs_share_a_node_with_a_task_for_each_gpu(slurm, home, data):
     with (home / "slurm" / "site.sh").open("a") as site:
         site.write("export CUDA_VISIBLE_DEVICES=4,5\n")  # as SLURM sets it for real GPUs

@@ -37,7 +37,7 @@ from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
 from unicoder.trainer.runtime.origin import add_to_origin
 from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.runtime.run_folder import MODEL, check_run_folder, outputs_of
-from unicoder.trainer.runtime.session import Session, open_session
+from unicoder.trainer.runtime.session import open_session
 from unicoder.trainer.runtime.stopping import Signals, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.pretrain import PretrainSettings
@@ -52,9 +52,11 @@ TEACHING, LEAST_TRAINING = 1.2, 0.25  # a taught step's cost; training's least s
 class AdaptJob(PretrainJob):
     """Pre-training on pairs, where a plan says which languages are new."""
 
-    def __init__(self, settings: PretrainSettings, plan: Plan, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, settings: PretrainSettings, plan: Plan, source: SavedModel, say: Callable[[str], None]
+    ) -> None:
         super().__init__(settings, say)
-        self.adaptation = plan
+        self.adaptation, self.source = plan, source
         self.plan = replace(self.plan, row_rate=ROW_RATE * plan.row_scale / settings.lr)
 
     def config(self, saved: ModelConfig | None) -> ModelConfig:
@@ -98,13 +100,17 @@ def adapt(
         own |= SENTENCE_ENCODER if source.config.sentences else {}
         settings = settings.model_copy(update={k: v for k, v in own.items() if k not in given})
         if "steps" not in given:
-            plan = plan if plan.seconds_a_step else _timed(plan, settings, session, signals)
+            if not plan.seconds_a_step:
+                trial = cluster.together(lambda: AdaptJob(settings, plan, source, cluster.say))
+                seconds = seconds_a_step(session, trial) * (TEACHING if trial.teacher else 1)
+                spent = time.monotonic() - signals.started
+                plan = replace(plan, seconds_a_step=seconds, setup_seconds=spent)
             steps = cluster.by_leader(lambda: _steps(plan, settings, request.minutes))
             settings = settings.model_copy(update={"steps": steps})
         settings = settings.model_copy(update={"warmup": min(settings.warmup, settings.steps // 4)})
         cluster.by_leader(lambda: plan.write(out))
 
-        job = cluster.together(lambda: AdaptJob(settings, plan, cluster.say))
+        job = cluster.together(lambda: AdaptJob(settings, plan, source, cluster.say))
         loop = session.set_up(job, stack)
         if stop := loop.train():
             cluster.say(
@@ -115,12 +121,6 @@ def adapt(
         cluster.by_leader_patiently(lambda: _deliver(job, loop.run, source, trained, dtype))
         cluster.say(f"the model is in {out / MODEL}, and the report in {out / report.FILES[1]}")
         return stop
-
-
-def _timed(plan: Plan, settings: PretrainSettings, session: Session, signals: Signals) -> Plan:
-    job = session.cluster.together(lambda: AdaptJob(settings, plan, session.cluster.say))
-    seconds = seconds_a_step(session, job) * (TEACHING if job.teacher else 1)
-    return replace(plan, seconds_a_step=seconds, setup_seconds=time.monotonic() - signals.started)
 
 
 def _steps(plan: Plan, settings: PretrainSettings, minutes: float) -> int:

@@ -50,7 +50,14 @@ def extended(
     own, foreign = _occurrences(runs, words), _occurrences(runs, others)
     ratio = RARER * words.total() / max(1, others.total())
     wanted = [run for run in runs if own[run] >= max(FEWEST_USES, ratio * foreign[run])]
-    return tokenizer.with_runs(wanted[:most])
+    while True:  # WordPiece takes the longest match, which may also end within an old token
+        larger, taken = tokenizer.with_runs(wanted[:most]), Counter[str]()
+        for word, count in _spelt_words(larger, known).items():
+            taken.update({larger.pieces[token]: count for token in word if token >= len(tokenizer)})
+        kept = [run for run in wanted if own[run] >= ratio * taken[tokenizer.joined(run)]]
+        if kept == wanted:
+            return larger
+        wanted = kept
 
 
 def _spelt_words(tokenizer: Tokenizer, lines: Iterable[str]) -> Counter[Run]:

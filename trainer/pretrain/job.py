@@ -145,6 +145,8 @@ class PretrainJob:
             self.summary += (
                 f"; the teacher reads {', '.join(sorted({*self.teacher.reads.values()}))}"
             )
+            if not saved and is_held(settings) and self.source:
+                self.teacher.model = self.source  # a large tokenizer takes seconds to open
             if not saved:
                 self.teacher.check()
         return model

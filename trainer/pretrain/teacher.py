@@ -100,7 +100,7 @@ class Teacher:
         self._index: NDArray[np.int64] | None = None  # sorted hashes; their pieces; their rows
 
     @cached_property
-    def _model(self) -> SavedModel:
+    def model(self) -> SavedModel:
         return SavedModel(self._name)
 
     def check(self) -> None:
@@ -108,9 +108,9 @@ class Teacher:
         outputs_of(self._folder.parent).check(TEACHER)
         for language in sorted(set(self.reads.values())):
             try:
-                language_row(self._model.config, language)
+                language_row(self.model.config, language)
             except UserError as error:
-                model = self._model.name
+                model = self.model.name
                 raise UserError(f"--teacher {model}: {error}; see --teacher-lang") from None
 
     def will_need(
@@ -167,7 +167,7 @@ class Teacher:
         return False
 
     def _check_kept(self) -> None:
-        identity = digest(self._model.identity)
+        identity = digest(self.model.identity)
         for path in self._kept():
             with _opened(path) as file:
                 if file.metadata()["teacher"] != identity:
@@ -180,7 +180,7 @@ class Teacher:
         if not pieces:
             return
         embedder = self._embedder(cluster.device)
-        notes = {"format": str(FORMAT), "name": self._name, "teacher": digest(self._model.identity)}
+        notes = {"format": str(FORMAT), "name": self._name, "teacher": digest(self.model.identity)}
         shown = progress(pieces, len(pieces), "teacher") if cluster.is_leader else pieces
         for path, examples, (objective, number, places) in shown:
             if clock.reason_to_stop():
@@ -196,15 +196,15 @@ class Teacher:
 
     def _embedder(self, device: torch.device) -> Embedder:
         if not self._is_source:
-            return Embedder(self._model.model(str(device)), self._model.tokenizer)
+            return Embedder(self.model.model(str(device)), self.model.tokenizer)
         # It must read as the student does, or it would hold that to other vectors than its own.
         dtype = DTYPES[self._precision or native_precisions(device)[0]]
-        model = self._model.model(str(device), dtype)
+        model = self.model.model(str(device), dtype)
         own = model.config.sentences
         assert own
         plain = replace(own, length=model.config.positions, lower_case=False, default_prompt=None)
         model.config = replace(model.config, sentences=plain)
-        return Embedder(model, self._model.tokenizer)
+        return Embedder(model, self.model.tokenizer)
 
     def _read_index(self) -> NDArray[np.int64]:
         parts = [np.zeros((3, 0), np.int64)]

@@ -83,6 +83,10 @@ class Tokenizer(ABC):
         """Returns a word's tokens after a space, parted wherever no piece could span them."""
         return [tuple(self.encode([word])[0])]
 
+    def joined(self, run: Run) -> str:
+        """Returns the piece that would stand for a run of tokens."""
+        return "".join(self.pieces[token] for token in run)
+
     def locate(self, text: str, lang: str | None) -> tuple[list[int], list[tuple[int, int]]]:
         """Encodes a text, and gives each token's characters; by default, those of its word."""
         words = list(re.finditer(r"\S+", text))

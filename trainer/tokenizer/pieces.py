@@ -62,7 +62,7 @@ class Pieces(Tokenizer):
         return self._edited(range(len(self)), characters)
 
     def with_runs(self, runs: Sequence[Run]) -> Tokenizer:
-        return self._edited(range(len(self)), ["".join(self.pieces[t] for t in r) for r in runs])
+        return self._edited(range(len(self)), list(map(self.joined, runs)))
 
     def with_only(self, kept: Sequence[int]) -> Tokenizer:
         return self._edited(kept, [])

@@ -93,6 +93,11 @@ class TokenizerJson(Tokenizer):
         parts = groupby(zip(found.word_ids, found.ids, strict=True), itemgetter(0))
         return [tuple(token for _, token in part) for _, part in parts]
 
+    def joined(self, run: Run) -> str:
+        first, *rest = (self.pieces[token] for token in run)
+        prefix = getattr(self._backend.model, PREFIX, None) or ""
+        return first + "".join(piece.removeprefix(prefix) for piece in rest)
+
     def _decode(self, ids: list[int]) -> str:
         return str(self._backend.decode(ids))
 
@@ -110,12 +115,7 @@ class TokenizerJson(Tokenizer):
     def with_runs(self, runs: Sequence[Run]) -> Tokenizer:
         stored = json.loads(self._backend.to_str())  # which has each merge as a list
         model, present, added = stored["model"], set(self.pieces), dict[str, float]()
-        scores, prefix = dict(model["vocab"]), model.get(PREFIX) or ""
-
-        def piece_of(run: Run) -> str:
-            first, *rest = (self.pieces[token] for token in run)
-            return first + "".join(piece.removeprefix(prefix) for piece in rest)
-
+        scores, piece_of = dict(model["vocab"]), self.joined
         for rank, run in enumerate(runs):
             if (piece := piece_of(run)) in present:
                 continue
