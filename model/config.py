@@ -1,6 +1,6 @@
 """The shape of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from unicoder.errors import UserError, suggest
@@ -53,15 +53,16 @@ class ModelConfig:
     task: str = ""
     scale: tuple[float, float] = (0, 1)  # the mean and the deviation of the scores that it learnt
     unanswerable: bool = False  # whether it learnt that a question may have no answer
-    # These five apply only to a family with rotary positions.
+    # These three apply only to a family with rotary positions.
     rotary_bases: tuple[float, float] = (160_000, 10_000)  # of the global blocks, and the local
     window: int = 64  # the tokens on each side that a local block attends to
     global_every: int = 3  # the first block, and each so many after it, attend to all
-    attention_bias: bool = False  # whether attention's projections have biases all the same
-    mean_pooling: bool = False  # whether a classifier reads the mean state, and not the first
     sentences: SentenceConfig | None = None  # without it, a sentence's vector is the plain mean
     gist: bool = False  # whether it is pre-trained with the help of heads/gist.py
-    new_pieces: int = 0  # at the end of the vocabulary, which the model that it started from lacked
+    # The rest stay out of the `repr`, of which stored runs hold a digest.
+    attention_bias: bool = field(default=False, repr=False)  # in a family that has no biases
+    mean_pooling: bool = field(default=False, repr=False)  # whether a classifier reads the mean
+    new_pieces: int = field(default=0, repr=False)  # the last, which its source model lacked
 
     def __post_init__(self) -> None:
         if self.architecture not in FAMILIES:

@@ -212,3 +212,26 @@ def test_distill_runs_beside_contrastive_under_a_recipe(models, extended, tmp_pa
     own = {"init_from": models["unigram"], "recipe": "adapt", "data": extended, "out": tmp_path}
     unicoder.pretrain(**own, **taught, **QUICK)
     assert {"loss/contrastive", "loss/distill"} <= metrics(tmp_path)[-1].keys()
+
+
+def test_a_recipe_holds_the_known_side_even_if_the_other_is_named_first(models, pairs, tmp_path):
+    corpus = write(tmp_path / "corpus", {"a.en-ab.tsv": map("\t".join, pairs)})
+    unicoder.prepare(corpus, out=tmp_path / "data", tokenizer=models["sentences"])
+    own = {"init_from": models["sentences"], "data": tmp_path / "data", "out": tmp_path / "run"}
+    assert "reads en" in unicoder.pretrain(recipe="adapt", dry_run=True, **own)["data"]
+
+
+def test_data_that_the_user_prepared_in_the_runs_folder_is_not_replaced(
+    models, georgian, data, tmp_path
+):
+    shutil.copytree(data, tmp_path / "data")
+    for _ in range(2):
+        with pytest.raises(UserError, match="holds data/"):
+            unicoder.adapt(georgian, model=models["sentences"], out=tmp_path)
+
+
+def test_an_extension_that_does_harm_keeps_the_earlier_model(adapted, models, georgian, tmp_path):
+    run, longer = shutil.copytree(adapted.out, tmp_path / "run"), QUICK | {"steps": 9, "lr": 1e-9}
+    report = unicoder.adapt(georgian, model=models["sentences"], out=run, **longer)
+    assert (report["steps"], report["delivered"]) == (9, "the model of the shorter run")
+    assert weights(run) == weights(adapted.out)

@@ -45,4 +45,4 @@ def test_only_a_rare_piece_that_the_new_language_alone_uses_is_borrowed(tmp_path
     dataset = prepared(tmp_path, {"parallel/a.en-ru.tsv": rows}, 900)
     pieces = dataset.tokenizer.pieces
     assert "▁both" in pieces
-    assert [pieces[token] for token in borrowed_pieces(dataset, ["ru"])] == ["▁once"]
+    assert [pieces[token] for token in borrowed_pieces(dataset, ["ru"], 900)] == ["▁once"]

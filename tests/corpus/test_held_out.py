@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.corpora import prepared, sentences, write
+import unicoder
+from tests.corpora import prepared, sentences, write, zipped
 from unicoder import UserError
 from unicoder.trainer.corpus import learning
 
@@ -104,8 +105,17 @@ SPLIT_CORPORA = {
         "en-rus/dev.json": records(100, 120),
         "en-rus/test.json": records(120, 200),
     },
+    "folders in a zip": {
+        "c.zip": zipped(
+            {
+                "train/a.en-ru.tsv": pairs(0, 100),
+                "dev/a.en-ru.tsv": pairs(100, 120),
+                "test/a.en-ru.tsv": pairs(120, 200),
+            }
+        )
+    },
     "a column": {
-        "parallel/all.jsonl": records(0, 100, split="train")
+        "parallel/all.jsonl": records(0, 100)
         + records(100, 120, split="Validation")
         + records(120, 200, split="test")
     },
@@ -119,13 +129,26 @@ def test_dev_is_held_out_and_test_is_never_used(tmp_path, name):
     assert english(dataset, "held_out") == set(range(100, 120))
 
 
+@pytest.mark.parametrize("corpus", ["c.zip", "list.yaml"])
+def test_the_folders_in_a_zip_or_beside_a_list_name_splits_too(tmp_path, corpus):
+    files = {"a.en-ru.tsv": pairs(0, 100), "test/b.en-ru.tsv": pairs(100, 200)}
+    listing = ["parallel:", *(f"  - {name}" for name in files)]
+    write(tmp_path, files | {"c.zip": zipped(files), "list.yaml": listing})
+    sources = unicoder.prepare(tmp_path / corpus, dry_run=True)["sources"]
+    assert ["held out as test" in source["holds"] for source in sources] == [False, True]
+
+
 def test_dev_and_test_are_trained_on_if_asked(tmp_path):
     dataset = prepared(tmp_path, SPLIT_CORPORA["a column"], 400, keep=("splits",))
     assert english(dataset, "train") == set(range(200))
 
 
-def test_a_test_file_is_kept_out_of_other_pairs_too(tmp_path):
-    files = {"parallel/a.en-el.tsv": FILES["parallel/a.en-el.tsv"]}
+@pytest.mark.parametrize("later", [False, True])
+def test_a_test_file_is_kept_out_of_other_pairs_too(tmp_path, later):
+    files = {name: FILES[name] for name in ("parallel/a.en-el.tsv", "parallel/a.el-ru.tsv")}
+    if later:
+        prepared(tmp_path, files, 400, 5)
+        files = {}
     dataset = prepared(tmp_path, files | {"parallel/test.en-ru.tsv": pairs(100, 200)}, 400, 5)
     assert english(dataset, "train") == set(range(100)) - english(dataset, "held_out")
 

@@ -14,7 +14,7 @@ from unicoder.trainer.evaluation.retrieval import held_out_pairs
 
 # How far the blocks go from the source's weights to the trained ones, by the candidate's name.
 MOVES = {"all of the training": 1.0, "half of the blocks' training": 0.5, "the new rows alone": 0.0}
-SOURCE = "the source model"
+SOURCE, EARLIER = "the source model", "the model of the shorter run"
 LEAST_COSINE = 0.98  # with the source's vectors, in each language that a sentence encoder knew
 NOISE = 2  # points of retrieval, that one family may lose if the mean loses none
 FEWEST_PAIRS, ALL_PAIRS = 100, 1_000  # that are scored of a family, and of all if that is more

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from unicoder.model.config import ModelConfig
 from unicoder.model.embeddings import TOKENS
 from unicoder.trainer.adapt import report
 from unicoder.trainer.adapt.choice import (
+    EARLIER,
     MOVES,
     SOURCE,
     Candidate,
@@ -21,7 +23,7 @@ from unicoder.trainer.adapt.choice import (
     fault_of,
     held_out_texts,
 )
-from unicoder.trainer.adapt.plan import Plan, Request, plan_for
+from unicoder.trainer.adapt.plan import DATA, Plan, Request, plan_for
 from unicoder.trainer.adapt.scores import score
 from unicoder.trainer.base.lock import exclusive
 from unicoder.trainer.data.dataset import Dataset
@@ -92,6 +94,8 @@ def adapt(
         def begin() -> Plan:
             check_run_folder(out, bool(settings.profile))
             outputs_of(out).check(*report.FILES)
+            if not (out / LOCK).exists():  # or else an earlier attempt has prepared it
+                outputs_of(out).check(DATA)
             stack.enter_context(exclusive(out / LOCK, out))
             return plan_for(request, source, out, dtype)
 
@@ -117,8 +121,9 @@ def adapt(
                 f"stopped {stop.cause}, and saved step {loop.run.step}; the same command resumes"
             )
             return stop
-        trained = _trained_weights(loop.run)
-        cluster.by_leader_patiently(lambda: _deliver(job, loop.run, source, trained, dtype))
+        if cluster.by_leader(lambda: report.read(out).get("steps")) != loop.run.step:
+            trained = _trained_weights(loop.run)
+            cluster.by_leader_patiently(lambda: _deliver(job, loop.run, source, trained, dtype))
         cluster.say(f"the model is in {out / MODEL}, and the report in {out / report.FILES[1]}")
         return stop
 
@@ -129,7 +134,8 @@ def _steps(plan: Plan, settings: PretrainSettings, minutes: float) -> int:
     seconds = max(60 * minutes - other, LEAST_TRAINING * 60 * minutes)
     groups = pair_groups(Dataset(settings.data))
     wanted = [group for group in groups if {*group.languages} & {*plan.new}] or groups
-    most = MOST_EPOCHS * sum(group.sentences for group in wanted) // settings.batch_size
+    most = MOST_EPOCHS * sum(group.sentences for group in wanted)
+    most //= settings.batch_size * settings.shortest_of
     return max(min(int(seconds / plan.seconds_a_step), most), FEWEST_STEPS)
 
 
@@ -151,25 +157,32 @@ def _deliver(
     pairs, device = held_out_texts(job.dataset), str(run.engine.cluster.device)
     before = score(Embedder(source.model(device, dtype), source.tokenizer), pairs)
     held = sorted(before.long_texts.keys() - new) if source.config.sentences else []
-    start, candidates = inherited(source, run.model, run.tokenizer), [Candidate(SOURCE, before)]
-    for name, move in MOVES.items():
-        if move or rows:
-            model = for_inference(run.model, blended(start, trained, rows, move), device, dtype)
-            scores = score(Embedder(model, run.tokenizer), pairs)
-            candidates.append(Candidate(name, scores, fault_of(scores, before, held)))
-    chosen = best(candidates)
-    if chosen.name == SOURCE:
+    start = inherited(source, run.model, run.tokenizer)
+    makers = {
+        name: partial(blended, start, trained, rows, move)
+        for name, move in MOVES.items()
+        if move or rows
+    }
+    if (out / MODEL).exists():  # the run has been extended, which need not have helped
+        earlier = SavedModel(str(out / MODEL))
+        if earlier.config == run.model:
+            makers[EARLIER] = earlier.weights
+    candidates = [Candidate(SOURCE, before)]
+    for name, make in makers.items():
+        model = for_inference(run.model, make(), device, dtype)
+        scores = score(Embedder(model, run.tokenizer), pairs)
+        candidates.append(Candidate(name, scores, fault_of(scores, before, held)))
+    if (chosen := best(candidates)).name == SOURCE:
         config, tokenizer, weights = source.config, source.tokenizer, source.weights()
     else:
-        config, tokenizer = run.model, run.tokenizer
-        weights = blended(start, trained, rows, MOVES[chosen.name])
+        config, tokenizer, weights = run.model, run.tokenizer, makers[chosen.name]()
     with outputs_of(out).writing(MODEL) as draft:
         write_model(draft, config, tokenizer, weights, run.step, None)
     facts = {"steps": run.step, "tokens": run.tokens, "new_pieces": run.model.new_pieces}
     found = report.report_on(
         candidates, chosen, new, **facts, borrowed=len(job.adaptation.borrowed)
     )
-    report.write(found, out)
     was, now = (found["candidates"][at]["retrieval"] for at in (0, candidates.index(chosen)))
     outcome = f"`adapt` kept {chosen.name}. Held-out retrieval went from {was:.1f}% to {now:.1f}%."
     add_to_origin(out, run.step, outcome)
+    report.write(found, out)

@@ -9,10 +9,11 @@ import numpy as np
 import regex
 
 from unicoder.trainer.adapt.scores import Family, Pairs, Scores, Side
-from unicoder.trainer.corpus.vocabulary_edits import MOST_UNKNOWN, RARER
+from unicoder.trainer.corpus.vocabulary_edits import RARER
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.formats.readers import Row, Source
 from unicoder.trainer.pretrain.new_rows import pair_groups, sampled_sides
+from unicoder.trainer.tokenizer.base import MOST_UNKNOWN
 
 PAIRS, READ_ROWS = 100, 5_000  # that are scored of each family; that are read of each source
 SHORTEST, LONGEST = 15, 300  # characters a side, of the pairs that are preferred
@@ -21,13 +22,13 @@ KNOWN_RETRIEVAL = {True: 75, False: 20}  # by whether the model is a sentence en
 MOST_TOKENS = 1.75  # or if a plain encoder needs so many times the tokens of its translation
 LEAST_ERROR, NEW_SHARE = 5, 10  # a language's share follows its error in percent, plus that
 FEWEST_USES, SURPRISE = 3, 100
-WORDLIKE = regex.compile(r"\p{L}.*\p{L}")
+WORDLIKE = regex.compile(r"(▁|##)?(\p{L}\p{M}*){2,}")
 
 
 def sampled_pairs(sources: Sequence[Source]) -> Pairs:
     """Draws some sentence pairs of each family, of which no two share a sentence."""
     rows = defaultdict[Family, list[Row]](list)
-    for source in sources:
+    for source in (source for source in sources if source.split != "test"):
         rows[source.languages] += islice(filter(all, source.rows(Counter())), READ_ROWS)
 
     def place(row: Row) -> tuple[bool, int]:
@@ -82,8 +83,8 @@ def language_shares(
     }
 
 
-def borrowed_pieces(dataset: Dataset, new: Collection[str]) -> list[int]:
-    """Returns the pieces that the `new` languages use far more than any other is likely to.
+def borrowed_pieces(dataset: Dataset, new: Collection[str], among: int) -> list[int]:
+    """Returns the pieces, `among` the first, that the `new` languages use far more than others do.
 
     Such a piece is a word of theirs, which the model has a row for and no meaning. A vocabulary is
     in order of frequency, so Zipf's law gives a piece's share in the text that it was learnt from.
@@ -94,7 +95,9 @@ def borrowed_pieces(dataset: Dataset, new: Collection[str]) -> list[int]:
         for language, side in zip(group.languages, sampled_sides(dataset, group), strict=True):
             counts[int(language in new)] += np.bincount(np.concatenate(side), None, len(pieces))
     theirs, own = counts / counts.sum(1, keepdims=True).clip(1)
-    usual = 0.1 / np.arange(1, len(pieces) + 1)
+    # WordPiece lists thousands of single characters and spare tokens first, which have no rank.
+    is_word = np.array([bool(WORDLIKE.fullmatch(piece)) for piece in pieces])
+    usual = 0.1 / is_word.cumsum().clip(1)
     found = (counts[1] >= FEWEST_USES) & (own > RARER * theirs) & (own > SURPRISE * usual)
-    tokens = set(np.flatnonzero(found).tolist()) - dataset.tokenizer.specials.ids
-    return sorted(token for token in tokens if WORDLIKE.search(pieces[token]))
+    tokens: list[int] = np.flatnonzero((found & is_word)[:among]).tolist()
+    return tokens

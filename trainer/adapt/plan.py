@@ -46,6 +46,7 @@ class Request:
     new: Sequence[str]  # if empty, they are found by measuring
     new_pieces: int
     exclude: Sequence[Path]
+    keep: tuple[str, ...]  # as in `Cleaning`
     hints: Hints
 
 
@@ -67,13 +68,15 @@ class Plan:
 def plan_for(request: Request, source: SavedModel, run: Path, dtype: torch.dtype) -> Plan:
     """Returns the plan of a run that has begun. Or else makes one, and prepares RUN/data."""
     outputs_of(run).check(ADAPTATION)
-    found, _ = survey(request.corpus, request.languages, run, request.hints)
+    splits = "splits" not in request.keep
+    found, _ = survey(request.corpus, request.languages, run, request.hints, splits=splits)
     found.sources = _sentence_pairs(found.sources, request.corpus)
-    cleaning = Cleaning(excluded=excluded_hashes(request.exclude, request.hints))
+    cleaning = Cleaning(request.keep, excluded=excluded_hashes(request.exclude, request.hints))
     terms = {
         "--model": digest(source.identity),
         "corpus": digest([(s.languages, s.split, _contents(s)) for s in found.sources]),
         "--exclude": digest(sorted(cleaning.excluded)),
+        "--keep": ",".join(sorted(request.keep)),
         "--new": ",".join(request.new),
         "--extend-vocab": str(request.new_pieces),
     }
@@ -144,16 +147,19 @@ def _new_plan(
     )
     if (held_out := sum(group.held_out_sentences for group in manifest.groups)) < FEWEST_HELD_OUT:
         raise UserError(
-            f"{request.corpus} is too small: only {held_out} pair(s) can be held out, and it takes "
-            f"{FEWEST_HELD_OUT} to tell a better model from a worse; add more pairs"
+            f"only {held_out} pair(s) of {request.corpus} can be held out, and it takes "
+            f"{FEWEST_HELD_OUT} to tell a better model from a worse; add more pairs, "
+            "to its dev file if it has one"
         )
     shares = languages.language_shares(scores, is_sentence_encoder, new)
+    # The pieces of an earlier adaptation are last, however common they are.
+    lent = len(source.tokenizer) - source.config.new_pieces
     borrows = is_sentence_encoder and pieces
     return Plan(
         terms,
         new,
         {language: share for language, share in shares.items() if language in manifest.languages},
-        languages.borrowed_pieces(Dataset(str(run / DATA)), new) if borrows else [],
+        languages.borrowed_pieces(Dataset(str(run / DATA)), new, lent) if borrows else [],
         float(embedder.model.get_parameter(TOKENS).detach().float().std()),
         seconds,
     )

@@ -100,6 +100,11 @@ def describe(report: Report, style: str = "plain") -> str:
     return "\n\n".join(parts)
 
 
+def read(run: Path) -> Report:
+    """Returns a run's report, which is empty until it has delivered a model."""
+    return json.loads(path.read_bytes()) if (path := run / FILES[0]).exists() else {}
+
+
 def write(report: Report, run: Path) -> None:
     outputs = outputs_of(run)
     with outputs.writing(FILES[2]) as draft:

@@ -98,6 +98,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--new L,L": "those that the model does not know (default: as measured)",
         "--extend-vocab N": "the most pieces to add for them (default: 16000)",
         "--exclude FILE...": EXCLUDE,
+        "--keep RULE,RULE": "turn off rules of `prepare`, such as splits",
         **READING,
     },
     "finetune": {

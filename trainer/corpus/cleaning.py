@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, compress, islice
 from statistics import median
 
+from unicoder.errors import UserError, suggest
 from unicoder.trainer.base.console import say
 from unicoder.trainer.evaluation.pair_scores import FEWEST, Scorer, windows
 from unicoder.trainer.formats.kinds import Kind
@@ -50,6 +51,12 @@ class Cleaning:
     max_ratio: float = 3
     excluded: frozenset[int] = frozenset()  # hashes
     filter: Filter | None = None
+
+
+def checked_rules(names: Iterable[str]) -> tuple[str, ...]:
+    for name in (name for name in names if name not in RULES):
+        raise UserError(f"--keep {name}: no such rule; {suggest(name, RULES)}")
+    return tuple(names)
 
 
 def text_hash(text: str) -> int:

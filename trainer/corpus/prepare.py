@@ -114,6 +114,10 @@ def _reusable(
     if before.options != origins.options:
         say("the flags or the excluded sets have changed, so every source is read again")
         return manifest, done
+    known = set(chain(*before.stamps.values()))
+    if any(source.split != "train" for stamp, source in sources.items() if stamp not in known):
+        say("there is new dev or test data, so every source is read again, to leave that out")
+        return manifest, done
     unchanged = {
         sources[s[0]].languages: s for s in before.stamps.values() if sources.keys() >= set(s)
     }

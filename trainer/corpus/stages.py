@@ -186,8 +186,8 @@ class Stages:
         if not self.kept and not any(kept):
             raise UserError(
                 "no line is left to train on, as all are held out or share a sentence with one "
-                "that is; check above that the files are read rightly, or give --held-out 0. "
-                "To train on dev and test data, give --keep splits"
+                "that is; check above that the files are read rightly, or `prepare` with "
+                "--held-out 0. To train on dev and test data, give --keep splits"
             )
         return {
             (kind, family): [

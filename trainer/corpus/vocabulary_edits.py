@@ -10,7 +10,7 @@ import sentencepiece
 
 from unicoder.trainer.formats.readers import Row
 from unicoder.trainer.tokenizer import Tokenizer
-from unicoder.trainer.tokenizer.base import Run
+from unicoder.trainer.tokenizer.base import MOST_UNKNOWN, Run
 from unicoder.trainer.tokenizer.pieces import Pieces
 from unicoder.trainer.tokenizer.tokenizer_json import WITHIN_A_WORD
 
@@ -19,7 +19,6 @@ WORD = regex.compile(r"[\p{L}\p{M}\p{Join_Control}]{1,200}")
 WORD_CHARACTERS = 2_000_000  # of the commonest distinct words; this bounds time and memory
 LONGEST_RUN, FEWEST_USES = 32, 2  # of a new piece: the old tokens in it, and its occurrences
 RARER = 20  # the known languages must use it so many times less often
-MOST_UNKNOWN = 0.02  # of the tokens of a language that a vocabulary spells
 FIRST_SYMBOL = 0x20000  # SentencePiece merges characters, so each token is written as one
 
 

@@ -37,6 +37,7 @@ from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
 from unicoder.trainer.runtime.run_folder import TEACHER, outputs_of
 from unicoder.trainer.runtime.stopping import Clock, Stop
 from unicoder.trainer.settings.pretrain import PretrainSettings
+from unicoder.trainer.tokenizer.base import MOST_UNKNOWN
 
 FORMAT = 1
 TAUGHT = "distill", "distill-long", "contrastive"  # the objectives that learn from a teacher
@@ -64,6 +65,15 @@ def languages_read(manifest: Manifest, preferred: str | None) -> dict[str, str]:
         for group in manifest.groups
         if group.kind == "parallel"
     }
+
+
+def better_spelt(manifest: Manifest) -> dict[str, str]:
+    """Says which language of each pair the tokenizer spells without unknown tokens, or in fewer."""
+    found = {}
+    for group in (group for group in manifest.groups if group.kind == "parallel" and group.sides):
+        costs = [(side.unknown > MOST_UNKNOWN * side.tokens, side.tokens) for side in group.sides]
+        found[group.name] = group.languages[costs.index(min(costs))]
+    return found
 
 
 def fitted(vectors: NDArray[np.float32], width: int) -> NDArray[np.float32]:
@@ -94,8 +104,9 @@ class Teacher:
         self._name, self._folder = str(settings.teacher), settings.out / TEACHER
         self._tokenizer, self._width = dataset.tokenizer, width
         self.reads = languages_read(dataset.manifest, settings.teacher_lang)
-        self.reads |= {} if settings.teacher_lang else known
         self._is_source, self._precision = is_held(settings), settings.precision
+        if not settings.teacher_lang:
+            self.reads |= (better_spelt(dataset.manifest) if self._is_source else {}) | {**known}
         self._pieces: list[Piece] = []
         self._index: NDArray[np.int64] | None = None  # sorted hashes; their pieces; their rows
 

@@ -1,6 +1,5 @@
 """`unicoder adapt`."""
 
-import json
 from collections.abc import Sequence
 from os import PathLike, fspath
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from unicoder.api.command import Names, Result, StrPath, command, languages_in, taking
+from unicoder.api.command import Names, Result, StrPath, command, languages_in, names_in, taking
 from unicoder.api.pretrain import pretrain_settings
 from unicoder.api.process import listening, raise_if_stopped
 from unicoder.errors import UserError, suggest
@@ -27,6 +26,7 @@ def adapt(
     new: Names = (),
     extend_vocab: Annotated[int, Field(ge=0, le=2_000_000)] = 16_000,
     exclude: StrPath | Sequence[StrPath] = (),
+    keep: Names = (),
     encoding: str | None = None,
     sheet: str | None = None,
     deepspeed_config: StrPath | None = None,
@@ -45,12 +45,12 @@ def adapt(
         files = {"init_from": fspath(model), "out": out, "data": str(out / "data")}
         resolved, file = pretrain_settings(deepspeed_config, "adapt-long", **given, **files)
         from unicoder.trainer.adapt import job, plan, report
+        from unicoder.trainer.corpus.cleaning import checked_rules
         from unicoder.trainer.formats.text import Hints
 
         excluded = list(map(Path, [exclude] if isinstance(exclude, str | PathLike) else exclude))
         languages = languages_in(langs), languages_in(new)
-        hints = Hints(encoding, sheet)
-        request = plan.Request(Path(corpus), minutes, *languages, extend_vocab, excluded, hints)
+        reading = excluded, checked_rules(names_in(keep)), Hints(encoding, sheet)
+        request = plan.Request(Path(corpus), minutes, *languages, extend_vocab, *reading)
         raise_if_stopped(job.adapt(request, resolved, given, file, signals))
-    found: Result = json.loads((out / report.FILES[0]).read_bytes())
-    return found
+    return report.read(out)

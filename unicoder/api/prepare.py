@@ -19,10 +19,10 @@ from unicoder.api.command import (
     names_in,
 )
 from unicoder.api.encoder import Encoder, Threshold
-from unicoder.errors import UserError, suggest
+from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.workers import usable_cores
-from unicoder.trainer.corpus.cleaning import RULES, Cleaning, Filter
+from unicoder.trainer.corpus.cleaning import Cleaning, Filter, checked_rules
 from unicoder.trainer.corpus.exclusion import excluded_hashes
 from unicoder.trainer.corpus.prepare import prepare as prepare_corpus
 from unicoder.trainer.corpus.stages import Sizes
@@ -71,20 +71,19 @@ def prepare(
         )
     if vocab_size and tokenizer:
         raise UserError("--vocab-size is for a new tokenizer; give it or --tokenizer, not both")
-    if unknown := [rule for rule in names_in(keep) if rule not in RULES]:
-        raise UserError(f"--keep {unknown[0]}: no such rule; {suggest(unknown[0], RULES)}")
+    keep = checked_rules(names_in(keep))
     if not max_ratio > 1:
         raise UserError(f"--max-ratio {max_ratio}: must be over 1")
     if min_score is not None and not filter_with:
         raise UserError("--min-score is of a model's scores; name the model with --filter-with")
     hints, languages = Hints(encoding, sheet), languages_in(langs)
     if dry_run:
-        splits = "splits" not in names_in(keep)
+        splits = "splits" not in keep
         found, readings = survey(Path(corpus), languages, Path(out), hints, pivot, fresh, splits)
         unused = [{"file": str(file), "reason": reason} for file, reason in found.unused]
         return {"sources": list(map(asdict, readings)), "unused": unused}
     excluded = map(Path, [exclude] if isinstance(exclude, str | PathLike) else exclude)
-    cleaning = Cleaning(tuple(names_in(keep)), max_ratio, excluded_hashes(excluded, hints))
+    cleaning = Cleaning(keep, max_ratio, excluded_hashes(excluded, hints))
     if filter_with:
         encoder = Encoder(filter_with, None, "auto")
         threshold = MIN_SCORE if min_score is None else min_score
