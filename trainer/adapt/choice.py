@@ -13,7 +13,11 @@ from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.evaluation.retrieval import held_out_pairs
 
 # How far the blocks go from the source's weights to the trained ones, by the candidate's name.
-MOVES = {"all of the training": 1.0, "half of the blocks' training": 0.5, "the new rows alone": 0.0}
+MOVES = {
+    "all of the training": 1.0,
+    **{f"{move:.0%} of the blocks' training": move for move in (0.7, 0.5, 0.3)},
+    "the new rows alone": 0.0,
+}
 SOURCE, EARLIER = "the source model", "the model of the shorter run"
 LEAST_COSINE = 0.98  # with the source's vectors, in each language that a sentence encoder knew
 NOISE = 2  # points of retrieval, that one family may lose if the mean loses none
@@ -55,7 +59,7 @@ def fault_of(scores: Scores, source: Scores, held: Collection[str]) -> str | Non
     for family in (family for family in now if now[family] < before[family] - NOISE):
         return f"it retrieves {'-'.join(family)} worse"
     for language in (each for each in held if min(scores.cosines(source, each)) < LEAST_COSINE):
-        return f"it moves the vectors of {language}"
+        return f"it moves {language} to a cosine of {min(scores.cosines(source, language)):.3f}"
     return None
 
 

@@ -48,6 +48,7 @@ LOCK = ".adapt.lock"
 SENTENCE_ENCODER = {"lr": 3e-4, "shortest_of": 1}  # where it differs from the recipe adapt-long
 ROW_RATE = 0.1  # of the new rows, in standard deviations of the token table
 MOST_EPOCHS, FEWEST_STEPS = 10, 10
+SCORINGS = 5  # the time that the choice takes, in that of the first measurement
 TEACHING, LEAST_TRAINING = 1.2, 0.25  # a taught step's cost; training's least share of the minutes
 
 
@@ -130,7 +131,7 @@ def adapt(
 
 def _steps(plan: Plan, settings: PretrainSettings, minutes: float) -> int:
     """Returns the steps that fit in what is left of the minutes, unless they would overfit."""
-    other = 1.5 * plan.setup_seconds + (1 + len(MOVES)) * plan.scoring_seconds
+    other = 1.5 * plan.setup_seconds + SCORINGS * plan.scoring_seconds
     seconds = max(60 * minutes - other, LEAST_TRAINING * 60 * minutes)
     groups = pair_groups(Dataset(settings.data))
     wanted = [group for group in groups if {*group.languages} & {*plan.new}] or groups
@@ -169,6 +170,8 @@ def _deliver(
             makers[EARLIER] = earlier.weights
     candidates = [Candidate(SOURCE, before)]
     for name, make in makers.items():
+        if name in MOVES and candidates[2:] and best(candidates[-2:] + candidates[:1]) is candidates[-2]:
+            continue  # less of the training has begun to do worse
         model = for_inference(run.model, make(), device, dtype)
         scores = score(Embedder(model, run.tokenizer), pairs)
         candidates.append(Candidate(name, scores, fault_of(scores, before, held)))
