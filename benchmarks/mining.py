@@ -16,7 +16,7 @@ from unicoder.trainer.base.console import markdown
 from unicoder.trainer.formats.naming import read_name
 from unicoder.trainer.formats.text import lines
 
-PLANTED, UNRELATED = 200, 800
+PILE, SHARES = 1000, (0, 0.2, 0.75)  # sentences a side; the shares of them that have a partner
 CLEAN, OF_EACH_FAULT = 600, 50
 
 
@@ -38,15 +38,19 @@ def run(name: str, model: str, language: str, *sides: list[str]) -> tuple[list[d
         return list(map(json.loads, lines(out))), result["min_score"]
 
 
-def mine(model: str, side: Path, rng: random.Random) -> list[str]:
+def mine(model: str, side: Path, share: float, rng: random.Random) -> list[str]:
     language, pairs = pairs_of(side)
-    chosen = rng.sample(list(pairs), PLANTED + 2 * UNRELATED)
-    first, second = chosen[: PLANTED + UNRELATED], chosen[:PLANTED] + chosen[-UNRELATED:]
-    piles = sorted(first), sorted(map(pairs.__getitem__, second))
-    found, _ = run("mine", model, language, *piles)
+    size = min(PILE, int(len(pairs) / (2 - share)))
+    planted = int(share * size)
+    chosen = rng.sample(list(pairs), 2 * size - planted)
+    piles = sorted(chosen[:size]), sorted(pairs[x] for x in chosen[:planted] + chosen[size:])
+    found, threshold = run("mine", model, language, *piles)
     right = sum(pairs.get(row["en"]) == row[language] for row in found)
-    shares = right / max(1, len(found)), right / PLANTED, 2 * right / (len(found) + PLANTED)
-    return [side.name, *(f"{100 * share:.1f}" for share in shares)]
+    shares = (
+        (right / len(found), right / planted, 2 * right / (len(found) + planted)) if right else ()
+    )
+    figures = [f"{100 * each:.1f}" for each in shares] or [""] * 3
+    return [side.name, f"{planted} of {size}", f"{threshold:.2f}", str(len(found)), *figures]
 
 
 def planted_faults(
@@ -85,7 +89,8 @@ def main() -> None:
     arguments = parser.parse_args()
     model, files, rng = arguments.model, arguments.files, random.Random(arguments.seed)
     if arguments.command == "mine":
-        print(markdown(["", "precision", "recall", "F1"], [mine(model, f, rng) for f in files]))
+        rows = [mine(model, file, share, rng) for file in files for share in SHARES]
+        print(markdown(["", "planted", "threshold", "kept", "precision", "recall", "F1"], rows))
     else:
         print(markdown(["pairs", "kept, %"], score(model, *files, rng)))
 

@@ -19,9 +19,10 @@ from numpy.lib.format import open_memmap
 from unicoder.trainer.base.console import markdown
 from unicoder.trainer.evaluation.margin import NEIGHBOURS, margin
 from unicoder.trainer.evaluation.neighbours import exactly, is_exact
-from unicoder.trainer.mining.mine import MIN_SCORE, search
+from unicoder.trainer.mining.mine import search
 
 WIDTH, TOPICS, PART, SAMPLE = 768, 1000, 10_000, 1000
+MIN_SCORE = 1.22
 
 
 def write_vectors(paths: list[Path], count: int) -> None:
@@ -43,7 +44,7 @@ def write_vectors(paths: list[Path], count: int) -> None:
 
 
 def timed_search(paths: list[Path]) -> tuple[float, float, set[tuple[int, ...]]]:
-    started, matches = time.perf_counter(), search(*paths)
+    started, matches = time.perf_counter(), search(*paths)[0]
     seconds, peak = time.perf_counter() - started, resource.getrusage(0).ru_maxrss / 1e6
     kept = matches.rows[(matches.scores >= MIN_SCORE) & (matches.rows[:, 0] < SAMPLE)]
     return seconds, peak, set(map(tuple, kept.tolist()))

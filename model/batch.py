@@ -96,6 +96,7 @@ class Batch:
     words: Targets  # labels are token ids
     pairs: Targets  # one label a sequence: 1 for a translation and 0 otherwise, or a class
     values: Tensor | None = None  # [pairs, labels] in place of their classes: scores, or 0 and 1
+    owners: Tensor | None = None  # [sequences] if a labelled text has several, which each is of
     types: Tensor | None = None  # as `tokens`: 1 in the second text of a pair, for BERT
     divided: Divided | None = None
     taught: Taught | None = None

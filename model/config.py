@@ -48,7 +48,7 @@ class ModelConfig:
     eps: float = 0
     sentence_layer: int = 0  # the block whose mean output is a sentence's vector
     labels: tuple[str, ...] = ()  # the classes of a fine-tuned model
-    paired: bool = False  # whether the classifier was trained on pairs of texts
+    paired: bool | None = False  # whether the classifier was trained on pairs; None is unknown
     # What a fine-tuned model does, if not choose one label: scores, multilabel, tag or qa.
     task: str = ""
     scale: tuple[float, float] = (0, 1)  # the mean and the deviation of the scores that it learnt
@@ -62,6 +62,8 @@ class ModelConfig:
     # The rest stay out of the `repr`, of which stored runs hold a digest.
     attention_bias: bool = field(default=False, repr=False)  # in a family that has no biases
     mean_pooling: bool = field(default=False, repr=False)  # whether a classifier reads the mean
+    links_at: int = field(default=0, repr=False)  # the `word_layer`, if it is not the usual one
+    sigmoid: bool = field(default=False, repr=False)  # whether a score is one, as a reranker's is
     new_pieces: int = field(default=0, repr=False)  # the last, which its source model lacked
 
     def __post_init__(self) -> None:
@@ -107,6 +109,12 @@ class ModelConfig:
         """The length of a sentence's vector."""
         dense = self.sentences.dense if self.sentences else ()
         return dense[-1].width if dense else self.hidden
+
+    @property
+    def word_layer(self) -> int:
+        """The block at which words are linked. A sentence encoder's upper half has blurred them."""
+        usual = -(-self.layers // 2) if self.sentences else self.sentence_layer
+        return min(self.links_at or usual, self.layers)
 
     @property
     def block_parameters(self) -> int:

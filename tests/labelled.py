@@ -38,14 +38,15 @@ def write_xnli(folder, dev=True):
     return write(folder, files)
 
 
-def write_animals(folder):
+def write_animals(folder, overlapping=False):
     """A task that a small model learns at once. French names the animals as English does."""
     files = {}
-    for split, count in (("train", 120), ("dev", 24), ("test", 24)):
+    for split, first, count in (("train", 0, 120), ("dev", 120, 24), ("test", 150, 24)):
+        first = 0 if overlapping else first
         for lang, verb in (("en", "sleeps"), ("fr", "dort")):
             rows = [
                 (f"{row} {verb}", f"{animal} " * 8, animal.title())
-                for row in range(count)
+                for row in range(first, first + count)
                 for animal in [("cat", "dog", "bird")[row % 3]]
             ]
             files[f"{split}.{lang}.tsv"] = tsv("text text_pair label", rows)

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from typing import TYPE_CHECKING
+from warnings import catch_warnings
 
 from unicoder.errors import StoppedError, TransientError, UserError
 from unicoder.version import __version__
@@ -31,7 +32,7 @@ else:
         """Imports a function when it is first used, so that `--help` does not wait for torch."""
         if name not in __all__:
             raise AttributeError(f"module 'unicoder' has no attribute {name!r}")
-        with import_module("unicoder.api.process").restoring_process():
+        with catch_warnings():  # to which SciPy adds filters as it is imported
             return getattr(import_module(f"unicoder.api.{name}"), name)
 
     def __dir__() -> list[str]:

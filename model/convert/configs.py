@@ -8,7 +8,7 @@ from unicoder.model.config import ModelConfig
 from unicoder.model.families import FAMILIES
 
 # What their config.json has no place for is kept under a key of our own, for when it is reopened.
-OURS, _KEPT = "unicoder", ("paired", "unanswerable", "sentence_layer", "new_pieces")
+OURS, _KEPT = "unicoder", ("paired", "unanswerable", "sentence_layer", "new_pieces", "links_at")
 _PROBLEMS = {"scores": "regression", "multilabel": "multi_label_classification"}
 
 
@@ -47,15 +47,25 @@ def _task_of(theirs: Mapping[str, Any]) -> dict[str, Any]:
     if kind.endswith("SequenceClassification") and pooling in ("cls", "first"):
         tasks = {problem: task for task, problem in _PROBLEMS.items()}
         task = tasks.get(theirs.get("problem_type", ""), "scores" if len(labels) == 1 else "")
-        return kept | {"labels": labels, "task": task}
+        own = {"labels": labels, "task": task, "sigmoid": task == "scores" and _is_sigmoid(theirs)}
+        return {"paired": None} | kept | own
     return kept
+
+
+def _is_sigmoid(theirs: Mapping[str, Any]) -> bool:
+    """Whether a single score is the sigmoid of its logit: as `CrossEncoder` says, or a pipeline."""
+    named = theirs.get("sentence_transformers", {}).get("activation_fn")
+    named = named or theirs.get("sbert_ce_default_activation_function")
+    if named and not named.endswith(("Sigmoid", "Identity")):
+        raise ValueError(f"activation_fn = {named} is not supported")
+    return bool(named.endswith("Sigmoid") if named else theirs.get("problem_type") != "regression")
 
 
 def config_for_transformers(config: ModelConfig, ids: Mapping[str, int]) -> dict[str, Any]:
     """Returns the content of a config.json. `ids` gives the bos, eos, pad, unk and mask tokens."""
     shared: dict[str, Any] = {"vocab_size": config.vocab_size, "layer_norm_eps": config.eps}
     shared |= {f"{role}_token_id": ids[role] for role in ("bos", "eos", "pad")}
-    if kind := _PROBLEMS.get(config.task):
+    if (kind := _PROBLEMS.get(config.task)) and not config.sigmoid:
         shared["problem_type"] = kind
     if config.labels:
         shared["id2label"] = dict(enumerate(config.labels))

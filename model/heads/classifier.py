@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from unicoder.model.batch import Packing
+from unicoder.model.batch import Batch, Packing
 from unicoder.model.config import ModelConfig
 from unicoder.model.heads.contrast import sentence_means
 from unicoder.model.heads.head import Encoded, Linear, Scored, classify
@@ -40,14 +40,22 @@ def build(config: ModelConfig) -> Classifier | None:
 
 
 def score(encoded: Encoded) -> Scored:
-    batch = encoded.batch
-    logits = encoded.model.classifier(encoded.last, batch.packing, len(batch.pairs.rows))
+    logits = encoded.model.classifier(
+        encoded.last, encoded.batch.packing, windows_in(encoded.batch)
+    )
     return score_logits(logits, encoded)
 
 
+def windows_in(batch: Batch) -> int:
+    return len(batch.pairs.rows if batch.owners is None else batch.owners)
+
+
 def score_logits(logits: Tensor, encoded: Encoded) -> Scored:
-    """Scores [P, labels] as one class, as a standardised score, or as several classes."""
+    """Scores each text's mean over its windows: as one class, a standardised score, or several."""
     pairs, values = encoded.batch.pairs, encoded.batch.values
+    if (owners := encoded.batch.owners) is not None:
+        shares = F.one_hot(owners, len(pairs.rows)).T.to(logits)
+        logits = shares / shares.sum(1, keepdim=True) @ logits
     if not (task := encoded.model.config.task):
         return classify(logits, pairs.labels, pairs.groups, encoded.weights)
     values = torch.zeros_like(logits) if values is None else values  # a batch with no target

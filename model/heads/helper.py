@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unicoder.model.config import ModelConfig
-from unicoder.model.heads.classifier import score_logits
+from unicoder.model.heads.classifier import score_logits, windows_in
 from unicoder.model.heads.contrast import sentence_means
 from unicoder.model.heads.head import Encoded, Scored
 from unicoder.model.parallel import new_parameter
@@ -30,6 +30,6 @@ def build(config: ModelConfig) -> Helper | None:
 
 
 def score(encoded: Encoded) -> Scored:
-    means = sentence_means(encoded.last, encoded.batch.packing, len(encoded.batch.pairs.rows))
+    means = sentence_means(encoded.last, encoded.batch.packing, windows_in(encoded.batch))
     loss, groups, scores = score_logits(encoded.model.helper(means), encoded)
     return Scored(loss, groups[:0], scores[:0])  # what is reported is the classifier's alone

@@ -99,6 +99,10 @@ def _apex(device: torch.device, dtype: torch.dtype) -> Kernels:
     if device.type != "cuda":
         raise UnavailableError("it needs a GPU")
 
+    def guarded(x: torch.Tensor, **arguments: Any) -> Any:
+        with torch.cuda.device(x.device):  # apex launches on the current device, whatever x's is
+            return layer_norm(x, **arguments)
+
     def adam(groups: Iterable[Any], decoupled: bool, **settings: Any) -> torch.optim.Optimizer:
         optimizer: torch.optim.Optimizer = fused_adam(groups, adam_w_mode=decoupled, **settings)
         return optimizer
@@ -107,7 +111,7 @@ def _apex(device: torch.device, dtype: torch.dtype) -> Kernels:
         _triton(device, dtype),
         name="apex",
         summary="apex's FusedLayerNorm and FusedAdam, Triton GELU, attention and output loss",
-        add_norm=partial(reference.add_norm, layer_norm=layer_norm),
+        add_norm=partial(reference.add_norm, layer_norm=guarded),
         adam=adam,
     )
 

@@ -3,8 +3,10 @@
 import inspect
 import json
 import re
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import nbformat
@@ -13,12 +15,13 @@ import pytest
 from nbclient import NotebookClient
 
 import unicoder
+from tests.job import metrics
 from tests.labelled import write_animals
 from tests.training import ROOT
 from unicoder.trainer.cli.flags import FLAGS
 
 PROGRAM = """
-import json, logging, os, signal, sys, warnings
+import csv, json, logging, multiprocessing, os, signal, sys, warnings
 import torch, transformers
 from transformers.utils import logging as theirs
 import unicoder
@@ -33,6 +36,8 @@ def state():
         "bars": (theirs.is_progress_bar_enabled(), theirs.set_tqdm_hook(None)),
         "warnings": list(warnings.filters),
         "torch": (torch.get_num_threads(), torch.get_rng_state().tolist()),
+        "hooks": (sys.excepthook, csv.field_size_limit(), multiprocessing.get_start_method(True)),
+        "deepspeed": "deepspeed" in sys.modules,  # and so no engine, which would tune malloc
         "ranks": torch.distributed.is_initialized(),
     }
 
@@ -71,6 +76,62 @@ def test_the_whole_way_in_one_process_which_is_left_as_it_was(corpus, foreign, t
     assert results == json.loads((tmp_path / "tuned/results.json").read_text())
     assert (0 <= average <= 100, shape) == (True, [1, 32])
     assert label in ("Bird", "Cat", "Dog") and 1 / 3 <= chance <= 1
+
+
+THREADS = """
+import json, os, sys, threading, time
+import unicoder
+
+outcomes, embed = [], unicoder.embed
+def call():
+    try:
+        outcomes.append(embed("lines.txt", model=sys.argv[1], out="v.npy", lang="en")["vectors"])
+    except unicoder.UserError as error:
+        outcomes.append(str(error))
+
+threads = [threading.Thread(target=call) for _ in range(2)]
+for thread in threads:
+    thread.start()
+time.sleep(0.3)
+os.environ["THE_APPLICATIONS_OWN"] = "1"
+for thread in threads:
+    thread.join()
+print(json.dumps([outcomes, "THE_APPLICATIONS_OWN" in os.environ]))
+"""
+
+
+def test_calls_on_threads_undo_nothing_and_never_share_an_output(trained, tmp_path):
+    (tmp_path / "lines.txt").write_text("The old fox ran home to the wood.\n" * 20_000)
+    shown = subprocess.check_output([sys.executable, "-c", THREADS, trained.out], cwd=tmp_path)
+    outcomes, is_kept = json.loads(shown)
+    assert is_kept
+    assert 20_000 in outcomes
+    assert all(each == 20_000 or "is being written by" in each for each in outcomes)
+    assert len(np.load(tmp_path / "v.npy")) == 20_000
+
+
+STOPPED = """
+import sys, unicoder
+small = dict(batch_size=8, steps=9999, eval_every=0)
+try:
+    unicoder.pretrain(data=sys.argv[1], out="run", model="tiny", hidden=32, **small)
+except BaseException as error:
+    print(type(error).__name__)
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "said"),
+    [(signal.SIGUSR1, "StoppedError"), (signal.SIGINT, "KeyboardInterrupt"), (signal.SIGKILL, "")],
+)
+def test_a_run_saves_and_stops_when_its_caller_is_signalled_or_dies(data, tmp_path, number, said):
+    words = [sys.executable, "-c", STOPPED, data]
+    caller = subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, text=True)
+    while caller.poll() is None and not metrics(tmp_path / "run"):
+        time.sleep(0.05)
+    caller.send_signal(number)
+    assert caller.communicate(timeout=120)[0].strip() == said
+    assert list(tmp_path.glob("run/checkpoints/step-*"))
 
 
 def test_the_notebook_runs_and_draws_its_plot(tmp_path):

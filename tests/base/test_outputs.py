@@ -10,7 +10,7 @@ from tests.corpora import write
 from tests.job import Job
 from tests.labelled import write_animals
 from tests.training import refused, start, train
-from unicoder.trainer.base.outputs import RECORD, claiming_file
+from unicoder.trainer.base.outputs import RECORD, OutputFile
 from unicoder.trainer.model_files.model_folder import writing_tensors
 from unicoder.trainer.runtime.checkpoint import saved_steps
 
@@ -128,10 +128,10 @@ def test_a_file_is_replaced_only_while_it_is_as_we_wrote_it(cli, trained, lines,
 
 def test_of_two_commands_with_one_out_the_second_is_refused(trained, lines, tmp_path):
     words = "embed", lines, "--model", trained.out, "--lang", "en"
-    with claiming_file(tmp_path / "v.npy"):
+    with OutputFile(tmp_path / "v.npy", "embed").writing() as draft:
         second = Job(tmp_path / "v.npy", words[1:], command="embed")
-        assert (second.wait(), "another command is writing" in second.log) == ([2], True)
-        (tmp_path / "v.npy").write_text("the first one's")
+        assert (second.wait(), "is being written by process" in second.log) == ([2], True)
+        draft.write_text("the first one's")
 
 
 def test_a_pipe_is_not_replaced_by_a_file(cli, data, tuned, lines, tmp_path):

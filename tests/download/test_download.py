@@ -13,6 +13,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from tests.corpora import parquet, sentences, zipped
 from tests.labelled import nli_rows, squad, tsv
 from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.download import catalogue
 from unicoder.trainer.formats.labelled_folder import read_folder
 from unicoder.trainer.formats.sources import find_sources
 
@@ -227,3 +228,16 @@ def test_a_corpus_that_spells_a_language_its_own_way(download, server, tmp_path,
 def test_an_unknown_source_lists_the_known(download):
     code, _, said = download("wikipeda", "--langs", "en,ru")
     assert (code, "paper, wikipedia" in said) == (2, True)
+
+
+def test_of_several_spellings_the_largest_is_taken_and_named(monkeypatch, capfd):
+    sizes = {"zh": 1_000, "zh_cn": 30_000}
+
+    def listed(corpus, version, first, second, web):
+        return {"url": f"https://x/{second}", "size": sizes[second]} if second in sizes else None
+
+    monkeypatch.setattr(catalogue, "_opus_file", listed)
+    assert [each.url for each in catalogue.downloads("TED2020", ["en", "zh"], None)] == [
+        "https://x/zh_cn"
+    ]
+    assert "taking en-zh_cn" in capfd.readouterr().err

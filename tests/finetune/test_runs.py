@@ -17,7 +17,7 @@ from unicoder.trainer.finetune.report import ModelResult, Report, Score
 from unicoder.trainer.finetune.task import Choice
 from unicoder.trainer.inference import predictions as predictions_module
 from unicoder.trainer.inference import vectors
-from unicoder.trainer.inference.classifier import Classifier, to_example
+from unicoder.trainer.inference.classifier import Classifier, windows
 from unicoder.trainer.model_files.saved_model import SavedModel
 
 RECIPE = "--epochs 5 --lr 2e-3 --batch-size 9 --precision fp32 --log-every 1 --loader-workers 1"
@@ -192,7 +192,7 @@ def test_a_pipeline_gives_the_same_predictions(cli, start, tuned, foreign, tmp_p
 def test_a_long_pair_is_cut_as_transformers_cuts_it(foreign, words):
     texts, ours = ["the cat " * count + "sat" for count in words], SavedModel(str(foreign["xlm-r"]))
     theirs = transformers.AutoTokenizer.from_pretrained(foreign["xlm-r"])
-    (segment,) = to_example(ours.tokenizer, texts, "en", 0, 25).segments
+    (segment,) = windows(ours.tokenizer, texts, "en", 0, 25, cut=True)[0].segments
     assert segment.tokens.tolist() == theirs(*texts, truncation=True, max_length=25)["input_ids"]
 
 

@@ -8,7 +8,7 @@ import unicoder
 from tests.corpora import sentences, write
 from tests.prose import EN, FR
 from unicoder.trainer.evaluation import pair_scores
-from unicoder.trainer.evaluation.pair_scores import MIN_SCORE, faulty, length_factors, windows
+from unicoder.trainer.evaluation.pair_scores import faulty, length_factors, windows
 
 X, Y, Z = (sentences(letters, 100, words=(20, 30)) for letters in ("en", "ru", "el"))
 SPOILT = {3: Y[4], 10: X[10], 20: Y[20][:35], 30: Z[30], 40: "", 50: X[50].upper() + "."}
@@ -30,7 +30,8 @@ def test_each_kind_of_fault_falls_under_the_threshold_and_nothing_else(corpus, b
     header, *rows = rows_of(tmp_path / "scores.csv")
     assert header == ["score", "fj", "ce"]
     assert [tuple(row[1:]) for row in rows] == list(zip(X, NOISY, strict=True))
-    assert [at for at, row in enumerate(rows) if float(row[0]) < MIN_SCORE] == list(SPOILT)
+    low = [at for at, row in enumerate(rows) if float(row[0]) < result["min_score"]]
+    assert low == list(SPOILT)
     assert (result["pairs"], result["kept"]) == (100, 94)
 
     unicoder.score(tmp_path / "scores.csv", model=bilingual, langs="ce,fj", out=tmp_path / "b.csv")
@@ -44,14 +45,16 @@ def test_each_kind_of_fault_falls_under_the_threshold_and_nothing_else(corpus, b
 def test_a_sentence_that_recurs_is_not_its_own_rival(bilingual):
     scorer, rows = pair_scores.Scorer(unicoder.load(bilingual)), list(zip(X, Y, strict=True))
     once, often = (scorer.scores(rows + rows[:1] * more, ["fj", "ce"]) for more in (0, 5))
-    assert often[:100] == pytest.approx(once, abs=1e-4)
+    assert often[0, :100] == pytest.approx(once[0], abs=1e-4)
 
 
 def test_prepare_drops_them_and_filters_again_for_another_threshold(corpus, bilingual, tmp_path):
     def kept(**options):
         common = {"tokenizer": bilingual, "held_out": 0, "out": tmp_path / "data"}
         (group,) = unicoder.prepare(corpus, **common, **options)["groups"]
-        return group["sentences"], group["dropped"].get(f"scored under {MIN_SCORE:g}")
+        return group["sentences"], sum(
+            n for why, n in group["dropped"].items() if "scored" in why
+        ) or None
 
     assert kept() == (98, None)
     assert kept(filter_with=bilingual) == (94, 4)

@@ -1,11 +1,12 @@
 import sys
+from contextlib import nullcontext
 from types import ModuleType
 
 import pytest
 import torch
 
 from unicoder.errors import UserError
-from unicoder.model.ops import cpu
+from unicoder.model.ops import backends, cpu
 from unicoder.model.ops.backends import select_kernels
 
 CPU = torch.device("cpu")
@@ -26,6 +27,26 @@ def test_an_apex_without_cuda_extensions_is_not_taken_for_a_working_one(modules,
     monkeypatch.setitem(sys.modules, "fused_layer_norm_cuda", None)
     with pytest.raises(UserError, match=r"apex is unavailable.*fused_layer_norm_cuda.*not PyPI's"):
         select_kernels("apex", torch.device("cuda"), torch.bfloat16)
+
+
+def test_apexs_layer_norm_runs_on_its_tensors_device(monkeypatch):
+    """apex and a second GPU cannot be had here, so stand-ins record the order of the calls."""
+    calls = []
+
+    def layer_norm(x, **_):
+        calls.append("apex")
+        return x
+
+    modules = "fused_layer_norm_cuda amp_C apex.normalization.fused_layer_norm apex.optimizers"
+    for name in modules.split():
+        monkeypatch.setitem(sys.modules, name, module := ModuleType(name))
+        module.fused_layer_norm_affine, module.FusedAdam = layer_norm, None
+    monkeypatch.setattr(backends, "_triton", lambda *_: backends.PLAIN)
+    monkeypatch.setattr(torch.cuda, "device", lambda device: nullcontext(calls.append(device)))
+    x, row = torch.zeros(2, 4), torch.zeros(4)
+    kernels = select_kernels("apex", torch.device("cuda:1"), torch.float32)
+    kernels.add_norm(x, row, x, row, row, 1e-5, 0, False)
+    assert calls == [x.device, "apex"]
 
 
 def test_with_no_compiler_the_plain_path_is_used_unless_cpp_is_forced(

@@ -159,7 +159,7 @@ def _deliver(
     before = score(Embedder(source.model(device, dtype), source.tokenizer), pairs)
     held = sorted(before.long_texts.keys() - new) if source.config.sentences else []
     start = inherited(source, run.model, run.tokenizer)
-    makers = {
+    makers: dict[str, Callable[[], dict[str, Tensor]]] = {
         name: partial(blended, start, trained, rows, move)
         for name, move in MOVES.items()
         if move or rows
@@ -170,7 +170,11 @@ def _deliver(
             makers[EARLIER] = earlier.weights
     candidates = [Candidate(SOURCE, before)]
     for name, make in makers.items():
-        if name in MOVES and candidates[2:] and best(candidates[-2:] + candidates[:1]) is candidates[-2]:
+        if (
+            name in MOVES
+            and candidates[2:]
+            and best(candidates[-2:] + candidates[:1]) is candidates[-2]
+        ):
             continue  # less of the training has begun to do worse
         model = for_inference(run.model, make(), device, dtype)
         scores = score(Embedder(model, run.tokenizer), pairs)

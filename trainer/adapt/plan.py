@@ -12,7 +12,7 @@ from unicoder.model.embeddings import TOKENS
 from unicoder.trainer.adapt import languages
 from unicoder.trainer.adapt.scores import score
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.files import dump_record, parse_record, sha256
+from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.base.work_queue import digest
 from unicoder.trainer.base.workers import usable_cores
@@ -24,7 +24,7 @@ from unicoder.trainer.corpus.survey import survey
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import Found
-from unicoder.trainer.formats.text import Hints, bare
+from unicoder.trainer.formats.text import Hints, content_of
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime.checkpoint import saved_steps
@@ -68,13 +68,14 @@ class Plan:
 def plan_for(request: Request, source: SavedModel, run: Path, dtype: torch.dtype) -> Plan:
     """Returns the plan of a run that has begun. Or else makes one, and prepares RUN/data."""
     outputs_of(run).check(ADAPTATION)
-    splits = "splits" not in request.keep
-    found, _ = survey(request.corpus, request.languages, run, request.hints, splits=splits)
+    found, _ = survey(request.corpus, request.languages, run, request.hints, keep=request.keep)
     found.sources = _sentence_pairs(found.sources, request.corpus)
     cleaning = Cleaning(request.keep, excluded=excluded_hashes(request.exclude, request.hints))
     terms = {
         "--model": digest(source.identity),
-        "corpus": digest([(s.languages, s.split, _contents(s)) for s in found.sources]),
+        "corpus": digest(
+            [(s.languages, s.split, [*map(content_of, s.files)]) for s in found.sources]
+        ),
         "--exclude": digest(sorted(cleaning.excluded)),
         "--keep": ",".join(sorted(request.keep)),
         "--new": ",".join(request.new),
@@ -87,12 +88,6 @@ def plan_for(request: Request, source: SavedModel, run: Path, dtype: torch.dtype
     plan = parse_record(path.read_bytes(), Plan, FORMAT, path)
     changes(run, plan.terms, terms, fixed=terms)
     return plan
-
-
-def _contents(source: Source) -> list[str]:
-    """Hashes a source's files, or the archives that they lie in."""
-    files = map(bare, source.files)
-    return [sha256(file if isinstance(file, Path) else file.archive) for file in files]
 
 
 def _sentence_pairs(sources: Sequence[Source], corpus: Path) -> list[Source]:
@@ -143,7 +138,15 @@ def _new_plan(
     pieces = request.new_pieces if new and not isinstance(source.tokenizer, Moses) else 0
     sizes = Sizes(new_pieces=pieces, new_languages=tuple(new), negatives=False)
     manifest = prepare_found(
-        found, request.corpus, run / DATA, sizes, source.tokenizer, usable_cores(), cleaning, True
+        found,
+        request.corpus,
+        run / DATA,
+        sizes,
+        source.tokenizer,
+        usable_cores(),
+        cleaning,
+        True,
+        True,
     )
     if (held_out := sum(group.held_out_sentences for group in manifest.groups)) < FEWEST_HELD_OUT:
         raise UserError(

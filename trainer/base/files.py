@@ -31,6 +31,12 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def stamp(path: Path) -> tuple[int, ...]:
+    """Returns what changes whenever a file is written to, or replaced."""
+    found = path.stat() if path.exists() else None
+    return (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) if found else ()
+
+
 def flush(path: Path) -> None:
     """Pushes a file, or a folder's list of names, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)

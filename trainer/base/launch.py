@@ -1,13 +1,33 @@
 """Who started this process. All that the trainer knows of SLURM; slurm/launch.sh has the rest."""
 
+import atexit
 import os
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 import psutil
 
 from unicoder.errors import UserError
+
+CALL = "UNICODER_CALL"  # counts the trainings that a program has started through the API
+
+
+class Process:
+    is_ours = False  # whether it runs a command and nothing else, and so may change as it likes
+
+
+def leave(code: int) -> NoReturn:
+    if has_peers():
+        # A gloo thread that still holds a tensor aborts a process whose interpreter is shutting
+        # down, and a scheduler would take that for a crash.
+        atexit._run_exitfuncs()
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(code)
+    sys.exit(code)
 
 
 def launched_ranks() -> int:

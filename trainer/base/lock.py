@@ -1,7 +1,8 @@
 """Locks between processes, on one node or several.
 
 They are POSIX locks, which the kernel frees when their holder dies, so that none is ever stale;
-and which a forked worker, who may outlive its rank, does not inherit.
+and which a forked worker, who may outlive its rank, does not inherit. Threads need no lock of their
+own, as each call of the API is a process.
 """
 
 import os
@@ -24,7 +25,8 @@ def exclusive(lock: Path, folder: Path) -> Iterator[None]:
     """Holds `lock`, or else refuses, naming the process that is writing `folder`."""
     job = f", in job {job_id()}" if job_id() else ""
     # Closing the file would free the lock, so it stays open for as long.
-    with holding(lock, wait=False) as held, lock.open("r+", errors="replace") as file:
+    with holding(lock, wait=False) as held, lock.open("a+", errors="replace") as file:
+        file.seek(0)
         holder = file.read()
         if holder and not holder.startswith("process "):
             raise UserError(f"{folder} holds {lock.name}, which is not ours; choose another --out")
@@ -62,10 +64,13 @@ def has_locks(folder: Path) -> bool:
 @contextmanager
 def _taking(path: Path, wait: bool, shared: bool) -> Iterator[bool | None]:
     """Yields None where the file system has no locks."""
-    lock = InterProcessReaderWriterLock(path)
-    try:
-        held = (lock.acquire_read_lock if shared else lock.acquire_write_lock)(blocking=wait)
-    except ThreadError:
-        held = None
-    with lock.lockfile:  # closing it frees the lock
-        yield held
+    while True:
+        lock = InterProcessReaderWriterLock(path)
+        try:
+            held = (lock.acquire_read_lock if shared else lock.acquire_write_lock)(blocking=wait)
+        except ThreadError:
+            held = None
+        with lock.lockfile as file:  # closing it frees the lock
+            if not held or os.fstat(file.fileno()).st_nlink:  # or its last holder has removed it
+                yield held
+                return

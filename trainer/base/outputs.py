@@ -3,9 +3,11 @@
 It knows that by its own record, and never by a name. Anything else in the way is refused before
 the work starts. An output has one of three shapes:
 
-    a file                        `claiming_file` keeps its checksum in a hidden file beside it
+    a file                        `OutputFile` keeps its checksum in a hidden file beside it
     a folder, written whole       `replacing_folder` is given the list that the folder holds
     a folder, written in parts    `Outputs` keeps a hidden list in it
+
+While it is written, each is held by `lock.exclusive`, which refuses a second writer.
 """
 
 import json
@@ -19,7 +21,7 @@ from typing import Any
 
 from unicoder.errors import UserError
 from unicoder.trainer.base import files
-from unicoder.trainer.base.lock import holding
+from unicoder.trainer.base.lock import exclusive
 
 RECORD, FORMAT = ".unicoder-outputs.json", 1
 # A checkpoint is published by a thread. Held from recording a name until the file has it, this
@@ -31,6 +33,8 @@ _RECORDING = threading.RLock()
 class WrittenFile:
     sha256: str
     note: dict[str, Any] = field(default_factory=dict)  # for a later run of the same command
+    command: str = ""  # that wrote it; release 0.2.0 did not say
+    replaced: str = ""  # the checksum of the file before it, which a crash may have left in place
 
 
 @dataclass(frozen=True)
@@ -131,47 +135,70 @@ class Outputs:
             files.remove(path.rename(files.draft_of(path)))  # hidden first, so never seen half gone
 
 
-def check_file(path: Path, overwrite: bool = False) -> dict[str, Any]:
-    """Refuses a file in the way that we did not write. Returns the note on one that we did."""
-    if path.exists() and not path.is_file():
-        raise UserError(f"--out {path} is a folder, a pipe or a device; name an ordinary file")
-    with suppress(FileNotFoundError, UserError):
-        record = _record_of(path)
-        written = files.parse_record(record.read_bytes(), WrittenFile, FORMAT, record)
-        if written.sha256 == files.sha256(path):
-            return written.note
-    if path.exists() and path.stat().st_size and not overwrite:
-        raise UserError(
-            f"{path} was not written by this command, or has changed since; "
-            "choose another --out, or add --overwrite"
-        )
-    return {}
+class OutputFile:
+    """The one file that a command makes of its `inputs`. It refuses at once what is in the way."""
+
+    def __init__(
+        self, path: Path, command: str, overwrite: bool = False, inputs: Iterable[Path] = ()
+    ) -> None:
+        self.path, self._command, self._overwrite = path, command, overwrite
+        self._inputs = {source: files.stamp(source) for source in inputs}
+        for source in self._inputs:
+            files.check_output(path, source)
+        self.note()
+
+    def note(self) -> dict[str, Any]:
+        """Returns the note that this command has left on the file, if it is there."""
+        path, cause = self.path, "was not written by this command, or has changed since"
+        if path.exists() and not path.is_file():
+            raise UserError(f"--out {path} is a folder, a pipe or a device; name an ordinary file")
+        with suppress(FileNotFoundError, UserError):
+            record = _beside(path, "unicoder")
+            written = files.parse_record(record.read_bytes(), WrittenFile, FORMAT, record)
+            if written.command not in ("", self._command):
+                cause = f"was written by `{written.command}`"
+            elif (found := files.sha256(path)) in (written.sha256, written.replaced):
+                return written.note if found == written.sha256 else {}
+        if path.exists() and path.stat().st_size and not self._overwrite:
+            raise UserError(f"{path} {cause}; choose another --out, or add --overwrite")
+        return {}
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Refuses, however the block ends, if an input is no longer as it was at the start."""
+        try:
+            yield
+        finally:
+            for source in (s for s, stamp in self._inputs.items() if files.stamp(s) != stamp):
+                raise UserError(f"{source} has changed while it was read; run this again")
+
+    @contextmanager
+    def writing(self, note: dict[str, Any] | None = None) -> Iterator[Path]:
+        """Yields a draft. It is recorded before it takes the name, so a crash never disowns it."""
+        with claimed(self.path):
+            self.note()
+            with files.atomic_output(self.path) as draft:
+                with self.reading():
+                    yield draft
+                self.note()  # again, as the work may have taken hours
+                former = files.sha256(self.path) if self.path.exists() else ""
+                written = WrittenFile(files.sha256(draft), note or {}, self._command, former)
+                with files.atomic_output(_beside(self.path, "unicoder")) as record:
+                    record.write_text(files.dump_record(written, FORMAT), encoding="utf-8")
 
 
 @contextmanager
-def claiming_file(path: Path, overwrite: bool = False) -> Iterator[dict[str, Any]]:
-    """Makes this process the one writer of `path`, and records what it leaves there.
-
-    It yields an empty note, which is recorded too.
-    """
-    check_file(path, overwrite)
-    record, note = _record_of(path), dict[str, Any]()
-    # Closing the record would free its lock, so it stays open for as long.
-    with holding(record, wait=False) as held, record.open("r+", encoding="utf-8") as file:
-        if not held:
-            raise UserError(f"another command is writing {path}; wait, or choose another --out")
+def claimed(path: Path) -> Iterator[None]:
+    """Makes this process the one writer of a file or a folder that is written whole."""
+    with exclusive(lock := _beside(path, "unicoder-lock"), path):
         try:
-            yield note
-            file.truncate(0)
-            file.write(files.dump_record(WrittenFile(files.sha256(path), note), FORMAT))
+            yield
         finally:
-            file.flush()
-            if not record.stat().st_size:
-                record.unlink()
+            lock.unlink(missing_ok=True)
 
 
-def _record_of(path: Path) -> Path:
-    return path.resolve().with_name(f".{path.resolve().name}.unicoder")
+def _beside(path: Path, suffix: str) -> Path:
+    return path.resolve().with_name(f".{path.resolve().name}.{suffix}")
 
 
 def has_fields(path: Path, *fields: str) -> bool:

@@ -24,6 +24,7 @@ from unicoder.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+CHUNK_CHARACTERS = 1 << 20
 STARTING = 5, 15, 60  # the seconds that a worker is given to start, at each attempt
 
 
@@ -149,6 +150,19 @@ def in_a_thread(items: Iterable[Item]) -> Iterator[Item]:
         while (item := coming.result()) is not end:
             coming = thread.submit(next, remaining, end)
             yield cast(Item, item)
+
+
+def in_bounded_chunks(
+    items: Iterable[Item], size: int, characters: Callable[[Item], int]
+) -> Iterator[list[Item]]:
+    """As `in_chunks`, but a chunk of long texts has fewer of them."""
+    chunk, total = [], 0
+    for item in items:
+        chunk.append(item)
+        if (total := total + characters(item)) >= CHUNK_CHARACTERS or len(chunk) == size:
+            yield chunk
+            chunk, total = [], 0
+    yield from [chunk] * bool(chunk)
 
 
 def in_chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -1,9 +1,7 @@
 """The command line: arguments in, one function of the API, and its result out."""
 
-import atexit
 import io
 import json
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -28,15 +26,8 @@ def main(argv: Sequence[str] | None = None, default_command: str | None = None) 
         sys.stdout.reconfigure(errors="backslashreplace")
     if argv is None:  # DeepSpeed's own trackers record the command line
         argv, sys.argv[1:] = sys.argv[1:], map(without_secrets, sys.argv[1:])
-    code = _run(argv, default_command)
-    if launch.has_peers():
-        # A gloo thread that still holds a tensor aborts a process whose interpreter is shutting
-        # down, and a scheduler would take that for a crash.
-        atexit._run_exitfuncs()
-        for stream in filter(None, (sys.stdout, sys.stderr)):
-            stream.flush()
-        os._exit(code)
-    sys.exit(code)
+    launch.Process.is_ours = True
+    launch.leave(_run(argv, default_command))
 
 
 def _run(argv: Sequence[str], default_command: str | None) -> int:

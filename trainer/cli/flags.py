@@ -32,7 +32,10 @@ READING = {
     "--encoding NAME": "of files that are not in Unicode, such as cp1252 or gbk",
     "--sheet NAME": "of a workbook that has several tables",
 }
-METHOD = "softmax, as awesome-align (the default); or nearest, for mutual nearest neighbours"
+PROMPT = {
+    "--prompt TEXT": "put before each text, as 'query: '; or the name of a model's own prompt"
+}
+METHOD = "nearest, for mutual nearest neighbours (the default); or softmax, as awesome-align"
 PAIRS = {
     "first A": "one side, a sentence a line; or a file of pairs in any form",
     "second [B]": "the other side",
@@ -65,11 +68,13 @@ FLAGS: dict[str, dict[str, str]] = {
         "--langs L,L": "keep only these languages",
         "--held-out N": "lines of each language or pair (default: 200)",
         "--exclude FILE...": EXCLUDE,
-        "--keep RULE,RULE": "turn off empty, duplicates, identical, ratio, paragraphs or splits",
+        "--keep RULE,RULE": "rules to turn off: empty, duplicates, identical, ratio, paragraphs, "
+        "splits; and checks: doubtful, tokenizer",
         "--max-ratio X": "of a pair's lengths, over its source's usual ratio (default: 3)",
         "--filter-with MODEL": "drop the pairs that this model would `score` under --min-score",
-        "--min-score X": "default: 1",
+        "--min-score X": "default: fitted to each source",
         "--fresh": "reuse nothing in --out, and learn a new tokenizer",
+        "--overwrite": "replace the shards of another corpus in --out",
         "--workers N": "processes (default: one a core)",
         "--vocab-size N": "pieces of a new tokenizer (default: 95000)",
         "--tokenizer NAME_OR_DIR": f"reuse that of prepared data, or of {MODEL}",
@@ -138,6 +143,8 @@ FLAGS: dict[str, dict[str, str]] = {
         "--layer N": f"{LAYER}; `all` sweeps them",
         "--max-pairs N": "search among the first N pairs of each language",
         "--method NAME": f"of alignment: {METHOD}",
+        "--query-prompt TEXT": "of search: put before each query, in place of the model's own",
+        "--document-prompt TEXT": "and before each document",
         "--skip-untrained": "leave out the untrained weights' retrieval, which halves the time",
         **READING,
     },
@@ -147,7 +154,7 @@ FLAGS: dict[str, dict[str, str]] = {
         "--out VECTORS.npy": "a row for each line or record" + REQUIRED,
         "--lang L": LANG,
         "--layer N": LAYER,
-        "--prompt NAME": "which of a sentence-transformers model's prompts goes before each text",
+        **PROMPT,
         "--columns NAME": "the text column, by name or by number",
         **EXACT,
         **READING,
@@ -158,8 +165,10 @@ FLAGS: dict[str, dict[str, str]] = {
         "second B": "text in another",
         "--langs L,L": PAIRS["--langs L,L"],
         "--out PAIRS.tsv": "a score and two sentences a row, the best first" + REQUIRED,
-        "--min-score X": "the lowest margin to keep (default: 1.22)",
+        "--min-score X": "the lowest score to keep (default: fitted to the scores)",
         "--split-sentences": "the lines are paragraphs",
+        "--whole-lines": "match the lines as they are, even if they are paragraphs",
+        **PROMPT,
         "--keep-vectors": "leave them beside --out, so that another --min-score is quick",
         "--columns A,B": "the text column of both tables, or of each, by name or by number",
         **ENCODING,
@@ -167,7 +176,8 @@ FLAGS: dict[str, dict[str, str]] = {
     "score": {
         **PAIRS,
         "--out SCORES.tsv": "a score and two sentences for each pair, in order" + REQUIRED,
-        "--min-score X": "the threshold to show the pairs around (default: 1)",
+        "--min-score X": "the threshold to show the pairs around (default: fitted to the scores)",
+        **PROMPT,
         **ENCODING,
     },
     "align": {
@@ -182,7 +192,7 @@ FLAGS: dict[str, dict[str, str]] = {
     "export": {
         "model MODEL": MODEL,
         "--out DIR": "the folder to write" + REQUIRED,
-        "--format NAME": "transformers, which is the default, or sentence-transformers",
+        "--format NAME": "transformers, or sentence-transformers for a sentence encoder",
         "--lang L": "for a model with language embeddings: fold this one in",
     },
 }

@@ -146,9 +146,13 @@ def describe_threshold(result: dict[str, Any], verb: str) -> str:
     ]
     shown.insert(sum(each["score"] >= threshold for each in result["samples"]), line)
     counts = f"{result['kept']:,} of {result['pairs']:,} pairs reach {threshold:g}"
+    if (expected := result["expected_precision"]) is not None:
+        counts += f", and about {expected:.0f}% of them should be true"
     ending = f"{counts}; {verb} in {result['out']}"
     if not result["kept"]:
-        ending += "\nIf all are near 1, the model cannot yet match translations; `adapt` it first."
+        ending += (
+            "\nEither there are none, or the model needs `unicoder adapt` for these languages."
+        )
     return "\n\n".join(["\n".join([" score       pairs", *lines]), "\n".join(shown), ending])
 
 

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -29,6 +29,7 @@ class Origins:
     tokenizer: str  # a digest of the options that decide it
     options: str  # a digest of all the options
     stamps: dict[str, list[str]]  # of the sources, by family
+    corpus: str = field(default="", repr=False, compare=False)  # a digest of its path
 
     @classmethod
     def read(cls, data: Path) -> "Origins | None":

@@ -63,7 +63,6 @@ class ChunkedSource:
 
     chunks: int
     dropped: dict[str, int]
-    warnings: list[str]
 
     @classmethod
     def read(cls, folder: Path) -> "ChunkedSource":
@@ -75,13 +74,14 @@ def chunks_in(folder: Path, split: str) -> list[Chunk]:
 
 
 def write_chunks(source: Source, folder: Path, cleaning: Cleaning, chunk_bytes: int) -> None:
-    dropped, warnings, chunks = Counter[str](), list[str](), 0
+    dropped, chunks = Counter[str](), 0
     rows = source.rows(dropped)
-    if source.form == "aligned" and len(source.files) == 2:  # with ids, lines cannot slip unseen
-        rows = misalignment.warn_of_slips(source, rows, warnings)
+    is_filtered = cleaning.filter and source.kind == "parallel"
+    if len(source.languages) == 2 and not is_filtered and "doubtful" not in cleaning.keep:
+        rows = misalignment.refusing_slips(source, rows)
     remaining = passages(source, rows, cleaning, dropped)
     for chunks, first in zip(count(1), remaining):
         chunk = Chunk(folder / str(chunks - 1))
         chunk.write(chain([first], remaining), len(source.languages), chunk_bytes)
-    record = dump_record(ChunkedSource(chunks, dict(+dropped), warnings), FORMAT)
+    record = dump_record(ChunkedSource(chunks, dict(+dropped)), FORMAT)
     (folder / _RECORD).write_text(record, encoding="utf-8")

@@ -10,7 +10,8 @@ from statistics import median
 
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.base.console import say
-from unicoder.trainer.evaluation.pair_scores import FEWEST, Scorer, windows
+from unicoder.trainer.evaluation.pair_scores import Scored, Scorer, windows
+from unicoder.trainer.evaluation.thresholds import FEWEST, for_pairs, separates
 from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.formats.readers import Row, Source
 from unicoder.trainer.formats.sentences import sentences
@@ -19,7 +20,10 @@ Passage = list[tuple[Row, tuple[int, ...]]]  # each row with its sentences' hash
 # Longer documents are cut, which bounds both memory and what one held-out passage takes.
 MOST_ROWS: dict[Kind, int] = {"mono": 16, "parallel": 1, "documents": 128}
 _TELLING = 20  # bytes
-RULES = "empty", "duplicates", "identical", "ratio", "paragraphs", "splits"
+RULES: tuple[str, ...] = "empty", "duplicates", "identical", "ratio", "paragraphs", "splits"
+STOPS = "doubtful", "tokenizer"  # these stop the command, where the rules above drop lines
+RULES += STOPS
+IF_RIGHT = "If the file is right as it is, add --keep doubtful"
 _TYPICAL_FROM, _SMOOTHING = 1000, 10  # pairs; characters added to each side
 
 
@@ -29,18 +33,34 @@ class Filter:
 
     scorer: Callable[[], Scorer]
     model: object  # identifies it
-    min_score: float
+    min_score: float | None  # or else one is fitted to the first pairs of each source
 
     def kept(self, source: Source, rows: Iterable[Row], dropped: Counter[str]) -> Iterator[Row]:
+        threshold = self.min_score
         for window in windows(rows):
-            if len(window) < FEWEST:
-                say(f"warning: {source} is not filtered, as it has under {FEWEST} pairs")
-                yield from window
-                continue
-            passed = self.scorer().scores(window, source.languages).round(4) >= self.min_score
+            scored = Scored(*self.scorer().scores(window, source.languages))
+            threshold = _fitted(source, scored) if threshold is None else threshold
+            passed = scored.scores.round(4) >= threshold
             passed |= [not all(row) for row in window]  # the rule `empty` decides on those
-            dropped[f"scored under {self.min_score:g}"] += int((~passed).sum())
+            dropped[f"scored under {threshold:g}"] += int((~passed).sum())
             yield from compress(window, passed)
+
+
+def _fitted(source: Source, scored: Scored) -> float:
+    if not (evidence := scored.evidence()):
+        raise UserError(
+            f"{source} has under {FEWEST} pairs to fit a threshold to; join it to another file, "
+            "or give one with --min-score"
+        )
+    threshold = for_pairs(*evidence)
+    if not separates(*evidence, threshold.score):
+        raise UserError(
+            f"the model of --filter-with cannot tell the pairs of {source} from false ones, and "
+            "would drop true ones. Take one that knows both languages, or make one with "
+            "`unicoder adapt`; or look at `unicoder score`, and give --min-score"
+        )
+    say(f"{source}: {threshold}")
+    return threshold.score
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from unicoder.errors import UserError
 from unicoder.model.dan import DAN
 from unicoder.trainer.base.console import say
 from unicoder.trainer.corpus.chunks import Chunk
@@ -19,7 +20,7 @@ from unicoder.trainer.tokenizer import Tokenizer
 
 # Shared equally among the languages, and among the language pairs.
 TOKENIZER_LINES, DAN_PAIRS = 1_000_000, 200_000
-COMPARED_PAIRS = 200
+COMPARED_PAIRS, REFUSED_UNKNOWN = 200, 0.05
 LONGEST = 1000  # characters of a line that a sample keeps
 
 
@@ -60,16 +61,19 @@ def sample(parts: Sequence[tuple[Part, slice]], size: int) -> list[Row]:
     return [rows[key] for key in lowest.tolist()]
 
 
+def _sides_in(parts: Sequence[Part], language: str) -> list[tuple[Part, slice]]:
+    return [
+        (part, slice(side, side + 1))
+        for part in parts
+        for side, own in enumerate(part.languages)
+        if own == language
+    ]
+
+
 def _lines(parts: Sequence[Part], languages: Sequence[str]) -> Iterator[list[str]]:
     """Yields a sample of each language's lines."""
     for language in languages:
-        sides = [
-            (part, slice(side, side + 1))
-            for part in parts
-            for side, own in enumerate(part.languages)
-            if own == language
-        ]
-        if rows := sample(sides, TOKENIZER_LINES // len(languages)):
+        if rows := sample(_sides_in(parts, language), TOKENIZER_LINES // len(languages)):
             yield [line for (line,) in rows]
 
 
@@ -117,6 +121,18 @@ def _better_spelt(tokenizer: Tokenizer, parts: Sequence[Part]) -> set[str]:
             better.add(pair[side])
             worse.add(pair[1 - side])
     return better - worse
+
+
+def check_spelling(tokenizer: Tokenizer, parts: Sequence[Part]) -> None:
+    for language in _languages(parts):
+        lines = [line for (line,) in sample(_sides_in(parts, language), COMPARED_PAIRS)]
+        ids = list(chain(*tokenizer.encode(lines, language)))
+        if (unknown := ids.count(tokenizer.specials.unknown)) > REFUSED_UNKNOWN * len(ids):
+            raise UserError(
+                f"{unknown / len(ids):.0%} of the tokens in {language} are unknown to the "
+                "tokenizer, so a model cannot read them; add pieces for them with "
+                "--extend-vocab N, or go on without with --keep tokenizer"
+            )
 
 
 def without_unused_pieces(tokenizer: Tokenizer, parts: Sequence[Part]) -> Tokenizer:

@@ -1,4 +1,4 @@
-"""Detects where two line-aligned files have slipped out of step by a line or two.
+"""Detects where the two sides of some pairs have slipped out of step by a line or two.
 
 A long sentence has a long translation. So after a slip, one side's lengths follow the other's
 neighbours more closely than they follow its own lines.
@@ -9,31 +9,29 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from unicoder.errors import UserError
 from unicoder.trainer.base.workers import in_chunks
+from unicoder.trainer.corpus.cleaning import IF_RIGHT
 from unicoder.trainer.formats.readers import Row, Source
 
 WINDOW, FEWEST, SHIFTS = 128, 32, (1, -1, 2, -2)
 CLOSE, CLOSER = 0.7, 0.4  # the shifted correlation, and its lead over the unshifted
-MOST_WARNINGS = 3
 
 
-def warn_of_slips(source: Source, rows: Iterable[Row], warnings: list[str]) -> Iterator[Row]:
-    """Yields `rows` unchanged, and adds a message to `warnings` for each new slip."""
-    before, line, slipped = np.zeros((0, 2)), 0, False
+def refusing_slips(source: Source, rows: Iterable[Row]) -> Iterator[Row]:
+    """Yields `rows` unchanged, up to the first slip."""
+    before, line = np.zeros((0, 2)), 0
     for window in in_chunks(rows, WINDOW):
         lengths = np.log1p([(len(first), len(second)) for first, second in window])
         both, line = np.concatenate([before, lengths]), line + len(window)
-        if len(warnings) < MOST_WARNINGS:
-            # Windows overlap by half, and the end of the file gets a short one.
-            parts = both[-WINDOW * 3 // 2 :][:WINDOW], both[-WINDOW:], both[-FEWEST:]
-            shift = next(filter(None, map(_shift, parts[: 2 + (len(window) < WINDOW)])), 0)
-            if shift and not slipped:
-                warnings.append(
-                    f"{source.files[0]} and {source.files[1]} seem to slip by {abs(shift)} line(s) "
-                    f"near line {line - len(both) + _onset(both, shift) + 1}; look there for a "
-                    "missing or divided line"
-                )
-            slipped = bool(shift) or (slipped and _correlation(*lengths.T) < CLOSE)
+        # Windows overlap by half, and the end of the file gets a short one.
+        parts = both[-WINDOW * 3 // 2 :][:WINDOW], both[-WINDOW:], both[-FEWEST:]
+        if shift := next(filter(None, map(_shift, parts[: 2 + (len(window) < WINDOW)])), 0):
+            raise UserError(
+                f"the two sides of {source} seem to slip by {abs(shift)} line(s) near line "
+                f"{line - len(both) + _onset(both, shift) + 1}; look there for a missing or "
+                f"divided line, or drop the bad pairs with --filter-with MODEL. {IF_RIGHT}"
+            )
         before = lengths
         yield from window
 

@@ -9,20 +9,21 @@ from pathlib import Path
 
 import numpy as np
 
+from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.lock import holding
 from unicoder.trainer.base.outputs import refuse_foreign
 from unicoder.trainer.base.work_queue import WorkQueue, digest, work_folder
 from unicoder.trainer.corpus import assembly
 from unicoder.trainer.corpus.assembly import Origins, name_of
-from unicoder.trainer.corpus.cleaning import Cleaning
+from unicoder.trainer.corpus.cleaning import STOPS, Cleaning
 from unicoder.trainer.corpus.exclusion import excluded_hashes
 from unicoder.trainer.corpus.stages import Sizes, Stages
 from unicoder.trainer.corpus.survey import source_name, survey
 from unicoder.trainer.data.manifest import FILE_NAME, Manifest
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import Found
-from unicoder.trainer.formats.text import Hints, hints_of
+from unicoder.trainer.formats.text import Hints, content_of, hints_of
 from unicoder.trainer.tokenizer import Tokenizer
 
 
@@ -37,6 +38,7 @@ def prepare(
     fresh: bool = False,
     hints: Hints | None = None,
     pivot: str | None = None,
+    overwrite: bool = False,
 ) -> Manifest:
     """Writes a corpus's shards. Unless `fresh`, those in `out` stay, and so does its tokenizer."""
     # Another task of a job array may be replacing `out` just now.
@@ -44,8 +46,8 @@ def prepare(
     with holding(work / "out.lock", wait=True) if work.exists() else nullcontext():
         refuse_foreign(out, assembly.prepared_names(out))
     cleaning = cleaning or Cleaning()
-    found, _ = survey(corpus, languages, out, hints, pivot, fresh, "splits" not in cleaning.keep)
-    return prepare_found(found, corpus, out, sizes, tokenizer, workers, cleaning, fresh)
+    found, _ = survey(corpus, languages, out, hints, pivot, fresh, cleaning.keep)
+    return prepare_found(found, corpus, out, sizes, tokenizer, workers, cleaning, fresh, overwrite)
 
 
 def prepare_found(
@@ -57,6 +59,7 @@ def prepare_found(
     workers: int,
     cleaning: Cleaning,
     fresh: bool = False,
+    overwrite: bool = False,
 ) -> Manifest:
     """As `prepare`, for the sources that a survey of `corpus` has found."""
     if found.evaluation:
@@ -65,20 +68,32 @@ def prepare_found(
     excluded = np.sort(np.fromiter(cleaning.excluded, np.uint64)).tobytes()
     pieces = digest(sizes.vocabulary, sizes.new_pieces, sizes.trim, tokenizer and tokenizer.content)
     pieces = digest(pieces, sizes.new_languages) if sizes.new_languages else pieces
-    options = digest(pieces, sizes, sorted(cleaning.keep), float(cleaning.max_ratio), excluded)
+    rules = sorted(set(cleaning.keep).difference(STOPS))
+    options = digest(pieces, sizes, rules, float(cleaning.max_ratio), excluded)
     if cleaning.filter:
-        options = digest(options, cleaning.filter.model, float(cleaning.filter.min_score))
-    sources = {_stamp(source, corpus): source for source in found.sources}
-    stamps = defaultdict(list)
-    for stamp, source in sources.items():
-        stamps[name_of(source.languages)].append(stamp)
-    origins = Origins(pieces, options, dict(sorted(stamps.items())))
-
+        options = digest(options, cleaning.filter.model, cleaning.filter.min_score)
     out = out.resolve()
     queue = WorkQueue(work_folder(out), workers)
     with queue.joined():
         with holding(queue.folder / "out.lock", wait=True):
+            before = None if fresh and overwrite else Origins.read(out)
+        known = set(chain(*before.stamps.values())) if before else set[str]()
+        sources = {_stamp(source, corpus, known): source for source in found.sources}
+        stamps = defaultdict(list)
+        for stamp, source in sources.items():
+            stamps[name_of(source.languages)].append(stamp)
+        origins = Origins(pieces, options, dict(sorted(stamps.items())), digest(corpus.resolve()))
+        if before and not _is_same_corpus(before, origins):
+            if not overwrite:
+                raise UserError(
+                    f"{out} holds the shards of another corpus, which runs may need; "
+                    "choose another --out, or add --overwrite"
+                )
+            fresh = True
+        with holding(queue.folder / "out.lock", wait=True):
             earlier, done = (None, set[str]()) if fresh else _reusable(out, origins, sources)
+        if earlier and (sizes.new_pieces or sizes.trim or not tokenizer):
+            _check_languages(earlier, found, cleaning)
         same = earlier and Origins.read(out) == origins and len(done) == len(sources)
         if earlier and same and assembly.is_intact(out, earlier.token_counts):
             say(f"{out} is up to date")
@@ -86,12 +101,32 @@ def prepare_found(
         return Stages(queue, out, sizes, cleaning, tokenizer, origins, earlier, done, sources).run()
 
 
-def _stamp(source: Source, corpus: Path) -> str:
-    """Identifies a source, and after a dot its files' state. The corpus may be moved."""
+def _stamp(source: Source, corpus: Path, known: Collection[str]) -> str:
+    """Identifies a source, and after a dot its files' contents. The corpus may be moved."""
+    name = source_name(source, corpus)
+    # Release 0.2.0 went by size and time. Its shards stay, for as long as those do.
     state: list[object] = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in source.files]
     state += [hints for hints in map(hints_of, source.files) if hints != Hints()]
-    state += [source.split] * (source.split != "train")
-    return f"{source_name(source, corpus)}.{digest(state)}"
+    if (released := f"{name}.{digest(state)}") in known:
+        return released
+    return f"{name}.{digest(*map(content_of, source.files), source.split)}"
+
+
+def _is_same_corpus(before: Origins, now: Origins) -> bool:
+    """Whether some file is unchanged; or if all have changed, whether they lie where they did."""
+    old, new = ({*chain(*origins.stamps.values())} for origins in (before, now))
+    names = [{stamp.partition(".")[0] for stamp in stamps} for stamps in (old, new)]
+    return bool(old & new or (names[0] & names[1] and before.corpus in ("", now.corpus)))
+
+
+def _check_languages(earlier: Manifest, found: Found, cleaning: Cleaning) -> None:
+    added = {tag for source in found.sources for tag in source.languages} - {*earlier.languages}
+    if added and "tokenizer" not in cleaning.keep:
+        raise UserError(
+            f"the tokenizer in --out has never seen {', '.join(sorted(added))}, and would spell "
+            "that in many short pieces. Add --fresh to learn one for all the languages; or "
+            "--keep tokenizer, if a run depends on this one"
+        )
 
 
 def _reusable(
@@ -99,13 +134,10 @@ def _reusable(
 ) -> tuple[Manifest | None, set[str]]:
     """Returns the earlier manifest if its tokenizer can stay, and the sources whose shards can.
 
-    Those are all of a family's, or none. Another corpus altogether gets another tokenizer.
+    Those are all of a family's, or none.
     """
     before, done = Origins.read(out), set[str]()
     if not before or before.tokenizer != origins.tokenizer:
-        return None, done
-    names = {stamp.partition(".")[0] for stamp in chain(*before.stamps.values())}
-    if names.isdisjoint(stamp.partition(".")[0] for stamp in sources):
         return None, done
     manifest = Manifest.parse((out / FILE_NAME).read_bytes(), str(out / FILE_NAME))
     if not assembly.is_intact(out, manifest.tokenizer):

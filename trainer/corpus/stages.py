@@ -87,8 +87,9 @@ class Stages:
             return Manifest.parse((self.out / FILE_NAME).read_bytes(), FILE_NAME)
 
     def _read(self) -> tuple[dict[GroupKey, list[Chunk]], dict[GroupKey, Counter[str]]]:
+        checked = "doubtful" not in self.cleaning.keep
         new = {
-            self.shop.folder / "read" / digest(stamp, self.origins.options): source
+            self.shop.folder / "read" / digest(stamp, self.origins.options, checked): source
             for stamp, source in self.sources.items()
             if stamp not in self.done
         }
@@ -97,10 +98,6 @@ class Stages:
                 f"keeping the tokenizer, and the shards of {len(self.done)} source(s); "
                 "--fresh redoes all"
             )
-        if self.earlier and not self.given:
-            added = {tag for s in new.values() for tag in s.languages} - set(self.earlier.languages)
-            for language in sorted(added):
-                say(f"warning: that tokenizer has never seen {language}")
         largest = sorted(new, key=lambda place: -sum(f.stat().st_size for f in new[place].files))
         read = partial(write_chunks, cleaning=self.cleaning, chunk_bytes=self.sizes.shard_bytes)
         pieces = {place: partial(read, new[place]) for place in largest}
@@ -113,8 +110,6 @@ class Stages:
         dropped: dict[GroupKey, Counter[str]] = defaultdict(Counter)
         for place, source in new.items():
             spooled, key = ChunkedSource.read(place), (source.kind, source.languages)
-            for warning in spooled.warnings:
-                say(f"warning: {warning}")
             dropped[key].update(spooled.dropped)
             if spooled.chunks:
                 chunks[key] += chunks_in(place, source.split)
@@ -209,6 +204,8 @@ class Stages:
                 tokenizer = learning.without_unused_pieces(tokenizer, everything)
         else:
             tokenizer = learning.new_tokenizer(everything, self.sizes.vocabulary)
+        if "tokenizer" not in self.cleaning.keep:
+            learning.check_spelling(tokenizer, everything)
         (folder / tokenizer.file_name).write_bytes(tokenizer.content)
         pairs = [part for (kind, _), own in parts.items() if kind == "parallel" for part in own]
         if self.sizes.negatives and (dan := learning.new_dan(pairs, tokenizer)):

@@ -1,6 +1,6 @@
-"""What `prepare` tells the user: how it reads the corpus, and how well the tokenizer fits it."""
+"""What `prepare` tells the user: how it reads the corpus."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import chain, combinations
 from os.path import relpath
@@ -11,13 +11,12 @@ from unicoder.trainer.base.console import say
 from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.base.work_queue import digest
 from unicoder.trainer.corpus.assembly import Origins
+from unicoder.trainer.corpus.cleaning import IF_RIGHT
 from unicoder.trainer.formats.listing import Reading, corpus_listing, reading_of
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import LAYOUT, Found, find_sources
 from unicoder.trainer.formats.splits import by_split
 from unicoder.trainer.formats.text import Hints
-
-MOST_UNKNOWN = 5  # percent of a language's tokens
 
 
 def survey(
@@ -27,12 +26,12 @@ def survey(
     hints: Hints | None = None,
     pivot: str | None = None,
     fresh: bool = False,
-    splits: bool = True,
+    keep: Collection[str] = (),
 ) -> tuple[Found, list[Reading]]:
     """Finds a corpus's sources, and says how each is read. It writes nothing.
 
     Unless `fresh`, a language that `out` already holds keeps the tag that it has there, and a file
-    keeps its pivot if none is given. Without `splits`, dev and test data are training data too.
+    keeps its pivot if none is given. `keep` names the rules that are off.
     """
     found = find_sources(corpus, languages, out, hints, pivot)
     if earlier := None if fresh else Origins.read(out):
@@ -45,13 +44,15 @@ def survey(
         if not pivot:
             _keep_pivots(found, languages, lambda s: source_name(as_stored(s), corpus) in names)
         found.sources = list(map(as_stored, found.sources))
-    if splits:
+    if "splits" not in keep:
         found.sources = [part for source in found.sources for part in by_split(source, corpus)]
     readings = list(map(reading_of, found.sources))
     for line in corpus_listing(found, readings):
         say(line)
     if not found.sources:
         raise UserError(f"no text found in {corpus}; expected {LAYOUT}")
+    for reading in (each for each in readings if each.doubtful and "doubtful" not in keep):
+        raise UserError(f"{reading.warnings[0]}\n{IF_RIGHT}")
     return found, readings
 
 
@@ -71,13 +72,3 @@ def _keep_pivots(
         hubs = [tag for tag in tags if pairs and all(tag in pair for pair in pairs)]
         if hubs and own[0].details.pivot not in hubs:
             found.change_pivot(own, hubs[0], set(map(standard, languages)))
-
-
-def warn_of_unknown_tokens(by_language: Mapping[str, Mapping[str, float]]) -> None:
-    """Warns of each language of which the tokenizer cannot spell much."""
-    for language, figures in by_language.items():
-        if (share := figures["unknown_percent"]) > MOST_UNKNOWN:
-            say(
-                f"warning: {share:.0f}% of the tokens in {language} are unknown to the tokenizer, "
-                "so the model cannot read them; add pieces for them with --extend-vocab N"
-            )

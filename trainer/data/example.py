@@ -33,6 +33,7 @@ class Example:
     label: int | None = None  # for the first token's state: 1 for a translation, or a class
     recover_from: Segment | None = None  # the translation that word recovery attends to
     values: Sequence[float] | None = None  # in place of `label`'s class: a score, or 0 and 1
+    continues: bool = False  # whether it is a further window of the labelled text before it
     second: int = 0  # if not 0, the place from which tokens are of BERT's second type
     vector: NDArray[np.float32] | None = None  # a teacher's, of one of its segments
     translated: bool = False  # whether its two segments translate each other

@@ -66,7 +66,9 @@ def pack(
     teachers = [pair.vector for pairs in contrasted for pair in pairs if pair.vector is not None]
     values = [example.values for example in examples if example.values is not None]
     translations, judged, apart = _sides(examples, sizes, groups) if gist else (None, None, None)
+    opens = np.array([not example.continues for example in examples])
     return Batch(
+        owners=None if opens.all() else _ids(opens.cumsum() - 1),
         translations=translations,
         judged=judged,
         apart=apart,

@@ -92,18 +92,23 @@ def _opus(source: str, languages: Sequence[str], web: Web) -> Downloads:
     corpus = OPUS_NAMES.get(corpus.lower(), corpus).partition("@")[0]
     for other in languages[1:]:
         spellings = product(_opus_spellings(languages[0]), _opus_spellings(other))
+        name, found = "-".join(filter(None, [corpus, version])), {}
         for first, second in map(sorted, spellings):
             if file := _opus_file(corpus, version, first, second, web):
-                place = f"parallel/{'-'.join(filter(None, [corpus, version]))}.{first}-{second}.zip"
-                yield Download(file["url"], place, 1024 * int(file["size"] or 0))
-                break
-        else:
+                place, size = f"parallel/{name}.{first}-{second}.zip", 1024 * int(file["size"] or 0)
+                found[f"{first}-{second}"] = Download(file["url"], place, size)
+        if not found:
             pair = "-".join(sorted([languages[0], other]))
             say(f"skipping {pair}: OPUS has no such pair in {corpus}")
+            continue
+        largest = max(found, key=lambda pair: found[pair].size or 0)
+        if len(found) > 1:
+            say(f"{corpus} has {' and '.join(found)}; taking {largest}, which is the largest")
+        yield found[largest]
 
 
 def _opus_spellings(tag: str) -> list[str]:
-    """The ways in which OPUS's corpora spell a language, with the user's own way first."""
+    """The ways in which OPUS's corpora spell a language."""
     plain = standard(tag)
     own = [tag] if is_language(tag, letters=3) and "-" not in tag else []
     joined = plain.replace("-", "_")

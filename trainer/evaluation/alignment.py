@@ -86,7 +86,7 @@ def evaluate_alignment(
     most_pairs: int | None = None,
     languages: Sequence[str] = (),
     hints: Hints | None = None,
-    method: Method = "softmax",
+    method: Method = "nearest",
 ) -> list[dict[str, float]]:
     """Each layer's error rate by language. Where a pair has several splits, on its test split."""
     given = [Path(path) for path in ([data] if isinstance(data, str) else data)]

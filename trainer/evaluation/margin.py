@@ -21,6 +21,7 @@ class Matches(NamedTuple):
 
     scores: Floats
     rows: NDArray[np.int64]  # [pairs, 2]
+    cosines: Floats
 
 
 def margin(cosines: Floats, around_x: Floats, around_y: Floats) -> Floats:
@@ -39,11 +40,12 @@ def best_matches(forward: Neighbours, backward: Neighbours) -> Matches:
     for place, (x, y) in enumerate(rows[order]):
         if not (used_x[x] or used_y[y]):
             kept[place] = used_x[x] = used_y[y] = True
-    return Matches(scores[order[kept]], rows[order[kept]])
+    cosines = np.concatenate([there.cosines, back.cosines])
+    return Matches(scores[order[kept]], rows[order[kept]], cosines[order[kept]])
 
 
 def _best(own: Neighbours, other: Neighbours) -> Matches:
     around_own, around_other = own.cosines.mean(1), other.cosines.mean(1)
     scores = margin(own.cosines, around_own[:, None], around_other[own.rows])
     best = np.arange(len(scores)), scores.argmax(1)
-    return Matches(scores[best], np.stack([best[0], own.rows[best]], axis=1))
+    return Matches(scores[best], np.stack([best[0], own.rows[best]], axis=1), own.cosines[best])

@@ -8,6 +8,7 @@ two score 0, and the margin is lowered where the lengths do not fit.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress, islice
+from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -16,12 +17,12 @@ from numpy.typing import NDArray
 from unicoder.trainer.base.console import say
 from unicoder.trainer.evaluation.margin import NEIGHBOURS, Floats, margin
 from unicoder.trainer.evaluation.retrieval import unit_rows
+from unicoder.trainer.evaluation.thresholds import FEWEST
 from unicoder.trainer.formats.language_check import mismatch
 from unicoder.trainer.formats.readers import Row
 from unicoder.trainer.inference.embedder import Embedder
 
-MIN_SCORE = 1  # the default threshold
-WINDOW, FEWEST = 2000, 20  # pairs that are scored together; the fewest that give a fair margin
+WINDOW, APART = 2000, 2  # pairs that are scored together; lines between a mismatched pair's sides
 COPIED = 0.8  # the share of words in common that makes a pair a copy
 MOST_FOREIGN = 0.8
 FREE_DEVIATIONS, COST_A_DEVIATION = 1.5, 0.2
@@ -30,21 +31,37 @@ _ENDING = regex.compile(r"(?r)\p{Sentence_Terminal}[\p{P}\s]*$")
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
 
 
+class Scored(NamedTuple):
+    """What is known of each of some pairs. A faulty one has no margins."""
+
+    scores: Floats
+    margins: Floats
+    mismatched: Floats  # the margin of its first side with the second side of a pair nearby
+
+    def evidence(self) -> tuple[Floats, Floats] | None:
+        """Returns the two kinds of margin, if they are enough to fit a threshold to."""
+        usable = ~np.isnan(self.mismatched)
+        return (self.margins[usable], self.mismatched[usable]) if usable.sum() >= FEWEST else None
+
+
 @dataclass(frozen=True)
 class Scorer:
     embedder: Embedder
     layer: int | None = None
+    prompt: str | None = None
 
     def vectors(self, sentences: Sequence[str], language: str) -> Floats:
-        return unit_rows(self.embedder.embed(sentences, language, self.layer))
+        return unit_rows(self.embedder.embed(sentences, language, self.layer, prompt=self.prompt))
 
     def scores(self, rows: Sequence[Row], languages: Sequence[str]) -> Floats:
-        """Returns the score of each pair of one window."""
-        scores = np.zeros(len(rows), np.float32)
+        """Returns three rows for the pairs of one window: see `Scored`."""
+        found = np.full((3, len(rows)), np.nan, np.float32)
         sound = ~faulty(rows, languages)
         if rows := list(compress(rows, sound)):
-            scores[sound] = self._margins(rows, languages) * length_factors(rows)
-        return scores.clip(min=0)
+            found[1:, sound] = self._margins(rows, languages)
+            found[0, sound] = found[1, sound] * length_factors(rows)
+        found[0] = np.nan_to_num(found[0]).clip(min=0)
+        return found
 
     def _margins(self, rows: Sequence[Row], languages: Sequence[str]) -> Floats:
         """A sentence that recurs counts once, or it would be its own pair's rival."""
@@ -55,7 +72,9 @@ class Scorer:
             vectors.append(self.vectors(list(numbers), language))
         cosines, (x, y) = vectors[0] @ vectors[1].T, places
         around_x, around_y = (np.sort(c)[:, -NEIGHBOURS:].mean(1) for c in (cosines, cosines.T))
-        return margin(cosines[x, y], around_x[x], around_y[y])
+        others = np.roll(y, APART)
+        own, mismatched = (margin(cosines[x, at], around_x[x], around_y[at]) for at in (y, others))
+        return np.stack([own, np.where(others == y, np.nan, mismatched)])
 
 
 def windows(rows: Iterable[Row]) -> Iterator[list[Row]]:
@@ -92,19 +111,26 @@ def faulty(rows: Sequence[Row], languages: Sequence[str]) -> NDArray[np.bool]:
     return found
 
 
-def length_factors(rows: Sequence[Row]) -> Floats:
-    """Returns 1 for a pair whose lengths fit, and less the further they are from fitting.
+def length_deviations(
+    x: Floats, y: Floats, usual: int | None = None
+) -> tuple[Floats, NDArray[np.bool]]:
+    """Returns how many standard deviations apart two sides' lengths are, and if x is the shorter.
 
     As in Gale and Church (1993), the difference is measured against the root of the length. The
-    usual ratio and spread are the window's own. Lengths are in bytes, as a Chinese character says
-    as much as about three of the Latin letters that may stand beside it.
+    ratio and the spread are those of the first `usual` pairs. Lengths are in bytes, as a Chinese
+    character says as much as about three of the Latin letters that may stand beside it.
     """
-    x, y = np.array([[len(text.encode()) for text in row] for row in rows], np.float32).T
-    scale = np.median(x / y) ** 0.5
+    scale = np.median((x / y)[:usual]) ** 0.5
     x, y = x / scale, y * scale
     gaps = abs(x - y) / np.sqrt(x + y)
-    deviations = gaps / max(1.48 * np.median(gaps), 0.5)  # 1.48 medians of a normal's are one σ
-    free = FREE_DEVIATIONS * ~_breaks_off(rows, x < y)
+    return gaps / max(1.48 * np.median(gaps[:usual]), 0.5), x < y  # 1.48 medians are a normal's σ
+
+
+def length_factors(rows: Sequence[Row]) -> Floats:
+    """Returns 1 for a pair whose lengths fit, and less the further they are from fitting."""
+    x, y = np.array([[len(text.encode()) for text in row] for row in rows], np.float32).T
+    deviations, first_is_shorter = length_deviations(x, y)
+    free = FREE_DEVIATIONS * ~_breaks_off(rows, first_is_shorter)
     factors: Floats = np.exp(-COST_A_DEVIATION * (deviations - free).clip(min=0))
     return factors
 

@@ -29,13 +29,19 @@ def measure(data: SearchData, ranking: Ranking) -> dict[str, float]:
     return {name: 100 * found[each] for name, each in measures.items()}
 
 
-def rank_by_vectors(embedder: Embedder, data: SearchData, layer: int | None) -> Ranking:
-    """Searches exactly, by cosine. It holds the vectors of only a few documents at a time."""
+def rank_by_vectors(
+    embedder: Embedder, data: SearchData, layer: int | None, given: Sequence[str | None]
+) -> Ranking:
+    """Searches exactly, by cosine. It holds the vectors of only a few documents at a time.
+
+    The prompts that are `given`, for queries and for documents, replace the model's own.
+    """
     own = embedder.model.config.sentences if layer is None else None
     prompts = dict(own.prompts) if own else {}
 
     def vectors(texts: Sequence[str], side: int) -> torch.Tensor:
-        prompt = next((name for name in PROMPTS[side] if name in prompts), None)
+        usual = next((name for name in PROMPTS[side] if name in prompts), None)
+        prompt = usual if given[side] is None else given[side]
         found = embedder.embed(texts, data.languages[side], layer, prompt=prompt)
         return torch.nn.functional.normalize(torch.from_numpy(found), dim=1)
 

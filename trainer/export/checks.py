@@ -10,7 +10,7 @@ from torch import Tensor
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.inference.batching import language_row
-from unicoder.trainer.inference.classifier import Classifier, to_example
+from unicoder.trainer.inference.classifier import Classifier, windows
 from unicoder.trainer.inference.embedder import Embedder
 
 PROBES = ["The cat, they say, slept for 14 hours.", "Ça va très bien", "Кошка спит."]
@@ -95,7 +95,7 @@ def _token_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple
     for texts in (PROBES[:1], PROBES[1:]):
         outputs = model(**tokenizer(*texts, return_tensors="pt"))
         theirs = outputs.logits if config.task == "tag" else torch.stack(outputs[:2], dim=2)
-        example = to_example(
+        (example,) = windows(
             ours.tokenizer, texts, None, language_row(config, lang), config.positions
         )
         if example.length != theirs.shape[1]:
@@ -109,5 +109,7 @@ def _sentence_outputs(
 ) -> list[tuple[Tensor, Tensor]]:
     from sentence_transformers import SentenceTransformer
 
-    theirs = SentenceTransformer(str(folder), device="cpu").encode(PROBES, convert_to_tensor=True)
-    return [(torch.from_numpy(ours.embed(PROBES, lang)), theirs)]
+    own = ours.model.config.sentences
+    probes = [*PROBES, " ".join(PROBES * (own.length // 20))] if own else PROBES  # to be cut
+    theirs = SentenceTransformer(str(folder), device="cpu").encode(probes, convert_to_tensor=True)
+    return [(torch.from_numpy(ours.embed(probes, lang)), theirs)]

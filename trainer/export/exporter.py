@@ -39,12 +39,14 @@ class Contents:
     sha256: dict[str, str] = field(default_factory=dict)  # of each; release 0.1.0 wrote none
 
 
-def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
+def export(name: str, out: Path, lang: str | None, library: str | None) -> float:
     """Exports a model, and returns its largest error as a share of our largest output."""
-    require("sentence_transformers" if sentences else "transformers", "export")
     refuse_foreign(out, _exported_names(out))
     ours = Embedder.open(name, "cpu")
     config, weights = ours.model.config, dict(ours.model.state_dict())
+    is_sentence_encoder = bool(config.sentences and not config.labels)
+    sentences = library == "sentence-transformers" if library else is_sentence_encoder
+    require("sentence_transformers" if sentences else "transformers", "export")
     if sentences:
         config = replace(config, labels=(), task="")
     if config.task == "scores":  # which were learnt standardised
@@ -65,7 +67,7 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
         write = _write_sentence_model if sentences else _write_model
         with writing_tensors(draft):
             write(draft, config, weights, ours.tokenizer)
-        card = model_card(config, lang, sentences, caveat, history(name))
+        card = model_card(config, ours.tokenizer, lang, sentences, caveat, history(name))
         (draft / CARD).write_text(card, encoding="utf-8")
         names = list(contents(draft))
         sums = {name: sha256(draft / name) for name in names if (draft / name).is_file()}
@@ -77,7 +79,7 @@ def export(name: str, out: Path, lang: str | None, sentences: bool) -> float:
             raise UserError(
                 f"the export of {name} differs from it by {difference:.0e}, so it is not kept"
             )
-    if config.sentences and not (sentences or config.labels):
+    if is_sentence_encoder and not sentences:
         say("its pooling and dense layers are left out; --format sentence-transformers keeps them")
     if lang:
         say(f"the embedding of {lang} is folded in, so the export is for that language only")
@@ -130,7 +132,8 @@ def _write_model(
     model.load_state_dict(to_transformers(config, weights), strict=False)  # the rest are tied
     model.save_pretrained(folder)
     theirs = tokenizer.for_transformers()
-    theirs.model_max_length = config.positions
+    own = None if config.labels else config.sentences
+    theirs.model_max_length = own.length if own else config.positions
     if not config.switches.segments and "token_type_ids" in theirs.model_input_names:
         inputs = theirs.init_kwargs["model_input_names"] = ["input_ids", "attention_mask"]
         theirs.model_input_names = inputs
@@ -158,7 +161,8 @@ def _write_sentence_model(
     layer, own = config.sentence_layer, config.sentences or SentenceConfig(config.positions)
     inner = config.switches.pre_norm and layer < config.layers
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        _write_model(Path(scratch), replace(config, layers=layer + inner), weights, tokenizer)
+        encoder = replace(config, layers=layer + inner, links_at=config.word_layer)
+        _write_model(Path(scratch), encoder, weights, tokenizer)
         options = {"max_seq_length": own.length, "do_lower_case": own.lower_case}
         states = {"output_hidden_states": inner}
         stack = [modules.Transformer(scratch, config_kwargs=states, **options)]

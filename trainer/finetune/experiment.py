@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain, product
+from itertools import product
 from pathlib import Path
 
 from unicoder.errors import UserError
@@ -15,7 +15,7 @@ from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.base.lock import exclusive
 from unicoder.trainer.evaluation.task_measures import measure, measure_name
 from unicoder.trainer.finetune import targets
-from unicoder.trainer.finetune.job import PREDICTIONS, FinetuneJob, held_in
+from unicoder.trainer.finetune.job import PREDICTIONS, FinetuneJob, began_earlier, held_in
 from unicoder.trainer.finetune.protocol import Protocol, Trial
 from unicoder.trainer.finetune.report import REPORT_FILES, ModelResult, Report, Score
 from unicoder.trainer.finetune.splits import Sets
@@ -33,6 +33,8 @@ from unicoder.trainer.runtime.session import Session, open_session
 from unicoder.trainer.runtime.stopping import Signals, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.finetune import FinetuneSettings
+from unicoder.trainer.tokenizer import Tokenizer
+from unicoder.trainer.tokenizer.coverage import ADAPT, count_unreadable
 
 LARGE_BATCH = 1024  # up to this, a batch may be larger than the training set
 
@@ -45,6 +47,7 @@ class PlannedModel:
     train: Sets
     dev: Sets
     trials: list[Trial]
+    dropped: int = 0  # training examples that are dev or test examples too
 
 
 def finetune(
@@ -61,8 +64,14 @@ def finetune(
             lambda: {trial.tested_on: protocol.test(trial.tested_on) for trial in protocol.trials}
         )
         data = protocol.data
+        cluster.by_leader_patiently(lambda: _check_scripts(source.tokenizer, models, tests))
         new_job = partial(
-            FinetuneJob, source=source, labels=data.labels, file=file, task_kind=data.task
+            FinetuneJob,
+            source=source,
+            labels=data.labels,
+            file=file,
+            task_kind=data.task,
+            cuts=protocol.is_earlier,
         )
         jobs = cluster.together(lambda: [new_job(m.settings, m.train, m.dev) for m in models])
         cluster.by_leader(lambda: [job.is_finished() for job in jobs])
@@ -91,6 +100,16 @@ def finetune(
         return Stop.NO, report
 
 
+def _check_scripts(
+    tokenizer: Tokenizer, models: list[PlannedModel], tests: dict[Key, list[Item]]
+) -> None:
+    sets = {f"the training data in {k}": v for model in models for k, v in model.train.items()}
+    sets |= {f"the test data in {key.language}": items for key, items in tests.items()}
+    remedy = f"{ADAPT}; or leave it out with --source and --target"
+    for where, items in sets.items():
+        count_unreadable(tokenizer, (item.first + item.second for item in items), where, remedy)
+
+
 def _check_out(settings: FinetuneSettings) -> None:
     if settings.out.resolve() == settings.data.resolve():
         raise UserError(
@@ -116,7 +135,12 @@ def protocol_of(
     def knows(language: str) -> bool:
         return not config.language_embeddings or language in config.languages
 
-    return Protocol(task, data, settings, knows, say, config.languages)
+    if is_earlier := began_earlier(settings.out):
+        say(
+            "this run began under an earlier release, and keeps its training data, with any "
+            "repeats of dev or test examples; for a run without them, choose another --out"
+        )
+    return Protocol(task, data, settings, knows, say, config.languages, is_earlier)
 
 
 def _spellings(settings: FinetuneSettings, config: ModelConfig) -> list[str]:
@@ -141,7 +165,7 @@ def planned_models(protocol: Protocol) -> list[PlannedModel]:
         out = settings.out / "others" / f"{name}.seed-{seed}"
         out = settings.out if (seed, languages) == first else out
         trials = [trial for trial in protocol.trials if trial.trained_on == languages]
-        train, dev = splits[languages]
+        train, dev, dropped = splits[languages]
         fewest = 0 if "epochs" in settings.model_fields_set else settings.min_steps
         steps = settings.steps or max(
             fewest, settings.epochs * steps_a_pass(train, settings.batch_size)
@@ -152,7 +176,7 @@ def planned_models(protocol: Protocol) -> list[PlannedModel]:
             )
         warmup = steps // 10 if settings.warmup is None else settings.warmup
         own = {"seed": seed, "out": out, "steps": steps, "warmup": warmup}
-        models.append(PlannedModel(settings.model_copy(update=own), train, dev, trials))
+        models.append(PlannedModel(settings.model_copy(update=own), train, dev, trials, dropped))
     return models
 
 
@@ -184,7 +208,8 @@ def _test(
     train, dev = (
         {language: len(items) for language, items in s.items()} for s in (model.train, model.dev)
     )
-    trained.append(ModelResult(str(out / "model"), model.settings.seed, train, dev, choice, scores))
+    seed = model.settings.seed
+    trained.append(ModelResult(str(out / "model"), seed, train, dev, choice, scores, model.dropped))
     return Stop.NO
 
 
@@ -219,11 +244,7 @@ def _kept_predictions(path: Path, items: list[Item]) -> list[str] | None:
 def _predict(
     predictor: Predictor, language: str, items: list[Item], path: Path, cluster: Cluster
 ) -> list[str]:
-    mine = items[
-        len(items) * cluster.rank // cluster.size : len(items) * (cluster.rank + 1) // cluster.size
-    ]
-    found = cluster.together(lambda: targets.predicted(predictor, mine, language))
-    found = list(chain.from_iterable(cluster.gather(found)))
+    found = targets.predicted_together(predictor, items, language, cluster)
 
     def write() -> None:
         writing = outputs_of(path.parents[1]).writing(f"{PREDICTIONS}/{path.name}")

@@ -20,7 +20,7 @@ from unicoder.trainer.base.outputs import has_fields
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.targets import fitted, loss_of_guessing
-from unicoder.trainer.finetune.task import FinetuneTask
+from unicoder.trainer.finetune.task import MOST_WINDOWS, FinetuneTask
 from unicoder.trainer.formats.items import fingerprint
 from unicoder.trainer.model_files.model_folder import CONFIG
 from unicoder.trainer.model_files.saved_model import SavedModel
@@ -38,6 +38,7 @@ from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.settings.run import flag
 
 TERMS, PREDICTIONS, FORMAT = "training.json", "predictions", 1
+CUTS = "cutting of long texts"
 _FIXED = (
     "epochs", "steps", "batch_size", "seed", "max_length", "freeze_embeddings", "helper_head",
     "even_batches",
@@ -72,6 +73,11 @@ def recipe_of(out: Path) -> dict[str, Any]:
     return plain | {"lr": 3e-5, "dropout": 0.1, "freeze_embeddings": False}
 
 
+def began_earlier(out: Path) -> bool:
+    """Whether the run in `out` is of a release before 0.3.0, whose choice of data it then keeps."""
+    return has_fields(out / TERMS, "format", "terms") and _read_terms(out).get(CUTS, True)
+
+
 def held_in(out: Path) -> tuple[int, tuple[str, ...]] | None:
     """Returns the seed and the languages of the training that has begun there, if one has."""
     outputs_of(out).check(TERMS)
@@ -90,6 +96,7 @@ class FinetuneJob:
     labels: tuple[str, ...]
     file: DeepSpeedFile
     task_kind: str = ""  # as `ModelConfig.task`
+    cuts: bool = False  # as in `FinetuneTask`
     extensible: bool = False
     fingerprints: dict[str, str] = field(default_factory=dict)  # `terms` has them
 
@@ -98,6 +105,8 @@ class FinetuneJob:
         self.summary = f"training on {_sizes(self.train)}; choosing by {_sizes(self.dev)}"
         self.decay = decay_named(settings.decay)
         self._items = list(chain(*self.train.values()))
+        if not self.cuts:
+            self.settings = settings.with_longest(self._usual_length())
         self._losses: list[float] = []
         self._is_judged = False
         has_helper = settings.helper_head and self.task_kind not in ("tag", "qa")
@@ -107,6 +116,12 @@ class FinetuneJob:
             settings.activation_checkpointing,
             head_rate=settings.head_rate,
         )
+
+    def _usual_length(self) -> int:
+        """Returns the tokens that nine in ten examples stay within, over all their windows."""
+        some = self._items[:: -(-len(self._items) // 200)]
+        lengths = sorted(sum(map(len, self.tokenizer.encode(item[:2]))) for item in some)
+        return min(lengths[len(lengths) * 9 // 10], MOST_WINDOWS * self.settings.max_length)
 
     def run(self, session: Session) -> Stop:
         """Unless it stops early, the best epoch is then in `settings.out`/model."""
@@ -144,6 +159,7 @@ class FinetuneJob:
             "--model": self.source.version,
             "training set": described(self.train),
             "dev set": described(self.dev),
+            CUTS: self.cuts,
             "list of labels": list(self.labels),
             "optimizer": self.file.owned.optimizer.params.model_dump(mode="json", exclude={"lr"}),
             "scheduler": self.file.owned.scheduler and self.file.owned.scheduler.model_dump(),
@@ -157,7 +173,9 @@ class FinetuneJob:
         return saved or fitted(replace(new, task=self.task_kind), self._items)
 
     def task(self, model: ModelConfig, slicing: Slicing) -> FinetuneTask:
-        return FinetuneTask(self.settings, self.train, self.dev, model, self.tokenizer, slicing)
+        return FinetuneTask(
+            self.settings, self.train, self.dev, model, self.tokenizer, slicing, self.cuts
+        )
 
     def prepare(self, cluster: Cluster, afresh: bool, clock: Clock) -> None:
         return None

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.languages import matching, standard
-from unicoder.trainer.finetune.splits import Splits
+from unicoder.trainer.finetune.splits import Splits, translates
 from unicoder.trainer.formats.items import IN_THE_TEXT, Item, TaskName, originals
 from unicoder.trainer.formats.labelled_sets import Key, Labelled
 from unicoder.trainer.formats.text import suffix_of
@@ -43,19 +43,13 @@ class Protocol:
     knows: Callable[[str], bool]  # whether the model can read a language
     say: Callable[[str], None]
     model_languages: tuple[str, ...] = ()
+    is_earlier: bool = False  # whether the run began under a release before 0.3.0
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
         trainable = self.data.languages("train")
         sources = tuple(self._tags(self.settings.source))
-        if not sources:
-            original = [tag for tag in trainable if tag not in self.data.translations]
-            sources = (english,) if (english := matching("en", original)) else tuple(original)
-            if not sources or (sources[1:] and self.data.languages("test")):
-                raise UserError(
-                    f"{self.data.folder} has training data in {', '.join(trainable)}; "
-                    "say which is the original with --source"
-                )
+        sources = sources or self._usual_sources()
         for language in sources:
             if language not in trainable:
                 raise UserError(
@@ -65,10 +59,39 @@ class Protocol:
         self._check_known(sources)
         return sources
 
+    def _usual_sources(self) -> tuple[str, ...]:
+        """Returns English and each language whose labels are its own, and not a translation.
+
+        The paper's other settings take all else for translations, and so have one source.
+        """
+        data, settings = self.data, self.settings
+        trainable = data.languages("train")
+        original = [tag for tag in trainable if tag not in data.translations]
+        english = matching("en", original)
+        compares = settings.transfers != ["test"] or settings.language_counts
+        if english and (compares or self.is_earlier or self.task in ("xnli", "xqa")):
+            return (english,)
+        own: list[str] = []
+        for language in sorted(original, key=lambda tag: tag != english):
+            if not any(translates(self.task, data, language, other) for other in own):
+                own.append(language)
+        is_clear = english or len(original) == 1 or not data.languages("test")
+        if not own or not (is_clear or (len(own) == len(original) and not compares)):
+            raise UserError(
+                f"{data.folder} has training data in {', '.join(trainable)}; "
+                "say which is the original with --source"
+            )
+        if english and (left := [tag for tag in trainable if tag not in own]):
+            self.say(
+                f"not trained on, as it is a translation: the data in {', '.join(left)}; "
+                "--setting multilingual uses it"
+            )
+        return tuple(own if english else original)
+
     @cached_property
     def splits(self) -> Splits:
         limits = self.settings.max_train, self.settings.max_eval
-        return Splits(self.task, self.data, self.sources, *limits, self.say)
+        return Splits(self.task, self.data, self.sources, *limits, self.say, not self.is_earlier)
 
     @cached_property
     def columns(self) -> list[str]:
@@ -88,7 +111,7 @@ class Protocol:
             for language in (language for language in tested if not self.knows(language)):
                 self.say(f"skipping {language}: {self._model_has}")
             chosen = sorted(filter(self.knows, tested), key=lambda name: name not in self.sources)
-        elif shared := [language for language in chosen if language in self.sources]:
+        elif shared := [tag for tag in chosen if tag in self._tags(self.settings.source)]:
             raise UserError(
                 f"{shared[0]} is both a source and a target, and the two must not intersect; "
                 "leave --target out to score the source as well"

@@ -52,6 +52,7 @@ class ModelResult:
     dev: dict[str, int]
     choice: Choice
     scores: list[Score]
+    dropped: int = 0  # training examples that are dev or test examples too
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,10 @@ class Report:
         left_out = [column for column in self.columns if column not in self.averaged]
         has_intervals = any(score.margin for model in self.trained for score in model.scores)
         notes = [f"The average leaves out {', '.join(left_out)}."] * bool(left_out)
+        if dropped := max(model.dropped for model in self.trained):
+            notes.append(
+                f"Not trained on: {dropped:,} example(s) that are in dev or test data too."
+            )
         return notes + ["In brackets is the 95% confidence interval."] * has_intervals
 
     def __str__(self) -> str:

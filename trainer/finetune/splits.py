@@ -1,16 +1,45 @@
 """Which examples are trained on, which choose the epoch, and which are tested on."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from unicoder.errors import UserError
 from unicoder.trainer.formats.items import IN_THE_TEXT, Item, TaskName, originals, shuffled
 from unicoder.trainer.formats.labelled_folder import SQUAD_TASKS
 from unicoder.trainer.formats.labelled_sets import Key, Labelled
+from unicoder.trainer.formats.language_check import lengths_agree
 
 Sets = dict[str, list[Item]]  # by language
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 2500
+
+
+def _originals(
+    task: TaskName, data: Labelled, language: str, source: Sequence[Item]
+) -> list[Item | None] | None:
+    items = data.sets[Key("train", language)]
+    # With no labels to compare, mere numbers do not show that one set translates another.
+    is_related = language in data.translations or not items[0].id.isdecimal()
+    return originals(items, source, not (task in IN_THE_TEXT and is_related))
+
+
+def translates(task: TaskName, data: Labelled, language: str, source: str) -> bool:
+    """Whether one language's training set is beyond doubt a translation of another's.
+
+    Two sets that are sorted by label, or take the labels in turn, agree row for row by accident.
+    So the texts' lengths must agree too, as those of translations do.
+    """
+    items = data.sets[Key("train", language)]
+    found = _originals(task, data, language, data.sets[Key("train", source)]) or []
+    pairs = [(a.first, b.first) for a, b in zip(items, found, strict=False) if b]
+    return 2 * len(pairs) > len(items) and lengths_agree(*zip(*pairs, strict=True))
+
+
+def _folded(item: Item) -> str:
+    """Returns an example's text, without regard to letter case, spaces or Unicode form."""
+    texts = (unicodedata.normalize("NFKC", text).casefold() for text in item[:2])
+    return "\n".join("".join(text.split()) for text in texts)
 
 
 @dataclass(frozen=True)
@@ -23,8 +52,11 @@ class Splits:
     max_train: int | None
     max_eval: int | None
     say: Callable[[str], None]
+    drops_repeats: bool = True
+    _originals: dict[tuple[str, int, str], Item] = field(default_factory=dict)  # of translations
 
-    def train_and_dev(self, languages: Sequence[str]) -> tuple[Sets, Sets]:
+    def train_and_dev(self, languages: Sequence[str]) -> tuple[Sets, Sets, int]:
+        """Also counts the training examples that are dropped, as they are dev or test examples."""
         dev = {
             language: items[: self.max_eval]
             for language in languages
@@ -41,16 +73,31 @@ class Splits:
                 f"{', '.join(languages)} has too few examples to set some aside; add more, "
                 "or give dev and test files"
             )
-        tested = {
-            item[:2]
-            for language in languages
-            if language in self.test_keys
-            for item in self.data.sets[self.test_keys[language]]
+        kept = self._without_repeats(train, dev) if self.drops_repeats else train
+        if dropped := sum(map(len, train.values())) - sum(map(len, kept.values())):
+            self.say(f"not trained on: {dropped:,} example(s) that are in dev or test data too")
+        for language in (language for language in kept if not kept[language]):
+            raise UserError(
+                f"every training example in {language} is in the dev or test data too; "
+                "give other examples to test on, or no such files, and some are set aside"
+            )
+        limited = {language: items[: self.max_train] for language, items in kept.items()}
+        return limited, {language: items for language, items in dev.items() if items}, dropped
+
+    def _without_repeats(self, train: Sets, dev: Sets) -> Sets:
+        """Drops what is chosen by or tested on, in any language, and its translations."""
+        tests = [self.data.sets[key] for key in self.test_keys.values()]
+        tests += [self._carved_from(language, "test") for language in self._train]
+        held = {_folded(item) for items in (*tests, *dev.values()) for item in items}
+        return {
+            language: [
+                item
+                for item in items
+                if _folded(item) not in held
+                and _folded(self._originals.get((language, item.row, item.id), item)) not in held
+            ]
+            for language, items in train.items()
         }
-        if shared := sum(item[:2] in tested for items in train.values() for item in items):
-            self.say(f"warning: {shared:,} training example(s) are in the test data too")
-        limited = {language: items[: self.max_train] for language, items in train.items()}
-        return limited, {language: items for language, items in dev.items() if items}
 
     def test(self, language: str) -> list[Item]:
         if self.carves_tests:
@@ -82,11 +129,12 @@ class Splits:
         unrelated: list[list[Item]] = []
         for language in dict.fromkeys([*self.sources, *self.data.languages("train")]):
             items = self.data.sets[Key("train", language)]
-            # With no labels to compare, mere numbers do not show that one set translates another.
-            is_related = language in self.data.translations or not items[0].id.isdecimal()
-            same_labels = not (self.task in IN_THE_TEXT and is_related)
-            matches = (originals(items, other, same_labels) for other in unrelated)
-            found = next(filter(None, matches), None)
+            found = next(
+                filter(None, (_originals(self.task, self.data, language, o) for o in unrelated)),
+                None,
+            )
+            pairs = zip(items, found or [], strict=False)
+            self._originals.update({(language, a.row, a.id): b for a, b in pairs if b})
             own = f"{language} " if sets else ""
             items = [
                 item._replace(group=original.group if original else own + item.group)

@@ -5,16 +5,18 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from statistics import fmean, pstdev
 
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.data.example import Example
+from unicoder.trainer.data.plan import share_of
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.labels import classes_in
 from unicoder.trainer.formats.tag_schemes import marks_entities
-from unicoder.trainer.inference import answerer, tagger
-from unicoder.trainer.inference.classifier import to_example
+from unicoder.trainer.inference import answerer, classifier, tagger
 from unicoder.trainer.inference.predictor import Predictor
+from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.tokenizer import Tokenizer
 
 
@@ -22,13 +24,19 @@ def fitted(config: ModelConfig, items: Sequence[Item]) -> ModelConfig:
     """Adds what a model must remember of its training labels."""
     scores = [float(item.label) for item in items] if config.task == "scores" else [0.0]
     unanswerable = config.task == "qa" and any(item.label == "[]" for item in items)
-    return replace(config, scale=(fmean(scores), pstdev(scores) or 1), unanswerable=unanswerable)
+    scale = fmean(scores), pstdev(scores) or 1
+    return replace(config, scale=scale, unanswerable=unanswerable, sigmoid=False)
 
 
 def examples_of(
-    item: Item, language: str, config: ModelConfig, tokenizer: Tokenizer, length: int
+    item: Item,
+    language: str,
+    config: ModelConfig,
+    tokenizer: Tokenizer,
+    length: int,
+    cut: bool = False,
 ) -> list[Example]:
-    """A classifier's text is cut to `length`, and the other tasks' are read in windows of it."""
+    """Returns an item's windows of `length` tokens. With `cut`, a classifier has only the first."""
     where = language, config.languages.index(language), length
     if config.task == "tag":
         # A tag of the dev data that training lacks counts as the first, which is as wrong.
@@ -39,14 +47,16 @@ def examples_of(
     if config.task == "qa":
         answer = next(((at, at + len(text)) for at, text in json.loads(item.label)), None)
         return [each.example for each in answerer.windows(tokenizer, item[:2], *where, answer)]
+    first, *rest = classifier.windows(tokenizer, item[:2], *where, cut)
     if not config.task:
-        return [to_example(tokenizer, item[:2], *where, config.labels.index(item.label))]
-    if config.task == "scores":
-        values = [(float(item.label) - config.scale[0]) / config.scale[1]]
+        first = replace(first, label=config.labels.index(item.label))
+    elif config.task == "scores":
+        value = (float(item.label) - config.scale[0]) / config.scale[1]
+        first = replace(first, label=0, values=[value])
     else:
         own = classes_in(item.label)
-        values = [label in own for label in config.labels]
-    return [replace(to_example(tokenizer, item[:2], *where, 0), values=values)]
+        first = replace(first, label=0, values=[label in own for label in config.labels])
+    return [first, *(replace(window, continues=True) for window in rest)]
 
 
 def predicted(
@@ -62,6 +72,15 @@ def predicted(
         return [(";".join(each["labels"]), min(each["probabilities"], default=1)) for each in made]
     name = {"qa": "answer", "scores": "score"}.get(task, "label")
     return [(str(each[name]), each.get("probability", 1)) for each in made]
+
+
+def predicted_together(
+    predictor: Predictor, items: Sequence[Item], language: str, cluster: Cluster
+) -> list[tuple[str, float]]:
+    """As `predicted`, but each rank computes its share."""
+    mine = share_of(len(items), cluster.rank, cluster.size)
+    found = cluster.patiently(lambda: predicted(predictor, items[mine.start : mine.stop], language))
+    return list(chain.from_iterable(cluster.gather(found)))
 
 
 def loss_of_guessing(config: ModelConfig, items: Sequence[Item]) -> float:

@@ -1,9 +1,11 @@
 """Fine-tuning as a task for the loop: its batches, and the choice of the best epoch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -12,23 +14,25 @@ from torch import Tensor
 
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.base.files import dump_record, parse_record
+from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.loader import Load, Slicing, counted
 from unicoder.trainer.data.packing import pack
+from unicoder.trainer.evaluation.task_measures import measure, measure_name
 from unicoder.trainer.finetune.splits import Sets
-from unicoder.trainer.finetune.targets import examples_of
+from unicoder.trainer.finetune.targets import examples_of, predicted_together
 from unicoder.trainer.formats.items import Item
+from unicoder.trainer.inference.predictor import Predictor
+from unicoder.trainer.model_files.saved_model import for_inference
+from unicoder.trainer.runtime.engine import WEIGHT
 from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.runtime.run_folder import BEST
 from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.tokenizer import Tokenizer
 
 CHOICE, FORMAT = "choice.json", 1
-DEV_MEASURES = {
-    "scores": "R²",
-    "multilabel": "accuracy of each class's yes or no",
-    "tag": "accuracy of tags",
-    "qa": "accuracy of starts and ends",
-}
+MOST_WINDOWS = (
+    8  # of one text in one step of a classifier. A longer text has a fresh sample each time.
+)
 Drawn = tuple[str, Item]  # with its language
 
 
@@ -38,7 +42,8 @@ class Choice:
 
     epoch: int
     step: int
-    dev_accuracy: float
+    dev_accuracy: float  # in percent, by the measure below
+    measure: str = "accuracy"
 
     @classmethod
     def read(cls, folder: Path) -> "Choice":
@@ -68,6 +73,7 @@ class FinetuneTask:
     model: ModelConfig
     tokenizer: Tokenizer
     slicing: Slicing
+    cuts: bool = False  # a classifier's long texts, as release 0.2.0 did
 
     def __post_init__(self) -> None:
         self._pool = _pooled(self.train)
@@ -93,16 +99,30 @@ class FinetuneTask:
         """Builds this rank's slice of a step. It runs in a worker process."""
         micro_batches = self.slicing.micro_batches(self.settings.batch_size)
         length = min(self.settings.max_length, self.model.positions)
-        return self._load(self.drawn(step), micro_batches, length)
+        return self._load(self.drawn(step), micro_batches, length, step)
 
-    def _load(self, drawn: Sequence[Drawn], micro_batches: int, length: int) -> Load:
-        examples = [
-            example
-            for language, item in (drawn[slot] for slot in self.slicing.slots(len(drawn)))
-            for example in examples_of(item, language, self.model, self.tokenizer, length)
+    def _windows(self, drawn: Drawn, length: int, step: int, slot: int) -> list[Example]:
+        """Dev data, which is step 0, is always read whole."""
+        language, item = drawn
+        found = examples_of(item, language, self.model, self.tokenizer, length, self.cuts)
+        if not step or len(found) <= MOST_WINDOWS or self.model.task_head != "classifier":
+            return found
+        stretches = np.array_split(np.arange(len(found)), MOST_WINDOWS)
+        first, *rest = (
+            found[at]
+            for at in map(np.random.default_rng([self.settings.seed, step, slot]).choice, stretches)
+        )
+        return [replace(found[0], segments=first.segments, second=first.second), *rest]
+
+    def _load(self, drawn: Sequence[Drawn], micro_batches: int, length: int, step: int) -> Load:
+        texts = [
+            self._windows(drawn[slot], length, step, slot)
+            for slot in self.slicing.slots(len(drawn))
         ]
-        examples.sort(key=lambda example: -example.length)  # equal lengths attend together
-        parts = (examples[number::micro_batches] for number in range(micro_batches))
+        if self.model.task_head != "classifier":  # whose windows alone must stay together
+            texts = [[window] for window in chain(*texts)]
+        texts.sort(key=lambda own: -own[0].length)  # equal lengths attend together
+        parts = ([*chain(*texts[number::micro_batches])] for number in range(micro_batches))
         batches = [pack(part) for part in parts if part]
         return counted(batches, micro_batches, (1, len(self.model.languages)))
 
@@ -128,20 +148,30 @@ class FinetuneTask:
         for language in self.dev:
             row = self.model.languages.index(language)
             values[f"eval/accuracy/{language}"] = float(totals[row, 1] / targets[0, row])
-        choice = Choice(self._epochs_done(run.step), run.step, 100 * values["eval/accuracy"])
-        name = DEV_MEASURES.get(self.model.task, "accuracy")
+        name = measure_name(self.model.task, self.model.labels)
+        values["eval/score"] = self._measured(run) if self.model.task else values["eval/accuracy"]
+        choice = Choice(self._epochs_done(run.step), run.step, 100 * values["eval/score"], name)
         cluster.say(f"epoch {choice.epoch}: dev {name} {choice.dev_accuracy:.1f}%")
-        so_far = cluster.by_leader(
-            lambda: Choice.read(best).dev_accuracy if best.exists() else -torch.inf
-        )
-        if choice.dev_accuracy > so_far:
+        so_far = cluster.by_leader(lambda: Choice.read(best) if best.exists() else None)
+        if not so_far or so_far.measure != name or choice.dev_accuracy > so_far.dev_accuracy:
             run.export(BEST, {CHOICE: dump_record(choice, FORMAT).encode()})
         return values
+
+    def _measured(self, run: Run) -> float:
+        """Scores the dev data as the tests will be, by a copy of the model as it is now."""
+        cluster, config, scores = run.engine.cluster, self.model, []
+        weights = {name: tensor.to("cpu", copy=True) for name, tensor in run.engine.read(WEIGHT)}
+        model = for_inference(config, weights, str(cluster.device), torch.float32)
+        for language, items in self.dev.items():
+            found = predicted_together(Predictor(model, self.tokenizer), items, language, cluster)
+            labels = [item.label for item in items], [label for label, _ in found]
+            scores.append(measure(config.task, config.labels, *labels, language).percent / 100)
+        return fmean(scores, [len(items) for items in self.dev.values()])
 
     @cached_property
     def _dev_load(self) -> Load:
         drawn = _pooled(self.dev)
-        return self._load(drawn, self.slicing.micro_batches(len(drawn)), self.model.positions)
+        return self._load(drawn, self.slicing.micro_batches(len(drawn)), self.model.positions, 0)
 
 
 def _pooled(sets: Sets) -> list[Drawn]:

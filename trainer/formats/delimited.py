@@ -1,8 +1,8 @@
 """Splitting the lines of a CSV, a TSV or a word aligner's `a ||| b` file into cells."""
 
-import csv
 from collections import deque
 from collections.abc import Iterable, Iterator
+from importlib.util import find_spec, module_from_spec
 from itertools import islice
 from typing import Any
 
@@ -14,6 +14,18 @@ BARS = "|||"
 SEPARATORS = "\t", ",", ";", "|"
 FORMS = {"\t": "TSV", ",": "CSV", ";": "CSV with ;", "|": "CSV with |", BARS: "a ||| b"}
 _CELL_LINES = 200  # that a quoted cell of a TSV may span
+
+
+def _own_csv() -> Any:
+    """Loads `csv`'s parser once more, as its limit on a cell would hold for the whole process."""
+    spec = find_spec("_csv")
+    assert spec and spec.loader
+    spec.loader.exec_module(module := module_from_spec(spec))
+    module.field_size_limit(MAX_LINE)
+    return module
+
+
+csv = _own_csv()
 
 
 def split_rows(file: File, lines: Iterator[str], separator: str, width: int, first: int) -> Rows:
@@ -47,7 +59,6 @@ def trial_rows(head: list[str], separator: str) -> Rows:
 
 
 def _reader(lines: Iterable[str], separator: str) -> Any:
-    csv.field_size_limit(MAX_LINE)
     ended = (line.replace("\r", " ") + "\n" for line in lines)
     return csv.reader(ended, delimiter=separator, strict=True, skipinitialspace=separator != "\t")
 

@@ -34,6 +34,7 @@ class Reading:
     sample: dict[str, str]  # a first row, by where each text is and its language
     unused: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    doubtful: bool = False  # whether they are grave enough for `prepare` to stop
 
     def __str__(self) -> str:
         more = f" and {len(self.files) - 3:,} more" if self.files[3:] else ""
@@ -63,7 +64,7 @@ def corpus_listing(found: Found, readings: Iterable[Reading]) -> Iterator[str]:
     tags = sorted({tag for source in found.sources for tag in source.tags})
     for tag in tags:
         if not is_language(tag, letters=3):
-            yield f"warning: {tag} is no registered language, and is kept as a tag of your own"
+            yield f"note: {tag} is no registered language, and is kept as a tag of your own"
         elif (plain := tag.partition("-")[0]) != tag and plain in tags:
             yield f"note: {tag} is kept apart from {plain}; to join them, give them one name"
 
@@ -82,34 +83,37 @@ def reading_of(source: Source) -> Reading:
         ", ".join(filter(None, [places.get(tag), language])): text
         for tag, language, text in zip(source.tags, source.languages, first, strict=False)
     }
-    warnings = _warnings(source, list(zip(*rows, strict=True))) if rows else []
-    warnings += oddities.of_source(source, rows)
+    sides = list(zip(*rows, strict=True))
+    faults = [*(_faults(source, sides) if rows else []), *oddities.of_source(source, rows)]
+    warnings = faults or [*_wrong_languages(source, sides), *oddities.of_first_row(source, rows)]
     files = list(map(str, source.files))
-    return Reading(files, details.form, holds, sample, list(details.unused), warnings)
+    return Reading(files, details.form, holds, sample, list(details.unused), warnings, bool(faults))
 
 
-def _warnings(source: Source, sides: Sequence[Sequence[str]]) -> list[str]:
+def _places(source: Source) -> list[object]:
     places = {tag: f"{source}, {place}," for tag, place in source.details.places}
     if source.has_file_for_each_side:
         places = dict(zip(source.tags, map(str, source.files), strict=False))
+    return [places.get(tag, source) for tag in source.tags]
+
+
+def _faults(source: Source, sides: Sequence[Sequence[str]]) -> list[str]:
+    """Says what shows that a source's text is not what it is taken for."""
     if source.form == "plain" and has_two_sides(source.files[0]):
         return [f"the lines of {source} have a tab or |||; if they are pairs, move it to parallel/"]
-    if odd := [
-        warning
-        for tag, texts in zip(source.tags, sides, strict=True)
-        for warning in oddities.of_side(places.get(tag, source), texts)
-    ]:
+    columns = zip(_places(source), sides, sides[::-1], strict=True)
+    if odd := [message for column in columns for message in oddities.of_side(*column)]:
         return odd
     samples = list(map(sample_of, sides))
-    if len(sides) == 2 and fits_better(samples[::-1], samples, source.tags):
-        return [_swapped(source)]
+    is_swapped = len(sides) == 2 and fits_better(samples[::-1], samples, source.tags)
+    return [_swapped(source)] if is_swapped else []
+
+
+def _wrong_languages(source: Source, sides: Sequence[Sequence[str]]) -> Iterator[str]:
     remedy = "if its name, folder or header is wrong, correct that"
     remedy += ", or try another --encoding" * bool(hints_of(source.files[0]).encoding)
-    return [
-        warning
-        for tag, texts in zip(source.tags, sides, strict=True)
-        for warning in language_warning(places.get(tag, source), texts, tag, remedy)
-    ]
+    for place, texts, tag in zip(_places(source), sides, source.tags, strict=False):
+        yield from language_warning(place, texts, tag, remedy)
 
 
 def _swapped(source: Source) -> str:

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from isal.igzip_lib import IsalError
 from xopen import xopen
 
 from unicoder.errors import UserError
+from unicoder.trainer.base.files import sha256, stamp
 
 if sys.version_info >= (3, 14):
     from compression import zstd as zstd
@@ -108,6 +110,17 @@ def hints_of(file: File) -> Hints:
 def bare(file: File) -> Path | Zipped:
     """The file without its hints."""
     return file.file if isinstance(file, Hinted) else file
+
+
+def content_of(file: File) -> tuple[str, str, Hints]:
+    """Returns all that decides what is read from a file: its name, a checksum, and the hints."""
+    path = own if isinstance(own := bare(file), Path) else own.archive
+    return file.name, _checksum(path, stamp(path)), hints_of(file)
+
+
+@cache
+def _checksum(path: Path, _: object) -> str:
+    return sha256(path)
 
 
 def plain_name(path: File) -> str:

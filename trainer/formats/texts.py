@@ -13,7 +13,7 @@ from unicoder.trainer.base.languages import closest, standard
 from unicoder.trainer.formats.columns import LANGUAGES, pair_table, record_language
 from unicoder.trainer.formats.forms import TITLES, form_of
 from unicoder.trainer.formats.labelled import Columns, Examples, is_table, language_of
-from unicoder.trainer.formats.language_check import SAMPLE_ROWS
+from unicoder.trainer.formats.language_check import SAMPLE_CHARACTERS, SAMPLE_ROWS
 from unicoder.trainer.formats.listing import Reading, language_warning
 from unicoder.trainer.formats.naming import read_name, why_not_data
 from unicoder.trainer.formats.questions import question_items
@@ -52,6 +52,9 @@ class Texts:
             texts = [cell_text(record[name]) for name in columns.texts]
             yield Text(number, own or usual, texts, record, columns)
 
+    def strings(self) -> Iterator[str]:
+        return (string for text in self for string in text.texts)
+
     def paragraphs(self, only: str | None = None) -> Iterator[str]:
         """Yields the paragraphs, with a blank between documents. Each record is a document.
 
@@ -87,7 +90,7 @@ class Texts:
             # In a file of several languages, the one that the user has given cannot fit all.
             language = record_language(text.record) or text.language
             if language and len(samples[language]) < SAMPLE_ROWS:
-                samples[language] += text.texts
+                samples[language] += (each[:SAMPLE_CHARACTERS] for each in text.texts)
             if not reading.sample and any(text.texts):
                 names = (
                     text.columns.texts if self.are_lines else map(table.column, text.columns.texts)

@@ -1,6 +1,8 @@
 """Computes sentence vectors with a stored model."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -9,13 +11,13 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.batch import Packing
-from unicoder.model.config import ModelConfig
+from unicoder.model.config import ModelConfig, SentenceConfig
 from unicoder.model.heads.contrast import sentence_means
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.formats.text import collapse_spaces
-from unicoder.trainer.inference.batching import Inference, States, language_row
+from unicoder.trainer.inference.batching import Inference, States, in_windows, language_row
 
 Ids = Sequence[int]
 OWN = -1  # in place of a layer: a `sentence-transformers` model's own vectors
@@ -25,6 +27,17 @@ def checked_layer(config: ModelConfig, layer: int | None) -> int:
     if layer is not None and not 0 <= layer <= config.layers:
         raise UserError(f"--layer {layer}: this model has 0 (the embeddings) to {config.layers}")
     return config.sentence_layer if layer is None else layer
+
+
+def prompt_text(own: SentenceConfig | None, prompt: str | None) -> str:
+    """Returns what goes before each text. A single word is a name, and anything else is literal."""
+    prompts = dict(own.prompts) if own else {}
+    if prompt is None:
+        return prompts.get(own.default_prompt or "", "") if own else ""
+    if prompt not in prompts and re.fullmatch(r"[\w-]+", prompt):
+        known = f"its prompts are {', '.join(prompts)}" if prompts else "it has no prompts"
+        raise UserError(f"the prompt {prompt}: {known}; give the text itself, as '{prompt}: '")
+    return prompts.get(prompt, prompt)
 
 
 class Embedder(Inference):
@@ -49,10 +62,10 @@ class Embedder(Inference):
         """Returns a vector for each sentence, [sentences, width].
 
         It is the mean over `<s> sentence </s>` of the output of block `layer`. 0 is the embeddings;
-        the default is the model's sentence layer. A sentence is cut to the model's positions.
+        the default is the model's sentence layer. A long text is read in windows, and counts whole.
 
-        With no `layer`, a `sentence-transformers` model gives its own vectors. `prompt` names one
-        of its prompts.
+        With no `layer`, a `sentence-transformers` model gives its own vectors, and cuts a long text
+        as its library does. `prompt` names one of its prompts, or is the text to put first.
         """
         if isinstance(sentences, str):
             raise TypeError("embed takes a list of sentences, not one string")
@@ -68,17 +81,18 @@ class Embedder(Inference):
     ) -> list[list[int]]:
         """Returns the sentences' ids. For its own vectors, a model may add a prompt to each."""
         own = self.model.config.sentences if layer == OWN else None
-        prompts = dict(own.prompts) if own else {}
-        if prompt is not None and prompt not in prompts:
-            known = f"its prompts are {', '.join(prompts)}" if prompts else "it has no prompts"
-            raise UserError(f"--prompt {prompt}: {known}")
-        if own:
-            opening = prompts.get(prompt or own.default_prompt or "", "")
-            sentences = [opening + sentence for sentence in sentences]
-            sentences = (
-                [sentence.lower() for sentence in sentences] if own.lower_case else sentences
-            )
+        opening = prompt_text(own, prompt)
+        sentences = [opening + sentence for sentence in sentences]
+        if own and own.lower_case:  # letter by letter, as `tokenizers` has no final sigma
+            sentences = [sentence.replace("Σ", "σ").lower() for sentence in sentences]
         return self.tokenizer.encode(sentences, lang)
+
+    def room(self, layer: int) -> int:
+        """Returns the most tokens of a text that are read at once."""
+        config = self.model.config
+        return (
+            config.sentences.length if layer == OWN and config.sentences else config.positions
+        ) - 2
 
     def embed_ids(
         self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]
@@ -89,15 +103,19 @@ class Embedder(Inference):
         """
         config = self.model.config
         pool: Callable[[Tensor, Packing, int], Tensor] = sentence_means
-        vectors = np.empty((len(layers), len(sentences), self.width(layers[0])), np.float32)
-        firsts_only = False
+        vectors = np.zeros((len(layers), len(sentences), self.width(layers[0])), np.float32)
+        firsts_only, room = False, self.room(layers[0])
         if layers[0] == OWN and config.sentences:
             firsts_only = config.sentences.pooling == "cls"
-            sentences = [ids[: config.sentences.length - 2] for ids in sentences]
+            sentences = [ids[:room] for ids in sentences]
             layers, pool = [config.sentence_layer], self._pool_own
-        for rows, packing, states in self._batches(sentences, lang, layers, firsts_only):
-            pooled = [pool(layer, packing, len(rows)) for layer in states]
-            vectors[:, rows] = torch.stack(pooled).cpu().numpy()
+        cut = [in_windows(ids, room) for ids in sentences]
+        counts = np.array(list(map(len, cut)), int)
+        owners = np.arange(len(cut)).repeat(counts)
+        for rows, packing, states in self._batches(chain(*cut), lang, layers, firsts_only):
+            pooled = torch.stack([pool(layer, packing, len(rows)) for layer in states])
+            torch.from_numpy(vectors).index_add_(1, torch.from_numpy(owners[rows]), pooled.cpu())
+        vectors /= counts[:, None]
         return vectors
 
     @torch.no_grad()
@@ -109,21 +127,22 @@ class Embedder(Inference):
         self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]
     ) -> list[NDArray[np.float32]]:
         """Returns each sentence's states, [layers, tokens, hidden], without the special tokens."""
+        cut = [in_windows(ids, self.room(0)) for ids in sentences]
         found: dict[int, NDArray[np.float32]] = {}
-        for rows, packing, states in self._batches(sentences, lang, layers):
+        for rows, packing, states in self._batches(chain(*cut), lang, layers):
             parts = torch.stack(states).float().cpu().split(packing.lengths, dim=1)
             found |= {row: part[:, 1:-1].numpy() for row, part in zip(rows, parts, strict=True)}
-        return [found[row] for row in range(len(sentences))]
+        in_order = (found[row] for row in range(len(found)))
+        return [np.concatenate(list(islice(in_order, len(own))), 1) for own in cut]
 
     def _batches(
         self,
-        sentences: Sequence[Ids],
+        texts: Iterable[NDArray[np.int32]],
         lang: str | None,
         layers: Sequence[int],
         firsts_only: bool = False,
     ) -> Iterator[States]:
         specials, language = self.tokenizer.specials, language_row(self.model.config, lang)
-        texts = (np.array(ids[: self.model.config.positions - 2], np.int32) for ids in sentences)
         examples = [
             Example((segment(language, specials.start, text, specials.end),)) for text in texts
         ]
@@ -132,6 +151,9 @@ class Embedder(Inference):
     def layer(self, layer: int | None) -> int:
         """Checks that the model has `layer`, and returns it. None means the sentence layer."""
         return checked_layer(self.model.config, layer)
+
+    def word_layer(self, layer: int | None) -> int:
+        return self.layer(self.model.config.word_layer if layer is None else layer)
 
     def vector_layer(self, layer: int | None) -> int:
         """As `layer`, but None means `OWN` for a model that has vectors of its own."""

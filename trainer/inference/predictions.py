@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unicoder.errors import UserError
-from unicoder.trainer.base.workers import in_chunks
+from unicoder.trainer.base.console import say
+from unicoder.trainer.base.workers import in_bounded_chunks
 from unicoder.trainer.formats.items import IN_THE_TEXT
 from unicoder.trainer.formats.output import DELIMITED, JSON, write_records
 from unicoder.trainer.formats.tables import as_text, valid_text
@@ -23,17 +24,18 @@ Row = tuple[int, str | None, list[str]]  # its number, its language and its text
 
 def chunks_of(texts: Texts, predictor: Predictor) -> Iterator[list[Row]]:
     """Yields the lines or records in chunks, checked, and ready for `predict_chunk`."""
-    wanted = 1 + predictor.model.config.paired
+    paired = predictor.model.config.paired
+    wanted = [1, 2] if paired is None else [1 + paired]
 
     def checked(row: Text) -> Row:
-        if any(row.texts) and len(row.texts) != wanted:
+        if any(row.texts) and len(row.texts) not in wanted:
             raise UserError(
-                f"{texts.table.place(row.number)}: the model was trained on {wanted} text(s) at "
-                "a time; name them with --columns, or in plain text put a tab between a pair"
+                f"{texts.table.place(row.number)}: the model was trained on {wanted[-1]} text(s) "
+                "at a time; name them with --columns, or in plain text put a tab between a pair"
             )
         return row.number, row.language, _texts_of(row, predictor) if any(row.texts) else []
 
-    return in_chunks(map(checked, texts), ROWS_AT_ONCE)
+    return in_bounded_chunks(map(checked, texts), ROWS_AT_ONCE, lambda row: sum(map(len, row[2])))
 
 
 def predict_chunk(rows: Sequence[Row], predictor: Predictor) -> list[Prediction]:
@@ -48,8 +50,8 @@ def predict_chunk(rows: Sequence[Row], predictor: Predictor) -> list[Prediction]
 
 
 def predictions(texts: Texts, predictor: Predictor) -> Iterator[Prediction]:
-    for rows in chunks_of(texts, predictor):
-        yield from predict_chunk(rows, predictor)
+    chunks = chunks_of(texts, predictor)
+    return counting_long_texts(each for rows in chunks for each in predict_chunk(rows, predictor))
 
 
 def shared_predictions(
@@ -61,7 +63,16 @@ def shared_predictions(
         return np.frombuffer(json.dumps(predict_chunk(rows, predictor)).encode(), np.uint8)
 
     made = work.map("predicting", terms, compute, work.spool(terms, chunks_of(texts, predictor)))
-    return (each for path in made for each in json.loads(np.load(path).tobytes()))
+    return counting_long_texts(each for p in made for each in json.loads(np.load(p).tobytes()))
+
+
+def counting_long_texts(found: Iterable[Prediction]) -> Iterator[Prediction]:
+    count = 0
+    for each in found:
+        count += "windows" in each
+        yield each
+    if count:
+        say(f"{count:,} long text(s) were read in windows")
 
 
 def _texts_of(row: Text, predictor: Predictor) -> list[str]:

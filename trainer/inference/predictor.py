@@ -16,7 +16,7 @@ class Predictor(Classifier, Tagger, Answerer):
 
     def predictions(self, texts: Sequence[Texts], lang: str | None) -> list[Prediction]:
         """Returns a record for each text, or for each pair such as a question and its passage."""
-        task, labels = self.model.config.task, self.labels
+        task = self.model.config.task
         if isinstance(texts, str):
             raise TypeError("give a list of texts, not one string")
         rows = [[text] if isinstance(text, str) else text for text in texts]
@@ -26,16 +26,18 @@ class Predictor(Classifier, Tagger, Answerer):
             return self.answer(rows, lang)
         if task == "tag":
             return self.find_tags([row[0] for row in rows], lang)
-        outputs = self.probabilities(rows, lang)
-        if task == "scores":
-            return [{"score": round(float(score), 4)} for (score,) in outputs]
-        if task == "multilabel":
-            chosen = (
-                {label: round(float(p), 4) for label, p in zip(labels, row, strict=True) if p > 0.5}
-                for row in outputs
-            )
-            return [{"labels": list(own), "probabilities": list(own.values())} for own in chosen]
+        outputs, counts = self.classify(rows, lang)
         return [
-            {"label": labels[row.argmax()], "probability": round(float(row.max()), 4)}
-            for row in outputs
+            self._record(output) | ({"windows": count} if count > 1 else {})
+            for output, count in zip(outputs.tolist(), counts, strict=True)
         ]
+
+    def _record(self, output: list[float]) -> Prediction:
+        task, by_label = self.model.config.task, dict(zip(self.labels, output, strict=True))
+        if task == "scores":
+            return {"score": round(output[0], 4)}
+        if task == "multilabel":
+            chosen = {label: round(p, 4) for label, p in by_label.items() if p > 0.5}
+            return {"labels": list(chosen), "probabilities": list(chosen.values())}
+        label = max(by_label, key=by_label.__getitem__)
+        return {"label": label, "probability": round(by_label[label], 4)}

@@ -14,20 +14,13 @@ from numpy.typing import NDArray
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.files import atomic_output
 from unicoder.trainer.base.lock import holding
-from unicoder.trainer.base.outputs import check_file, claiming_file
+from unicoder.trainer.base.outputs import OutputFile
 from unicoder.trainer.base.work_queue import WorkQueue, digest, work_folder
 from unicoder.trainer.formats.output import write_records
-from unicoder.trainer.formats.text import File, hints_of
 
-FORMAT = 1  # of the pieces, whose names it is part of
+FORMAT = 2  # of the pieces, whose names it is part of
 Summary = dict[str, Any]
-
-
-def state_of(files: Iterable[File]) -> list[object]:
-    """Returns what changes if the files, or the way that they are read, do."""
-    return [(f.name, f.stat().st_size, f.stat().st_mtime_ns, hints_of(f)) for f in files]
 
 
 def read_part(path: Path) -> list[Any]:
@@ -39,10 +32,13 @@ def read_part(path: Path) -> list[Any]:
 class Output:
     """The file to write. `terms` are all that decides its content."""
 
-    path: Path
-    overwrite: bool
+    file: OutputFile
     terms: str
     _replaces: str | None = None  # the terms of what was there when this process began
+
+    @property
+    def path(self) -> Path:
+        return self.file.path
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -51,21 +47,19 @@ class Output:
 
     def finished(self) -> Summary | None:
         """Returns its summary, if it has been written from the same terms."""
-        note = check_file(self.path, self.overwrite)
+        note = self.file.note()
         return note["summary"] if note.get("terms") == self.terms else None
 
     def make(self, work: Callable[["SharedWork"], Summary], keep: bool = False) -> Summary:
         """Joins the work, unless it is done. The last process to leave removes its pieces."""
-        if not work_folder(self.path).exists():
-            self.finished()  # a refusal then leaves nothing behind
         queue = WorkQueue(work_folder(self.path), workers=0)
         with queue.joined(keep):
             with self._alone():
                 summary = self.finished()
-                self._replaces = check_file(self.path, self.overwrite).get("terms")
+                self._replaces = self.file.note().get("terms")
             if summary:
                 say(f"{self.path} is up to date")
-            return summary or work(SharedWork(queue))
+            return summary or work(SharedWork(queue, self.file))
 
     def write(
         self, languages: Sequence[str], rows: Iterable[Sequence[Any]], summary: Summary
@@ -80,20 +74,16 @@ class Output:
 
         return self.publish(fill, summary)
 
-    def publish(self, fill: Callable[[Path], None], summary: Summary) -> Summary:
+    def publish(self, fill: Callable[[Path], object], summary: Summary) -> Summary:
         """Has `fill` write a draft of the file, unless another process has written it."""
         with self._alone():
             if not self.finished():
-                if check_file(self.path, self.overwrite).get("terms") != self._replaces:
+                if self.file.note().get("terms") != self._replaces:
                     raise UserError(
                         f"another command has written {self.path} meanwhile; choose another --out"
                     )
-                with (
-                    claiming_file(self.path, self.overwrite) as note,
-                    atomic_output(self.path) as draft,
-                ):
+                with self.file.writing({"terms": self.terms, "summary": summary}) as draft:
                     fill(draft)
-                    note.update(terms=self.terms, summary=summary)
         return summary
 
 
@@ -102,6 +92,7 @@ class SharedWork:
     """Makes pieces of work, each once, under a name that its `terms` decide."""
 
     queue: WorkQueue
+    file: OutputFile
 
     def once(self, what: str, terms: object, fill: Callable[[Path], None]) -> Path:
         """Returns a folder that `fill` has filled."""
@@ -113,9 +104,10 @@ class SharedWork:
         """Puts the parts of a text aside, so that any process can read any of them."""
 
         def fill(folder: Path) -> None:
-            for number, part in enumerate(parts):
-                text = json.dumps(part, ensure_ascii=False)
-                (folder / f"{number}.json").write_text(text, encoding="utf-8")
+            with self.file.reading():
+                for number, part in enumerate(parts):
+                    text = json.dumps(part, ensure_ascii=False)
+                    (folder / f"{number}.json").write_text(text, encoding="utf-8")
 
         folder = self.once("reading", terms, fill)
         return list(takewhile(Path.exists, (folder / f"{number}.json" for number in count())))

@@ -21,7 +21,7 @@ from unicoder.trainer.inference.batching import Inference, language_row
 from unicoder.trainer.tokenizer import Tokenizer
 
 SPACES = "▁", "Ġ"  # as SentencePiece and byte-level BPE write them
-_WORD = regex.compile(r"(?:\d[.,](?=\d)|(?![\s\p{P}\p{S}\p{Han}])\X)+|(?!\s)\X")
+WORD = regex.compile(r"(?:\d[.,](?=\d)|(?![\s\p{P}\p{S}\p{Han}])\X)+|(?!\s)\X")
 _UNSPACED = regex.compile(r"[\p{Line_Break=Complex_Context}\p{Hiragana}\p{Katakana}]")
 
 
@@ -63,7 +63,7 @@ def words_in(text: str, tokenizer: Tokenizer, lang: str | None) -> Iterator[tupl
 
     In the other scripts that have no spaces, such as Thai, each of the tokenizer's pieces is one.
     """
-    for word in _WORD.finditer(text):
+    for word in WORD.finditer(text):
         cuts = {0, len(word[0])}
         if _UNSPACED.search(word[0]):
             letters = {letter.start() for letter in regex.finditer(r"\X", word[0])}

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from unicoder.trainer.base.workers import in_a_thread, in_chunks
+from unicoder.trainer.base.workers import in_a_thread, in_bounded_chunks
 from unicoder.trainer.formats.text import collapse_spaces
 from unicoder.trainer.formats.texts import Text, by_language
 from unicoder.trainer.inference.embedder import Embedder
@@ -19,13 +19,17 @@ Tokenised = dict[str | None, tuple[list[int], list[list[int]]]]  # by language: 
 
 
 def chunks_of(texts: Iterable[Text]) -> Iterator[list[Any]]:
-    return in_chunks(((text.language, text.texts[0]) for text in texts), LINES_AT_ONCE)
+    rows = ((text.language, text.texts[0]) for text in texts)
+    return in_bounded_chunks(rows, LINES_AT_ONCE, lambda row: len(row[1]))
 
 
 def embed_chunks(
     chunks: Iterable[Chunk], embedder: Embedder, layer: int | None, prompt: str | None
 ) -> Iterator[NDArray[np.float32]]:
-    """Yields each chunk's vectors, while the next chunk is being read and tokenised."""
+    """Yields each chunk's vectors, while the next chunk is being read and tokenised.
+
+    A further column has 1 for each text that is too long to be read at once.
+    """
     own = embedder.vector_layer(layer)
 
     def tokenised(chunk: Chunk) -> Tokenised:
@@ -37,13 +41,20 @@ def embed_chunks(
         }
 
     for chunk in in_a_thread(map(tokenised, chunks)):
-        rows = np.empty((sum(len(at) for at, _ in chunk.values()), embedder.width(own)), np.float32)
+        count = sum(len(at) for at, _ in chunk.values())
+        rows = np.empty((count, embedder.width(own) + 1), np.float32)
         for language, (at, ids) in chunk.items():
-            rows[at] = embedder.embed_ids(ids, language, [own])[0]
+            rows[at, :-1] = embedder.embed_ids(ids, language, [own])[0]
+            rows[at, -1] = [len(each) > embedder.room(own) for each in ids]
         yield rows
 
 
-def write_vectors(path: Path, shape: tuple[int, int], parts: Iterable[NDArray[np.float32]]) -> None:
+def write_vectors(path: Path, shape: tuple[int, int], parts: Iterable[NDArray[np.float32]]) -> int:
+    """Writes what `embed_chunks` yields, and returns the number of long texts."""
+    long_texts = 0
     with path.open("wb") as file:
         npy.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
-        file.writelines(part.tobytes() for part in parts)
+        for part in parts:
+            file.write(part[:, :-1].tobytes())
+            long_texts += int(part[:, -1].sum())
+    return long_texts

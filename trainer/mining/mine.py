@@ -17,17 +17,21 @@ from numpy.typing import NDArray
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.workers import in_chunks
-from unicoder.trainer.evaluation.margin import NEIGHBOURS, Matches, best_matches
-from unicoder.trainer.evaluation.neighbours import is_exact, nearest
-from unicoder.trainer.evaluation.pair_scores import Scorer, is_copy
+from unicoder.trainer.evaluation.margin import NEIGHBOURS, Floats, Matches, best_matches
+from unicoder.trainer.evaluation.neighbours import Neighbours, is_exact, nearest
+from unicoder.trainer.evaluation.pair_scores import Scorer, is_copy, length_deviations
+from unicoder.trainer.evaluation.thresholds import FEWEST, Threshold, for_matches
 from unicoder.trainer.formats.language_check import mismatch
 from unicoder.trainer.formats.sentences import sentences
 from unicoder.trainer.formats.tables import cell_text
+from unicoder.trainer.formats.text import content_of
 from unicoder.trainer.formats.texts import Texts
-from unicoder.trainer.inference.shared_work import Output, SharedWork, Summary, read_part, state_of
+from unicoder.trainer.inference.shared_work import Output, SharedWork, Summary, read_part
 from unicoder.trainer.mining.threshold import around, rounded
 
-MIN_SCORE = 1.22  # the default threshold
+FEW_SENTENCES = Threshold(1.22)  # where there are too few to fit one
+COSINE_POWER, FREE_DEVIATIONS, COST_A_DEVIATION = 0.5, 1, 0.1
+FOUND = "matches.npz"
 PART, MOST_SENTENCES = 2048, 50_000_000
 
 
@@ -42,29 +46,31 @@ class Pile:
 
     @property
     def terms(self) -> object:
-        return state_of([self.texts.table.file]), self.language, self.split, self.columns
+        return content_of(self.texts.table.file), self.language, self.split, self.columns
 
-    def _sentences(self) -> Iterator[str]:
+    def refuse_paragraphs(self) -> None:
+        sample = list(islice(self.sentences(), PART))
+        if 2 * sum(len(sentences(line, self.language)) > 1 for line in sample) > len(sample):
+            raise UserError(
+                f"most lines of {self.texts.table.file} have several sentences; add "
+                "--split-sentences to match those one by one, or --whole-lines to match the lines"
+            )
+
+    def sentences(self) -> Iterator[str]:
         for line in filter(None, map(cell_text, self.texts.paragraphs(self.language))):
             yield from sentences(line, self.language) if self.split else [line]
 
     def parts(self) -> Iterator[list[str]]:
         """Yields each sentence once. Its repeats would be rivals, and spoil its margin."""
-        hashes = array("q", map(hash, islice(self._sentences(), MOST_SENTENCES + 1)))
+        hashes = array("q", map(hash, islice(self.sentences(), MOST_SENTENCES + 1)))
         if not 0 < len(hashes) <= MOST_SENTENCES:
             problem = f"over {MOST_SENTENCES:,} sentences; divide it" if hashes else "no text"
             raise UserError(f"{self.texts.table.file} has {problem}")
         if others := self.texts.others(self.language):
             say(f"{self.texts.table.file}: {others:,} record(s) in other languages are left out")
-        sample = [] if self.split else list(islice(self._sentences(), PART))
-        if 2 * sum(len(sentences(line, self.language)) > 1 for line in sample) > len(sample):
-            say(
-                f"warning: most lines of {self.texts.table.file} have several sentences; "
-                "to match those one by one, add --split-sentences"
-            )
         is_first = np.zeros(len(hashes), bool)
         is_first[np.unique(hashes, return_index=True)[1]] = True
-        distinct = compress(self._sentences(), is_first)
+        distinct = compress(self.sentences(), is_first)
         yield from in_chunks(distinct, PART)
 
 
@@ -72,7 +78,7 @@ def mine(
     piles: Sequence[Pile],
     scorer: Callable[[], Scorer],
     model: object,
-    min_score: float,
+    min_score: float | None,
     out: Output,
     work: SharedWork,
 ) -> Summary:
@@ -87,20 +93,23 @@ def mine(
         for pile, parts in zip(piles, texts, strict=True)
     ]
     terms = model, [pile.terms for pile in piles]
-    found = work.once(
-        "matching", terms, lambda folder: _match(vectors, _untranslated(piles, texts), folder)
-    )
-    scores, rows = (np.load(found / f"{name}.npy") for name in Matches._fields)
+    found = work.once("matching", terms, partial(_match, piles, texts, vectors))
+    with np.load(found / FOUND) as saved:
+        scores, rows, runners_up = saved["scores"], saved["rows"], saved["false"]
     scores, rows = rounded(scores[scores > 0]), rows[scores > 0]
+    if min(len(scores), len(runners_up)) >= FEWEST:
+        threshold = for_matches(scores, runners_up, min_score)
+    else:
+        threshold = FEW_SENTENCES if min_score is None else Threshold(min_score)
 
-    best = int((scores >= min_score).sum())
+    best = int((scores >= threshold.score).sum())
     pairs = list(zip(*map(_looked_up, texts, rows[:best].T), strict=True))
     kept = np.array([not is_copy(*pair) for pair in pairs] + [True] * (len(rows) - best), bool)
     if copies := int((~kept).sum()):
         say(f"left out {copies:,} pair(s) whose two sides are much the same text")
     scores, rows = scores[kept], rows[kept]
     summary = around(
-        min_score, scores, lambda at: [s for (s,) in map(_looked_up, texts, rows[at, :, None])]
+        threshold, scores, lambda at: [s for (s,) in map(_looked_up, texts, rows[at, :, None])]
     )
     written = ((float(s), *pair) for s, pair in zip(scores, compress(pairs, kept), strict=False))
     return out.write([pile.language for pile in piles], written, summary)
@@ -123,27 +132,56 @@ def _untranslated(piles: Sequence[Pile], texts: Sequence[Sequence[Path]]) -> lis
     ]
 
 
-def _match(vectors: Sequence[Sequence[Path]], left_out: Sequence[list[int]], folder: Path) -> None:
+def _match(
+    piles: Sequence[Pile],
+    texts: Sequence[Sequence[Path]],
+    vectors: Sequence[Sequence[Path]],
+    folder: Path,
+) -> None:
     paths = [_joined(parts, folder / f"{side}.npy") for side, parts in enumerate(vectors)]
-    for path, rows in zip(paths, left_out, strict=True):
+    for path, rows in zip(paths, _untranslated(piles, texts), strict=True):
         np.load(path, "r+")[rows] = 0  # which is near to nothing
     sizes = [len(np.load(path, "r")) for path in paths]
     how = "exactly" if is_exact(*sizes) else "approximately"
     say(f"searching {sizes[0]:,} distinct sentences against {sizes[1]:,}, {how}")
-    for name, values in search(*paths)._asdict().items():
-        np.save(folder / f"{name}.npy", values)
+    lengths = [
+        np.fromiter((len(text.encode()) for part in parts for text in read_part(part)), np.float32)
+        for parts in texts
+    ]
+    best, runners_up = search(*paths)
+    scores, false = np.split(_refined(best, runners_up, lengths), [len(best.scores)])
+    order = np.argsort(-scores, kind="stable")
+    np.savez(folder / FOUND, scores=scores[order], rows=best.rows[order], false=false[false > 0])
     for path in paths:
         path.unlink()
 
 
-def search(first: Path, second: Path) -> Matches:
-    """Matches the unit vectors of two .npy files."""
-    return best_matches(
-        *(
-            nearest(np.load(queries, "r"), np.load(base, "r"), NEIGHBOURS)
-            for queries, base in ((first, second), (second, first))
-        )
-    )
+def search(first: Path, second: Path) -> tuple[Matches, Matches]:
+    """Matches the unit vectors of two .npy files; and again, as if each had lost its nearest."""
+    both_ways = [
+        nearest(np.load(queries, "r"), np.load(base, "r"), NEIGHBOURS + 1)
+        for queries, base in ((first, second), (second, first))
+    ]
+
+    def matches(lost: int) -> Matches:
+        places = [
+            np.s_[:, min(lost, each.rows.shape[1] - 1) : lost + NEIGHBOURS] for each in both_ways
+        ]
+        pairs = zip(both_ways, places, strict=True)
+        return best_matches(*(Neighbours(each.cosines[at], each.rows[at]) for each, at in pairs))
+
+    return matches(0), matches(1)
+
+
+def _refined(best: Matches, runners_up: Matches, lengths: Sequence[Floats]) -> Floats:
+    """Lowers each margin where the cosine is low or the lengths differ, against the best tenth."""
+    margins, rows, cosines = (np.concatenate([best[at], runners_up[at]]) for at in range(3))
+    usual = min(max(FEWEST, len(best.scores) // 10), len(best.scores))
+    deviations, _ = length_deviations(lengths[0][rows[:, 0]], lengths[1][rows[:, 1]], usual)
+    likeness = (cosines / max(np.median(cosines[:usual]), 1e-6)).clip(0) ** COSINE_POWER
+    fit = np.exp(-COST_A_DEVIATION * (deviations - FREE_DEVIATIONS).clip(0))
+    scores: Floats = margins * likeness * fit
+    return scores
 
 
 def _joined(parts: Sequence[Path], path: Path) -> Path:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.files import atomic_output
+from unicoder.trainer.base.outputs import OutputFile
 from unicoder.trainer.evaluation.alignment import Words
 from unicoder.trainer.formats.word_links import Links
 
@@ -32,7 +32,8 @@ def check_drawable(words: Words, number: int) -> None:
         )
 
 
-def draw(words: Words, links: Links, path: Path) -> None:
+def draw(words: Words, links: Links, out: OutputFile) -> None:
+    path = out.path
     rows, columns = ([_label(word) for word in side] for side in words)
     grid, form = np.zeros((len(rows), len(columns))), path.suffix.lower()[1:]
     for link in links:
@@ -45,7 +46,7 @@ def draw(words: Words, links: Links, path: Path) -> None:
         axes.set_xticks(np.arange(len(columns)) + 0.5, columns, rotation=90)
         axes.xaxis.tick_top()
         axes.set(aspect="equal", ylim=(len(rows), 0))
-        with atomic_output(path) as draft:
+        with out.writing() as draft:
             figure.savefig(draft, format=form, bbox_inches="tight")
     if form != "svg" and any("Glyph" in str(warning.message) for warning in caught):
         say(f"warning: the font of {path} lacks some letters; an .svg uses your browser's fonts")

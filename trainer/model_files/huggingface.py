@@ -18,6 +18,7 @@ from tqdm.auto import tqdm
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.convert import from_transformers
+from unicoder.trainer.base.launch import Process
 from unicoder.trainer.model_files.model_folder import PICKLED_WEIGHTS, WEIGHTS, tensor_files
 from unicoder.trainer.tokenizer import Tokenizer
 from unicoder.trainer.tokenizer.moses import Moses
@@ -92,6 +93,9 @@ def quietly() -> Iterator[None]:
     """
     from transformers.utils.logging import set_tqdm_hook
 
+    if not Process.is_ours:
+        yield
+        return
     level = logging.root.manager.disable
     logging.disable(max(level, logging.WARNING))
     hook = set_tqdm_hook(lambda bar, words, options: bar(*words, **options | {"disable": True}))

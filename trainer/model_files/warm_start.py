@@ -87,6 +87,7 @@ def new_config(
         attention_bias=old.attention_bias,
         mean_pooling=old.mean_pooling,
         sentences=old.sentences,
+        links_at=old.links_at if old.sentences else 0,
         new_pieces=len(set(dataset.tokenizer.pieces).difference(source.tokenizer.pieces)),
         sentence_layer=settings.sentence_layer or min(old.sentence_layer, settings.layers),
     )

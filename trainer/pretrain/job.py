@@ -283,7 +283,7 @@ def _check_languages(settings: PretrainSettings, manifest: Manifest) -> None:
 def _check_teacher(settings: PretrainSettings) -> None:
     for name in () if settings.teacher else {"distill", "distill-long"} & {*settings.objectives}:
         raise UserError(f"{name} needs --teacher MODEL, such as sentence-transformers/LaBSE")
-    for name in ("teacher", "teacher_lang"):
+    for name in ("teacher", "teacher_lang", "teacher_prompt"):
         if getattr(settings, name) and not set(TAUGHT) & set(settings.objectives):
             raise UserError(f"{flag(name)} is for distill or contrastive; add that to --objectives")
 

@@ -28,7 +28,7 @@ from unicoder.trainer.data.example import Example, text_hash
 from unicoder.trainer.data.manifest import Group, Manifest
 from unicoder.trainer.data.plan import ExampleStreams, Pick
 from unicoder.trainer.inference.batching import language_row
-from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.inference.embedder import Embedder, prompt_text
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.objectives import OBJECTIVES
 from unicoder.trainer.pretrain.hold import is_held
@@ -107,6 +107,7 @@ class Teacher:
         self._is_source, self._precision = is_held(settings), settings.precision
         if not settings.teacher_lang:
             self.reads |= (better_spelt(dataset.manifest) if self._is_source else {}) | {**known}
+        self._prompt = settings.teacher_prompt
         self._pieces: list[Piece] = []
         self._index: NDArray[np.int64] | None = None  # sorted hashes; their pieces; their rows
 
@@ -117,6 +118,7 @@ class Teacher:
     def check(self) -> None:
         """Opens the teacher, which must know its languages, and looks for files in the way."""
         outputs_of(self._folder.parent).check(TEACHER)
+        prompt_text(self.model.config.sentences, self._prompt)
         for language in sorted(set(self.reads.values())):
             try:
                 language_row(self.model.config, language)
@@ -136,7 +138,8 @@ class Teacher:
             drawn = examples if count < total else examples.unselected()
             shards = [shard.tar.sha256 for shard in (*group.train, *group.held_out)]
             order = examples.objectives[objective], drawn.shortest_of, seed
-            terms = FORMAT, self._width, self.reads[group.name], shards, order
+            terms: tuple[object, ...] = FORMAT, self._width, self.reads[group.name], shards, order
+            terms = (*terms, self._prompt) if self._prompt else terms
             for places in _stretches(count, total):
                 path = self._folder / f"{digest(terms, places)}.safetensors"
                 self._pieces.append(Piece(path, drawn, (objective, number, places)))
@@ -200,7 +203,8 @@ class Teacher:
             plain = (examples.built(Pick(objective, number, place)) for place in places)
             sentences = {text_hash(t := self._tokens(each, group)): t for each in plain}
             texts = [self._tokenizer.decode(tokens[1:-1]) for tokens in sentences.values()]
-            vectors = fitted(embedder.embed(texts, self.reads[group.name]), self._width)
+            vectors = embedder.embed(texts, self.reads[group.name], prompt=self._prompt)
+            vectors = fitted(vectors, self._width)
             keys = np.array(list(sentences), np.int64) ^ self._salt(group)
             with atomic_output(path) as draft:
                 draft.write_bytes(save({"keys": keys, "vectors": vectors.astype("f2")}, notes))

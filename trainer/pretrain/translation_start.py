@@ -60,7 +60,7 @@ def count_links(dataset: Dataset) -> sparse.csr_array:
             dataset.sample(group, SAMPLE_BLOCKS // len(chosen)), BLOCKS_AT_ONCE
         ):
             found = _links_in(blocks, size)
-            links = _strongest(sparse.csr_array(links + found + found.T))
+            links = _strongest(links + found + sparse.csr_array(found.T))
     return links
 
 
@@ -78,7 +78,8 @@ def _links_in(blocks: Sequence[Block], size: int) -> sparse.csr_array:
     present.data[:] = 1
     x, y = present[::2], present[1::2]
     both = (x.T @ y).tocoo()
-    in_x, in_y = np.asarray(x.sum(0))[both.row], np.asarray(y.sum(0))[both.col]
+    in_x, in_y = (np.bincount(side.indices, minlength=size) for side in (x, y))
+    in_x, in_y = in_x[both.row].astype(np.float32), in_y[both.col].astype(np.float32)
     excess = both.data - in_x * in_y / x.shape[0]
     correlation = excess / np.sqrt((in_x + PRIOR_COUNT) * (in_y + PRIOR_COUNT))
     kept = (correlation > LEAST_CORRELATION) & (both.row != both.col)

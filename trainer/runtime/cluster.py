@@ -20,7 +20,7 @@ from unicoder.model.parallel import TensorParallel
 from unicoder.trainer.base import gpu
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import explain, kind_of
-from unicoder.trainer.base.launch import granted_cores, launched_ranks, local_ranks
+from unicoder.trainer.base.launch import CALL, granted_cores, launched_ranks, local_ranks
 from unicoder.trainer.base.workers import usable_cores
 from unicoder.trainer.runtime.watchdog import Watchdog
 
@@ -148,7 +148,8 @@ def _new_store(rank: int, size: int, timeout: timedelta, one_machine: bool) -> A
         )
     elif address not in _stores:
         _stores[address], *_ = next(rendezvous("env://", rank, size, timeout=timeout))
-    return dist.PrefixStore(f"unicoder-{next(_meetings)}", _stores[address])  # type: ignore[attr-defined]
+    prefix = f"unicoder-{os.environ.get(CALL)}-{next(_meetings)}"
+    return dist.PrefixStore(prefix, _stores[address])  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -6,6 +6,8 @@ import platform
 
 import psutil
 
+from unicoder.trainer.base.launch import Process
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 # oneDNN, and torch's layer over it, each keep 1,024 plans for products, one for each shape. Packed
 # batches never repeat a shape, and the plans, strewn over the heap, stop freed blocks from merging.
@@ -15,7 +17,7 @@ SLACK = 1.3
 
 
 def limit_plan_caches() -> None:
-    for name, capacity in _PLAN_CACHES.items():
+    for name, capacity in _PLAN_CACHES.items() if Process.is_ours else ():
         os.environ.setdefault(name, capacity)
 
 

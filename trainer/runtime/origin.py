@@ -14,7 +14,7 @@ FORMAT = 1
 _SCORES = {  # each one's name, format and unit
     "eval/loss/mlm": ("the `mlm` loss", ".2f", ""),
     "eval/retrieval": ("retrieval", ".1f", "%"),
-    "eval/accuracy": ("the score that chose the epoch", ".1%", ""),
+    "eval/score": ("the score that chose the epoch", ".1%", ""),
 }
 
 

@@ -33,12 +33,10 @@ def held_out(step: int, values: Mapping[str, Any]) -> dict[str, Any] | None:
         name: {"loss": first[name], "baseline": guesses[shown].get(name)}
         for name in sorted(first, key=lambda name: -first[name])
     }
-    for language in dict.fromkeys(tag for each in by_language.values() for tag in each):
-        if own := [
-            v
-            for pair, v in pairs.items()
-            if pair.startswith(f"{language}-") or pair.endswith(f"-{language}")
-        ]:
+    tags = list(dict.fromkeys(tag for each in by_language.values() for tag in each))
+    for language in tags:  # a tag may itself have a hyphen
+        names = {name for tag in tags for name in (f"{language}-{tag}", f"{tag}-{language}")}
+        if own := [value for pair, value in pairs.items() if pair in names]:
             languages.setdefault(language, {})["retrieval"] = fmean(own)
     return {
         "step": step,

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator
 
@@ -61,7 +61,9 @@ class FinetuneSettings(RunSettings):
         "model", "on embeddings, attention and residual branches", 0, ge=0, lt=1
     )
 
-    source: Names = setting("data", "languages whose labels are used (default: en)", [])
+    source: Names = setting(
+        "data", "languages whose labels are used (default: all but the translations)", []
+    )
     target: Names = setting("data", "languages to test on (default: all, and the source too)", [])
     train_langs: Names = setting(
         "data", "translations that `multilingual` trains on (default: the targets')", []
@@ -74,7 +76,7 @@ class FinetuneSettings(RunSettings):
     )
     max_train: Count | None = setting("data", "examples of each language", None)
     max_eval: Count | None = setting("data", "dev and test examples of each language", None)
-    max_length: int = setting("data", "tokens of a training example, or of a window", 256, ge=8)
+    max_length: int = setting("data", "tokens of a window, in training", 256, ge=8)
 
     epochs: int = setting("training", "passes; the best on dev data is kept", 2, ge=1, le=10_000)
     steps: Natural = setting(
@@ -104,6 +106,18 @@ class FinetuneSettings(RunSettings):
     setting: Annotated[list[Literal[Transfer, "all"]], Words] = setting(
         "data", f"{', '.join(TRANSFERS)}, several of them, or all", ["test"], min_length=1
     )
+
+    _longest: int = 256
+
+    @property
+    def longest(self) -> int:
+        return self._longest
+
+    def with_longest(self, tokens: int) -> Self:
+        """Returns a copy whose micro-batches are chosen for examples of so many tokens."""
+        copy = self.model_copy()
+        copy._longest = max(self._longest, tokens)
+        return copy
 
     @property
     def transfers(self) -> list[Transfer]:

@@ -69,7 +69,10 @@ def load_settings(
     first = validate(kind, layers, flags)
     from_json = file.settings(max(1, launched_ranks() // first.tensor_parallel))
     # The shipped files serve every command, so their batch size is only a default.
-    if "batch_size" in first.model_fields_set or from_json.get("batch_size") == SHIPPED_BATCH:
+    is_shipped = (
+        from_json.get("batch_size") == SHIPPED_BATCH and "micro_batch_size" not in from_json
+    )
+    if "batch_size" in first.model_fields_set or is_shipped:
         from_json.pop("batch_size", None)
     settings = validate(
         kind, {**inherit(first), **layers, **impose(first), file.name: from_json}, flags

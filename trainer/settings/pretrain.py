@@ -28,7 +28,7 @@ FIXED_FOR_A_RUN = (
     "objectives", "shares", "schedule", "alpha", "batch_size", "seed",
     "optimizer", "mask_rate", "sequence_length", "teacher_lang", "language_shares", "gist",
     "shortest_of", "defaults", "restart_positions", "mask_rarity", "max_epochs",
-    "planned_steps", "hold",
+    "planned_steps", "hold", "teacher_prompt",
 )  # fmt: skip
 LARGEST_SET = 8192
 Exponent = Annotated[float, Field(ge=0, le=1)]
@@ -157,6 +157,9 @@ class PretrainSettings(RunSettings):
 
     teacher: str | None = setting(
         "objectives", "for distill and contrastive: a sentence encoder to learn from", None
+    )
+    teacher_prompt: str | None = setting(
+        "objectives", "one of the teacher's prompts, or the text to put first, as 'query: '", None
     )
     teacher_lang: str | None = setting(
         "objectives", "the side of a pair that it reads (default: that with more pairs)", None

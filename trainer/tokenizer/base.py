@@ -50,6 +50,10 @@ class Tokenizer(ABC):
         """A fingerprint of what each id means."""
         return hashlib.sha256("\n".join(self.pieces).encode()).hexdigest()[:16]
 
+    @cached_property
+    def characters(self) -> frozenset[str]:
+        return frozenset("".join(self.pieces))
+
     def encode(self, sentences: Sequence[str], lang: str | None = None) -> list[list[int]]:
         """Returns each sentence's ids, with no special tokens: a literal `<mask>` stays text."""
         forbidden = self.specials.ids - {self.specials.unknown}
@@ -69,7 +73,13 @@ class Tokenizer(ABC):
 
     def encode_words(self, words: Sequence[str], lang: str | None) -> list[list[int]]:
         """Returns the ids of each word of a sentence, as it has them within that sentence."""
-        return self.encode(words, lang)
+        return self.encode([*words[:1], *(self.word_opening + word for word in words[1:])], lang)
+
+    @cached_property
+    def word_opening(self) -> str:
+        """A space, if that is a part of the next word, as in byte-level BPE."""
+        both, alone = self._encode(["a a", "a"], None)
+        return " " * (both != 2 * alone)
 
     @cached_property
     def pair_layout(self) -> tuple[int, bool]:

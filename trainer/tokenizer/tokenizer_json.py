@@ -66,11 +66,6 @@ class TokenizerJson(Tokenizer):
         # One by one: the batch call starts threads, which forked workers must not inherit.
         return [self._backend.encode(text, add_special_tokens=False).ids for text in sentences]
 
-    def encode_words(self, words: Sequence[str], lang: str | None) -> list[list[int]]:
-        both, alone = self._encode(["a a", "a"], lang)
-        space = " " * (both != 2 * alone)  # byte-level BPE makes it a part of the next word
-        return self.encode([*words[:1], *(space + word for word in words[1:])], lang)
-
     def locate(self, text: str, lang: str | None) -> tuple[list[int], list[tuple[int, int]]]:
         found, specials = self._backend.encode(text, add_special_tokens=False), self.specials
         return [specials.unknown if i in specials.ids else i for i in found.ids], found.offsets

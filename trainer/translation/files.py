@@ -8,7 +8,6 @@ from pathlib import Path
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import progress
-from unicoder.trainer.base.files import atomic_output
 from unicoder.trainer.base.languages import base_language, closest
 from unicoder.trainer.formats.columns import LANGUAGES
 from unicoder.trainer.formats.items import Item, shuffled
@@ -17,7 +16,7 @@ from unicoder.trainer.formats.output import write_records
 from unicoder.trainer.formats.sentences import sentences
 from unicoder.trainer.formats.tables import Record, cell_text
 from unicoder.trainer.formats.text import File
-from unicoder.trainer.formats.texts import Texts, open_texts, text_lines
+from unicoder.trainer.formats.texts import Texts, text_lines
 from unicoder.trainer.translation.memory import Memory
 
 Rows = list[tuple[Record, Sequence[str]]]  # each record with the names of its text columns
@@ -60,29 +59,22 @@ class Translation:
             return (line.split("\t") for line in islice(text_lines(path), most))
 
         translated = self.texts(map(cell_text, chain.from_iterable(rows())), sum(map(len, rows())))
-        with atomic_output(out) as draft, draft.open("w", encoding="utf-8") as file:
+        with out.open("w", encoding="utf-8") as file:
             file.writelines("\t".join(islice(translated, len(row))) + "\n" for row in rows())
 
-    def write_documents(self, path: Path | Texts, stem: Path, most: int | None) -> list[Path]:
+    def write_documents(self, given: Texts, outs: Sequence[Path], most: int | None) -> None:
         """Writes two files with a sentence on each line, as CORPUS/documents holds them."""
-
-        given = path if isinstance(path, Texts) else open_texts(path, self.source)
 
         def originals() -> Iterator[str]:
             for line in map(cell_text, islice(given.paragraphs(), most)):
                 yield from sentences(line, self.source) or [""]
 
-        outs = document_files(stem, self.source, self.target)
-        if (path := Path(str(given.table.file))).resolve() in [out.resolve() for out in outs]:
-            raise UserError(f"--out {stem} would overwrite {path}; choose another")
-        with atomic_output(outs[0]) as first, atomic_output(outs[1]) as second:
-            sides = originals(), self.texts(originals(), sum(1 for _ in originals()))
-            for draft, side in zip((first, second), sides, strict=True):
-                with draft.open("w", encoding="utf-8") as file:
-                    file.writelines(f"{text}\n" for text in side)
-        return outs
+        sides = originals(), self.texts(originals(), sum(1 for _ in originals()))
+        for out, side in zip(outs, sides, strict=True):
+            with out.open("w", encoding="utf-8") as file:
+                file.writelines(f"{text}\n" for text in side)
 
-    def write_table(self, rows: Rows, out: Path, headings: Mapping[str, str] | None = None) -> None:
+    def write_table(self, rows: Rows, out: Path, suffix: str, headings: Mapping[str, str]) -> None:
         """Writes the records with their texts translated, under the input's own `headings`."""
         texts = [cell_text(record[name]) for record, names in rows for name in names]
         translated = self.texts(texts, len(texts))
@@ -92,9 +84,9 @@ class Translation:
             | {name: next(translated) for name in names}
             for record, names in rows
         ]
-        written = {name: (headings or {}).get(name) or name for name in chain(*records)}
-        with atomic_output(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-            write_records(file, out.suffix.lower(), written, records)
+        written = {name: headings.get(name) or name for name in chain(*records)}
+        with out.open("w", encoding="utf-8", newline="") as file:
+            write_records(file, suffix, written, records)
 
 
 def document_files(stem: Path, source: str, target: str) -> list[Path]:

@@ -50,7 +50,9 @@ def adapt(
 
         excluded = list(map(Path, [exclude] if isinstance(exclude, str | PathLike) else exclude))
         languages = languages_in(langs), languages_in(new)
-        reading = excluded, checked_rules(names_in(keep)), Hints(encoding, sheet)
-        request = plan.Request(Path(corpus), minutes, *languages, extend_vocab, *reading)
+        rules, hints = checked_rules(names_in(keep)), Hints(encoding, sheet)
+        request = plan.Request(
+            Path(corpus), minutes, *languages, extend_vocab, excluded, rules, hints
+        )
         raise_if_stopped(job.adapt(request, resolved, given, file, signals))
     return report.read(out)

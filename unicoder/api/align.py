@@ -8,13 +8,12 @@ from unicoder.api.command import Count, Names, Result, StrPath, command, two_lan
 from unicoder.api.encoder import Encoder, Precision
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import progress, say
-from unicoder.trainer.base.files import atomic_output, check_output
-from unicoder.trainer.base.outputs import check_file, claiming_file
+from unicoder.trainer.base.outputs import OutputFile
 from unicoder.trainer.evaluation.alignment import Method
 from unicoder.trainer.formats.output import check_form
 from unicoder.trainer.formats.pair_file import open_pairs
 from unicoder.trainer.formats.text import Hints
-from unicoder.trainer.mining.align import aligned, pharaoh
+from unicoder.trainer.mining.align import aligned, check_words, pharaoh
 from unicoder.trainer.mining.picture import check_drawable, check_picture, draw
 from unicoder.trainer.settings.run import Word
 
@@ -27,7 +26,7 @@ def align(
     model: StrPath,
     out: StrPath,
     langs: Names = (),
-    method: Annotated[Method, Word] = "softmax",
+    method: Annotated[Method, Word] = "nearest",
     picture: StrPath | None = None,
     pair: Count = 1,
     layer: int | None = None,
@@ -42,29 +41,28 @@ def align(
     """
     paths, out = [Path(path) for path in (first, second) if path], Path(out)
     check_form(out, [".txt"])
-    for path in paths:
-        check_output(out, path)
-    check_file(out, overwrite)
+    target = OutputFile(out, "align", overwrite, paths)
     pairs = open_pairs(paths, two_languages(langs), Hints(encoding, sheet), say)
     count, total = sum(1 for _ in pairs), 0
     if picture:
         check_picture(picture := Path(picture))
-        check_file(picture, overwrite)
+        drawing = OutputFile(picture, "align", overwrite, paths)
         if picture.resolve() == out.resolve():
             raise UserError("--picture and --out name the same file")
         if pair > count:
             raise UserError(f"--pair {pair}: the pairs are numbered 1 to {count:,}")
         check_drawable([text.split() for text in next(islice(pairs, pair - 1, None))], pair)
+    check_words(pairs, pairs.languages)
     encoder = Encoder(model, layer, precision)
     encoder.check(*pairs.languages)
+    encoder.check_scripts(pairs)
     embedder = encoder.embedder()
-    found = aligned(embedder, pairs, pairs.languages, embedder.layer(layer), method)
-    with claiming_file(out, overwrite), atomic_output(out) as draft, draft.open("w") as file:
+    found = aligned(embedder, pairs, pairs.languages, embedder.word_layer(layer), method)
+    with target.writing() as draft, draft.open("w") as file:
         for number, (words, links) in enumerate(progress(found, count, "aligning"), 1):
             print(pharaoh(links), file=file)
             total += len(links)
             if picture and number == pair:
-                with claiming_file(Path(picture), overwrite):
-                    draw(words, links, Path(picture))
+                draw(words, links, drawing)
     say(f"wrote {total:,} links of {count:,} pairs, from {' to '.join(pairs.languages)}, to {out}")
     return {"out": str(out), "languages": list(pairs.languages), "pairs": count, "links": total}

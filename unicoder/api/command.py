@@ -5,15 +5,17 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from functools import wraps
+from io import IOBase
 from os import PathLike
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 from pydantic import AfterValidator, Field, ValidationError, validate_call
 
-from unicoder.api.process import restoring_process
+from unicoder.api import process
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.base.files import explain, from_home, kind_of
 from unicoder.trainer.base.languages import named_language, standard
+from unicoder.trainer.base.launch import Process
 from unicoder.trainer.settings.run import RunSettings, flag
 
 Keywords = ParamSpec("Keywords")
@@ -24,15 +26,22 @@ StrPath = Annotated[str | PathLike[str], AfterValidator(from_home)]
 Names = str | Sequence[str]  # a list, or "a,b" as on the command line
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Result = dict[str, Any]  # what `--json` prints
+HARMLESS = "load", "inspect", "init", "download"  # which change nothing in their process
 
 
 def command(function: Callable[Keywords, Returned]) -> Callable[Keywords, Returned]:
-    """Checks the arguments, makes every fault of the user's a `UserError`, and tidies up after."""
+    """Checks the arguments, and makes every fault of the user's a `UserError`.
+
+    Called from a user's program, it runs in a child process, unless it is to write to an open file.
+    """
     signature = inspect.signature(function)
 
     @wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Callable[[], Returned]:
-        return lambda: function(*arguments, **keywords)
+        name = function.__name__
+        if Process.is_ours or name in HARMLESS or isinstance(keywords.get("out"), IOBase):
+            return lambda: function(*arguments, **keywords)
+        return lambda: process.in_child(name, arguments, keywords)
 
     check = validate_call(checked)
 
@@ -53,8 +62,7 @@ def command(function: Callable[Keywords, Returned]) -> Callable[Keywords, Return
             cause = "must be given" if first["type"].startswith("missing") else cause
             raise UserError(f"{flag(name)}: {cause.replace('Input should', 'must')}") from None
         try:
-            with restoring_process():
-                return work()
+            return work()
         except BrokenPipeError:
             raise
         except OSError as error:

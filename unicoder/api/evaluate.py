@@ -19,6 +19,8 @@ from unicoder.trainer.model_files.huggingface import require
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.settings.run import Word
 
+ByLanguage = dict[str, float]
+
 
 @command
 def evaluate(
@@ -29,8 +31,10 @@ def evaluate(
     layer: Annotated[int | Literal["all"] | None, Word] = None,
     max_pairs: Count | None = None,
     langs: Names = (),
-    method: Annotated[Method, Word] = "softmax",
+    method: Annotated[Method, Word] = "nearest",
     skip_untrained: bool = False,
+    query_prompt: str | None = None,
+    document_prompt: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Result:
@@ -51,46 +55,57 @@ def evaluate(
     if benchmark == "search":
         if layer == "all" or max_pairs:
             raise UserError("search takes one --layer, and no --max-pairs")
-        return _search(models, read_search_data(list(map(Path, paths)), languages, hints), layer)
+        found = read_search_data(list(map(Path, paths)), languages, hints)
+        return _search(models, found, layer, (query_prompt, document_prompt))
+    if query_prompt or document_prompt:
+        raise UserError("--query-prompt and --document-prompt are for search")
 
-    def scored(saved: SavedModel) -> Result:
+    def scored(saved: SavedModel) -> tuple[list[ByLanguage], list[ByLanguage]]:
+        """Returns each layer's scores, and the untrained model's."""
         embedder = Embedder(saved.model(), saved.tokenizer)
-        chosen = embedder.vector_layer if benchmark == "retrieval" else embedder.layer
-        layers = range(saved.config.layers + 1) if layer == "all" else [chosen(layer)]
-        untrained = []
+        own = embedder.vector_layer if benchmark == "retrieval" else embedder.word_layer
+        layers = range(saved.config.layers + 1) if layer == "all" else [own(layer)]
         if benchmark == "alignment":
-            found = evaluate_alignment(embedder, paths, layers, max_pairs, languages, hints, method)
-        else:
-            pairs = named_pairs(embedder, paths, layers[0], max_pairs, languages, hints)
-            found = accuracies(embedder, pairs, layers)
-            untrained = [] if skip_untrained else accuracies(embedder.untrained(), pairs, layers)
-        reports = [{"languages": each, "average": fmean(each.values())} for each in found]
-        for report, each in zip(reports, untrained, strict=False):
-            report["untrained"] = fmean(each.values())
-        if layer == "all":
-            return {"layers": {str(number): report for number, report in enumerate(reports)}}
-        return Scores(reports[0], embedder.layer(layer))
+            how = max_pairs, languages, hints, method
+            return evaluate_alignment(embedder, paths, layers, *how), []
+        pairs = named_pairs(embedder, paths, layers[0], max_pairs, languages, hints)
+        untrained = [] if skip_untrained else accuracies(embedder.untrained(), pairs, layers)
+        return accuracies(embedder, pairs, layers), untrained
 
     for saved in models.values() if benchmark == "retrieval" else ():  # before any long work
         prepared_data(paths, saved.tokenizer)
-    results = {name: scored(saved) for name, saved in models.items()}
-    if (
-        len(
-            {tuple(each.get("layers", {}).get("0", each)["languages"]) for each in results.values()}
-        )
-        > 1
-    ):
-        say("warning: the models know different languages, so their averages cannot be compared")
+    scores, results = {name: scored(saved) for name, saved in models.items()}, dict[str, Result]()
+    known = [set(trained[0]) for trained, _ in scores.values()]
+    if not (shared := sorted(set.intersection(*known))):
+        raise UserError("the models share none of these languages; score each by itself")
+    if len(shared) < len(set.union(*known)):
+        say(f"the averages are over the languages that all the models have: {', '.join(shared)}")
+    for name, (trained, untrained) in scores.items():
+        reports: list[Result] = [{"languages": each} for each in trained]
+        for key, some in (("average", trained), ("untrained", untrained)):
+            for report, each in zip(reports, some, strict=False):
+                report[key] = fmean(each[language] for language in shared)
+        if layer == "all":
+            results[name] = {"layers": {str(at): report for at, report in enumerate(reports)}}
+        else:
+            config = models[name].config
+            usual = config.sentence_layer if benchmark == "retrieval" else config.word_layer
+            results[name] = Scores(reports[0], usual if layer is None else layer)
     return next(iter(results.values())) if len(results) == 1 else {"models": results}
 
 
-def _search(models: dict[str, SavedModel], data: SearchData, layer: int | None) -> Result:
+def _search(
+    models: dict[str, SavedModel],
+    data: SearchData,
+    layer: int | None,
+    prompts: Sequence[str | None],
+) -> Result:
     for package in ("bm25s", "ir_measures"):
         require(package, "evaluate search", "search")
     say(f"{len(data.queries):,} queries, {len(data.documents):,} documents")
     results, baseline = {}, {"bm25": measure(data, rank_by_bm25(data))}
     for name, saved in models.items():
-        ranking = rank_by_vectors(Embedder(saved.model(), saved.tokenizer), data, layer)
+        ranking = rank_by_vectors(Embedder(saved.model(), saved.tokenizer), data, layer, prompts)
         results[name] = measure(data, ranking) | baseline
     return next(iter(results.values())) if len(results) == 1 else {"models": results}
 

@@ -16,6 +16,7 @@ from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.inference.predictor import Predictor
 from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
+from unicoder.trainer.tokenizer.coverage import count_unreadable
 
 
 class Model(Embedder, Predictor):
@@ -42,12 +43,36 @@ class Model(Embedder, Predictor):
             precision = native_precisions(self.model.output_bias.device)[0]
         if precision not in DTYPES:
             raise UserError(f"--precision {precision}: {suggest(precision, ['auto', *DTYPES])}")
+        self._check(sentences, pairs=False)
         embedder = self if precision == "fp32" else self._rounded(DTYPES[precision])
         return Embedder.embed(embedder, sentences, lang, layer, prompt=prompt)
 
     def predict(self, texts: Sequence[Sequence[str]], lang: str | None = None) -> list[Any]:
         """Returns a label and its probability for each text or pair; for other tasks, a record."""
+        self._check(texts, pairs=True)
         return (self.predictions if self.model.config.task else super().predict)(texts, lang)
+
+    def probabilities(
+        self, texts: Sequence[Sequence[str]], lang: str | None = None
+    ) -> NDArray[np.float32]:
+        """Returns each label's probability, [texts, labels]."""
+        self._check(texts, pairs=True)
+        return super().probabilities(texts, lang)
+
+    def _check(self, texts: Sequence[Any], pairs: bool) -> None:
+        if isinstance(texts, str):
+            raise TypeError("give a list of texts, not one string")
+        strings = []
+        for row, text in enumerate(texts):
+            is_pair = pairs and isinstance(text, list | tuple | np.ndarray) and 0 < len(text) <= 2
+            parts = list(text) if is_pair else [text]
+            if not all(isinstance(part, str) for part in parts):
+                raise UserError(
+                    f"row {row} (counted from 0) is {text!r:.60}, which is no text; "
+                    'leave it out, or put "" in its place'
+                )
+            strings += parts
+        count_unreadable(self.tokenizer, strings, "the list")
 
     def _rounded(self, dtype: torch.dtype) -> Embedder:
         """Makes a copy in that precision, which is kept for the next call."""

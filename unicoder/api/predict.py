@@ -12,13 +12,13 @@ from unicoder.api.command import Names, Result, StrPath, command, names_in
 from unicoder.api.encoder import Encoder, Precision
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.files import atomic_output, check_output
+from unicoder.trainer.base.files import check_output
 from unicoder.trainer.base.launch import has_peers, is_leader
-from unicoder.trainer.base.outputs import claiming_file
+from unicoder.trainer.base.outputs import OutputFile
 from unicoder.trainer.base.work_queue import digest
 from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
 from unicoder.trainer.formats.squad import is_squad
-from unicoder.trainer.formats.text import Hints, opening
+from unicoder.trainer.formats.text import Hints, content_of, opening
 from unicoder.trainer.formats.texts import open_questions, open_texts
 from unicoder.trainer.inference.predictions import (
     predictions,
@@ -26,7 +26,7 @@ from unicoder.trainer.inference.predictions import (
     write_predictions,
 )
 from unicoder.trainer.inference.predictor import Prediction, Predictor
-from unicoder.trainer.inference.shared_work import Output, state_of
+from unicoder.trainer.inference.shared_work import Output
 
 
 @command
@@ -51,6 +51,7 @@ def predict(
     """
     path = Path(out) if isinstance(out, str | PathLike) else None
     check_output(path, Path(file))
+    target = path and OutputFile(path, "predict", overwrite, [Path(file)])
     suffix = ".jsonl" if json else ""
     if path:
         check_form(path, [*DELIMITED, *JSON, ".txt"])
@@ -60,12 +61,13 @@ def predict(
     predictor = encoder.opened_as(Predictor)
     if not (config := predictor.model.config).labels:
         raise UserError(f"{model} has no labels; train it with `unicoder finetune`")
-    hints = Hints(encoding, sheet)
+    hints, per_line = Hints(encoding, sheet), 1 if config.paired is False else 2
     if config.task == "qa" and is_squad(opening(hints.on(Path(file)))):
         texts = open_questions(hints.on(Path(file)), lang)
     else:
-        texts = open_texts(Path(file), lang, names_in(columns), hints, 1 + config.paired)
+        texts = open_texts(Path(file), lang, names_in(columns), hints, per_line)
     texts.survey(say if is_leader() or not shared else lambda _: None)
+    encoder.count_unreadable(texts.strings(), file)
     if not out:
         return list(predictions(texts, predictor))
 
@@ -73,16 +75,16 @@ def predict(
         with draft.open("w", encoding="utf-8", newline="") as opened:
             write_predictions(opened, suffix, texts, predictor, found)
 
-    if path and shared:
-        terms = encoder.terms, state_of([hints.on(Path(file))]), lang, names_in(columns), suffix
-        output = Output(path, overwrite, digest(terms))
+    if target and shared:
+        terms = encoder.terms, content_of(hints.on(Path(file))), lang, names_in(columns), suffix
+        output = Output(target, digest(terms))
         output.make(
             lambda work: output.publish(
                 partial(fill, shared_predictions(texts, predictor, work, terms)), {"out": str(path)}
             )
         )
-    elif path:
-        with claiming_file(path, overwrite), atomic_output(path) as draft:
+    elif target:
+        with target.writing() as draft:
             fill(predictions(texts, predictor), draft)
     else:
         assert isinstance(out, TextIOBase)

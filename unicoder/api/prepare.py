@@ -26,8 +26,7 @@ from unicoder.trainer.corpus.cleaning import Cleaning, Filter, checked_rules
 from unicoder.trainer.corpus.exclusion import excluded_hashes
 from unicoder.trainer.corpus.prepare import prepare as prepare_corpus
 from unicoder.trainer.corpus.stages import Sizes
-from unicoder.trainer.corpus.survey import survey, warn_of_unknown_tokens
-from unicoder.trainer.evaluation.pair_scores import MIN_SCORE
+from unicoder.trainer.corpus.survey import survey
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.model_files.saved_model import tokenizer_of
 from unicoder.trainer.objectives.report import counts
@@ -48,6 +47,7 @@ def prepare(
     filter_with: StrPath | None = None,
     min_score: Threshold | None = None,
     fresh: bool = False,
+    overwrite: bool = False,
     workers: Annotated[Count, Field(le=1024)] | None = None,
     vocab_size: Pieces | None = None,
     tokenizer: StrPath | None = None,
@@ -61,9 +61,10 @@ def prepare(
     """Turns a corpus into a tokenizer and shards, and returns the counts of what they hold.
 
     `corpus` is a folder, one file, or a YAML list of files. What `out` already holds of it is kept,
-    unless `fresh`. `tokenizer` names prepared data, or a model, whose tokenizer is reused.
-    `filter_with` names a model, and drops the pairs that it would `score` under `min_score`.
-    A `dry_run` returns how each file would be read, and writes nothing.
+    unless `fresh`; the shards of another corpus are replaced only with `overwrite`. `tokenizer`
+    names prepared data, or a model, whose tokenizer is reused. `filter_with` names a model, and
+    drops the pairs that it would `score` under `min_score`, which by default is fitted to each
+    source. A `dry_run` returns how each file would be read, and writes nothing.
     """
     if (extend_vocab or trim_vocab) and not tokenizer:
         raise UserError(
@@ -78,16 +79,15 @@ def prepare(
         raise UserError("--min-score is of a model's scores; name the model with --filter-with")
     hints, languages = Hints(encoding, sheet), languages_in(langs)
     if dry_run:
-        splits = "splits" not in keep
-        found, readings = survey(Path(corpus), languages, Path(out), hints, pivot, fresh, splits)
+        keep = (*keep, "doubtful")  # which it lists
+        found, readings = survey(Path(corpus), languages, Path(out), hints, pivot, fresh, keep)
         unused = [{"file": str(file), "reason": reason} for file, reason in found.unused]
         return {"sources": list(map(asdict, readings)), "unused": unused}
     excluded = map(Path, [exclude] if isinstance(exclude, str | PathLike) else exclude)
     cleaning = Cleaning(keep, max_ratio, excluded_hashes(excluded, hints))
     if filter_with:
         encoder = Encoder(filter_with, None, "auto")
-        threshold = MIN_SCORE if min_score is None else min_score
-        cleaning = replace(cleaning, filter=Filter(encoder.scorer, encoder.terms, threshold))
+        cleaning = replace(cleaning, filter=Filter(encoder.scorer, encoder.terms, min_score))
     manifest = prepare_corpus(
         Path(corpus),
         Path(out),
@@ -101,8 +101,8 @@ def prepare(
         fresh,
         hints,
         pivot,
+        overwrite,
     )
     report = as_json(counts(manifest, alpha=0))
-    warn_of_unknown_tokens(report["by_language"])
     say(f"wrote {out}")
     return report

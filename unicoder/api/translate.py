@@ -11,9 +11,8 @@ from pydantic import Field
 from unicoder.api.command import Count, Names, Result, StrPath, command, names_in
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.files import check_output
 from unicoder.trainer.base.languages import standard
-from unicoder.trainer.base.outputs import claiming_file
+from unicoder.trainer.base.outputs import OutputFile
 from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.formats.texts import LINE_COLUMNS, open_texts
@@ -46,11 +45,12 @@ def translate(
     """
     path, out, most, columns = Path(file), Path(out), max_rows, names_in(columns)
     source, target = standard(source), standard(target)
-    check_output(out, path)
     if source == target:
         raise UserError(f"--source and --target are both {source}")
     if not documents:
         check_form(out, [*DELIMITED, *JSON, ".txt"])
+    written = document_files(out, source, target) if documents else [out]
+    outputs = [OutputFile(each, "translate", overwrite, [path]) for each in written]
     is_table, skipped = out.suffix.lower() in (*DELIMITED, *JSON), Counter[str]()
     per_line = len(LINE_COLUMNS) if is_table and not documents else 1
     texts = open_texts(path, source, columns, Hints(encoding, sheet), per_line, skipped)
@@ -61,20 +61,17 @@ def translate(
         say(f"skipped {count:,} in {path}: {reason}")
     texts.survey(say)
     terms = fspath(translator), source, target, beams, prompt
-    written = document_files(out, source, target) if documents else [out]
     with ExitStack() as stack:
-        for each in written:
-            check_output(each, path)
-            stack.enter_context(claiming_file(each, overwrite))
+        drafts = [stack.enter_context(each.writing()) for each in outputs]
         model, database = Translator(*terms), stack.enter_context(database_for(out))
         memory = Memory(database, repr(terms), model, batch_size)
         translation = Translation(memory, source, target)
         if documents:
-            translation.write_documents(texts, out, most)
+            translation.write_documents(texts, drafts, most)
         elif is_table:
-            translation.write_table(rows, out, texts.table.headings)
+            translation.write_table(rows, drafts[0], out.suffix.lower(), texts.table.headings)
         else:
-            translation.write_lines(texts.table.file, out, most)
+            translation.write_lines(texts.table.file, drafts[0], most)
     if unchanged := translation.unchanged:
         say(f"warning: {len(unchanged):,} sentence(s) got no translation, and stay as they were")
     say(f"wrote {' and '.join(map(str, written))}")
