@@ -9,8 +9,6 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-import matplotlib.pyplot as plt
-
 from benchmarks.experiment import FIVE, average, kept, last_metrics, train
 from unicoder.trainer.base.console import markdown
 from unicoder.trainer.evaluation.alignment import evaluate_alignment
@@ -91,7 +89,6 @@ def main() -> None:
     }
     rows = [[name, *map(_spread, columns, MEASURES.values())] for name, columns in scores.items()]
     print(markdown(["run", *MEASURES], rows))
-    _plot(scores, arguments.out / "ablation.png")
 
 
 def _spread(values: list[float], decimals: int) -> str:
@@ -99,18 +96,6 @@ def _spread(values: list[float], decimals: int) -> str:
         return ""
     spread = f" ± {stdev(values):.{decimals}f}" if len(values) > 1 else ""
     return f"{fmean(values):.{decimals}f}{spread}"
-
-
-def _plot(scores: dict[str, list[list[float]]], path: Path) -> None:
-    figure, axes = plt.subplots(
-        1, len(MEASURES), figsize=(13, 4), sharey=True, layout="constrained"
-    )
-    for column, (measure, axis) in enumerate(zip(MEASURES, axes, strict=True)):
-        for name, columns in reversed(scores.items()):
-            axis.barh(name, fmean(columns[column]), color="lightsteelblue")
-            axis.plot(columns[column], [name] * len(columns[column]), "k.")
-        axis.set_xlabel(measure)
-    figure.savefig(path, dpi=90)
 
 
 if __name__ == "__main__":

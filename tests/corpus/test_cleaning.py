@@ -1,11 +1,13 @@
 import json
 import re
+from collections import Counter
 
 import pytest
 
 from tests.corpora import epoch, sentences, texts, write
 from tests.labelled import squad
-from unicoder.trainer.corpus.misalignment import warn_of_slips
+from unicoder import UserError
+from unicoder.trainer.corpus.misalignment import without_slips
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.formats.readers import Source
 
@@ -85,13 +87,16 @@ def test_a_long_document_gives_no_more_than_its_share_to_be_held_out(prepare):
 
 
 def slips(first, second):
-    rows, warnings = list(zip(first, second, strict=False)), []
-    assert list(warn_of_slips(Source("parallel", (), "", ("a", "b")), rows, warnings)) == rows
-    return [int(re.search(r"near line (\d+)", warning)[1]) for warning in warnings]
+    rows = list(zip(first, second, strict=False))
+    try:
+        assert list(without_slips(Source("parallel", (), "", ("a", "b")), rows, Counter())) == rows
+    except UserError as error:
+        return [int(re.search(r"near line (\d+)", str(error))[1])]
+    return []
 
 
 @pytest.mark.parametrize("line", [1, 70, 250, 385, 950])
-def test_a_slip_is_reported_once_with_its_place(line):
+def test_a_slip_is_refused_with_its_place(line):
     first, second = (sentences(language, 1000, words=(2, 30)) for language in ("en", "ru"))
     assert slips(first, second) == []
     for sides in (

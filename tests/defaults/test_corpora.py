@@ -9,6 +9,8 @@ import unicoder
 from tests.corpora import contents, sentences, write
 from unicoder import UserError
 from unicoder.trainer.corpus import learning
+from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.pretrain.new_rows import sampled_sides
 
 EN, RU, EL = (sentences(language, 500, words=(2, 30)) for language in ("en", "ru", "el"))
 SLIPPED = RU[:50] + RU[51:] + RU[:1]
@@ -46,6 +48,19 @@ def test_pairs_that_seem_wrong_stop_it_unless_they_are_vouched_for(tmp_path, fil
         prepare(tmp_path, files)
     assert not (tmp_path / "data").exists()
     assert prepare(tmp_path, files, keep="doubtful")["groups"]
+
+
+def test_a_short_slip_that_comes_back_is_dropped_and_counted(tmp_path):
+    x, y = (sentences(language, 3000, words=(4, 30)) for language in ("en", "ru"))
+    files = {"a.en-ru.tsv": tabbed(x, y[:700] + y[702:820] + y[700:702] + y[820:])}
+    (group,) = prepare(tmp_path, files, held_out=0, keep="ratio")["groups"]
+    assert 120 <= group["dropped"]["in a stretch whose lines have slipped"] <= 200
+    dataset = Dataset(str(tmp_path / "data"))
+    kept = {
+        tuple(map(dataset.tokenizer.decode, pair))
+        for pair in zip(*sampled_sides(dataset, *dataset.manifest.groups), strict=True)
+    }
+    assert len(kept - set(zip(x, y, strict=True))) < 10
 
 
 def test_a_new_language_needs_a_new_tokenizer_or_a_flag(tmp_path):

@@ -110,4 +110,6 @@ def test_a_class_that_only_the_end_of_a_text_shows_is_learnt(encoders, tmp_path,
         tmp_path / "data", {"train.tsv": table(range(64)), "test.tsv": table(range(70, 90))}
     )
     own = {"model": encoders["bytes"], "data": data, "out": tmp_path / "run", "batch_size": 8}
-    assert unicoder.finetune("classify", max_length=16, steps=120, **own, **QUICK)["test"]["en"] > 90
+    assert (
+        unicoder.finetune("classify", max_length=16, steps=120, **own, **QUICK)["test"]["en"] > 90
+    )

@@ -25,7 +25,9 @@ def changed(bilingual, folder, change):
 @pytest.fixture(scope="module")
 def narrow(bilingual, tmp_path_factory):
     """It ranks as `bilingual` does, but all its vectors are alike, so its margins are near 1."""
-    return changed(bilingual, tmp_path_factory.mktemp("narrow"), lambda rows: rows.add_(1 * rows[-1]))
+    return changed(
+        bilingual, tmp_path_factory.mktemp("narrow"), lambda rows: rows.add_(1 * rows[-1])
+    )
 
 
 @pytest.mark.parametrize("name", ["bilingual", "narrow"])

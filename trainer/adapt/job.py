@@ -49,7 +49,7 @@ SENTENCE_ENCODER = {"lr": 3e-4, "shortest_of": 1}  # where it differs from the r
 ROW_RATE = 0.1  # of the new rows, in standard deviations of the token table
 MOST_EPOCHS, FEWEST_STEPS = 10, 10
 SCORINGS = 5  # the time that the choice takes, in that of the first measurement
-TEACHING, LEAST_TRAINING = 1.2, 0.25  # a taught step's cost; training's least share of the minutes
+TEACHING, LEAST_TRAINING = 1.3, 0.25  # a taught step's cost; training's least share of the minutes
 
 
 class AdaptJob(PretrainJob):

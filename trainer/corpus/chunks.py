@@ -78,7 +78,7 @@ def write_chunks(source: Source, folder: Path, cleaning: Cleaning, chunk_bytes: 
     rows = source.rows(dropped)
     is_filtered = cleaning.filter and source.kind == "parallel"
     if len(source.languages) == 2 and not is_filtered and "doubtful" not in cleaning.keep:
-        rows = misalignment.refusing_slips(source, rows)
+        rows = misalignment.without_slips(source, rows, dropped)
     remaining = passages(source, rows, cleaning, dropped)
     for chunks, first in zip(count(1), remaining):
         chunk = Chunk(folder / str(chunks - 1))

@@ -4,6 +4,7 @@ A long sentence has a long translation. So after a slip, one side's lengths foll
 neighbours more closely than they follow its own lines.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -14,32 +15,38 @@ from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.corpus.cleaning import IF_RIGHT
 from unicoder.trainer.formats.readers import Row, Source
 
-WINDOW, FEWEST, SHIFTS = 128, 32, (1, -1, 2, -2)
+BLOCK, SHIFTS = 32, (1, -1, 2, -2)  # two blocks are compared at a time
+MOST_DROPPED = 0.1  # of a source
 CLOSE, CLOSER = 0.7, 0.4  # the shifted correlation, and its lead over the unshifted
 
 
-def refusing_slips(source: Source, rows: Iterable[Row]) -> Iterator[Row]:
-    """Yields `rows` unchanged, up to the first slip."""
-    before, line = np.zeros((0, 2)), 0
-    for window in in_chunks(rows, WINDOW):
-        lengths = np.log1p([(len(first), len(second)) for first, second in window])
-        both, line = np.concatenate([before, lengths]), line + len(window)
-        # Windows overlap by half, and the end of the file gets a short one.
-        parts = both[-WINDOW * 3 // 2 :][:WINDOW], both[-WINDOW:], both[-FEWEST:]
-        if shift := next(filter(None, map(_shift, parts[: 2 + (len(window) < WINDOW)])), 0):
-            raise UserError(
-                f"the two sides of {source} seem to slip by {abs(shift)} line(s) near line "
-                f"{line - len(both) + _onset(both, shift) + 1}; look there for a missing or "
-                f"divided line, or drop the bad pairs with --filter-with MODEL. {IF_RIGHT}"
-            )
-        before = lengths
-        yield from window
+def without_slips(source: Source, rows: Iterable[Row], dropped: Counter[str]) -> Iterator[Row]:
+    """Drops the short stretches that have slipped and come back. It refuses any other slip."""
+    before, line, lost = list[Row](), 0, 0
+    first, is_slipped, was_slipped = (0, 0), False, False  # the first slip's line, and its shift
+    for block in in_chunks(rows, BLOCK):
+        lengths = np.log1p([(len(x), len(y)) for x, y in before + block])
+        line += len(block)
+        if shift := _shift(lengths) or (len(block) < BLOCK and _shift(lengths[-BLOCK:])):
+            first = first if first[1] else (line - len(lengths) + _onset(lengths, shift) + 1, shift)
+        is_slipped = bool(shift) or (is_slipped and _correlation(*lengths.T) < 1 - CLOSER)
+        lost += len(before) * (is_slipped or was_slipped)
+        yield from () if is_slipped or was_slipped else before
+        before, was_slipped = block, is_slipped
+    if is_slipped or lost > MOST_DROPPED * line:
+        raise UserError(
+            f"the two sides of {source} seem to slip by {abs(first[1])} line(s) near line "
+            f"{first[0]}; look there for a missing or divided line, or drop the bad pairs with "
+            f"--filter-with MODEL. {IF_RIGHT}"
+        )
+    dropped["in a stretch whose lines have slipped"] += lost
+    yield from before
 
 
 def _shift(lengths: NDArray[np.float64]) -> int:
     """Returns the number of lines by which the two sides seem to have slipped, or 0."""
     x, y = lengths.T
-    if len(x) < FEWEST or (own := _correlation(x, y)) > 1 - CLOSER:
+    if len(x) < BLOCK or (own := _correlation(x, y)) > 1 - CLOSER:
         return 0
     best, shift = max((_correlation(x[2:-2], np.roll(y, -shift)[2:-2]), shift) for shift in SHIFTS)
     return shift if best > max(CLOSE, own + CLOSER) else 0
