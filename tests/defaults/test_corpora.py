@@ -39,6 +39,7 @@ def tabbed(*sides):
         ({"a.en-ru.tsv": tabbed(RU, EN)}, "swapped"),
         ({"a.en-ru.en": EN, "a.en-ru.ru": SLIPPED}, r"slip by 1 line\(s\) near line 5\d"),
         ({"a.en-ru.tsv": tabbed(EN, SLIPPED)}, "slip by 1"),
+        ({"a.en-ru.tsv": tabbed(EN, RU[:50] + RU[57:] + RU[:7])}, "slip by 7"),
         ({"documents/a.en-ru.en": EN, "documents/a.en-ru.ru": SLIPPED}, "slip by 1"),
         ({"a.en-ru.en": tabbed(map(str, range(500)), EN, EN), "a.en-ru.ru": RU}, "have tabs"),
     ],

@@ -44,6 +44,17 @@ def test_labels_in_every_language_are_used(encoders, tmp_path, flags):
     assert list(trained_on(tmp_path / "run")) == (["en"] if "source" in flags else ["en", "fr"])
 
 
+def test_sets_that_are_sorted_alike_are_not_taken_for_translations(encoders, tmp_path):
+    def table(words, seed):
+        own = sorted(rows(words, 60, seed), key=lambda row: row[1])
+        return tsv("text label", [(text + " and" * 30 * (y == "A"), y) for text, y in own])
+
+    sets = {"train.en.tsv": table(["cat", "dog"], 1), "train.fr.tsv": table(["chat", "chien"], 2)}
+    own = {"data": write(tmp_path / "data", sets), "out": tmp_path / "run", "steps": 2}
+    unicoder.finetune("classify", model=encoders["plain"], **own, **QUICK)
+    assert list(trained_on(tmp_path / "run")) == ["en", "fr"]
+
+
 def test_repeats_of_dev_and_test_examples_are_dropped_with_their_translations(encoders, tmp_path):
     data = write_animals(tmp_path / "data", overlapping=True)
     for name in ("dev.fr.tsv", "test.fr.tsv"):

@@ -107,6 +107,16 @@ def test_a_stray_line_in_another_script_is_counted(encoders, tmp_path):
     assert unicoder.embed(file, model=encoders["plain"], out=tmp_path / "v.npy")["unreadable"] == 1
 
 
+def test_words_that_wordpiece_gives_up_on_are_unreadable(encoders):
+    for texts in (["thefoxranhomeɓ", "achildwasreadingɗ"], ["fox" * 40, "hen" * 40]):
+        with pytest.raises(UserError, match="2 of the 2"):
+            unicoder.load(encoders["bert"]).embed(texts)
+
+
+def test_any_iterable_of_texts_is_embedded(encoders):
+    assert len(unicoder.load(encoders["plain"]).embed(map(str.strip, ["a ", "b "]))) == 2
+
+
 @pytest.mark.parametrize("value", [float("nan"), None, 3, b"Hi", ["Hi", None]])
 def test_what_is_no_text_is_refused_by_its_row(tuned, value):
     model = unicoder.load(tuned)

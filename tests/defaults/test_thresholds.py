@@ -49,6 +49,17 @@ def test_mine_finds_its_own_threshold(request, tmp_path, name, planted):
         assert len(found) < 4
 
 
+def test_near_duplicates_and_shared_boilerplate_do_not_move_the_threshold(bilingual, tmp_path):
+    twins = [f"{text} =" for text in Y[:80:2]], [f"{text} =" for text in X[1:80:2]]
+    shared = sentences("el", 40, seed=5, words=(14, 30))
+    piles = {"a.fj": X[:400] + twins[1] + shared, "b.ce": Y[:80] + Y[480:] + twins[0] + shared}
+    paths = [write(tmp_path, piles) / name for name in piles]
+    unicoder.mine(*paths, model=bilingual, out=tmp_path / "out.csv")
+    _, *found = csv.reader((tmp_path / "out.csv").read_text().splitlines())
+    right = [x for _, x, y in found if Y[X.index(x.strip(" ="))] == y.strip(" =")]
+    assert len({x.strip(" =") for x in right}) > 70 > 5 * (len(found) - len(right))
+
+
 def test_a_filter_keeps_clean_pairs_or_is_refused(bilingual, tmp_path):
     def blur(rows):
         rows[-400:-200] += 4 * rows[-400:-200].roll(7, 0)

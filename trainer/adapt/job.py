@@ -48,7 +48,7 @@ LOCK = ".adapt.lock"
 SENTENCE_ENCODER = {"lr": 3e-4, "shortest_of": 1}  # where it differs from the recipe adapt-long
 ROW_RATE = 0.1  # of the new rows, in standard deviations of the token table
 MOST_EPOCHS, FEWEST_STEPS = 10, 10
-SCORINGS = 5  # the time that the choice takes, in that of the first measurement
+SCORINGS = 4  # the time that the choice takes, in that of the first measurement
 TEACHING, LEAST_TRAINING = 1.3, 0.25  # a taught step's cost; training's least share of the minutes
 
 
@@ -131,7 +131,7 @@ def adapt(
 
 def _steps(plan: Plan, settings: PretrainSettings, minutes: float) -> int:
     """Returns the steps that fit in what is left of the minutes, unless they would overfit."""
-    other = 1.5 * plan.setup_seconds + SCORINGS * plan.scoring_seconds
+    other = 1.2 * plan.setup_seconds + SCORINGS * plan.scoring_seconds
     seconds = max(60 * minutes - other, LEAST_TRAINING * 60 * minutes)
     groups = pair_groups(Dataset(settings.data))
     wanted = [group for group in groups if {*group.languages} & {*plan.new}] or groups

@@ -34,7 +34,7 @@ def sha256(path: Path) -> str:
 def stamp(path: Path) -> tuple[int, ...]:
     """Returns what changes whenever a file is written to, or replaced."""
     found = path.stat() if path.exists() else None
-    return (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns) if found else ()
+    return (found.st_ino, found.st_size, found.st_mtime_ns) if found else ()
 
 
 def flush(path: Path) -> None:

@@ -1,8 +1,7 @@
 """Locks between processes, on one node or several.
 
 They are POSIX locks, which the kernel frees when their holder dies, so that none is ever stale;
-and which a forked worker, who may outlive its rank, does not inherit. Threads need no lock of their
-own, as each call of the API is a process.
+and which a forked worker, who may outlive its rank, does not inherit.
 """
 
 import os
@@ -11,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from threading import ThreadError
+from threading import Lock, ThreadError
 
 from fasteners import InterProcessReaderWriterLock
 
@@ -19,10 +18,25 @@ from unicoder.errors import TransientError, UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.launch import job_id
 
+_THREADS, _held = Lock(), set[Path]()  # as a POSIX lock is the whole process's
+
 
 @contextmanager
 def exclusive(lock: Path, folder: Path) -> Iterator[None]:
     """Holds `lock`, or else refuses, naming the process that is writing `folder`."""
+    with _THREADS:
+        if (name := lock.resolve()) in _held:
+            raise UserError(f"{folder} is being written by another thread; choose another --out")
+        _held.add(name)
+    try:
+        with _among_processes(lock, folder):
+            yield
+    finally:
+        _held.remove(name)
+
+
+@contextmanager
+def _among_processes(lock: Path, folder: Path) -> Iterator[None]:
     job = f", in job {job_id()}" if job_id() else ""
     # Closing the file would free the lock, so it stays open for as long.
     with holding(lock, wait=False) as held, lock.open("a+", errors="replace") as file:

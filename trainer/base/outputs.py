@@ -34,7 +34,7 @@ class WrittenFile:
     sha256: str
     note: dict[str, Any] = field(default_factory=dict)  # for a later run of the same command
     command: str = ""  # that wrote it; release 0.2.0 did not say
-    replaced: str = ""  # the checksum of the file before it, which a crash may have left in place
+    replaced: str = ""  # the checksum of our file before it, which a crash may have left in place
 
 
 @dataclass(frozen=True)
@@ -149,6 +149,10 @@ class OutputFile:
 
     def note(self) -> dict[str, Any]:
         """Returns the note that this command has left on the file, if it is there."""
+        return self._own()[1]
+
+    def _own(self) -> tuple[str, dict[str, Any]]:
+        """Returns the file's checksum and its note, if this command wrote it."""
         path, cause = self.path, "was not written by this command, or has changed since"
         if path.exists() and not path.is_file():
             raise UserError(f"--out {path} is a folder, a pipe or a device; name an ordinary file")
@@ -158,10 +162,10 @@ class OutputFile:
             if written.command not in ("", self._command):
                 cause = f"was written by `{written.command}`"
             elif (found := files.sha256(path)) in (written.sha256, written.replaced):
-                return written.note if found == written.sha256 else {}
+                return found, written.note if found == written.sha256 else {}
         if path.exists() and path.stat().st_size and not self._overwrite:
             raise UserError(f"{path} {cause}; choose another --out, or add --overwrite")
-        return {}
+        return "", {}
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -180,8 +184,7 @@ class OutputFile:
             with files.atomic_output(self.path) as draft:
                 with self.reading():
                     yield draft
-                self.note()  # again, as the work may have taken hours
-                former = files.sha256(self.path) if self.path.exists() else ""
+                former, _ = self._own()  # again, as the work may have taken hours
                 written = WrittenFile(files.sha256(draft), note or {}, self._command, former)
                 with files.atomic_output(_beside(self.path, "unicoder")) as record:
                     record.write_text(files.dump_record(written, FORMAT), encoding="utf-8")

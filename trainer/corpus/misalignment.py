@@ -1,4 +1,4 @@
-"""Detects where the two sides of some pairs have slipped out of step by a line or two.
+"""Detects where the two sides of some pairs have slipped out of step by some lines.
 
 A long sentence has a long translation. So after a slip, one side's lengths follow the other's
 neighbours more closely than they follow its own lines.
@@ -15,7 +15,8 @@ from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.corpus.cleaning import IF_RIGHT
 from unicoder.trainer.formats.readers import Row, Source
 
-BLOCK, SHIFTS = 32, (1, -1, 2, -2)  # two blocks are compared at a time
+SHIFTS = [sign * size for size in range(1, 17) for sign in (1, -1)]
+BLOCK = 32  # rows; two blocks are compared at a time
 MOST_DROPPED = 0.1  # of a source
 CLOSE, CLOSER = 0.7, 0.4  # the shifted correlation, and its lead over the unshifted
 
@@ -36,8 +37,7 @@ def without_slips(source: Source, rows: Iterable[Row], dropped: Counter[str]) ->
     if is_slipped or lost > MOST_DROPPED * line:
         raise UserError(
             f"the two sides of {source} seem to slip by {abs(first[1])} line(s) near line "
-            f"{first[0]}; look there for a missing or divided line, or drop the bad pairs with "
-            f"--filter-with MODEL. {IF_RIGHT}"
+            f"{first[0]}; look there for a missing or divided line. {IF_RIGHT}"
         )
     dropped["in a stretch whose lines have slipped"] += lost
     yield from before
@@ -48,7 +48,9 @@ def _shift(lengths: NDArray[np.float64]) -> int:
     x, y = lengths.T
     if len(x) < BLOCK or (own := _correlation(x, y)) > 1 - CLOSER:
         return 0
-    best, shift = max((_correlation(x[2:-2], np.roll(y, -shift)[2:-2]), shift) for shift in SHIFTS)
+    shifts = [shift for shift in SHIFTS if len(x) - abs(shift) >= BLOCK - 2]
+    overlaps = {s: (x[:-s], y[s:]) if s > 0 else (x[-s:], y[:s]) for s in shifts}
+    best, shift = max((_correlation(*both), shift) for shift, both in overlaps.items())
     return shift if best > max(CLOSE, own + CLOSER) else 0
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -76,7 +76,9 @@ def prepare_found(
     queue = WorkQueue(work_folder(out), workers)
     with queue.joined():
         with holding(queue.folder / "out.lock", wait=True):
-            before = None if fresh and overwrite else Origins.read(out)
+            before = None
+            with suppress(UserError) if fresh else nullcontext():  # which cures a damaged record
+                before = Origins.read(out)
         known = set(chain(*before.stamps.values())) if before else set[str]()
         sources = {_stamp(source, corpus, known): source for source in found.sources}
         stamps = defaultdict(list)
@@ -89,7 +91,7 @@ def prepare_found(
                     f"{out} holds the shards of another corpus, which runs may need; "
                     "choose another --out, or add --overwrite"
                 )
-            fresh = True
+            fresh = fresh or bool(before.corpus) or not _share_names(before, origins)
         with holding(queue.folder / "out.lock", wait=True):
             earlier, done = (None, set[str]()) if fresh else _reusable(out, origins, sources)
         if earlier and (sizes.new_pieces or sizes.trim or not tokenizer):
@@ -115,8 +117,12 @@ def _stamp(source: Source, corpus: Path, known: Collection[str]) -> str:
 def _is_same_corpus(before: Origins, now: Origins) -> bool:
     """Whether some file is unchanged; or if all have changed, whether they lie where they did."""
     old, new = ({*chain(*origins.stamps.values())} for origins in (before, now))
-    names = [{stamp.partition(".")[0] for stamp in stamps} for stamps in (old, new)]
-    return bool(old & new or (names[0] & names[1] and before.corpus in ("", now.corpus)))
+    return bool(old & new) or (_share_names(before, now) and before.corpus == now.corpus)
+
+
+def _share_names(*both: Origins) -> bool:
+    old, new = ({s.partition(".")[0] for s in chain(*each.stamps.values())} for each in both)
+    return bool(old & new)
 
 
 def _check_languages(earlier: Manifest, found: Found, cleaning: Cleaning) -> None:

@@ -23,6 +23,9 @@ class Matches(NamedTuple):
     rows: NDArray[np.int64]  # [pairs, 2]
     cosines: Floats
 
+    def only(self, kept: NDArray[np.bool]) -> "Matches":
+        return Matches(self.scores[kept], self.rows[kept], self.cosines[kept])
+
 
 def margin(cosines: Floats, around_x: Floats, around_y: Floats) -> Floats:
     """Scores pairs, given the mean cosine of each side's neighbours."""

@@ -71,7 +71,7 @@ def finetune(
             labels=data.labels,
             file=file,
             task_kind=data.task,
-            cuts=protocol.is_earlier,
+            is_earlier=protocol.is_earlier,
         )
         jobs = cluster.together(lambda: [new_job(m.settings, m.train, m.dev) for m in models])
         cluster.by_leader(lambda: [job.is_finished() for job in jobs])

@@ -75,7 +75,12 @@ def recipe_of(out: Path) -> dict[str, Any]:
 
 def began_earlier(out: Path) -> bool:
     """Whether the run in `out` is of a release before 0.3.0, whose choice of data it then keeps."""
-    return has_fields(out / TERMS, "format", "terms") and _read_terms(out).get(CUTS, True)
+    has_begun = (out / "model" / CONFIG).exists() or bool(checkpoint.saved_steps(out))
+    return (
+        has_begun
+        and has_fields(out / TERMS, "format", "terms")
+        and _read_terms(out).get(CUTS, True)
+    )
 
 
 def held_in(out: Path) -> tuple[int, tuple[str, ...]] | None:
@@ -96,7 +101,7 @@ class FinetuneJob:
     labels: tuple[str, ...]
     file: DeepSpeedFile
     task_kind: str = ""  # as `ModelConfig.task`
-    cuts: bool = False  # as in `FinetuneTask`
+    is_earlier: bool = False  # as in `FinetuneTask`
     extensible: bool = False
     fingerprints: dict[str, str] = field(default_factory=dict)  # `terms` has them
 
@@ -105,7 +110,7 @@ class FinetuneJob:
         self.summary = f"training on {_sizes(self.train)}; choosing by {_sizes(self.dev)}"
         self.decay = decay_named(settings.decay)
         self._items = list(chain(*self.train.values()))
-        if not self.cuts:
+        if not self.is_earlier:
             self.settings = settings.with_longest(self._usual_length())
         self._losses: list[float] = []
         self._is_judged = False
@@ -159,7 +164,7 @@ class FinetuneJob:
             "--model": self.source.version,
             "training set": described(self.train),
             "dev set": described(self.dev),
-            CUTS: self.cuts,
+            CUTS: self.is_earlier,
             "list of labels": list(self.labels),
             "optimizer": self.file.owned.optimizer.params.model_dump(mode="json", exclude={"lr"}),
             "scheduler": self.file.owned.scheduler and self.file.owned.scheduler.model_dump(),
@@ -174,7 +179,7 @@ class FinetuneJob:
 
     def task(self, model: ModelConfig, slicing: Slicing) -> FinetuneTask:
         return FinetuneTask(
-            self.settings, self.train, self.dev, model, self.tokenizer, slicing, self.cuts
+            self.settings, self.train, self.dev, model, self.tokenizer, slicing, self.is_earlier
         )
 
     def prepare(self, cluster: Cluster, afresh: bool, clock: Clock) -> None:

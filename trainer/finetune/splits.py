@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from unicoder.errors import UserError
 from unicoder.trainer.formats.items import IN_THE_TEXT, Item, TaskName, originals, shuffled
 from unicoder.trainer.formats.labelled_folder import SQUAD_TASKS
 from unicoder.trainer.formats.labelled_sets import Key, Labelled
-from unicoder.trainer.formats.language_check import lengths_agree
+from unicoder.trainer.formats.language_check import RELATED
 
 Sets = dict[str, list[Item]]  # by language
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 2500
@@ -28,12 +30,17 @@ def translates(task: TaskName, data: Labelled, language: str, source: str) -> bo
     """Whether one language's training set is beyond doubt a translation of another's.
 
     Two sets that are sorted by label, or take the labels in turn, agree row for row by accident.
-    So the texts' lengths must agree too, as those of translations do.
+    So the texts' lengths must agree too, within each class, as those of translations do.
     """
     items = data.sets[Key("train", language)]
     found = _originals(task, data, language, data.sets[Key("train", source)]) or []
-    pairs = [(a.first, b.first) for a, b in zip(items, found, strict=False) if b]
-    return 2 * len(pairs) > len(items) and lengths_agree(*zip(*pairs, strict=True))
+    pairs = [(a, b) for a, b in zip(items, found, strict=False) if b]
+    if 2 * len(pairs) <= len(items):
+        return False
+    lengths = np.array([(len(a.first), len(b.first)) for a, b in pairs], float)
+    classes = np.unique([a.label * (not data.task) for a, _ in pairs], return_inverse=True)[1]
+    x, y = (own - (np.bincount(classes, own) / np.bincount(classes))[classes] for own in lengths.T)
+    return bool(x @ y > RELATED * np.sqrt((x @ x) * (y @ y)))
 
 
 def _folded(item: Item) -> str:

@@ -73,7 +73,7 @@ class FinetuneTask:
     model: ModelConfig
     tokenizer: Tokenizer
     slicing: Slicing
-    cuts: bool = False  # a classifier's long texts, as release 0.2.0 did
+    is_earlier: bool = False  # if so, as in 0.2.0, it cuts long texts and goes by accuracy
 
     def __post_init__(self) -> None:
         self._pool = _pooled(self.train)
@@ -104,7 +104,7 @@ class FinetuneTask:
     def _windows(self, drawn: Drawn, length: int, step: int, slot: int) -> list[Example]:
         """Dev data, which is step 0, is always read whole."""
         language, item = drawn
-        found = examples_of(item, language, self.model, self.tokenizer, length, self.cuts)
+        found = examples_of(item, language, self.model, self.tokenizer, length, self.is_earlier)
         if not step or len(found) <= MOST_WINDOWS or self.model.task_head != "classifier":
             return found
         stretches = np.array_split(np.arange(len(found)), MOST_WINDOWS)
@@ -148,12 +148,13 @@ class FinetuneTask:
         for language in self.dev:
             row = self.model.languages.index(language)
             values[f"eval/accuracy/{language}"] = float(totals[row, 1] / targets[0, row])
-        name = measure_name(self.model.task, self.model.labels)
-        values["eval/score"] = self._measured(run) if self.model.task else values["eval/accuracy"]
+        by_accuracy = self.is_earlier or not self.model.task
+        name = "accuracy" if by_accuracy else measure_name(self.model.task, self.model.labels)
+        values["eval/score"] = values["eval/accuracy"] if by_accuracy else self._measured(run)
         choice = Choice(self._epochs_done(run.step), run.step, 100 * values["eval/score"], name)
         cluster.say(f"epoch {choice.epoch}: dev {name} {choice.dev_accuracy:.1f}%")
         so_far = cluster.by_leader(lambda: Choice.read(best) if best.exists() else None)
-        if not so_far or so_far.measure != name or choice.dev_accuracy > so_far.dev_accuracy:
+        if not so_far or choice.dev_accuracy > so_far.dev_accuracy:
             run.export(BEST, {CHOICE: dump_record(choice, FORMAT).encode()})
         return values
 

@@ -22,7 +22,7 @@ from unicoder.trainer.base.languages import (
 
 SAMPLE_ROWS, SAMPLE_CHARACTERS = 200, 1000
 _FEWEST_LETTERS = 6
-FEWEST_LINES, _RELATED = 20, 0.4  # for a correlation of lengths to tell; that of translations
+FEWEST_LINES, RELATED = 20, 0.4  # for a correlation of lengths to tell; that of translations
 _SURE, _RULED_OUT = 0.8, 0.01  # the identifier's probabilities
 _CLEAR_ODDS = 50
 _LEAST_SHARE = 0.1  # of the letters in a language's own script; technical text is largely Latin
@@ -132,6 +132,6 @@ def _identifier() -> Any:
 def lengths_agree(first: Iterable[str], second: Iterable[str]) -> bool:
     """Whether a long text has a long one beside it, as translations do."""
     try:
-        return correlation(list(map(len, first)), list(map(len, second))) > _RELATED
+        return correlation(list(map(len, first)), list(map(len, second))) > RELATED
     except StatisticsError:
         return False

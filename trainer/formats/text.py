@@ -115,7 +115,7 @@ def bare(file: File) -> Path | Zipped:
 def content_of(file: File) -> tuple[str, str, Hints]:
     """Returns all that decides what is read from a file: its name, a checksum, and the hints."""
     path = own if isinstance(own := bare(file), Path) else own.archive
-    return file.name, _checksum(path, stamp(path)), hints_of(file)
+    return file.name, _checksum(path, (stamp(path), path.stat().st_ctime_ns)), hints_of(file)
 
 
 @cache

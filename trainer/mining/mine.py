@@ -18,7 +18,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.evaluation.margin import NEIGHBOURS, Floats, Matches, best_matches
-from unicoder.trainer.evaluation.neighbours import Neighbours, is_exact, nearest
+from unicoder.trainer.evaluation.neighbours import Neighbours, Vectors, is_exact, nearest
 from unicoder.trainer.evaluation.pair_scores import Scorer, is_copy, length_deviations
 from unicoder.trainer.evaluation.thresholds import FEWEST, Threshold, for_matches
 from unicoder.trainer.formats.language_check import mismatch
@@ -31,6 +31,8 @@ from unicoder.trainer.mining.threshold import around, rounded
 
 FEW_SENTENCES = Threshold(1.22)  # where there are too few to fit one
 COSINE_POWER, FREE_DEVIATIONS, COST_A_DEVIATION = 0.5, 1, 0.1
+TWIN = 0.5  # of the distance between a pair's sides, within which two sentences are as one
+MOST_TYPICAL = 200_000  # pairs, from the best down, that are searched for copies at once
 FOUND = "matches.npz"
 PART, MOST_SENTENCES = 2048, 50_000_000
 
@@ -105,8 +107,6 @@ def mine(
     best = int((scores >= threshold.score).sum())
     pairs = list(zip(*map(_looked_up, texts, rows[:best].T), strict=True))
     kept = np.array([not is_copy(*pair) for pair in pairs] + [True] * (len(rows) - best), bool)
-    if copies := int((~kept).sum()):
-        say(f"left out {copies:,} pair(s) whose two sides are much the same text")
     scores, rows = scores[kept], rows[kept]
     summary = around(
         threshold, scores, lambda at: [s for (s,) in map(_looked_up, texts, rows[at, :, None])]
@@ -148,7 +148,10 @@ def _match(
         np.fromiter((len(text.encode()) for part in parts for text in read_part(part)), np.float32)
         for parts in texts
     ]
-    best, runners_up = search(*paths)
+    found = search(*paths)
+    best, runners_up = (_without_copies(each, texts) for each in found)
+    if copies := len(found[0].rows) - len(best.rows):
+        say(f"left out {copies:,} pair(s) whose two sides are much the same text")
     scores, false = np.split(_refined(best, runners_up, lengths), [len(best.scores)])
     order = np.argsort(-scores, kind="stable")
     np.savez(folder / FOUND, scores=scores[order], rows=best.rows[order], false=false[false > 0])
@@ -170,13 +173,35 @@ def search(first: Path, second: Path) -> tuple[Matches, Matches]:
         pairs = zip(both_ways, places, strict=True)
         return best_matches(*(Neighbours(each.cosines[at], each.rows[at]) for each, at in pairs))
 
-    return matches(0), matches(1)
+    runners_up = matches(1)
+    is_false = np.ones(len(runners_up.rows), bool)
+    for side, path in enumerate((second, first)):  # a twin of the lost one may be just as true
+        own, partners = runners_up.rows[:, side], runners_up.rows[:, 1 - side]
+        twins = _cosines(np.load(path, "r"), partners, both_ways[side].rows[own, 0])
+        is_false &= 1 - twins > TWIN * (1 - runners_up.cosines)
+    return matches(0), runners_up.only(is_false)
+
+
+def _cosines(vectors: Vectors, first: NDArray[np.int64], second: NDArray[np.int64]) -> Floats:
+    parts = (np.array_split(rows, len(rows) // PART + 1) for rows in (first, second))
+    pairs = zip(*parts, strict=True)
+    return np.concatenate([(vectors[a].astype("f4") * vectors[b]).sum(1) for a, b in pairs])
+
+
+def _without_copies(matches: Matches, texts: Sequence[Sequence[Path]]) -> Matches:
+    """Addresses and boilerplate match themselves best of all, and would pass for typical pairs."""
+    kept = np.ones(len(matches.rows), bool)
+    pairs = zip(*map(_looked_up, texts, matches.rows[:MOST_TYPICAL].T), strict=True)
+    kept[:MOST_TYPICAL] = [not is_copy(*pair) for pair in pairs]
+    return matches.only(kept)
 
 
 def _refined(best: Matches, runners_up: Matches, lengths: Sequence[Floats]) -> Floats:
     """Lowers each margin where the cosine is low or the lengths differ, against the best tenth."""
     margins, rows, cosines = (np.concatenate([best[at], runners_up[at]]) for at in range(3))
-    usual = min(max(FEWEST, len(best.scores) // 10), len(best.scores))
+    if not len(best.scores):
+        return np.zeros(len(margins), np.float32)
+    usual = min(max(FEWEST, len(best.scores) // 10), len(best.scores), MOST_TYPICAL // 10)
     deviations, _ = length_deviations(lengths[0][rows[:, 0]], lengths[1][rows[:, 1]], usual)
     likeness = (cosines / max(np.median(cosines[:usual]), 1e-6)).clip(0) ** COSINE_POWER
     fit = np.exp(-COST_A_DEVIATION * (deviations - FREE_DEVIATIONS).clip(0))

@@ -1,5 +1,6 @@
 """Finds text in a script that a vocabulary lacks, all of which a model reads as the same."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 
@@ -8,14 +9,16 @@ from unicoder.trainer.base.console import say, shortened
 from unicoder.trainer.tokenizer.base import Tokenizer
 
 STRAY = 0.01  # the share of the texts that may be unreadable, as a few lines of any crawl are
-FEWEST_LETTERS = 2
+FEW_TEXTS = 10  # among more, a single one is a stray in any case
+FEWEST_LETTERS, SAMPLE = 2, 2_000  # the second is the characters of a text that are judged
+LONG_WORD = re.compile(r"(?<!\S)\S{101}")
 ADAPT = "teach it that language with `unicoder adapt`, or take another model"
 
 
 def count_unreadable(
     tokenizer: Tokenizer, texts: Iterable[str], where: object, remedy: str = ADAPT
 ) -> int:
-    """Counts the texts of whose letters the tokenizer lacks most, and refuses over a stray few."""
+    """Counts the texts whose letters are mostly in unknown tokens, and refuses over a stray few."""
 
     @cache
     def lacks(character: str) -> bool:
@@ -24,14 +27,24 @@ def count_unreadable(
             return False
         return tokenizer.specials.unknown in tokenizer.encode([character])[0]  # or bytes spell it
 
+    def is_unreadable(text: str) -> bool:
+        """WordPiece gives up on a whole word for one letter, or for its length."""
+        if not (any(map(lacks, set(text))) or LONG_WORD.search(text)):
+            return False
+        ids, spans = tokenizer.locate(text := text[:SAMPLE], None)
+        unknown = {
+            s for token, s in zip(ids, spans, strict=True) if token == tokenizer.specials.unknown
+        }
+        lost = sum(sum(map(str.isalpha, text[start:stop])) for start, stop in unknown)
+        return lost >= FEWEST_LETTERS and 2 * lost > sum(map(str.isalpha, text))
+
     total, count, first = 0, 0, ""
     for text in filter(None, texts):
         total += 1
-        lacking = sum(map(text.count, filter(lacks, set(text))))
-        if lacking >= FEWEST_LETTERS and 2 * lacking > sum(map(str.isalpha, text)):
+        if is_unreadable(text):
             count, first = count + 1, first or text
     found = f"the model lacks the script of {count:,} of the {total:,} text(s) in {where}"
-    if count > STRAY * total:
+    if count > max(STRAY * total, total > FEW_TEXTS):
         raise UserError(f"{found}, such as {shortened(first, 30)!r}; {remedy}")
     if count:
         say(f"{found}, such as {shortened(first, 30)!r}")

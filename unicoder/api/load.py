@@ -1,7 +1,7 @@
 """`unicoder.load`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,27 +43,26 @@ class Model(Embedder, Predictor):
             precision = native_precisions(self.model.output_bias.device)[0]
         if precision not in DTYPES:
             raise UserError(f"--precision {precision}: {suggest(precision, ['auto', *DTYPES])}")
-        self._check(sentences, pairs=False)
+        sentences = self._checked(sentences, pairs=False)
         embedder = self if precision == "fp32" else self._rounded(DTYPES[precision])
         return Embedder.embed(embedder, sentences, lang, layer, prompt=prompt)
 
     def predict(self, texts: Sequence[Sequence[str]], lang: str | None = None) -> list[Any]:
         """Returns a label and its probability for each text or pair; for other tasks, a record."""
-        self._check(texts, pairs=True)
+        texts = self._checked(texts, pairs=True)
         return (self.predictions if self.model.config.task else super().predict)(texts, lang)
 
     def probabilities(
         self, texts: Sequence[Sequence[str]], lang: str | None = None
     ) -> NDArray[np.float32]:
         """Returns each label's probability, [texts, labels]."""
-        self._check(texts, pairs=True)
-        return super().probabilities(texts, lang)
+        return super().probabilities(self._checked(texts, pairs=True), lang)
 
-    def _check(self, texts: Sequence[Any], pairs: bool) -> None:
+    def _checked(self, texts: Iterable[Any], pairs: bool) -> list[Any]:
         if isinstance(texts, str):
             raise TypeError("give a list of texts, not one string")
-        strings = []
-        for row, text in enumerate(texts):
+        strings, rows = [], list(texts)
+        for row, text in enumerate(rows):
             is_pair = pairs and isinstance(text, list | tuple | np.ndarray) and 0 < len(text) <= 2
             parts = list(text) if is_pair else [text]
             if not all(isinstance(part, str) for part in parts):
@@ -73,6 +72,7 @@ class Model(Embedder, Predictor):
                 )
             strings += parts
         count_unreadable(self.tokenizer, strings, "the list")
+        return rows
 
     def _rounded(self, dtype: torch.dtype) -> Embedder:
         """Makes a copy in that precision, which is kept for the next call."""

@@ -23,15 +23,26 @@ from unicoder.trainer.runtime.stopping import INTERRUPTED, SIGNALS, Signals, Sto
 
 TRAINING = "pretrain", "adapt", "finetune", "demo"  # the commands that save when they are signalled
 _calls = count()  # of those
+# It takes the caller's path by its arguments, as PYTHONPATH would reach other Pythons too.
+_PROGRAM = (
+    f"import sys; sys.path[:] = sys.argv[4:]; import {__name__} as it; it.serve(*sys.argv[1:4])"
+)
 
 
 def in_child(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Returns what the command returns, or raises what it raises."""
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    environment |= {launch.CALL: str(next(_calls))} if name in TRAINING else {}
+    environment = os.environ | ({launch.CALL: str(next(_calls))} if name in TRAINING else {})
     (theirs, request), (reply, answer) = os.pipe(), os.pipe()
     with os.fdopen(request, "wb") as asking, os.fdopen(reply, "rb") as hearing:
-        words = [sys.executable, "-P", "-m", __name__, name, str(theirs), str(answer)]
+        words = [
+            sys.executable,
+            "-c",
+            _PROGRAM,
+            name,
+            str(theirs),
+            str(answer),
+            *map(str, sys.path),
+        ]
         try:
             child = subprocess.Popen(words, env=environment, pass_fds=(theirs, answer))
         finally:
@@ -65,7 +76,9 @@ def _outcome(reply: BinaryIO, child: "subprocess.Popen[bytes]") -> Any:
     return outcome
 
 
-def _serve(name: str, request: BinaryIO, reply: BinaryIO) -> None:
+def serve(name: str, reading: str, writing: str) -> None:
+    """Is the child. It is given the numbers of two pipes."""
+    request, reply = os.fdopen(int(reading), "rb"), os.fdopen(int(writing), "wb")
     launch.Process.is_ours = True
     if name in TRAINING:
         Signals().listen()
@@ -110,7 +123,3 @@ def listening() -> Iterator[Signals]:
 def raise_if_stopped(stop: Stop) -> None:
     if stop:
         raise KeyboardInterrupt if stop is Stop.CTRL_C else StoppedError
-
-
-if __name__ == "__main__":
-    _serve(sys.argv[1], os.fdopen(int(sys.argv[2]), "rb"), os.fdopen(int(sys.argv[3]), "wb"))

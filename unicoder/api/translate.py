@@ -62,8 +62,8 @@ def translate(
     texts.survey(say)
     terms = fspath(translator), source, target, beams, prompt
     with ExitStack() as stack:
-        drafts = [stack.enter_context(each.writing()) for each in outputs]
         model, database = Translator(*terms), stack.enter_context(database_for(out))
+        drafts = [stack.enter_context(each.writing()) for each in outputs]
         memory = Memory(database, repr(terms), model, batch_size)
         translation = Translation(memory, source, target)
         if documents:
