@@ -10,6 +10,7 @@ from xopen import xopen
 import unicoder
 from unicoder.trainer.base.console import markdown
 from unicoder.trainer.evaluation.retrieval import accuracy
+from unicoder.trainer.inference.embedder import Embedder
 
 
 def topics(folder: Path, split: str) -> tuple[list[str], list[str]]:
@@ -20,7 +21,7 @@ def topics(folder: Path, split: str) -> tuple[list[str], list[str]]:
 
 
 def scores(name: str, arguments: argparse.Namespace) -> dict[str, float]:
-    model, found = unicoder.load(name), {}
+    model, found = Embedder.open(name), {}  # `load` would refuse a script that it lacks
     texts, labels = topics(arguments.sib / "eng_Latn", "train")
     classifier = LogisticRegression(max_iter=1000).fit(model.embed(texts), labels)
     english = model.embed(topics(arguments.sib / "eng_Latn", arguments.split)[0])

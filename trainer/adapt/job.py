@@ -48,7 +48,7 @@ LOCK = ".adapt.lock"
 SENTENCE_ENCODER = {"lr": 3e-4, "shortest_of": 1}  # where it differs from the recipe adapt-long
 ROW_RATE = 0.1  # of the new rows, in standard deviations of the token table
 MOST_EPOCHS, FEWEST_STEPS = 10, 10
-SCORINGS = 4  # the time that the choice takes, in that of the first measurement
+SCORINGS = 3  # the time that the choice takes, in that of the first measurement
 TEACHING, LEAST_TRAINING = 1.3, 0.25  # a taught step's cost; training's least share of the minutes
 
 
@@ -170,12 +170,8 @@ def _deliver(
             makers[EARLIER] = earlier.weights
     candidates = [Candidate(SOURCE, before)]
     for name, make in makers.items():
-        if (
-            name in MOVES
-            and candidates[2:]
-            and best(candidates[-2:] + candidates[:1]) is candidates[-2]
-        ):
-            continue  # less of the training has begun to do worse
+        if name in MOVES and candidates[1:] and not candidates[-1].fault:
+            continue  # more of the training has passed already
         model = for_inference(run.model, make(), device, dtype)
         scores = score(Embedder(model, run.tokenizer), pairs)
         candidates.append(Candidate(name, scores, fault_of(scores, before, held)))

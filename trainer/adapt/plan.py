@@ -1,8 +1,10 @@
 """All that `adapt` decides before it trains. RUN/adapt.json keeps it, for the run to resume."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 
 import torch
@@ -33,7 +35,7 @@ from unicoder.trainer.runtime.run_folder import ADAPTATION, outputs_of
 from unicoder.trainer.tokenizer.moses import Moses
 
 FORMAT, DATA = 1, "data"
-FEWEST_HELD_OUT = 10  # pairs
+FEWEST_HELD_OUT, ENOUGH_PAIRS = 10, 10_000
 
 
 @dataclass(frozen=True)
@@ -91,10 +93,15 @@ def plan_for(request: Request, source: SavedModel, run: Path, dtype: torch.dtype
 
 
 def _sentence_pairs(sources: Sequence[Source], corpus: Path) -> list[Source]:
-    """Leaves out the text of one language, and takes documents for their pairs."""
+    """Leaves out the text of one language, and takes documents' pairs where others are few."""
     pairs = [source for source in sources if source.kind == "parallel"]
     listed = {source.files[0] for source in pairs}
     documents = [s for s in sources if s.kind == "documents" and s.files[0] not in listed]
+    for family in sorted({source.languages for source in documents}):
+        rows = chain.from_iterable(s.rows(Counter()) for s in pairs if s.languages == family)
+        if next(islice(rows, ENOUGH_PAIRS, None), None):  # which are shorter, and so teach faster
+            say(f"not used: the documents of {'-'.join(family)}, as it has enough sentence pairs")
+            documents = [source for source in documents if source.languages != family]
     if not (pairs := pairs + [replace(source, kind="parallel") for source in documents]):
         raise UserError(
             f"{corpus} has no sentence pairs, which `adapt` learns from; find some with `mine`, "
