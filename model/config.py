@@ -63,6 +63,7 @@ class ModelConfig:
     attention_bias: bool = field(default=False, repr=False)  # in a family that has no biases
     mean_pooling: bool = field(default=False, repr=False)  # whether a classifier reads the mean
     links_at: int = field(default=0, repr=False)  # the `word_layer`, if it is not the usual one
+    reads: int = field(default=0, repr=False)  # the tokens of a classifier's window, if not all
     sigmoid: bool = field(default=False, repr=False)  # whether a score is one, as a reranker's is
     new_pieces: int = field(default=0, repr=False)  # the last, which its source model lacked
 

@@ -8,7 +8,10 @@ from unicoder.model.config import ModelConfig
 from unicoder.model.families import FAMILIES
 
 # What their config.json has no place for is kept under a key of our own, for when it is reopened.
-OURS, _KEPT = "unicoder", ("paired", "unanswerable", "sentence_layer", "new_pieces", "links_at")
+OURS, _KEPT = (
+    "unicoder",
+    ("paired", "unanswerable", "sentence_layer", "new_pieces", "links_at", "reads"),
+)
 _PROBLEMS = {"scores": "regression", "multilabel": "multi_label_classification"}
 
 

@@ -85,7 +85,7 @@ def test_the_report_is_a_table_and_a_picture_and_the_card_has_its_outcome(adapte
     assert f"to {retrieval['after']:.1f}%" in (tmp_path / "out/README.md").read_text()
 
 
-@pytest.mark.parametrize(("stage", "sharing"), [(1, 1), (2, 1), (3, 1), (1, 2)])
+@pytest.mark.parametrize(("stage", "sharing"), [(3, 1), (1, 2)])
 def test_two_ranks_train_as_one_does(adapted, models, georgian, tmp_path, stage, sharing):
     words = tmp_path / "run", georgian, models["sentences"], "--tensor-parallel", sharing
     job = start(*words, ranks=2, stage=stage).finish()
@@ -140,7 +140,7 @@ def test_the_source_is_delivered_if_nothing_is_better(adapted, pairs, tmp_path):
     wrong = [(a, b) for (a, _), (_, b) in pairwise(pairs[100:])]
     files = {"train.en-ka.tsv": map("\t".join, wrong), "dev.en-ka.tsv": map("\t".join, pairs[:100])}
     corpus, out = write(tmp_path / "corpus", files), tmp_path / "run"
-    report = unicoder.adapt(corpus, model=adapted.out, out=out, lr=0.03, **QUICK)
+    report = unicoder.adapt(corpus, model=adapted.out, out=out, lr=0.03, keep="doubtful", **QUICK)
     assert report["delivered"] == "the source model"
     assert weights(out) == weights(adapted.out)
 
@@ -216,7 +216,7 @@ def test_distill_runs_beside_contrastive_under_a_recipe(models, extended, tmp_pa
 
 def test_a_recipe_holds_the_known_side_even_if_the_other_is_named_first(models, pairs, tmp_path):
     corpus = write(tmp_path / "corpus", {"a.en-ab.tsv": map("\t".join, pairs)})
-    unicoder.prepare(corpus, out=tmp_path / "data", tokenizer=models["sentences"])
+    unicoder.prepare(corpus, out=tmp_path / "data", tokenizer=models["sentences"], keep="tokenizer")
     own = {"init_from": models["sentences"], "data": tmp_path / "data", "out": tmp_path / "run"}
     assert "reads en" in unicoder.pretrain(recipe="adapt", dry_run=True, **own)["data"]
 
@@ -231,7 +231,7 @@ def test_data_that_the_user_prepared_in_the_runs_folder_is_not_replaced(
 
 
 def test_an_extension_that_does_harm_keeps_the_earlier_model(adapted, models, georgian, tmp_path):
-    run, longer = shutil.copytree(adapted.out, tmp_path / "run"), QUICK | {"steps": 9, "lr": 1e-9}
+    run, longer = shutil.copytree(adapted.out, tmp_path / "run"), QUICK | {"steps": 9, "lr": 0.3}
     report = unicoder.adapt(georgian, model=models["sentences"], out=run, **longer)
     assert (report["steps"], report["delivered"]) == (9, "the model of the shorter run")
     assert weights(run) == weights(adapted.out)

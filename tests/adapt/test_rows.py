@@ -1,12 +1,14 @@
 """New pieces, and the translations from which their rows start."""
 
+from itertools import product
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.corpora import prepared, sentences
-from unicoder.trainer.adapt.languages import borrowed_pieces
+from unicoder.trainer.adapt import languages
 from unicoder.trainer.corpus.vocabulary_edits import extended
 from unicoder.trainer.model_files.saved_model import tokenizer_of
 from unicoder.trainer.pretrain.new_rows import count_links
@@ -39,10 +41,15 @@ def test_counting_finds_each_words_translation_in_any_word_order():
     assert links[:50, 100].sum() < 0.05 * links.sum()
 
 
-def test_only_a_rare_piece_that_the_new_language_alone_uses_is_borrowed(tmp_path):
-    english, russian = (sentences(language, 300) for language in ("en", "ru"))
-    rows = [f"{a} both\t{b} both once" for a, b in zip(english, russian, strict=True)]
-    dataset = prepared(tmp_path, {"parallel/a.en-ru.tsv": rows}, 900)
-    pieces = dataset.tokenizer.pieces
-    assert "▁both" in pieces
-    assert [pieces[token] for token in borrowed_pieces(dataset, ["ru"], 900)] == ["▁once"]
+def test_only_a_rare_word_that_the_new_language_alone_uses_is_borrowed(monkeypatch):
+    """Thousands of single characters come first, as in mBERT, and must not make a word rare."""
+    words = [*map("".join, product("abcdefghijklmnop", repeat=3))]
+    pieces = [*map(chr, range(0x4E00, 0x6E00)), "la", *words, "both", "kuma", "later"]
+    la, both, kuma, later = map(pieces.index, ("la", "both", "kuma", "later"))
+    sides = [[np.array([both])] * 9, [np.array([0, la, both, kuma, later])] * 9]
+    monkeypatch.setattr(
+        languages, "pair_groups", lambda _: [SimpleNamespace(languages=("en", "ha"))]
+    )
+    monkeypatch.setattr(languages, "sampled_sides", lambda *_: sides)
+    dataset = SimpleNamespace(tokenizer=SimpleNamespace(pieces=pieces))
+    assert languages.borrowed_pieces(dataset, ["ha"], among=later) == [kuma]

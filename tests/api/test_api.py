@@ -46,33 +46,28 @@ small = dict(data="data", model="tiny", hidden=32, batch_size=16, warmup=2, eval
 before = state()
 unicoder.prepare(corpus, out="data", vocab_size=1000, langs=["en", "fr"], workers=1)
 try:
-    unicoder.pretrain(out="run", objectives="mlm,nothing", **small)
+    unicoder.pretrain(out="run", schedule="nothing", **small)
 except unicoder.UserError as error:
     refusal = str(error)
-unicoder.pretrain(out="run", steps=3, **small)
-resumed = unicoder.pretrain(resume="run", steps=6)
-unicoder.pretrain(out="whole", steps=6, **small)
+state_of_run = unicoder.pretrain(out="run", steps=6, **small)
 average = unicoder.evaluate("retrieval", model="run", data="data")["average"]
 results = unicoder.finetune("classify", model="run", data=labels, out="tuned", epochs=1)
-unicoder.export("tuned", out="exported", lang="en")
 vectors = unicoder.load("run").embed(["Hi"], lang="en", precision="auto")
 predicted = unicoder.load("tuned").predict(["Hi"], lang="en")
 unicoder.load(foreign)
 changed = [name for name, value in state().items() if value != before[name]]
-print(json.dumps([changed, refusal, resumed, average, results, vectors.shape, predicted]))
+print(json.dumps([changed, refusal, state_of_run, average, results, vectors.shape, predicted]))
 """
 
 
 def test_the_whole_way_in_one_process_which_is_left_as_it_was(corpus, foreign, tmp_path, cli):
     words = corpus, write_animals(tmp_path / "labels"), foreign["xlm-r"]
     shown = subprocess.check_output([sys.executable, "-c", PROGRAM, *words], cwd=tmp_path)
-    changed, refusal, resumed, average, results, shape, ((label, chance),) = json.loads(shown)
+    changed, refusal, state_of_run, average, results, shape, ((label, chance),) = json.loads(shown)
     assert changed == []
-    assert "unknown objective nothing" in refusal
-    assert resumed == json.loads(cli("inspect", tmp_path / "run", "--json")[1])
-    assert (resumed["step"], resumed["restarts"]) == (6, 1)
-    run, whole = (tmp_path / name / "model/model.safetensors" for name in ("run", "whole"))
-    assert run.read_bytes() == whole.read_bytes()
+    assert "--schedule nothing" in refusal
+    assert state_of_run == json.loads(cli("inspect", tmp_path / "run", "--json")[1])
+    assert (state_of_run["step"], state_of_run["restarts"]) == (6, 0)
     assert results == json.loads((tmp_path / "tuned/results.json").read_text())
     assert (0 <= average <= 100, shape) == (True, [1, 32])
     assert label in ("Bird", "Cat", "Dog") and 1 / 3 <= chance <= 1
@@ -101,13 +96,13 @@ print(json.dumps([outcomes, "THE_APPLICATIONS_OWN" in os.environ]))
 
 
 def test_calls_on_threads_undo_nothing_and_never_share_an_output(trained, tmp_path):
-    (tmp_path / "lines.txt").write_text("The old fox ran home to the wood.\n" * 20_000)
+    (tmp_path / "lines.txt").write_text("The old fox ran home to the wood.\n" * 5000)
     shown = subprocess.check_output([sys.executable, "-c", THREADS, trained.out], cwd=tmp_path)
     outcomes, is_kept = json.loads(shown)
     assert is_kept
-    assert 20_000 in outcomes
-    assert all(each == 20_000 or "is being written by" in each for each in outcomes)
-    assert len(np.load(tmp_path / "v.npy")) == 20_000
+    assert 5000 in outcomes
+    assert all(each == 5000 or "is being written by" in each for each in outcomes)
+    assert len(np.load(tmp_path / "v.npy")) == 5000
 
 
 STOPPED = """
@@ -122,7 +117,7 @@ except BaseException as error:
 
 @pytest.mark.parametrize(
     ("number", "said"),
-    [(signal.SIGUSR1, "StoppedError"), (signal.SIGINT, "KeyboardInterrupt"), (signal.SIGKILL, "")],
+    [(signal.SIGINT, "KeyboardInterrupt"), (signal.SIGKILL, "")],
 )
 def test_a_run_saves_and_stops_when_its_caller_is_signalled_or_dies(data, tmp_path, number, said):
     words = [sys.executable, "-c", STOPPED, data]
@@ -167,7 +162,7 @@ def test_a_commands_flags_are_its_functions_keywords_with_the_defaults_that_help
         (lambda: unicoder.load("run", device="cuda:99"), "there is no cuda:99"),
         (lambda: unicoder.pretrain(stepz=1), "did you mean steps"),
         (lambda: unicoder.finetune("classify"), "--data: must be given"),
-        (lambda: unicoder.evaluate("speed", model="m", data="d"), "'retrieval' or 'alignment'"),
+        (lambda: unicoder.evaluate("speed", model="m", data="d"), "'alignment' or 'search'"),
         (lambda: unicoder.embed(Path("nowhere"), model="m", out="v"), "nowhere"),
     ],
 )

@@ -61,7 +61,7 @@ def test_inspect_a_run(cli, trained):
 
 
 def test_embed_writes_each_lines_mean_state_in_order(cli, trained, tmp_path):
-    lines = ["The cat slept.", "", "A much longer line about a dog. " * 200, "Hi"]
+    lines = ["The cat slept.", "", "A much longer line about a dog. " * 20, "Hi"]
     write(tmp_path, {"lines": lines})
     flags = "--model", trained.out, "--lang", "EN", "--layer", 2, "--out", tmp_path / "v.npy"
     assert cli("embed", tmp_path / "lines", *flags)[0] == 0

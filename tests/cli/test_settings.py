@@ -42,11 +42,11 @@ def test_a_flag_beats_the_json_which_beats_the_recipe_which_beats_the_preset(set
 
 def test_a_shipped_recipe_keeps_its_own_batch_size(settings):
     found = settings("--recipe adapt", deepspeed={"train_batch_size": 512})
-    assert (found.objectives, found.batch_size) == (["contrastive"], found.contrastive_pairs)
+    assert (found.objectives, found.batch_size) == (["contrastive"], 32)
 
 
 def test_a_recipes_sentence_layer_gives_way_to_fewer_layers(settings):
-    assert settings("--recipe adapt --layers 4").sentence_layer == 4
+    assert settings("--layers 4", recipe="sentence_layer: 8").sentence_layer == 4
 
 
 def test_an_offload_to_no_device_is_none():

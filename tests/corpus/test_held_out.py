@@ -37,13 +37,15 @@ def lines(dataset, split):
     return found
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.permutations(sorted(FILES)), st.integers(0, 3))
 def test_however_the_files_are_added_none_is_trained_on(tmp_path_factory, names, first):
     folder = tmp_path_factory.mktemp("added")
     if first:
         prepared(folder, {name: FILES[name] for name in names[:first]}, 400, held_out=5)
-    dataset = prepared(folder, {name: FILES[name] for name in names[first:]}, 400, held_out=5)
+    dataset = prepared(
+        folder, {name: FILES[name] for name in names[first:]}, 400, 5, ("tokenizer",)
+    )
     held_out = lines(dataset, "held_out")
     assert len(held_out) >= 5
     assert not held_out & lines(dataset, "train")

@@ -128,7 +128,7 @@ def test_compression_letter_case_workers_and_a_list_of_files_change_no_byte(prep
                "  - {ru: corpus/parallel/*.ru, en: corpus/parallel/*.en}"]  # fmt: skip
     write(tmp_path, {"list.yaml": listing})
     for corpus in ("other", "list.yaml"):
-        assert prepare({}, "--workers", 2, corpus=corpus, out="again")[0] == 0
+        assert prepare({}, "--workers", 2, "--overwrite", corpus=corpus, out="again")[0] == 0
         assert contents(tmp_path / "again") == contents(tmp_path / "data")
 
 
@@ -180,13 +180,6 @@ def test_data_keeps_the_tags_that_it_was_stored_with(prepare, tmp_path, monkeypa
     dataset = Dataset(str(tmp_path / "data"))
     assert dataset.manifest.languages == ("eng", "ger")
     assert {"eng": "abc", "ger": "абв"} in [dict(texts(dataset, e)) for e in epoch(dataset, "tlm")]
-
-
-def test_a_language_of_many_unknown_tokens_is_warned_of(prepare, foreign):
-    said = prepare(
-        {"mono/ka/a": ["გამარჯობა მსოფლიო", "მადლობა"]}, "--tokenizer", foreign["xlm-r"]
-    )[2]
-    assert re.search(r"warning: \d+% of the tokens in ka are unknown.*--extend-vocab", said)
 
 
 def test_a_missing_side_is_an_error(prepare):

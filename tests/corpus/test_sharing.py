@@ -135,10 +135,8 @@ def test_the_tokenizer_stays_while_the_corpus_is_the_same_one(run, tmp_path):
         tmp_path / "corpus", pairs("b", slice(50)) | {"mono/en/a": EN[:9], "evaluation/a": EN[:1]}
     )
     assert run().tokenizer == first
-    assert (
-        prepare(write(tmp_path / "other", {"mono/ru/z": RU}), tmp_path / "data", SIZES).tokenizer
-        != first
-    )
+    other = write(tmp_path / "other", {"mono/ru/z": RU})
+    assert prepare(other, tmp_path / "data", SIZES, overwrite=True).tokenizer != first
 
 
 def test_files_of_one_name_in_a_zip_are_all_read(tmp_path):

@@ -19,7 +19,7 @@ def test_a_file_keeps_the_pivot_with_which_it_was_prepared(tmp_path):
 
     def stamps(**options):
         found, _ = survey(corpus, (), out, **options)
-        return [(name_of(source.languages), _stamp(source, corpus)) for source in found.sources]
+        return [(name_of(source.languages), _stamp(source, corpus, ())) for source in found.sources]
 
     stored = stamps(pivot="de")
     (out / SOURCES).mkdir(parents=True)

@@ -184,7 +184,8 @@ def test_one_file_is_divided_three_ways(tmp_path):
 def test_questions_that_are_tested_on_do_not_choose_the_epoch(tmp_path):
     passages = {f"Ann is here {n} times. Bob is out.": ["Ann"] for n in range(4)}
     tested = dict(list(passages.items())[:1])
-    files = {"train-v1.1.json": squad(passages, "t"), "dev-v1.1.json": squad(passages)}
+    trained = {f"Ann was there {n} times. Bob is in.": ["Ann"] for n in range(4)}
+    files = {"train-v1.1.json": squad(trained, "t"), "dev-v1.1.json": squad(passages)}
     (job,) = planned_models(plan(write(tmp_path, files | {"xquad.fr.json": squad(tested)}), "xqa"))
     assert sorted(item.id for item in job.dev["en"]) == [f"q{n}-0:{k}" for n in "123" for k in "01"]
 
@@ -232,9 +233,15 @@ def test_a_setting_added_later_leaves_the_first_model_where_it_is(xnli):
 
 
 def test_a_targets_dev_data_is_its_test_and_then_chooses_nothing(tmp_path):
-    passages = {f"Ann is here {n} times. Bob is out.": ["Ann"] for n in range(20)}
     files = {
-        f"{name}.json": squad(passages, name[:3]) for name in ("train.en", "train.de", "dev.de")
+        f"{name}.json": squad(
+            {
+                f"Ann is {name[:3]} {name[-2:]} {n} times. Bob is {name[:3]} {n} too.": ["Ann"]
+                for n in range(20)
+            },
+            name[:3],
+        )
+        for name in ("train.en", "train.de", "dev.de")
     }
     protocol = plan(write(tmp_path, files), "xqa", setting="translate-train")
     (job,) = planned_models(protocol)
@@ -266,7 +273,7 @@ def test_translated_questions_are_matched_by_their_ids(tmp_path):
     files = {"train.en.json": questions("cat", "a"), "train.fr.json": questions("chat", "a")}
     files |= {"test.fr.json": questions("chat", "b"), "test.fr-to-en.json": questions("cat", "b")}
     protocol = plan(write(tmp_path, files), "qa", setting="all", target="fr")
-    train, dev = protocol.splits.train_and_dev(["en", "fr"])
+    train, dev, _ = protocol.splits.train_and_dev(["en", "fr"])
     assert {item.id for item in dev["en"]}.isdisjoint(item.id for item in train["fr"])
     assert [len(protocol.test(trial.tested_on)) for trial in protocol.trials] == [40] * 4
 

@@ -198,7 +198,6 @@ def test_each_file_that_is_not_used_is_listed(tmp_path):
         "mono/en/a.csv": ["id,body", "1,a"],
         "parallel/a.tsv": ["one\ttwo"],
         "parallel/a.ods": b"PK\3\4",
-        "old/a.en.txt": EN,
         "mono/en/a.tmx": tmx(PAIRS),
         "parallel/b.zip": zipped({"LICENSE": EN}),
     }

@@ -89,7 +89,7 @@ def test_a_sentence_model_keeps_its_own_vectors_through_training_and_out_again(
     source, data, out = models / name, tmp_path / "data", tmp_path / "exported"
     before = assert_same_vectors(source, source)
     assert unicoder.load(source).embed(TEXTS, layer=1).shape == (2, 32)
-    with pytest.raises(UserError, match="--prompt none: it"):
+    with pytest.raises(UserError, match="prompt none: it"):
         unicoder.load(source).embed(TEXTS, prompt="none")
     unicoder.prepare(corpus, out=data, tokenizer=source, langs=["en", "fr"], workers=1)
     settings = {"objectives": "mlm,contrastive", "contrastive_pairs": 4, "steps": 3, **CONTINUE}

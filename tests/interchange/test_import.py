@@ -228,14 +228,14 @@ def test_extending_a_vocabulary_removes_unknown_tokens_and_keeps_the_old_ids(
     foreign, corpus, cli, tmp_path
 ):
     source, data = foreign["xlm-r"], tmp_path / "data"
-    (group,) = shards(cli, corpus, data, source, "--langs", "hi")["groups"]
+    (group,) = shards(cli, corpus, data, source, "--langs", "hi", "--keep", "tokenizer")["groups"]
     assert group["unknown_tokens"] > 0.3 * group["tokens"]
     (group,) = shards(cli, corpus, data, source, "--langs", "hi,", "--extend-vocab", 100)["groups"]
     assert group["unknown_tokens"] == 0
     old = SavedModel(str(source))
     assert Dataset(str(data)).tokenizer.pieces[:302] == old.tokenizer.pieces
 
-    shards(cli, corpus, data, source, "--langs", "en", "--extend-vocab", 20)
+    shards(cli, corpus, data, source, "--langs", "en", "--extend-vocab", 20, "--overwrite")
     shards(cli, corpus, tmp_path / "more", data, "--langs", "fr")
     new = SavedModel(str(train(tmp_path / "run", tmp_path / "more", init_from=source, **STILL).out))
     old_rows, rows = old.weights()[TOKENS], new.weights()[TOKENS]
@@ -262,7 +262,7 @@ def test_a_trimmed_model_is_smaller_and_embeds_the_corpus_as_before(
 
 
 def test_our_own_vocabulary_can_be_extended(trained, cli, tmp_path):
-    lines = ["બિલાડી ઘરમાં સૂતી હતી", "કૂતરો ઘરમાં હતો"] * 9
+    lines = ["બિલાડી ઘરમાં સૂતી હતી", "કૂતરો ઘરમાં હતો", "સૂતી હતી બિલાડી"]
     write(tmp_path / "corpus", {"mono/gu/a": lines})
     shards(cli, tmp_path / "corpus", tmp_path / "data", trained.out, "--extend-vocab", 50)
     old, new = SavedModel(str(trained.out)).tokenizer, Dataset(str(tmp_path / "data")).tokenizer

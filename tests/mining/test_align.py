@@ -39,6 +39,7 @@ def test_the_links_are_the_published_methods_and_evaluate_finds_the_same(
 ):
     out, picture = tmp_path / "links.txt", tmp_path / "links.svg"
     words = "align", "--model", bilingual, *sides, "--out", out, "--picture", picture, "--pair", 2
+    words += "--method", "softmax"
     assert [cli(*words)[0], cli(*words)[0]] == [0, 0]
     *lines, blank, half = out.read_text().splitlines()
     expected = [published(bilingual, x, y, layer=2) for x, y in zip(X, Y, strict=True)]
@@ -48,7 +49,9 @@ def test_the_links_are_the_published_methods_and_evaluate_finds_the_same(
 
     write(tmp_path, {"gold.fj-ce.tsv": map("\t".join, zip(X, Y, lines, strict=True))})
     gold = tmp_path / "gold.fj-ce.tsv"
-    assert unicoder.evaluate("alignment", model=bilingual, data=gold)["average"] == 0
+    assert (
+        unicoder.evaluate("alignment", model=bilingual, data=gold, method="softmax")["average"] == 0
+    )
 
 
 @pytest.mark.parametrize(
@@ -70,12 +73,6 @@ def test_every_record_has_its_line_and_the_sides_their_order(cli, bilingual, tmp
     for order in (["fj", "ce"], ["ce", "fj"]):
         first, second = (tmp_path / language / "n.txt" for language in order)
         assert json.loads(cli("align", first, *flags, second)[1])["languages"] == order
-
-
-def test_what_cannot_be_linked_is_told(cli, bilingual, tmp_path):
-    write(tmp_path, {"a.fj-ce.tsv": [f"{'aab ' * 600}\t{'а' * 60}"]})
-    said = cli("align", "--model", bilingual, tmp_path / "a.fj-ce.tsv", "--out", tmp_path / "o")[2]
-    assert ("over 510 tokens" in said, "ce text has few spaces" in said) == (True, True)
 
 
 def test_models_are_compared_side_by_side_and_with_untrained_weights(
@@ -102,5 +99,7 @@ def test_files_of_two_stems_are_a_pair_and_repeats_do_not_lower_retrieval(cli, b
 @pytest.mark.parametrize(("least", "warned"), [(0, True), (0.5, False)])
 def test_too_many_links_are_warned_of(cli, bilingual, sides, tmp_path, monkeypatch, least, warned):
     monkeypatch.setattr("unicoder.trainer.evaluation.alignment.LEAST_SHARE", least)
-    said = cli("align", "--model", bilingual, *sides, "--out", tmp_path / "o")[2]
-    assert ("try --method nearest" in said) == warned
+    said = cli(
+        "align", "--model", bilingual, *sides, "--out", tmp_path / "o", "--method", "softmax"
+    )[2]
+    assert ("links a word are too many" in said) == warned

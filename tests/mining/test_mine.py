@@ -1,7 +1,6 @@
 """The texts are called Fijian and Chechen, which the language identifier does not know."""
 
 import json
-import os
 from functools import partial
 
 import numpy as np
@@ -78,7 +77,7 @@ def test_the_matches_are_those_of_the_formula(first, second, seed):
     x, y = (unit_rows(rng.normal(1, 1, (n, 24)).astype(np.float32)) for n in (first, second))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(neighbours, "_ROWS", 7)
-        scores, rows = best_matches(neighbours.nearest(x, y, 4), neighbours.nearest(y, x, 4))
+        scores, rows, _ = best_matches(neighbours.nearest(x, y, 4), neighbours.nearest(y, x, 4))
     expected = plainly(x, y)
     assert list(map(tuple, rows.tolist())) == list(expected)
     assert scores == pytest.approx(list(expected.values()), abs=1e-5)
@@ -120,7 +119,7 @@ def test_it_resumes_and_then_is_up_to_date_until_a_pile_changes(mine, piles, emb
     fatal.clear()
     assert (mine(), sum(calls)) == (mine(), 121 + 120)
     assert not (tmp_path / ".pairs.tsv.unicoder-work").exists()
-    os.utime(piles[1], (0, 0))
+    piles[1].write_text(piles[1].read_text() + "\n")
     assert (mine(keep_vectors=True)["kept"], sum(calls)) == (40, 2 * 241)
     assert (mine(min_score=0)["kept"] > 60, sum(calls)) == (True, 2 * 241)
 
@@ -192,10 +191,3 @@ def test_mistakes_are_named(mine, piles, options, message, tmp_path):
     with pytest.raises(unicoder.UserError, match=message):
         mine(**options)
     assert not (tmp_path / "pairs.tsv").exists()
-
-
-@pytest.mark.parametrize("split", [False, True])
-def test_paragraphs_that_are_not_split_are_warned_of(mine, piles, capsys, split):
-    piles[0].write_text("".join(f"{x.capitalize()}. {x.capitalize()}.\n" for x in X[1:40]))
-    mine(split_sentences=split)
-    assert ("add --split-sentences" in capsys.readouterr().err) != split

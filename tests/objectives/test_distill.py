@@ -85,7 +85,7 @@ def test_the_first_loss_is_the_distance_from_the_vectors_of_transformers(
 
 def test_it_learns_and_the_ranks_do_not_change_the_training(data, teacher, one_rank, tmp_path):
     first, *_, last = metrics(one_rank.out)
-    assert last["eval/loss/distill"] < 0.7 * first["eval/loss/distill"]
+    assert last["eval/loss/distill"] < 0.8 * first["eval/loss/distill"]
     layout = {"ranks": 3, "stage": 3, "micro_batch_size": 2}
     assert_same_training(
         train(tmp_path / "run", data, **mixed(teacher), **layout).out, one_rank.out

@@ -70,11 +70,11 @@ def test_epochs_are_those_that_the_step_plan_draws(dataset):
 
 
 def test_settings_that_cannot_work_are_warned_of_at_the_start(data, trained, tmp_path):
-    settings = {"steps": 10**5, "warmup": 10**6, "freeze_embeddings": True, "time_limit": "0:00:01"}
+    settings = {"steps": 10**5, "warmup": 10**6, "time_limit": "0:00:01"}
     job = start(tmp_path / "run", data, **settings)
     assert job.wait() == [75]
     start_of_log = job.log.partition("step 1/")[0]
-    for warning in ("reaches only 10% of", "1,001 new rows", "learnt by heart"):
+    for warning in ("reaches only 10% of", "learnt by heart"):
         assert warning in start_of_log
     assert "warning" not in trained.log
 

@@ -14,6 +14,8 @@ START = """
 import json, psutil, torch
 from unicoder.model.ops import onednn
 from unicoder.trainer.runtime.heap import Heap
+from unicoder.trainer.base.launch import Process
+Process.is_ours = True
 heap, sizes = Heap(), []
 def look():
     sizes.append(psutil.Process().memory_info().rss)

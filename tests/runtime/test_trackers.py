@@ -62,6 +62,7 @@ def in_mlflow(run):
 
 def test_each_shows_one_run_and_no_step_twice_after_a_pre_emption_and_a_kill(data, tmp_path):
     settings = {"report_to": "wandb,mlflow", "save_every": 0, "steps": 12, "env": private(tmp_path)}
+    settings["recipe"] = "paper"  # which saves nothing halfway
     for step, number, code in ((4, signal.SIGUSR1, RESUMABLE), (9, signal.SIGKILL, -9)):
         first = partial(before_steps, [step], 0, partial(send, number, 1))
         job = start(tmp_path / "run", data, first=first, **settings)

@@ -23,13 +23,14 @@ CLOSE, CLOSER = 0.7, 0.4  # the shifted correlation, and its lead over the unshi
 
 def without_slips(source: Source, rows: Iterable[Row], dropped: Counter[str]) -> Iterator[Row]:
     """Drops the short stretches that have slipped and come back. It refuses any other slip."""
-    before, line, lost = list[Row](), 0, 0
+    before, recent, line, lost = list[Row](), np.zeros((0, 2)), 0, 0
     first, is_slipped, was_slipped = (0, 0), False, False  # the first slip's line, and its shift
     for block in in_chunks(rows, BLOCK):
         lengths = np.log1p([(len(x), len(y)) for x, y in before + block])
         line += len(block)
+        recent = np.concatenate([recent[-3 * BLOCK :], lengths[len(before) :]])
         if shift := _shift(lengths) or (len(block) < BLOCK and _shift(lengths[-BLOCK:])):
-            first = first if first[1] else (line - len(lengths) + _onset(lengths, shift) + 1, shift)
+            first = first if first[1] else (line - len(recent) + _onset(recent, shift) + 1, shift)
         is_slipped = bool(shift) or (is_slipped and _correlation(*lengths.T) < 1 - CLOSER)
         lost += len(before) * (is_slipped or was_slipped)
         yield from () if is_slipped or was_slipped else before

@@ -91,7 +91,7 @@ def prepare_found(
                     f"{out} holds the shards of another corpus, which runs may need; "
                     "choose another --out, or add --overwrite"
                 )
-            fresh = fresh or bool(before.corpus) or not _share_names(before, origins)
+            fresh = True
         with holding(queue.folder / "out.lock", wait=True):
             earlier, done = (None, set[str]()) if fresh else _reusable(out, origins, sources)
         if earlier and (sizes.new_pieces or sizes.trim or not tokenizer):
@@ -117,12 +117,9 @@ def _stamp(source: Source, corpus: Path, known: Collection[str]) -> str:
 def _is_same_corpus(before: Origins, now: Origins) -> bool:
     """Whether some file is unchanged; or if all have changed, whether they lie where they did."""
     old, new = ({*chain(*origins.stamps.values())} for origins in (before, now))
-    return bool(old & new) or (_share_names(before, now) and before.corpus == now.corpus)
-
-
-def _share_names(*both: Origins) -> bool:
-    old, new = ({s.partition(".")[0] for s in chain(*each.stamps.values())} for each in both)
-    return bool(old & new)
+    names = [{stamp.partition(".")[0] for stamp in stamps} for stamps in (old, new)]
+    is_in_place = before.corpus in ("", now.corpus)  # release 0.2.0 did not record that
+    return bool(old & new or (names[0] & names[1] and is_in_place))
 
 
 def _check_languages(earlier: Manifest, found: Found, cleaning: Cleaning) -> None:

@@ -175,7 +175,9 @@ class FinetuneJob:
         languages = tuple(dict.fromkeys([*self.source.config.languages, *self.train]))
         paired = any(items[0].second for items in self.train.values())
         new = replace(self.source.config, languages=languages, labels=self.labels, paired=paired)
-        return saved or fitted(replace(new, task=self.task_kind), self._items)
+        is_windowed = not self.is_earlier and self.task_kind not in ("tag", "qa")
+        reads = min(self.settings.max_length, new.positions) * is_windowed
+        return saved or fitted(replace(new, task=self.task_kind, reads=reads), self._items)
 
     def task(self, model: ModelConfig, slicing: Slicing) -> FinetuneTask:
         return FinetuneTask(

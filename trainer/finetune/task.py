@@ -172,7 +172,8 @@ class FinetuneTask:
     @cached_property
     def _dev_load(self) -> Load:
         drawn = _pooled(self.dev)
-        return self._load(drawn, self.slicing.micro_batches(len(drawn)), self.model.positions, 0)
+        length = self.model.reads or self.model.positions
+        return self._load(drawn, self.slicing.micro_batches(len(drawn)), length, 0)
 
 
 def _pooled(sets: Sets) -> list[Drawn]:

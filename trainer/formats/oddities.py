@@ -18,7 +18,9 @@ def of_side(where: object, texts: Sequence[str], others: Sequence[str] = ()) -> 
     remedy = "check its header, and the columns that are not used"
     if 2 * sum(any(map(str.isalpha, text)) for text in texts) < len(texts):
         yield f"{where} holds mostly numbers or signs, such as {texts[-1][:30]!r}; {remedy}"
-    elif len(texts) >= FEWEST_LINES and 10 * len(set(texts)) <= len(set(others)):
+    elif len(texts) >= FEWEST_LINES and len(set(texts)) <= min(
+        len(texts) / 10, len(set(others)) / 3
+    ):
         yield f"{where} only repeats a few values, such as {texts[-1][:30]!r}; {remedy}"
     if 10 * len(marked := list(filter(_ELEMENT.fullmatch, texts))) > len(texts):
         yield f"{where} has lines of markup, such as {marked[0][:30]!r}, read as text; remove them"

@@ -69,7 +69,8 @@ class Classifier(Inference):
             raise TypeError("give a list of texts, not one string")
         config, logits = self.model.config, torch.zeros(len(texts), len(self.labels))
         row, head = language_row(config, lang), self.model.get_submodule("classifier")
-        cut = [windows(self.tokenizer, each, lang, row, config.positions) for each in texts]
+        length = config.reads or config.positions
+        cut = [windows(self.tokenizer, each, lang, row, length) for each in texts]
         counts = torch.tensor(list(map(len, cut)), dtype=torch.long)
         owners, firsts_only = torch.repeat_interleave(counts), not config.mean_pooling
         for rows, packing, (states,) in self.states([*chain(*cut)], [config.layers], firsts_only):

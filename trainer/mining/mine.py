@@ -31,7 +31,7 @@ from unicoder.trainer.mining.threshold import around, rounded
 
 FEW_SENTENCES = Threshold(1.22)  # where there are too few to fit one
 COSINE_POWER, FREE_DEVIATIONS, COST_A_DEVIATION = 0.5, 1, 0.1
-TWIN = 0.5  # of the distance between a pair's sides, within which two sentences are as one
+TWIN = 0.35  # of the usual distance between two neighbours, within which they are as one
 MOST_TYPICAL = 200_000  # pairs, from the best down, that are searched for copies at once
 FOUND = "matches.npz"
 PART, MOST_SENTENCES = 2048, 50_000_000
@@ -178,7 +178,7 @@ def search(first: Path, second: Path) -> tuple[Matches, Matches]:
     for side, path in enumerate((second, first)):  # a twin of the lost one may be just as true
         own, partners = runners_up.rows[:, side], runners_up.rows[:, 1 - side]
         twins = _cosines(np.load(path, "r"), partners, both_ways[side].rows[own, 0])
-        is_false &= 1 - twins > TWIN * (1 - runners_up.cosines)
+        is_false &= 1 - twins >= TWIN * np.median(1 - twins)
     return matches(0), runners_up.only(is_false)
 
 

@@ -76,7 +76,7 @@ class FinetuneSettings(RunSettings):
     )
     max_train: Count | None = setting("data", "examples of each language", None)
     max_eval: Count | None = setting("data", "dev and test examples of each language", None)
-    max_length: int = setting("data", "tokens of a window, in training", 256, ge=8)
+    max_length: int = setting("data", "tokens of a window of a long text", 256, ge=8)
 
     epochs: int = setting("training", "passes; the best on dev data is kept", 2, ge=1, le=10_000)
     steps: Natural = setting(
