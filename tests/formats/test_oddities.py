@@ -41,7 +41,10 @@ def test_a_later_column_that_may_be_the_translation_is_asked_about(tmp_path, lin
         ({"a.tsv": rows("{n}\t{en}\t{n}\t{fr}", "English\t\tFrench\t")}, "mostly numbers"),
         ({"a.tsv": rows("{en}\tTRUE", "en\tde")}, "only repeats a few values"),
         ({"a.en-fr.en": rows("s{n}\t{en}"), "a.en-fr.fr": rows("s{n}\t{fr}")}, "have tabs"),
-        ({"a.en-fr.tsv": rows("<seg>{en}</seg>\t<seg>{fr}</seg>")}, "lines of markup"),
+        (
+            {"a.en-fr.tsv": rows("{en}\t{fr}", *["<url>a</url>\t<url>a</url>"] * 9)},
+            "lines of markup",
+        ),
         ({"a.en-fr.tsv": rows("{en}\t{fr}", "Original\tTraduction")}, "if it is a header"),
         ({"a.tsv": rows("{en}\t", "en\tfr")}, "has both texts"),
         ({"a.en.srt": rows("{en}")}, "subtitles"),

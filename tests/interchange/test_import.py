@@ -240,9 +240,8 @@ def test_extending_a_vocabulary_removes_unknown_tokens_and_keeps_the_old_ids(
     new = SavedModel(str(train(tmp_path / "run", tmp_path / "more", init_from=source, **STILL).out))
     old_rows, rows = old.weights()[TOKENS], new.weights()[TOKENS]
     assert_close(rows[:302], old_rows)
-    word = next(
-        piece for piece in new.tokenizer.pieces[302:] if piece[0] == "▁" and piece[1:].isalpha()
-    )
+    words = (piece for piece in new.tokenizer.pieces[302:] if piece[0] == "▁")
+    word = max((word for word in words if word[1:].isalpha()), key=len)
     parts = [t for t in old.tokenizer.encode([word[1:]])[0] if old.tokenizer.pieces[t] != "▁"]
     assert_close(rows[new.tokenizer.pieces.index(word)], old_rows[parts].mean(0))
 

@@ -39,11 +39,7 @@ def test_the_log_is_ours_alone(trained):
 
 
 def test_the_held_out_loss_of_every_token_objective_falls(data, tmp_path):
-    first, *_, last = metrics(
-        train(
-            tmp_path / "run", data, lr=None, warmup=None, steps=60, eval_examples=40, log_every=60
-        ).out
-    )
+    first, *_, last = metrics(train(tmp_path / "run", data, recipe="paper", steps=40).out)
     for name in ("mlm", "tlm", "wr", "xmlm"):
         assert last[f"eval/loss/{name}"] < first[f"eval/loss/{name}"] - 0.2
 

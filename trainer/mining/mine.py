@@ -177,8 +177,10 @@ def search(first: Path, second: Path) -> tuple[Matches, Matches]:
     is_false = np.ones(len(runners_up.rows), bool)
     for side, path in enumerate((second, first)):  # a twin of the lost one may be just as true
         own, partners = runners_up.rows[:, side], runners_up.rows[:, 1 - side]
-        twins = _cosines(np.load(path, "r"), partners, both_ways[side].rows[own, 0])
-        is_false &= 1 - twins >= TWIN * np.median(1 - twins)
+        lost = both_ways[side].rows[own, 0]
+        apart, is_other = 1 - _cosines(np.load(path, "r"), partners, lost), partners != lost
+        if is_other.any():
+            is_false &= ~is_other | (apart >= TWIN * np.median(apart[is_other]))
     return matches(0), runners_up.only(is_false)
 
 
