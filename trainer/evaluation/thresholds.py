@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from unicoder.trainer.evaluation.margin import Floats
 
 FEWEST = 20  # scores that a threshold can be fitted to
-# Runners-up score lower than the best false matches do, most of all in the tail.
-STRETCH, TAIL, TAIL_STRETCH = 1.1, 0.1, 1.5
+# Runners-up score lower than the best false matches do, most of all far out in the tail. That is
+# where the threshold lies if translations are rare, so the tail is then lengthened too.
+STRETCH, TAIL, TAIL_STRETCH, RARE = 1.2, 0.1, 1.5, 0.05
 LEAST_PRECISION = 0.8
 HIGHEST, OF_TYPICAL = 1.0, 0.63  # for given pairs; that share of a true pair's usual margin
 MOST_PASSING, MOST_BORDERLINE = 0.25, 0.035
@@ -31,10 +32,21 @@ def for_matches(
 
     The `runners_up` are the matches that are found once each sentence has lost its nearest.
     """
+    wary = _best_threshold(scores, runners_up, given, TAIL_STRETCH)
+    return (
+        wary
+        if (scores >= wary.score).mean() < RARE
+        else _best_threshold(scores, runners_up, given, 1)
+    )
+
+
+def _best_threshold(
+    scores: NDArray[np.float64], runners_up: Floats, given: float | None, tail_stretch: float
+) -> Threshold:
     middle, ranked = np.median(runners_up), np.sort(scores)[::-1].astype(np.float64)
     false = np.sort(middle + STRETCH * (runners_up - middle))
     knee = np.quantile(false, 1 - TAIL)
-    scale = TAIL_STRETCH * max(float((false[false >= knee] - knee).mean()), 1e-6)
+    scale = tail_stretch * max(float((false[false >= knee] - knee).mean()), 1e-6)
     beyond = TAIL * np.exp(-(ranked - knee).clip(0) / scale)
     passing = np.where(ranked > knee, beyond, 1 - false.searchsorted(ranked) / len(false))
     # Hardly a true pair is under the false ones' median, so those that are tell how many are false.

@@ -30,7 +30,7 @@ from unicoder.trainer.inference.shared_work import Output, SharedWork, Summary, 
 from unicoder.trainer.mining.threshold import around, rounded
 
 FEW_SENTENCES = Threshold(1.22)  # where there are too few to fit one
-COSINE_POWER, FREE_DEVIATIONS, COST_A_DEVIATION = 0.5, 1, 0.1
+COSINE_POWER, FREE_DEVIATIONS, COST_A_DEVIATION = 0.8, 1, 0.1
 TWIN = 0.35  # of the usual distance between two neighbours, within which they are as one
 MOST_TYPICAL = 200_000  # pairs, from the best down, that are searched for copies at once
 FOUND = "matches.npz"
@@ -200,7 +200,11 @@ def _without_copies(matches: Matches, texts: Sequence[Sequence[Path]]) -> Matche
 
 def _refined(best: Matches, runners_up: Matches, lengths: Sequence[Floats]) -> Floats:
     """Lowers each margin where the cosine is low or the lengths differ, against the best tenth."""
-    margins, rows, cosines = (np.concatenate([best[at], runners_up[at]]) for at in range(3))
+    margins, cosines = (
+        np.r_[best.scores, runners_up.scores],
+        np.r_[best.cosines, runners_up.cosines],
+    )
+    rows = np.concatenate([best.rows, runners_up.rows])
     if not len(best.scores):
         return np.zeros(len(margins), np.float32)
     usual = min(max(FEWEST, len(best.scores) // 10), len(best.scores), MOST_TYPICAL // 10)

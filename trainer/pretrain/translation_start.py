@@ -54,13 +54,13 @@ def count_links(dataset: Dataset) -> sparse.csr_array:
     """Returns the weights of each token's strongest `LINKS`, [tokens, tokens]."""
     size, groups = dataset.manifest.vocab_size, OBJECTIVES["tlm"].groups(dataset.manifest)
     chosen = watched(groups)
-    links: sparse.csr_array = sparse.csr_array((size, size), dtype=np.float32)
+    links: sparse.csr_array = sparse.csr_array((size, size)).astype(np.float32)
     for group in progress((groups[at] for at in chosen), len(chosen), "counting translations"):
         for blocks in in_chunks(
             dataset.sample(group, SAMPLE_BLOCKS // len(chosen)), BLOCKS_AT_ONCE
         ):
             found = _links_in(blocks, size)
-            links = _strongest(links + found + sparse.csr_array(found.T))
+            links = _strongest(links + found + found.T)
     return links
 
 
