@@ -18,7 +18,6 @@ PAIRS = 32
 LINK_SHARPNESS, LIKENESS_SHARPNESS = 15, 10  # cosines are multiplied by them
 LIKENESS_WEIGHT = 2
 NEVER = -1e4  # the logit of what may not be chosen; it is finite, as a whole row may have it
-KNOWN_WEIGHT = 3
 
 
 class Words(NamedTuple):
@@ -108,12 +107,10 @@ def link_losses(words: Words) -> Tensor:
 def anchor_losses(vectors: Tensor, teachers: Tensor) -> Tensor:
     """Returns the distance of both of a pair's vectors from the teacher's, [2P].
 
-    It is not squared, so it does not slacken as a vector nears its place. The nearer of the two,
-    which is the known language's, counts `KNOWN_WEIGHT` times.
+    It is not squared, so it holds a known language as firmly as it draws a new one.
     """
     distances: Tensor = (F.normalize(vectors, dim=2) - teachers[:, None]).norm(dim=2)
-    is_nearer = distances.argmin(1, keepdim=True) == torch.arange(2, device=distances.device)
-    return torch.where(is_nearer, KNOWN_WEIGHT * distances, distances).flatten()
+    return distances.flatten()
 
 
 def likeness_losses(vectors: Tensor, teachers: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from unicoder.trainer.evaluation.retrieval import held_out_pairs
 # How far the blocks go from the source's weights to the trained ones, by the candidate's name.
 MOVES = {
     "all of the training": 1.0,
-    **{f"{move:.0%} of the blocks' training": move for move in (0.7, 0.5, 0.3)},
+    **{f"{move:.0%} of the blocks' training": move for move in (0.7, 0.5, 0.3, 0.15)},
     "the new rows alone": 0.0,
 }
 SOURCE, EARLIER = "the source model", "the model of the shorter run"

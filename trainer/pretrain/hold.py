@@ -4,7 +4,7 @@ from unicoder.trainer.model_files.warm_start import source_config
 from unicoder.trainer.settings.pretrain import PretrainSettings
 
 ANCHOR_WEIGHT = 6
-SHARES, LOSS_WEIGHTS = {"contrastive": 31.0, "distill-long": 1.0}, {"distill-long": 20.0}
+SHARES, LOSS_WEIGHTS = {"contrastive": 31.0, "distill-long": 1.0}, {"distill-long": 10.0}
 SHORTEST, LONGEST = 32, 512  # tokens in a long text
 
 
