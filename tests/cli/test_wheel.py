@@ -63,5 +63,5 @@ def test_deepspeed_trains_from_the_folder_that_init_makes(installed, data, tmp_p
     words = flags(data, stage=Path("ds_configs/zero1.json"), steps=2)
     installed("python", *launcher, "--num_gpus", 1, "trainer/main.py", *words, cwd=tmp_path)
     assert (tmp_path / "runs/pretrain/model/model.safetensors").exists()
-    assert len(list(tmp_path.glob("slurm/*.sbatch"))) == 4
+    assert len(list(tmp_path.glob("slurm/*.sbatch"))) == 5
     assert "/env/bin/python" in (tmp_path / "slurm/site.sh").read_text()

@@ -31,6 +31,7 @@ from unicoder.trainer.mining.threshold import around, rounded
 
 FEW_SENTENCES = Threshold(1.22)  # where there are too few to fit one
 COSINE_POWER, FREE_DEVIATIONS, COST_A_DEVIATION = 0.8, 1, 0.1
+USUAL_SPREAD = 0.15  # of margins. Under it, lengths count for less, or they alone would decide.
 TWIN = 0.35  # of the usual distance between two neighbours, within which they are as one
 MOST_TYPICAL = 200_000  # pairs, from the best down, that are searched for copies at once
 FOUND = "matches.npz"
@@ -210,7 +211,9 @@ def _refined(best: Matches, runners_up: Matches, lengths: Sequence[Floats]) -> F
     usual = min(max(FEWEST, len(best.scores) // 10), len(best.scores), MOST_TYPICAL // 10)
     deviations, _ = length_deviations(lengths[0][rows[:, 0]], lengths[1][rows[:, 1]], usual)
     likeness = (cosines / max(np.median(cosines[:usual]), 1e-6)).clip(0) ** COSINE_POWER
-    fit = np.exp(-COST_A_DEVIATION * (deviations - FREE_DEVIATIONS).clip(0))
+    spread = np.ptp(np.quantile(best.scores, [0.1, 0.9]))
+    cost = COST_A_DEVIATION * min(1, float(spread) / USUAL_SPREAD)
+    fit = np.exp(-cost * (deviations - FREE_DEVIATIONS).clip(0))
     scores: Floats = margins * likeness * fit
     return scores
 
