@@ -4,7 +4,7 @@ BIN := .venv/bin
 TORCH ?=
 export PYTHON TORCH
 
-.PHONY: install demo test lint pins gpu gpu-speed gpu-learning
+.PHONY: install demo test test-full lint pins gpu gpu-speed gpu-learning
 
 install:
 	bash scripts/install.sh hf,mining,search
@@ -22,13 +22,19 @@ demo: .venv/installed
 
 # Three workers on two cores: the tests of SLURM mostly wait.
 test: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup -m "not full"
+
+test-full: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 3 --dist loadgroup
 
+# The last two tools need the package as it is installed, so they read a copy laid out that way.
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/lint-imports --no-logo
-	$(BIN)/mypy --strict -p unicoder
+	rm -rf build/lint/unicoder && mkdir -p build/lint
+	cp -rp unicoder pyproject.toml build/lint && cp -rp trainer model build/lint/unicoder
+	cd build/lint && PYTHONPATH=. ../../$(BIN)/lint-imports --no-logo
+	cd build/lint && ../../$(BIN)/mypy --strict -p unicoder
 
 # Resolves the pins against PyPI alone, as a user's machine would, whatever this one has on disk.
 pins: .venv/installed-dev

@@ -6,6 +6,8 @@ HF = ["sacremoses>=0.1.1", "sentence-transformers>=6", "tokenizers>=0.22", "tran
 MINING = ["faiss-cpu>=1.9"]
 SEARCH = ["bm25s>=0.2", "ir-measures>=0.4"]
 WANDB, MLFLOW = ["wandb>=0.22"], ["alembic", "mlflow-skinny>=3", "sqlalchemy"]
+# These top-level folders install inside `unicoder`, because their own names would clash.
+INSIDE = ["trainer", "model", "ds_configs", "slurm"]
 
 setup(
     name="unicoder-trainer",
@@ -15,10 +17,17 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     python_requires=">=3.11",
-    # `unicoder/` links to the top-level folders, whose own names would clash once installed.
-    packages=find_packages(include=["unicoder", "unicoder.*"]),
+    package_dir={"unicoder": "unicoder"} | {f"unicoder.{name}": name for name in INSIDE},
+    packages=[
+        *find_packages(include=["unicoder*"]),
+        *(f"unicoder.{name}" for name in find_packages(include=["trainer*", "model*"])),
+        "unicoder.ds_configs",
+        "unicoder.slurm",
+    ],
     package_data={
-        "unicoder": ["py.typed", "ds_configs/*.json", "slurm/*.sbatch", "slurm/launch.sh"],
+        "unicoder": ["py.typed"],
+        "unicoder.ds_configs": ["*.json"],
+        "unicoder.slurm": ["*.sbatch", "launch.sh"],
         "unicoder.model.ops": ["cpp/*"],
         "unicoder.trainer": ["sample/*", "settings/recipes/**/*.yaml"],
     },

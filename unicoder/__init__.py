@@ -1,11 +1,17 @@
 """Unicoder: a multilingual encoder, and the trainer that makes it. docs/api.md describes this."""
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 from warnings import catch_warnings
 
 from unicoder.errors import StoppedError, TransientError, UserError
 from unicoder.version import __version__
+
+# An install has trainer/ and model/ inside this package (see setup.py). A checkout has them beside
+# it, and runs without being installed.
+if not Path(__file__).with_name("trainer").exists():
+    __path__.append(str(Path(__file__).parents[1]))
 
 if TYPE_CHECKING:
     from unicoder.api.adapt import adapt

@@ -21,15 +21,17 @@ pytestmark = pytest.mark.xdist_group("wheel")
 def installed(tmp_path_factory):
     """Runs a command of that environment."""
     folder = tmp_path_factory.mktemp("wheel")
-    tracked = ["setup.py", "pyproject.toml", "README.md", "LICENSE", "unicoder", "model", "trainer",
-               "ds_configs", "slurm"]  # fmt: skip
+    tracked = "setup.py pyproject.toml README.md LICENSE unicoder model trainer ds_configs slurm"
     (source := folder / "source").mkdir()
-    subprocess.run(["cp", "-a", *tracked, source], cwd=ROOT, check=True)
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run(
-        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", folder, source], check=True
-    )
+    subprocess.run(["cp", "-r", *tracked.split(), source], cwd=ROOT, check=True)
+    assert not any(path.is_symlink() for path in source.rglob("*"))  # a zip would lose them
+    # By way of the sdist, so that a file which either of the two lacks is missed.
+    sdist = "from setuptools.build_meta import build_sdist; build_sdist('..')"
+    subprocess.run([sys.executable, "-c", sdist], cwd=source, check=True, capture_output=True)
     shutil.rmtree(source)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    build = "wheel", "--no-deps", "--no-build-isolation", "-w", folder, *folder.glob("*.tar.gz")
+    subprocess.run([*pip, *build], check=True)
     venv.create(folder / "env")
     install = "--python", folder / "env/bin/python", "install", "--no-deps", *folder.glob("*.whl")
     subprocess.run([*pip, *install], check=True)

@@ -4,6 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
+from unicoder import trainer
 from unicoder.api.command import Result, StrPath, command
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import atomic_output
@@ -25,7 +26,7 @@ PYTHON={python}
 def init(folder: StrPath) -> Result:
     """Makes a folder to train from, and returns the files that it added. It replaces none."""
     folder = Path(folder)
-    package = Path(__file__).parents[1]
+    package = Path(trainer.__file__).parents[1]
     contents = {
         str(path.relative_to(package)): path.read_text(encoding="utf-8")
         for pattern in SHIPPED
