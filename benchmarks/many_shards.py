@@ -15,8 +15,8 @@ import psutil
 from unicoder.trainer.base.console import table
 from unicoder.trainer.base.files import dump_record
 from unicoder.trainer.corpus.assembly import link
+from unicoder.trainer.corpus.options import Options, Sizes
 from unicoder.trainer.corpus.prepare import prepare
-from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.data.manifest import FILE_NAME, Manifest, Shard
 from unicoder.trainer.formats.kinds import KINDS
 from unicoder.trainer.runtime import checkpoint
@@ -84,7 +84,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch, rows = Path(name), []
         write_sample_corpus(scratch / "corpus")
-        prepare(scratch / "corpus", small := scratch / "small", Sizes(vocabulary=1500))
+        prepare(Options(scratch / "corpus", small := scratch / "small", Sizes(vocabulary=1500)))
         one_step(small, scratch / "warm-up", 1)
         for data in (small, enlarged(small, scratch / "large", 100, 10_000)):
             start, opened = one_step(data, run := data.with_suffix(".run"), 1)

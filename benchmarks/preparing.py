@@ -18,8 +18,8 @@ from unicoder.trainer.base.files import files_under
 from unicoder.trainer.base.work_queue import Pieces, WorkQueue
 from unicoder.trainer.base.workers import prefetch, usable_cores
 from unicoder.trainer.corpus.cleaning import Cleaning, passages
+from unicoder.trainer.corpus.options import Options
 from unicoder.trainer.corpus.prepare import prepare
-from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.formats.sources import find_sources
 from unicoder.trainer.formats.text import plain_name, raw_lines
 
@@ -47,7 +47,7 @@ def _prepare(corpus: Path, data: Path, workers: int, pipe: Connection) -> None:
         figures[what] = time.perf_counter() - started
 
     WorkQueue.finish = timed
-    groups = prepare(corpus, data, Sizes(), workers=workers).groups
+    groups = prepare(Options(corpus, data, workers=workers)).groups
     tokens = sum(side.tokens for group in groups for side in group.sides)
     pipe.send(figures | {"in all": time.perf_counter() - begun, "tokens": tokens})
 

@@ -63,11 +63,11 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def data(corpus, tmp_path_factory):
     """The bundled sample, in blocks and shards small enough that there are several of each."""
+    from unicoder.trainer.corpus.options import Options, Sizes
     from unicoder.trainer.corpus.prepare import prepare
-    from unicoder.trainer.corpus.stages import Sizes
 
     folder = tmp_path_factory.mktemp("data") / "shards"
-    prepare(corpus, folder, Sizes(vocabulary=1001, block_tokens=1500, shard_bytes=5000))
+    prepare(Options(corpus, folder, Sizes(vocabulary=1001, block_tokens=1500, shard_bytes=5000)))
     return folder
 
 

@@ -8,8 +8,8 @@ import openpyxl
 import pyarrow.parquet
 
 from unicoder.trainer.corpus.cleaning import Cleaning
+from unicoder.trainer.corpus.options import Options, Sizes
 from unicoder.trainer.corpus.prepare import prepare
-from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.plan import ExampleStreams, Pick
 from unicoder.trainer.objectives import objectives_named
@@ -38,7 +38,9 @@ def write(folder, files):
 
 def prepared(folder, files, vocabulary=900, held_out=0, keep=(), **sizes):
     sizes = Sizes(vocabulary, held_out, **sizes)
-    prepare(write(folder / "corpus", files), folder / "data", sizes, cleaning=Cleaning(keep))
+    prepare(
+        Options(write(folder / "corpus", files), folder / "data", sizes, cleaning=Cleaning(keep))
+    )
     return Dataset(str(folder / "data"))
 
 

@@ -7,8 +7,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import unicoder
 from tests.job import Job, metrics, weights
-from unicoder.trainer.corpus.prepare import Sizes, prepare
 from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.sample import write_sample_corpus
 
@@ -65,7 +65,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_sample_corpus(folder / "corpus")
-        prepare(folder / "corpus", folder / "data", Sizes(vocabulary=1500))
+        unicoder.prepare(folder / "corpus", out=folder / "data", vocab_size=1500)
         moments = drill(folder / "data", folder, arguments.kills, arguments.seed)
     print(f"killed while {', '.join(f'{name}: {count}' for name, count in moments.items())}")
     print("every restart worked; weights and losses equal the undisturbed run's, bit for bit")

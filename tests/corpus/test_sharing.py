@@ -13,8 +13,8 @@ import pytest
 from tests.corpora import contents, epoch, sentences, texts, write, zipped
 from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.corpus import learning, stages
+from unicoder.trainer.corpus.options import Options, Sizes
 from unicoder.trainer.corpus.prepare import prepare
-from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.data.dataset import Dataset
 
 EN, RU = sentences("en", 300), sentences("ru", 300)
@@ -30,7 +30,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setattr("unicoder.trainer.corpus.negatives.FEWEST_STEPS", 1)
     write(tmp_path / "corpus", pairs("b", slice(200)) | {"mono/en/a": sentences("en", 300, 1)})
     return lambda out="data", **options: prepare(
-        tmp_path / "corpus", tmp_path / out, SIZES, **options
+        Options(tmp_path / "corpus", tmp_path / out, SIZES, **options)
     )
 
 
@@ -136,14 +136,13 @@ def test_the_tokenizer_stays_while_the_corpus_is_the_same_one(run, tmp_path):
     )
     assert run().tokenizer == first
     other = write(tmp_path / "other", {"mono/ru/z": RU})
-    assert prepare(other, tmp_path / "data", SIZES, overwrite=True).tokenizer != first
+    assert prepare(Options(other, tmp_path / "data", SIZES, overwrite=True)).tokenizer != first
 
 
 def test_files_of_one_name_in_a_zip_are_all_read(tmp_path):
     archive = zipped({"2019/01/a.txt": EN[:100], "2020/01/a.txt": EN[100:]})
-    (group,) = prepare(
-        write(tmp_path / "corpus", {"mono/en/a.zip": archive}), tmp_path / "data", SIZES
-    ).groups
+    corpus = write(tmp_path / "corpus", {"mono/en/a.zip": archive})
+    (group,) = prepare(Options(corpus, tmp_path / "data", SIZES)).groups
     assert group.sentences + group.held_out_sentences == 300
 
 
@@ -165,7 +164,7 @@ def test_memory_does_not_follow_the_text_even_for_the_tokenizer(tmp_path, monkey
             tmp_path / str(count), {"mono/en/a": sentences("en", count, words=(200, 201))}
         )
         tracemalloc.start()
-        prepare(corpus, tmp_path / f"data{count}", Sizes(400, 5, 3000, 50_000))
+        prepare(Options(corpus, tmp_path / f"data{count}", Sizes(400, 5, 3000, 50_000)))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 0.2 * 1800 * 800

@@ -14,8 +14,6 @@ from tests.foreign import XLM_LANGUAGES
 from tests.job import metrics
 from tests.training import refused, train
 from unicoder.errors import UserError
-from unicoder.trainer.corpus.prepare import prepare
-from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.corpus.vocabulary_edits import trimmed
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.model_files.saved_model import SavedModel
@@ -201,7 +199,7 @@ def test_language_rows_are_matched_by_name_and_a_new_one_is_added(foreign, corpu
 )
 def test_what_is_frozen_or_unused_stays_and_has_no_moments(foreign, corpus, tmp_path, layout):
     source = shutil.copytree(foreign["xlm-r"], tmp_path / "source")
-    prepare(corpus, tmp_path / "data", Sizes(), SavedModel(str(source)).tokenizer, ["en", "fr"])
+    unicoder.prepare(corpus, out=tmp_path / "data", tokenizer=source, langs="en,fr", workers=1)
     settings = (
         CONTINUE
         | layout

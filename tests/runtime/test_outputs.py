@@ -6,11 +6,10 @@ import yaml
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import unicoder
 from tests.job import metrics
 from tests.training import curve, refused, train, write_config
 from unicoder.model.unicoder import Unicoder
-from unicoder.trainer.corpus.prepare import prepare
-from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.data.loader import load
 from unicoder.trainer.data.plan import ExampleStreams, Plan
 from unicoder.trainer.model_files.model_folder import read_config
@@ -96,7 +95,7 @@ def test_a_precision_that_the_hardware_lacks_is_replaced_aloud(data, tmp_path):
 
 
 def test_objectives_that_the_data_cannot_feed(corpus, tmp_path):
-    prepare(corpus, tmp_path / "data", Sizes(vocabulary=600), languages=["en"])
+    unicoder.prepare(corpus, out=tmp_path / "data", vocab_size=600, langs="en", workers=1)
     log = train(tmp_path / "run", tmp_path / "data", steps=1).log
     assert "leaving out xmlm: it needs aligned documents" in log
     assert "objectives mlm\n" in log

@@ -6,8 +6,8 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 from tests.fault_drill import drill
 from tests.job import metrics, weights
 from tests.training import assert_same_training, curve, refused, train, write_config
+from unicoder.trainer.corpus.options import Options, Sizes
 from unicoder.trainer.corpus.prepare import prepare
-from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.model_files.model_folder import find_model
 from unicoder.trainer.runtime.checkpoint import folder_of, saved_steps
 
@@ -142,10 +142,10 @@ def test_data_prepared_again_is_refused_naming_what_differs(corpus, dataset, run
     changed = shutil.copytree(corpus, tmp_path / "corpus")
     (changed / "mono/fr/more.txt").write_text("Une phrase de plus.\n")
     sizes = Sizes(vocabulary=1001, block_tokens=1500, shard_bytes=5000)
-    prepare(changed, tmp_path / "text", sizes, dataset.tokenizer)
+    prepare(Options(changed, tmp_path / "text", sizes, tokenizer=dataset.tokenizer))
     assert "differs in: mono fr. Add --new-data" in refused(run, tmp_path / "text")
     assert "changed data: mono fr" in train(run, tmp_path / "text", new_data=True, steps=7).log
 
-    prepare(changed, tmp_path / "pieces", Sizes(vocabulary=900))
+    prepare(Options(changed, tmp_path / "pieces", Sizes(vocabulary=900)))
     log = refused(run, tmp_path / "pieces", new_data=True)
     assert f"its ids mean other words; prepare it again with --tokenizer {run}" in log

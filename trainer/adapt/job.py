@@ -23,9 +23,10 @@ from unicoder.trainer.adapt.choice import (
     fault_of,
     held_out_texts,
 )
-from unicoder.trainer.adapt.plan import DATA, Plan, Request, plan_for
+from unicoder.trainer.adapt.plan import DATA, Plan, plan_for
 from unicoder.trainer.adapt.scores import score
 from unicoder.trainer.base.lock import exclusive
+from unicoder.trainer.corpus.options import Options
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.model_files.model_folder import write_model
@@ -77,7 +78,8 @@ class AdaptJob(PretrainJob):
 
 
 def adapt(
-    request: Request,
+    options: Options,
+    minutes: float,
     settings: PretrainSettings,
     given: Collection[str],
     file: DeepSpeedFile,
@@ -98,7 +100,7 @@ def adapt(
             if not (out / LOCK).exists():  # or else an earlier attempt has prepared it
                 outputs_of(out).check(DATA)
             stack.enter_context(exclusive(out / LOCK, out))
-            return plan_for(request, source, out, dtype)
+            return plan_for(options, source, out, dtype)
 
         plan = cluster.by_leader_patiently(begin)
         own = {"language_shares": plan.language_shares, "eval_every": 0, "keep_best": False}
@@ -110,7 +112,7 @@ def adapt(
                 seconds = seconds_a_step(session, trial) * (TEACHING if trial.teacher else 1)
                 spent = time.monotonic() - signals.started
                 plan = replace(plan, seconds_a_step=seconds, setup_seconds=spent)
-            steps = cluster.by_leader(lambda: _steps(plan, settings, request.minutes))
+            steps = cluster.by_leader(lambda: _steps(plan, settings, minutes))
             settings = settings.model_copy(update={"steps": steps})
         settings = settings.model_copy(update={"warmup": min(settings.warmup, settings.steps // 4)})
         cluster.by_leader(lambda: plan.write(out))

@@ -13,7 +13,7 @@ from unicoder.trainer.corpus.vocabulary_edits import RARER
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.formats.readers import Row, Source
 from unicoder.trainer.pretrain.new_rows import pair_groups, sampled_sides
-from unicoder.trainer.tokenizer.base import MOST_UNKNOWN
+from unicoder.trainer.tokenizer.coverage import MAX_UNKNOWN
 
 PAIRS, READ_ROWS = 100, 5_000  # that are scored of each family; that are read of each source
 SHORTEST, LONGEST = 15, 300  # characters a side, of the pairs that are preferred
@@ -52,7 +52,7 @@ def weaker_sides(scores: Scores, is_sentence_encoder: bool) -> dict[Family, str]
 
 
 def _is_unspelt(side: Side) -> bool:
-    return side.unknown > MOST_UNKNOWN * side.tokens
+    return side.unknown > MAX_UNKNOWN * side.tokens
 
 
 def new_languages(scores: Scores, is_sentence_encoder: bool) -> list[str]:

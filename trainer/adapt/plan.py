@@ -18,15 +18,14 @@ from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.base.work_queue import digest
 from unicoder.trainer.base.workers import usable_cores
-from unicoder.trainer.corpus.cleaning import Cleaning
 from unicoder.trainer.corpus.exclusion import excluded_hashes
-from unicoder.trainer.corpus.prepare import prepare_found
-from unicoder.trainer.corpus.stages import Sizes
+from unicoder.trainer.corpus.options import Options, Sizes
+from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.corpus.survey import survey
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import Found
-from unicoder.trainer.formats.text import Hints, content_of
+from unicoder.trainer.formats.text import content_of
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime.checkpoint import saved_steps
@@ -36,20 +35,6 @@ from unicoder.trainer.tokenizer.moses import Moses
 
 FORMAT, DATA = 1, "data"
 FEWEST_HELD_OUT, ENOUGH_PAIRS = 10, 10_000
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user asks for, beside the settings of the training."""
-
-    corpus: Path
-    minutes: float
-    languages: Sequence[str]
-    new: Sequence[str]  # if empty, they are found by measuring
-    new_pieces: int
-    exclude: Sequence[Path]
-    keep: tuple[str, ...]  # as in `Cleaning`
-    hints: Hints
 
 
 @dataclass(frozen=True)
@@ -67,24 +52,25 @@ class Plan:
         outputs_of(run).write_text(ADAPTATION, dump_record(self, FORMAT))
 
 
-def plan_for(request: Request, source: SavedModel, run: Path, dtype: torch.dtype) -> Plan:
+def plan_for(options: Options, source: SavedModel, run: Path, dtype: torch.dtype) -> Plan:
     """Returns the plan of a run that has begun. Or else makes one, and prepares RUN/data."""
     outputs_of(run).check(ADAPTATION)
-    found, _ = survey(request.corpus, request.languages, run, request.hints, keep=request.keep)
-    found.sources = _sentence_pairs(found.sources, request.corpus)
-    cleaning = Cleaning(request.keep, excluded=excluded_hashes(request.exclude, request.hints))
+    found, _ = survey(replace(options, out=run))
+    found.sources = _sentence_pairs(found.sources, options.corpus)
+    excluded = excluded_hashes(options.exclude, options.hints)
+    options = replace(options, exclude=(), cleaning=replace(options.cleaning, excluded=excluded))
     terms = {
         "--model": digest(source.identity),
         "corpus": digest(
             [(s.languages, s.split, [*map(content_of, s.files)]) for s in found.sources]
         ),
-        "--exclude": digest(sorted(cleaning.excluded)),
-        "--keep": ",".join(sorted(request.keep)),
-        "--new": ",".join(request.new),
-        "--extend-vocab": str(request.new_pieces),
+        "--exclude": digest(sorted(excluded)),
+        "--keep": ",".join(sorted(options.cleaning.keep)),
+        "--new": ",".join(options.new_languages),
+        "--extend-vocab": str(options.sizes.new_pieces),
     }
     if not saved_steps(run):
-        return _new_plan(request, source, run, dtype, found, cleaning, terms)
+        return _new_plan(options, source, run, dtype, found, terms)
     if not (path := run / ADAPTATION).exists():
         raise UserError(f"{run} holds a run of another command; choose another --out")
     plan = parse_record(path.read_bytes(), Plan, FORMAT, path)
@@ -113,24 +99,23 @@ def _sentence_pairs(sources: Sequence[Source], corpus: Path) -> list[Source]:
 
 
 def _new_plan(
-    request: Request,
+    options: Options,
     source: SavedModel,
     run: Path,
     dtype: torch.dtype,
     found: Found,
-    cleaning: Cleaning,
     terms: dict[str, str],
 ) -> Plan:
     is_sentence_encoder = bool(source.config.sentences)
     pairs = languages.sampled_pairs(found.sources)
     present = sorted({language for family in pairs for language in family})
-    for name in (name for name in request.new if not matching(name, present)):
+    for name in (name for name in options.new_languages if not matching(name, present)):
         raise UserError(f"--new {name}: the pairs are in {', '.join(present)}")
     embedder = Embedder(source.model(dtype=dtype), source.tokenizer)
     started = time.monotonic()
     scores = score(embedder, pairs, long_texts=False)
     seconds = time.monotonic() - started
-    new = [str(matching(name, present)) for name in request.new]
+    new = [str(matching(name, present)) for name in options.new_languages]
     new = new or languages.new_languages(scores, is_sentence_encoder)
     for family, retrieval in scores.retrieval.items():
         say(f"{'-'.join(family)}: it matches {retrieval:.0f}% of {len(pairs[family])} pairs")
@@ -142,22 +127,21 @@ def _new_plan(
         found.sources = [s for s in found.sources if not set(s.languages) <= set(new)]
     if present and set(present) <= set(new):
         raise UserError(f"--new {','.join(new)}: the pairs need a side that the model knows")
-    pieces = request.new_pieces if new and not isinstance(source.tokenizer, Moses) else 0
-    sizes = Sizes(new_pieces=pieces, new_languages=tuple(new), negatives=False)
-    manifest = prepare_found(
-        found,
-        request.corpus,
-        run / DATA,
-        sizes,
-        source.tokenizer,
-        usable_cores(),
-        cleaning,
-        True,
-        True,
+    pieces = options.sizes.new_pieces if new and not isinstance(source.tokenizer, Moses) else 0
+    options = replace(
+        options,
+        sizes=Sizes(new_pieces=pieces),
+        tokenizer=source.tokenizer,
+        new_languages=tuple(new),
+        negatives=False,
+        fresh=True,
+        overwrite=True,
+        workers=usable_cores(),
     )
+    manifest = prepare(options, found)
     if (held_out := sum(group.held_out_sentences for group in manifest.groups)) < FEWEST_HELD_OUT:
         raise UserError(
-            f"only {held_out} pair(s) of {request.corpus} can be held out, and it takes "
+            f"only {held_out} pair(s) of {options.corpus} can be held out, and it takes "
             f"{FEWEST_HELD_OUT} to tell a better model from a worse; add more pairs, "
             "to its dev file if it has one"
         )

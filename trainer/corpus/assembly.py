@@ -15,8 +15,9 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.files import dump_record, parse_record, reading_patiently, sha256
 from unicoder.trainer.base.outputs import has_fields
 from unicoder.trainer.corpus.shards import Written, token_counts_in
-from unicoder.trainer.data.manifest import FILE_NAME, DanScores, File, Group, Manifest, Shard, Tally
+from unicoder.trainer.data.manifest import FILE_NAME, DanScores, File, Group, Manifest, Shard
 from unicoder.trainer.formats.kinds import Kind
+from unicoder.trainer.tokenizer.coverage import Tally
 
 SOURCES, FORMAT, _RECORD = "sources", 1, "sources.json"
 Family = tuple[str, ...]

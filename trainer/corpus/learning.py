@@ -14,9 +14,10 @@ from unicoder.trainer.base.console import say
 from unicoder.trainer.corpus.chunks import Chunk
 from unicoder.trainer.corpus.negatives import Keys, is_in, train_dan
 from unicoder.trainer.corpus.vocabulary import balance, common_words, train_tokenizer
-from unicoder.trainer.corpus.vocabulary_edits import extended, known_side, trimmed
+from unicoder.trainer.corpus.vocabulary_edits import extended, trimmed
 from unicoder.trainer.formats.readers import Row
 from unicoder.trainer.tokenizer import Tokenizer
+from unicoder.trainer.tokenizer.coverage import Tally
 
 # Shared equally among the languages, and among the language pairs.
 TOKENIZER_LINES, DAN_PAIRS = 1_000_000, 200_000
@@ -117,7 +118,10 @@ def _better_spelt(tokenizer: Tokenizer, parts: Sequence[Part]) -> set[str]:
     for pair in {part.languages for part in parts if len(part.languages) == 2}:
         own = [(part, slice(2)) for part in parts if part.languages == pair]
         if rows := sample(own, COMPARED_PAIRS):
-            side = known_side(tokenizer, rows, pair)
+            costs = [
+                Tally.of(tokenizer, [row[side] for row in rows], pair[side]).cost for side in (0, 1)
+            ]
+            side = costs.index(min(costs))
             better.add(pair[side])
             worse.add(pair[1 - side])
     return better - worse

@@ -18,62 +18,35 @@ from unicoder.trainer.corpus import assembly
 from unicoder.trainer.corpus.assembly import Origins, name_of
 from unicoder.trainer.corpus.cleaning import STOPS, Cleaning
 from unicoder.trainer.corpus.exclusion import excluded_hashes
-from unicoder.trainer.corpus.stages import Sizes, Stages
+from unicoder.trainer.corpus.options import Options
+from unicoder.trainer.corpus.stages import Stages
 from unicoder.trainer.corpus.survey import source_name, survey
 from unicoder.trainer.data.manifest import FILE_NAME, Manifest
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import Found
 from unicoder.trainer.formats.text import Hints, content_of, hints_of
-from unicoder.trainer.tokenizer import Tokenizer
 
 
-def prepare(
-    corpus: Path,
-    out: Path,
-    sizes: Sizes,
-    tokenizer: Tokenizer | None = None,
-    languages: Collection[str] = (),
-    workers: int = 1,
-    cleaning: Cleaning | None = None,
-    fresh: bool = False,
-    hints: Hints | None = None,
-    pivot: str | None = None,
-    overwrite: bool = False,
-) -> Manifest:
+def prepare(options: Options, found: Found | None = None) -> Manifest:
     """Writes a corpus's shards. Unless `fresh`, those in `out` stay, and so does its tokenizer."""
+    corpus, out, sizes, cleaning = options.corpus, options.out, options.sizes, options.cleaning
+    tokenizer, fresh = options.tokenizer, options.fresh
     # Another task of a job array may be replacing `out` just now.
     work = work_folder(out)
     with holding(work / "out.lock", wait=True) if work.exists() else nullcontext():
         refuse_foreign(out, assembly.prepared_names(out))
-    cleaning = cleaning or Cleaning()
-    found, _ = survey(corpus, languages, out, hints, pivot, fresh, cleaning.keep)
-    return prepare_found(found, corpus, out, sizes, tokenizer, workers, cleaning, fresh, overwrite)
-
-
-def prepare_found(
-    found: Found,
-    corpus: Path,
-    out: Path,
-    sizes: Sizes,
-    tokenizer: Tokenizer | None,
-    workers: int,
-    cleaning: Cleaning,
-    fresh: bool = False,
-    overwrite: bool = False,
-) -> Manifest:
-    """As `prepare`, for the sources that a survey of `corpus` has found."""
-    if found.evaluation:
-        tested = excluded_hashes(found.evaluation, found.hints)
-        cleaning = replace(cleaning, excluded=cleaning.excluded | tested)
+    found = found or survey(options)[0]
+    tested = excluded_hashes([*options.exclude, *found.evaluation], options.hints)
+    cleaning = replace(cleaning, excluded=cleaning.excluded | tested)
     excluded = np.sort(np.fromiter(cleaning.excluded, np.uint64)).tobytes()
     pieces = digest(sizes.vocabulary, sizes.new_pieces, sizes.trim, tokenizer and tokenizer.content)
-    pieces = digest(pieces, sizes.new_languages) if sizes.new_languages else pieces
+    pieces = digest(pieces, options.new_languages) if options.new_languages else pieces
     rules = sorted(set(cleaning.keep).difference(STOPS))
-    options = digest(pieces, sizes, rules, float(cleaning.max_ratio), excluded)
+    flags = digest(pieces, sizes, rules, float(cleaning.max_ratio), excluded)
     if cleaning.filter:
-        options = digest(options, cleaning.filter.model, cleaning.filter.min_score)
+        flags = digest(flags, cleaning.filter.model, cleaning.filter.min_score)
     out = out.resolve()
-    queue = WorkQueue(work_folder(out), workers)
+    queue = WorkQueue(work_folder(out), options.workers)
     with queue.joined():
         with holding(queue.folder / "out.lock", wait=True):
             before = None
@@ -84,9 +57,9 @@ def prepare_found(
         stamps = defaultdict(list)
         for stamp, source in sources.items():
             stamps[name_of(source.languages)].append(stamp)
-        origins = Origins(pieces, options, dict(sorted(stamps.items())), digest(corpus.resolve()))
+        origins = Origins(pieces, flags, dict(sorted(stamps.items())), digest(corpus.resolve()))
         if before and not _is_same_corpus(before, origins):
-            if not overwrite:
+            if not options.overwrite:
                 raise UserError(
                     f"{out} holds the shards of another corpus, which runs may need; "
                     "choose another --out, or add --overwrite"
@@ -100,7 +73,8 @@ def prepare_found(
         if earlier and same and assembly.is_intact(out, earlier.token_counts):
             say(f"{out} is up to date")
             return earlier
-        return Stages(queue, out, sizes, cleaning, tokenizer, origins, earlier, done, sources).run()
+        options = replace(options, cleaning=cleaning)
+        return Stages(queue, out, options, origins, earlier, done, sources).run()
 
 
 def _stamp(source: Source, corpus: Path, known: Collection[str]) -> str:

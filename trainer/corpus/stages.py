@@ -4,7 +4,7 @@ read each source → hold out and select rows → learn a tokenizer and a DAN �
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
@@ -21,11 +21,11 @@ from unicoder.trainer.base.work_queue import WorkQueue, digest
 from unicoder.trainer.corpus import assembly, learning
 from unicoder.trainer.corpus.assembly import SOURCES, Family, Origins, name_of
 from unicoder.trainer.corpus.chunks import Chunk, ChunkedSource, chunks_in, write_chunks
-from unicoder.trainer.corpus.cleaning import Cleaning
-from unicoder.trainer.corpus.encoding import BLOCK_TOKENS, BlockMaker
+from unicoder.trainer.corpus.encoding import BlockMaker
 from unicoder.trainer.corpus.learning import Part
+from unicoder.trainer.corpus.options import Options
 from unicoder.trainer.corpus.selection import SEEN, HeldOut, Selection, hold_out, select
-from unicoder.trainer.corpus.shards import SHARD_BYTES, describe, write_shard
+from unicoder.trainer.corpus.shards import describe, write_shard
 from unicoder.trainer.data.manifest import FILE_NAME, Group, Manifest
 from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.formats.readers import Source
@@ -36,34 +36,21 @@ WORK_FORMAT = 2  # of the unfinished work, which is done again if it has another
 GroupKey = tuple[Kind, Family]
 
 
-@dataclass(frozen=True)
-class Sizes:
-    vocabulary: int = 95_000
-    held_out: int = 200  # rows of each group
-    block_tokens: int = BLOCK_TOKENS
-    shard_bytes: int = SHARD_BYTES
-    new_pieces: int = 0  # to add to a given tokenizer
-    trim: bool = False  # whether it loses the pieces that the corpus does not use
-    # These two are for `adapt`. They stay out of the digests, which released data has recorded.
-    new_languages: tuple[str, ...] = field(default=(), repr=False)  # that the new pieces are for
-    negatives: bool = field(default=True, repr=False)  # whether a DAN mines them, for `pc`
-
-
 @dataclass
 class Stages:
     """Prepares the `sources`, but for those that are `done`, whose shards are in `earlier`."""
 
     shop: WorkQueue
     out: Path
-    sizes: Sizes
-    cleaning: Cleaning
-    given: Tokenizer | None
+    options: Options
     origins: Origins
     earlier: Manifest | None
     done: set[str]
     sources: dict[str, Source]  # by stamp
 
     def __post_init__(self) -> None:
+        self.sizes, self.cleaning = self.options.sizes, self.options.cleaning
+        self.given = self.options.tokenizer
         families = {group.languages for group in self.earlier.groups} if self.earlier else set()
         self.kept = families & {self.sources[stamp].languages for stamp in self.done}
         tokenizer = self.earlier and self.earlier.tokenizer
@@ -197,7 +184,7 @@ class Stages:
         if self.earlier:
             tokenizer = open_tokenizer(self.out)
         elif self.given:
-            tokenizer, most, new = self.given, self.sizes.new_pieces, self.sizes.new_languages
+            tokenizer, most, new = self.given, self.sizes.new_pieces, self.options.new_languages
             if most:
                 tokenizer = learning.with_new_pieces(tokenizer, everything, most, new)
             if self.sizes.trim:
@@ -208,7 +195,7 @@ class Stages:
             learning.check_spelling(tokenizer, everything)
         (folder / tokenizer.file_name).write_bytes(tokenizer.content)
         pairs = [part for (kind, _), own in parts.items() if kind == "parallel" for part in own]
-        if self.sizes.negatives and (dan := learning.new_dan(pairs, tokenizer)):
+        if self.options.negatives and (dan := learning.new_dan(pairs, tokenizer)):
             (folder / DAN_FILE).write_bytes(safetensors.torch.save(dan.state_dict()))
 
     def _write(

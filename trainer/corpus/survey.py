@@ -12,36 +12,29 @@ from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.base.work_queue import digest
 from unicoder.trainer.corpus.assembly import Origins
 from unicoder.trainer.corpus.cleaning import IF_RIGHT
+from unicoder.trainer.corpus.options import Options
 from unicoder.trainer.formats.listing import Reading, corpus_listing, reading_of
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import LAYOUT, Found, find_sources
 from unicoder.trainer.formats.splits import by_split
-from unicoder.trainer.formats.text import Hints
 
 
-def survey(
-    corpus: Path,
-    languages: Collection[str],
-    out: Path,
-    hints: Hints | None = None,
-    pivot: str | None = None,
-    fresh: bool = False,
-    keep: Collection[str] = (),
-) -> tuple[Found, list[Reading]]:
+def survey(options: Options) -> tuple[Found, list[Reading]]:
     """Finds a corpus's sources, and says how each is read. It writes nothing.
 
     Unless `fresh`, a language that `out` already holds keeps the tag that it has there, and a file
-    keeps its pivot if none is given. `keep` names the rules that are off.
+    keeps its pivot if none is given.
     """
-    found = find_sources(corpus, languages, out, hints, pivot)
-    if earlier := None if fresh else Origins.read(out):
+    corpus, languages, keep = options.corpus, options.languages, options.cleaning.keep
+    found = find_sources(corpus, languages, options.out, options.hints, options.pivot)
+    if earlier := None if options.fresh else Origins.read(options.out):
         stored = sorted({tag for family in earlier.stamps for tag in family.split(".")})
         names = {stamp.partition(".")[0] for stamp in chain(*earlier.stamps.values())}
 
         def as_stored(source: Source) -> Source:
             return source.respelt(lambda tag: matching(tag, stored) or tag)
 
-        if not pivot:
+        if not options.pivot:
             _keep_pivots(found, languages, lambda s: source_name(as_stored(s), corpus) in names)
         found.sources = list(map(as_stored, found.sources))
     if "splits" not in keep:
@@ -51,8 +44,9 @@ def survey(
         say(line)
     if not found.sources:
         raise UserError(f"no text found in {corpus}; expected {LAYOUT}")
-    for reading in (each for each in readings if each.doubtful and "doubtful" not in keep):
-        raise UserError(f"{reading.warnings[0]}\n{IF_RIGHT}")
+    for reading in readings:
+        if reading.doubtful and "doubtful" not in keep:
+            raise UserError(f"{reading.warnings[0]}\n{IF_RIGHT}")
     return found, readings
 
 

@@ -8,9 +8,8 @@ from itertools import accumulate, chain, takewhile
 import regex
 import sentencepiece
 
-from unicoder.trainer.formats.readers import Row
 from unicoder.trainer.tokenizer import Tokenizer
-from unicoder.trainer.tokenizer.base import MOST_UNKNOWN, Run
+from unicoder.trainer.tokenizer.base import Run
 from unicoder.trainer.tokenizer.pieces import Pieces
 from unicoder.trainer.tokenizer.tokenizer_json import WITHIN_A_WORD
 
@@ -20,16 +19,6 @@ WORD_CHARACTERS = 2_000_000  # of the commonest distinct words; this bounds time
 LONGEST_RUN, FEWEST_USES = 32, 2  # of a new piece: the old tokens in it, and its occurrences
 RARER = 20  # the known languages must use it so many times less often
 FIRST_SYMBOL = 0x20000  # SentencePiece merges characters, so each token is written as one
-
-
-def known_side(tokenizer: Tokenizer, pairs: Sequence[Row], languages: Sequence[str]) -> int:
-    """Returns the side that a vocabulary spells better: with no unknown tokens, or in fewer."""
-
-    def cost(side: int) -> tuple[bool, int]:
-        ids = list(chain(*tokenizer.encode([pair[side] for pair in pairs], languages[side])))
-        return ids.count(tokenizer.specials.unknown) > MOST_UNKNOWN * len(ids), len(ids)
-
-    return min(0, 1, key=cost)
 
 
 def extended(

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.formats.kinds import Kind
+from unicoder.trainer.tokenizer.coverage import Tally
 
 FILE_NAME, FORMAT = "manifest.json", 1
 
@@ -39,15 +40,6 @@ class DanScores:
     translation: float
     mined_negative: float
     random_negative: float
-
-
-@dataclass(frozen=True)
-class Tally:
-    """The counts of words and tokens on one language's side of a group."""
-
-    words: int  # between spaces
-    tokens: int  # not counting the </s> that ends each sentence
-    unknown: int
 
 
 @dataclass(frozen=True)

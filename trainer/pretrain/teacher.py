@@ -37,7 +37,6 @@ from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
 from unicoder.trainer.runtime.run_folder import TEACHER, outputs_of
 from unicoder.trainer.runtime.stopping import Clock, Stop
 from unicoder.trainer.settings.pretrain import PretrainSettings
-from unicoder.trainer.tokenizer.base import MOST_UNKNOWN
 
 FORMAT = 1
 TAUGHT = "distill", "distill-long", "contrastive"  # the objectives that learn from a teacher
@@ -71,7 +70,7 @@ def better_spelt(manifest: Manifest) -> dict[str, str]:
     """Says which language of each pair the tokenizer spells without unknown tokens, or in fewer."""
     found = {}
     for group in (group for group in manifest.groups if group.kind == "parallel" and group.sides):
-        costs = [(side.unknown > MOST_UNKNOWN * side.tokens, side.tokens) for side in group.sides]
+        costs = [side.cost for side in group.sides]
         found[group.name] = group.languages[costs.index(min(costs))]
     return found
 

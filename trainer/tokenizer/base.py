@@ -10,7 +10,6 @@ from functools import cached_property
 from itertools import chain, groupby
 from typing import Any, ClassVar
 
-MOST_UNKNOWN = 0.02  # of the tokens of a language that a vocabulary spells
 Run = tuple[int, ...]  # of consecutive tokens within a word
 
 

@@ -1,18 +1,49 @@
-"""Finds text in a script that a vocabulary lacks, all of which a model reads as the same."""
+"""Measures how well a vocabulary covers some text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say, shortened
 from unicoder.trainer.tokenizer.base import Tokenizer
 
+MAX_UNKNOWN = 0.02  # the share of unknown tokens in a language that a vocabulary covers
 STRAY = 0.01  # the share of the texts that may be unreadable, as a few lines of any crawl are
 FEW_TEXTS = 10  # among more, a single one is a stray in any case
 FEWEST_LETTERS, SAMPLE = 2, 2_000  # the second is the characters of a text that are judged
 LONG_WORD = re.compile(r"(?<!\S)\S{101}")
 ADAPT = "teach it that language with `unicoder adapt`, or take another model"
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The numbers of words, tokens and unknown tokens in some text of one language."""
+
+    words: int  # between spaces
+    tokens: int  # not counting the </s> that ends each sentence
+    unknown: int
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, texts: Sequence[str], language: str) -> "Tally":
+        ids = list(chain(*tokenizer.encode(texts, language)))
+        return cls(len(" ".join(texts).split()), len(ids), ids.count(tokenizer.specials.unknown))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.words + other.words, self.tokens + other.tokens, self.unknown + other.unknown
+        )
+
+    @property
+    def is_covered(self) -> bool:
+        return self.unknown <= MAX_UNKNOWN * self.tokens
+
+    @property
+    def cost(self) -> tuple[bool, int]:
+        """Is lower on the side of a pair that is covered, or else that takes fewer tokens."""
+        return not self.is_covered, self.tokens
 
 
 def count_unreadable(

@@ -44,15 +44,21 @@ def adapt(
     with listening() as signals:
         files = {"init_from": fspath(model), "out": out, "data": str(out / "data")}
         resolved, file = pretrain_settings(deepspeed_config, "adapt-long", **given, **files)
-        from unicoder.trainer.adapt import job, plan, report
-        from unicoder.trainer.corpus.cleaning import checked_rules
+        from unicoder.trainer.adapt import job, report
+        from unicoder.trainer.corpus.cleaning import Cleaning, checked_rules
+        from unicoder.trainer.corpus.options import Options, Sizes
         from unicoder.trainer.formats.text import Hints
 
         excluded = list(map(Path, [exclude] if isinstance(exclude, str | PathLike) else exclude))
-        languages = languages_in(langs), languages_in(new)
-        rules, hints = checked_rules(names_in(keep)), Hints(encoding, sheet)
-        request = plan.Request(
-            Path(corpus), minutes, *languages, extend_vocab, excluded, rules, hints
+        options = Options(
+            Path(corpus),
+            out / "data",
+            Sizes(new_pieces=extend_vocab),
+            languages=languages_in(langs),
+            new_languages=tuple(languages_in(new)),
+            hints=Hints(encoding, sheet),
+            cleaning=Cleaning(checked_rules(names_in(keep))),
+            exclude=excluded,
         )
-        raise_if_stopped(job.adapt(request, resolved, given, file, signals))
+        raise_if_stopped(job.adapt(options, minutes, resolved, given, file, signals))
     return report.read(out)

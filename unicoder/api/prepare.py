@@ -23,9 +23,8 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.workers import usable_cores
 from unicoder.trainer.corpus.cleaning import Cleaning, Filter, checked_rules
-from unicoder.trainer.corpus.exclusion import excluded_hashes
+from unicoder.trainer.corpus.options import Options, Sizes
 from unicoder.trainer.corpus.prepare import prepare as prepare_corpus
-from unicoder.trainer.corpus.stages import Sizes
 from unicoder.trainer.corpus.survey import survey
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.model_files.saved_model import tokenizer_of
@@ -77,32 +76,31 @@ def prepare(
         raise UserError(f"--max-ratio {max_ratio}: must be over 1")
     if min_score is not None and not filter_with:
         raise UserError("--min-score is of a model's scores; name the model with --filter-with")
-    hints, languages = Hints(encoding, sheet), languages_in(langs)
-    if dry_run:
-        keep = (*keep, "doubtful")  # which it lists
-        found, readings = survey(Path(corpus), languages, Path(out), hints, pivot, fresh, keep)
-        unused = [{"file": str(file), "reason": reason} for file, reason in found.unused]
-        return {"sources": list(map(asdict, readings)), "unused": unused}
-    excluded = map(Path, [exclude] if isinstance(exclude, str | PathLike) else exclude)
-    cleaning = Cleaning(keep, max_ratio, excluded_hashes(excluded, hints))
-    if filter_with:
-        encoder = Encoder(filter_with, None, "auto")
-        cleaning = replace(cleaning, filter=Filter(encoder.scorer, encoder.terms, min_score))
-    manifest = prepare_corpus(
+    excluded = [exclude] if isinstance(exclude, str | PathLike) else exclude
+    options = Options(
         Path(corpus),
         Path(out),
         Sizes(
             vocab_size or Sizes.vocabulary, held_out, new_pieces=extend_vocab or 0, trim=trim_vocab
         ),
-        tokenizer_of(fspath(tokenizer)) if tokenizer else None,
-        languages,
-        workers or usable_cores(),
-        cleaning,
-        fresh,
-        hints,
-        pivot,
-        overwrite,
+        languages=languages_in(langs),
+        pivot=pivot,
+        hints=Hints(encoding, sheet),
+        exclude=list(map(Path, excluded)),
+        fresh=fresh,
+        overwrite=overwrite,
+        workers=workers or usable_cores(),
     )
+    if dry_run:  # a doubtful file is listed, and not refused
+        found, readings = survey(replace(options, cleaning=Cleaning((*keep, "doubtful"))))
+        unused = [{"file": str(file), "reason": reason} for file, reason in found.unused]
+        return {"sources": list(map(asdict, readings)), "unused": unused}
+    cleaning = Cleaning(keep, max_ratio)
+    if filter_with:
+        encoder = Encoder(filter_with, None, "auto")
+        cleaning = replace(cleaning, filter=Filter(encoder.scorer, encoder.terms, min_score))
+    given = tokenizer_of(fspath(tokenizer)) if tokenizer else None
+    manifest = prepare_corpus(replace(options, cleaning=cleaning, tokenizer=given))
     report = as_json(counts(manifest, alpha=0))
     say(f"wrote {out}")
     return report
