@@ -16,6 +16,8 @@ from typing import Any
 import torch
 
 PRELOADED = [
+    "tests.training",  # and with it pytest, which a planted fault's module imports
+    "PIL.PngImagePlugin",
     "unicoder.trainer.cli",
     "unicoder.trainer.adapt.job",
     "unicoder.trainer.finetune.experiment",

@@ -1,6 +1,7 @@
 """Who started this process. All that the trainer knows of SLURM; slurm/launch.sh has the rest."""
 
 import atexit
+import gc
 import os
 import subprocess
 import sys
@@ -17,6 +18,18 @@ CALL = "UNICODER_CALL"  # counts the trainings that a program has started throug
 
 class Process:
     is_ours = False  # whether it runs a command and nothing else, and so may change as it likes
+
+
+def own_the_process() -> None:
+    """Declares that this process runs one command, and tunes the garbage collector for that.
+
+    Importing torch and DeepSpeed creates a million objects that never die. Walking through them
+    again and again, during the imports and at exit, would cost each command up to two seconds.
+    """
+    Process.is_ours = True
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 200)
+    atexit.register(gc.freeze)
 
 
 def leave(code: int) -> NoReturn:

@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None, default_command: str | None = None) 
         sys.stdout.reconfigure(errors="backslashreplace")
     if argv is None:  # DeepSpeed's own trackers record the command line
         argv, sys.argv[1:] = sys.argv[1:], map(without_secrets, sys.argv[1:])
-    launch.Process.is_ours = True
+    launch.own_the_process()
     launch.leave(_run(argv, default_command))
 
 

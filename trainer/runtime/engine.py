@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -32,11 +33,15 @@ from unicoder.trainer.settings.deepspeed_file import AdamSettings, Scheduler, Se
 # DeepSpeed reads these as it is imported. Left alone, it takes a CUDA build of torch for a GPU.
 os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
 logging.disable(logging.WARNING)
+# Its autotuner, which we do not use, would spend a second importing MLflow.
+_mlflow = sys.modules.setdefault("mlflow", None)  # type: ignore[arg-type]
 import deepspeed  # noqa: E402
 from deepspeed.runtime import lr_schedules  # noqa: E402
 from deepspeed.runtime.utils import clip_grad_norm_  # noqa: E402
 
 logging.disable(logging.NOTSET)
+if _mlflow is None:
+    del sys.modules["mlflow"]
 
 WEIGHT = "weight"
 MOMENTS = ("exp_avg", "exp_avg_sq")

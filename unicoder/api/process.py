@@ -79,7 +79,7 @@ def _outcome(reply: BinaryIO, child: "subprocess.Popen[bytes]") -> Any:
 def serve(name: str, reading: str, writing: str) -> None:
     """Is the child. It is given the numbers of two pipes."""
     request, reply = os.fdopen(int(reading), "rb"), os.fdopen(int(writing), "wb")
-    launch.Process.is_ours = True
+    launch.own_the_process()
     if name in TRAINING:
         Signals().listen()
 
