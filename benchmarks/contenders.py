@@ -41,7 +41,7 @@ def ours(settings: PretrainSettings, deepspeed_config: Path | None) -> Steps:
         for step, load in enumerate(loop.loads, 1):
             rows.clear()
             loop.step(step, load)
-            tokens, attended, words = load.work.tolist()
+            tokens, attended, words = load.cost.tolist()
             yield tokens, sum(rows), loop.run.model.flops(tokens, attended, words)
 
 
@@ -73,7 +73,7 @@ class Peer:
         micro_batches = size // (settings.micro_batch_size or size)
 
         def drawn(step: int) -> list[Example]:
-            return [examples[pick] for pick in plan.work(step + 1).picks]
+            return [examples[pick] for pick in plan.ids(step + 1).singles]
 
         dealt = (
             _by_length([drawn(s) for s in range(GROUPED_STEPS)], micro_batches)

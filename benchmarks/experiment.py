@@ -56,7 +56,7 @@ def train(run: Path, data: Path, tokens: int, flags: Sequence[object]) -> int:
         settings = completed_settings([*words, "--steps", str(steps)])
         slicing = Slicing(0, 1, settings.batch_size)
         task = PretrainTask(dataset, settings, dataset.manifest.languages, slicing)
-        return sum(int(task.load(step + 1).work[0]) for step in range(steps))
+        return sum(int(task.load(step + 1).cost[0]) for step in range(steps))
 
     # The plan itself depends on the run's length.
     steps = max(1, TRIAL_STEPS * tokens // tokens_in(TRIAL_STEPS))

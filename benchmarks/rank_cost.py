@@ -36,7 +36,7 @@ def main() -> None:
         steps = range(1 + number * arguments.steps, 1 + (number + 1) * arguments.steps)
         for ranks, tasks in jobs.items():
             started = time.process_time()
-            tokens = [[int(task.load(step).work[0]) for step in steps] for task in tasks]
+            tokens = [[int(task.load(step).cost[0]) for step in steps] for task in tasks]
             times[ranks].append(1000 * (time.process_time() - started) / len(steps) / WATCHED)
             fullest[ranks] = fmean(max(step) / fmean(step) for step in zip(*tokens, strict=True))
     cost = {ranks: median(each[1:]) for ranks, each in times.items()}

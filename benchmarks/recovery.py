@@ -40,7 +40,7 @@ def main() -> None:
         model.plan = replace(model.plan, heads=frozenset({"words", "recovery"}))
         model.active, languages = model.plan.heads, model.config.languages
         streams = ExampleStreams(dataset, objectives_named(["wr"]), languages, 0, "held_out")
-        true, losses = [streams[pick] for pick in streams.first(EXAMPLES).picks], []
+        true, losses = [streams[pick] for pick in streams.first(EXAMPLES).singles], []
         for examples in (true, with_other_sentences(true)):
             batch = to_device(pack(examples, gist=model.config.gist), model.output_bias.device)
             weights = torch.ones(len(languages), device=batch.tokens.device)

@@ -114,9 +114,9 @@ def contender(peer: Peer | None, flags: dict[str, Any], config: Path | None) -> 
 
 def own_products(dtype: torch.dtype, size: int = 3072) -> list[float]:
     """Times our own bare product in FLOP/s, where it is used: it may be faster than torch's."""
-    if GPU or dtype != torch.bfloat16 or not cpu.has_product():
+    if GPU or dtype != torch.bfloat16 or not cpu.has_matmul():
         return []
-    product = partial(cpu.product, *torch.randn(2, size, size).to(dtype))
+    product = partial(cpu.matmul, *torch.randn(2, size, size).to(dtype))
     return [2 * size**3 / took for took in repeat(product, number=1, repeat=PRODUCTS)]
 
 
@@ -196,7 +196,7 @@ def loader(flags: dict[str, Any]) -> str:
         started = time.perf_counter()
         load = task.load(step)
         pickle.dumps(load)
-        speeds.append(int(load.work[0]) / (time.perf_counter() - started))
+        speeds.append(int(load.cost[0]) / (time.perf_counter() - started))
     return f"one loader worker, five objectives: {median(speeds):,.0f} tokens/s"
 
 

@@ -9,7 +9,7 @@ from unicoder.model.ops import Kernels
 from unicoder.model.parallel import ColumnLinear, RowLinear, TensorParallel
 
 
-def rotary_turns(positions: Tensor, head_size: int, base: float) -> Tensor:
+def rotary_cos_sin(positions: Tensor, head_size: int, base: float) -> Tensor:
     """Returns the cosines and then the sines by which each row is turned, [T, d] in fp32."""
     exponents = torch.arange(0, head_size, 2, device=positions.device).float() / head_size
     angles = positions[:, None].float() * (1 / base**exponents)
@@ -28,10 +28,10 @@ class Attention(nn.Module):
         self.output = RowLinear(hidden, hidden, parallel, kernels.linear)
 
     def forward(
-        self, x: Tensor, packing: Packing, turns: Tensor | None = None, rows: Tensor | None = None
+        self, x: Tensor, packing: Packing, cos_sin: Tensor | None = None, rows: Tensor | None = None
     ) -> Tensor:
         qkv = self.qkv(x).unflatten(1, (-1, 3, self.head_size))  # [T, heads, 3, d]
-        qkv = qkv if turns is None else self.kernels.rotate(qkv, turns)
+        qkv = qkv if cos_sin is None else self.kernels.rotate(qkv, cos_sin)
         with self.parallel.private_randomness(x.device):
             mixed = self.kernels.attention(qkv, packing, self.dropout * self.training)
         mixed = mixed if rows is None else mixed.index_select(0, rows)

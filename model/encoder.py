@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from unicoder.model.attention import Attention, rotary_turns
+from unicoder.model.attention import Attention, rotary_cos_sin
 from unicoder.model.batch import Packing
 from unicoder.model.config import ModelConfig
 from unicoder.model.ops import Kernels
@@ -96,11 +96,11 @@ class Block(nn.Module):
         residual: Tensor,
         normed: Tensor,
         packing: Packing,
-        turns: Tensor | None = None,
+        cos_sin: Tensor | None = None,
         rows: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """With `rows`, only those go on past attention, which saves three quarters of the work."""
-        attended = self.attention(normed, packing, turns, rows)
+        attended = self.attention(normed, packing, cos_sin, rows)
         residual = residual if rows is None else residual.index_select(0, rows)
         residual, normed = self.after_attention(attended, residual)
         residual, normed = self.after_feed_forward(self.feed_forward(normed), residual)
@@ -159,7 +159,7 @@ class Encoder(nn.Module):
     def _views(
         self, packing: Packing, positions: Tensor | None
     ) -> list[tuple[Packing, Tensor | None]]:
-        """Returns the packing and the rotary turns of a global block, and then of a local one."""
+        """Returns the packing and the rotary cos_sin of a global block, and then of a local one."""
         config = self.config
         if positions is None or not config.switches.rotary:
             return [(packing, None)]
@@ -167,5 +167,5 @@ class Encoder(nn.Module):
             config.hidden // config.heads,
             (packing, replace(packing, window=config.window)),
         )
-        turns = [rotary_turns(positions, size, base) for base in config.rotary_bases]
-        return list(zip(packings, turns, strict=True))
+        cos_sin = [rotary_cos_sin(positions, size, base) for base in config.rotary_bases]
+        return list(zip(packings, cos_sin, strict=True))

@@ -11,7 +11,7 @@ from unicoder.trainer.corpus.cleaning import Cleaning
 from unicoder.trainer.corpus.options import Options, Sizes
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.data.plan import ExampleStreams, Pick
+from unicoder.trainer.data.plan import ExampleId, ExampleStreams
 from unicoder.trainer.objectives import objectives_named
 
 LETTERS = {"en": "abcdefgh", "ru": "абвгдежз", "el": "αβγδεζηθ"}
@@ -49,7 +49,9 @@ def epoch(dataset, objective, group=0, split="train"):
     examples = ExampleStreams(
         dataset, objectives_named([objective]), dataset.manifest.languages, seed=3, split=split
     )
-    return [examples[Pick(0, group, place)] for place in range(len(examples.streams[0][group]))]
+    return [
+        examples[ExampleId(0, group, place)] for place in range(len(examples.streams[0][group]))
+    ]
 
 
 def restored(example):

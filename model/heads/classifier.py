@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from unicoder.model.batch import Batch, Packing
 from unicoder.model.config import ModelConfig
-from unicoder.model.heads.contrast import sentence_means
 from unicoder.model.heads.head import Encoded, Linear, Scored, classify
+from unicoder.model.heads.pooling import mean_pool
 from unicoder.model.heads.words import OutputTransform
 
 
@@ -25,7 +25,7 @@ class Classifier(nn.Module):
     def forward(self, states: Tensor, packing: Packing, count: int) -> Tensor:
         """Returns the logits of each of the first `count` sequences, [count, labels]."""
         if self.mean_pooling:
-            x = sentence_means(states, packing, count).to(states.dtype)
+            x = mean_pool(states, packing, count).to(states.dtype)
         else:
             x = states.index_select(0, packing.bounds[:count])
         x = x if self.transform is None else self.transform(x)

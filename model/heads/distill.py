@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 
 from unicoder.model.batch import Taught
-from unicoder.model.heads.contrast import pool_of
 from unicoder.model.heads.head import Encoded, Scored
+from unicoder.model.heads.pooling import pool_of
 
 CLOSE = 0.8  # the cosine from which a vector counts as right
 

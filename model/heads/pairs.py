@@ -7,7 +7,7 @@ first state alone stays at chance.
 import torch.nn.functional as F
 
 from unicoder.model.config import ModelConfig
-from unicoder.model.heads.gist import side_means
+from unicoder.model.heads.bag_of_words import side_means
 from unicoder.model.heads.head import Encoded, Linear, Scored, classify
 
 SHARPNESS, UNDECIDED = 10, 0.5  # a cosine adds SHARPNESS × (cosine - UNDECIDED) to the log odds

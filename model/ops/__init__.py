@@ -30,7 +30,7 @@ class Kernels:
     softmax_: Callable[[Tensor, Tensor, Tensor], None] = reference.softmax_
     adam: Callable[..., torch.optim.Optimizer] = reference.adam
     rotate: Callable[[Tensor, Tensor], Tensor] = reference.rotate
-    product: Callable[..., Tensor] = reference.product
+    matmul: Callable[..., Tensor] = reference.matmul
 
 
 PLAIN = Kernels()

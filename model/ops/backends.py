@@ -55,9 +55,9 @@ def _cpp(device: torch.device, dtype: torch.dtype) -> Kernels:
     kernels = _fused("cpp", summary, cpu.launch, cpu.Attention.apply)
     if dtype == torch.float32 and onednn.is_faster():
         return replace(kernels, summary=f"{summary}, oneDNN's products", linear=onednn.Linear.apply)
-    if dtype == torch.bfloat16 and cpu.has_product():
+    if dtype == torch.bfloat16 and cpu.has_matmul():
         summary = summary.replace("C++", "C++ products,")
-        return replace(kernels, summary=summary, linear=cpu.Linear.apply, product=cpu.product)
+        return replace(kernels, summary=summary, linear=cpu.Linear.apply, matmul=cpu.matmul)
     if dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("amx_bf16"):
         return replace(kernels, linear=cpu.Linear.apply)
     return kernels

@@ -102,32 +102,32 @@ def transposed(x: Tensor) -> Tensor:
     return turned
 
 
-def has_product() -> bool:
+def has_matmul() -> bool:
     """Tells whether our bf16 product is built here, and beats oneDNN's, as it does without AMX."""
     amx = torch.cpu.get_capabilities().get("amx_bf16")
-    return hasattr(library(torch.bfloat16), "product") and not amx
+    return hasattr(library(torch.bfloat16), "matmul") and not amx
 
 
-def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-    """Computes `reference.product` in bf16 by the C++ kernel, where `has_product`.
+def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+    """Computes `reference.matmul` in bf16 by the C++ kernel, where `has_matmul`.
 
     Operands that the kernel cannot read go to torch, which computes or refuses them.
     """
-    (rows, terms), columns = a.shape, b.shape[1]
+    (rows, depth), columns = a.shape, b.shape[1]
     out = a.new_empty(rows, columns) if out is None else out
     by_row = [a, out] if bias is None else [a, out, bias]
     if not (
-        0 not in (rows, terms, columns)
+        0 not in (rows, depth, columns)
         and all(x.dtype == torch.bfloat16 for x in [b, *by_row])
         and all(x.stride()[-1:] == (1,) for x in by_row)
         and 1 in b.stride()
-        and (b.shape, out.shape) == ((terms, columns), (rows, columns))
+        and (b.shape, out.shape) == ((depth, columns), (rows, columns))
         and (bias is None or bias.shape == (columns,))
     ):
-        return reference.product(a, b, bias, out)
+        return reference.matmul(a, b, bias, out)
     launch(
-        "product", rows, a, b, 0 if bias is None else bias, out,
-        terms, columns, a.stride(0), *b.stride(), out.stride(0),
+        "matmul", rows, a, b, 0 if bias is None else bias, out,
+        depth, columns, a.stride(0), *b.stride(), out.stride(0),
     )  # fmt: skip
     return out
 
@@ -138,8 +138,8 @@ class Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.product = product if has_product() else reference.product
-        output: Tensor = ctx.product(x, weight.T, bias)
+        ctx.matmul = matmul if has_matmul() else reference.matmul
+        output: Tensor = ctx.matmul(x, weight.T, bias)
         return output
 
     @staticmethod
@@ -148,7 +148,7 @@ class Linear(torch.autograd.Function):
         if not ctx.needs_input_grad[1]:
             d_weight = None
         elif grad.shape[1] <= x.shape[1]:  # the narrower is copied to be transposed
-            d_weight = ctx.product(transposed(grad), x)
+            d_weight = ctx.matmul(transposed(grad), x)
         else:
-            d_weight = transposed(ctx.product(transposed(x), grad))
-        return ctx.product(grad, weight), d_weight, grad.sum(0) if ctx.needs_input_grad[2] else None
+            d_weight = transposed(ctx.matmul(transposed(x), grad))
+        return ctx.matmul(grad, weight), d_weight, grad.sum(0) if ctx.needs_input_grad[2] else None

@@ -99,18 +99,18 @@ class Rotate(torch.autograd.Function):
     """Computes `reference.rotate` with one kernel. Its gradient is turned the other way."""
 
     @staticmethod
-    def forward(ctx: Any, launch: Launch, qkv: Tensor, turns: Tensor) -> Tensor:
-        ctx.launch, ctx.turns = launch, turns
-        return _rotated(launch, qkv, turns, 1.0)
+    def forward(ctx: Any, launch: Launch, qkv: Tensor, cos_sin: Tensor) -> Tensor:
+        ctx.launch, ctx.cos_sin = launch, cos_sin
+        return _rotated(launch, qkv, cos_sin, 1.0)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, None]:
-        return None, _rotated(ctx.launch, grad, ctx.turns, -1.0), None
+        return None, _rotated(ctx.launch, grad, ctx.cos_sin, -1.0), None
 
 
-def _rotated(launch: Launch, qkv: Tensor, turns: Tensor, direction: float) -> Tensor:
+def _rotated(launch: Launch, qkv: Tensor, cos_sin: Tensor, direction: float) -> Tensor:
     rows, output = qkv.contiguous().flatten(1), qkv.new_empty(qkv.shape)
-    launch("rotate", len(rows), rows, turns, output, rows.shape[1], qkv.shape[3], direction)
+    launch("rotate", len(rows), rows, cos_sin, output, rows.shape[1], qkv.shape[3], direction)
     return output
 
 

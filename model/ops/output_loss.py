@@ -85,11 +85,11 @@ class _OutputLoss(torch.autograd.Function):
 
         for chunk in range(chunks):
             rows = slice(count * chunk // chunks, count * (chunk + 1) // chunks)
-            logits = kernels.product(states[rows], table.T, bias, out=buffer[: len(states[rows])])
+            logits = kernels.matmul(states[rows], table.T, bias, out=buffer[: len(states[rows])])
             log_total, scores[rows] = _score(logits, labels[rows], kernels, parallel)
             if training:
                 kernels.softmax_(logits, log_total, labels[rows])
-                kernels.product(logits, table, out=d_states[rows])
+                kernels.matmul(logits, table, out=d_states[rows])
                 keep = min(chunk, 1)  # the first chunk overwrites, so nothing needs zeroing
                 if d_table is not None:
                     d_table.addmm_(logits.T, states[rows] * rescaled[rows, None], beta=keep)

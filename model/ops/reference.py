@@ -13,7 +13,7 @@ from unicoder.model.batch import Packing
 BAND = 256  # the queries that local attention takes at once
 
 
-def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     """Returns `a @ b + bias`, with no gradient."""
     return torch.mm(a, b, out=out) if bias is None else torch.addmm(bias, a, b, out=out)
 
@@ -72,13 +72,13 @@ def _local_attention(q: Tensor, k: Tensor, v: Tensor, window: int, dropout: floa
     return torch.cat(bands, dim=2)
 
 
-def rotate(qkv: Tensor, turns: Tensor) -> Tensor:
+def rotate(qkv: Tensor, cos_sin: Tensor) -> Tensor:
     """Turns the queries and keys in [T, heads, 3, d] by their positions (Su and others, 2021).
 
-    `turns` [T, d] holds the cosine of each pair's angle, and then its sine, in fp32. A pair is a
+    `cos_sin` [T, d] holds the cosine of each pair's angle, and then its sine, in fp32. A pair is a
     value in a head's first half, and the same one in its second.
     """
-    cos, sin = turns[:, None, None].chunk(2, dim=3)
+    cos, sin = cos_sin[:, None, None].chunk(2, dim=3)
     a, b = qkv[:, :, :2].chunk(2, dim=3)
     turned = torch.cat([a * cos - b * sin, b * cos + a * sin], dim=3)
     return torch.cat([turned.to(qkv.dtype), qkv[:, :, 2:]], dim=2)

@@ -186,14 +186,14 @@ def softmax(
 
 @triton.jit
 def rotate(
-    qkv: tl.tensor, turns: tl.tensor, output: tl.tensor, width: int, size: int, direction: float,
+    qkv: tl.tensor, cos_sin: tl.tensor, output: tl.tensor, width: int, size: int, direction: float,
     BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     row, half = tl.program_id(0).to(tl.int64), size // 2
     columns = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     at, inside, is_first = row * width + columns, columns < width, columns % size < half
     x, partner = _load(qkv + at, inside), _load(qkv + at + tl.where(is_first, half, -half), inside)
-    angle = turns + row * size + columns % half
+    angle = cos_sin + row * size + columns % half
     sine = _load(angle + half, inside) * tl.where(is_first, -direction, direction)
     turned = x * _load(angle, inside) + partner * sine
     tl.store(output + at, tl.where(columns // size % 3 == 2, x, turned), mask=inside)

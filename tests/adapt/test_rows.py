@@ -47,9 +47,7 @@ def test_only_a_rare_word_that_the_new_language_alone_uses_is_borrowed(monkeypat
     pieces = [*map(chr, range(0x4E00, 0x6E00)), "la", *words, "both", "kuma", "later"]
     la, both, kuma, later = map(pieces.index, ("la", "both", "kuma", "later"))
     sides = [[np.array([both])] * 9, [np.array([0, la, both, kuma, later])] * 9]
-    monkeypatch.setattr(
-        languages, "pair_groups", lambda _: [SimpleNamespace(languages=("en", "ha"))]
-    )
+    manifest = SimpleNamespace(pair_groups=lambda: [SimpleNamespace(languages=("en", "ha"))])
     monkeypatch.setattr(languages, "sampled_sides", lambda *_: sides)
-    dataset = SimpleNamespace(tokenizer=SimpleNamespace(pieces=pieces))
+    dataset = SimpleNamespace(manifest=manifest, tokenizer=SimpleNamespace(pieces=pieces))
     assert languages.borrowed_pieces(dataset, ["ha"], among=later) == [kuma]

@@ -12,7 +12,7 @@ from tests.job import Job
 from tests.prose import EN, FR, PAIRS, table
 from unicoder import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.data.plan import ExampleStreams, Pick
+from unicoder.trainer.data.plan import ExampleId, ExampleStreams
 from unicoder.trainer.inference.batching import language_row
 from unicoder.trainer.objectives import objectives_named
 
@@ -104,5 +104,5 @@ def test_a_model_with_other_spellings_gives_each_language_its_row(dataset):
     config = ModelConfig(1001, stored, "xlm", 1, 8, 1)
     assert [language_row(config, tag) for tag in ("fr", "English", "cmn_Hans")] == [3, 4, 0]
     examples = ExampleStreams(dataset, objectives_named(["mlm"]), stored, 0)
-    rows = [examples[Pick(0, group, 0)].segments[0].language for group in range(5)]
+    rows = [examples[ExampleId(0, group, 0)].segments[0].language for group in range(5)]
     assert (rows, len(examples.language_ids)) == ([4, 3, 2, 1, 0], 5)  # en, fr, hi, ru, zh

@@ -17,10 +17,10 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.data.dealing import ALIKE, Dealer
 from unicoder.trainer.data.loader import Slicing, load
 from unicoder.trainer.data.order import OPEN_SHARDS, Mixture, Phased, Stream
-from unicoder.trainer.data.plan import ExampleStreams, Pick, Plan, Work, language_mixture
+from unicoder.trainer.data.plan import BatchIds, ExampleId, ExampleStreams, Plan, language_mixture
+from unicoder.trainer.data.rank_assignment import ALIKE, RankAssigner
 from unicoder.trainer.evaluation.retrieval import held_out_pairs
 from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS, objectives_named
 from unicoder.trainer.objectives.report import counts
@@ -63,9 +63,11 @@ def test_any_number_of_ranks_shares_a_batch_exactly(batch, ranks, micro):
 def test_dealing_keeps_the_batch_and_the_lengths_that_each_rank_has(sources, start, sizes):
     shares, lengths = zip(*sources, strict=True)
     mixture, edges = Phased({0: Mixture(shares)}), np.cumsum([start, *sizes]).tolist()
-    dealer, step = Dealer(mixture, lengths, 20, len(sizes)), range(start, edges[-1])
+    assigner, step = RankAssigner(mixture, lengths, 20, len(sizes)), range(start, edges[-1])
     dealt = [
-        each for at, size in enumerate(sizes) for each in islice(dealer.deal(step, edges[at]), size)
+        each
+        for at, size in enumerate(sizes)
+        for each in islice(assigner.assign(step, edges[at]), size)
     ]
     in_turn = [mixture[turn] for turn in step]
     assert sorted(dealt) == sorted(in_turn)
@@ -79,8 +81,8 @@ def test_many_ranks_build_the_one_batch_and_each_reads_few_languages(dataset, al
     plan = Plan(examples, 1200, [0.3, 0], alternate=alternate, set_size=8, steps=8)
     read = [set() for _ in range(41)]
     for step in range(1, 9):
-        shares = [plan.work(step, rank, 41).picks for rank in range(41)]
-        assert sorted(chain(*shares)) == sorted(plan.work(step).picks)
+        shares = [plan.ids(step, rank, 41).singles for rank in range(41)]
+        assert sorted(chain(*shares)) == sorted(plan.ids(step).singles)
         for groups, picks in zip(read, shares, strict=True):
             groups.update(pick.group for pick in picks if pick.objective == 0)
     assert median(map(len, read)) <= 2 < len(examples.groups[0])
@@ -117,7 +119,8 @@ def test_three_uneven_shards_two_ranks_two_workers_each(tmp_path):
 
         def slice_of(step, slicing=slicing):
             return [
-                dict(texts(dataset, examples[p]))["en"] for p in slicing.part(plan.work(step)).picks
+                dict(texts(dataset, examples[p]))["en"]
+                for p in slicing.part(plan.ids(step)).singles
             ]
 
         with prefetch(slice_of, range(1, 41), workers=2) as slices:
@@ -130,7 +133,7 @@ def test_three_uneven_shards_two_ranks_two_workers_each(tmp_path):
 
 def test_a_step_depends_on_the_seed_and_its_number_and_not_on_the_history(dataset):
     def step(examples, number):
-        return [fingerprint(examples[pick]) for pick in Plan(examples, 20).work(number).picks]
+        return [fingerprint(examples[pick]) for pick in Plan(examples, 20).ids(number).singles]
 
     used = examples_of(dataset)
     earlier = [step(used, number) for number in range(1, 30)]
@@ -140,12 +143,12 @@ def test_a_step_depends_on_the_seed_and_its_number_and_not_on_the_history(datase
 
 def test_objectives_and_languages_are_drawn_equally_unless_told_otherwise(dataset):
     examples = examples_of(dataset)
-    equal = Counter(pick[:2] for pick in Plan(examples, 500).work(7).picks)
+    equal = Counter(pick[:2] for pick in Plan(examples, 500).ids(7).singles)
     assert list(equal.values()) == [20] * 25
-    weighted = Counter(p.objective for p in Plan(examples, 70, shares={"tlm": 3}).work(1).picks)
+    weighted = Counter(p.objective for p in Plan(examples, 70, shares={"tlm": 3}).ids(1).singles)
     assert weighted == {0: 10, 1: 30, 2: 10, 3: 10, 4: 10}
     alternating = Plan(examples, 8, alternate=True)
-    steps = [alternating.work(step).picks for step in range(1, 8)]
+    steps = [alternating.ids(step).singles for step in range(1, 8)]
     assert [{pick.objective for pick in step} for step in steps] == [{n % 5} for n in range(7)]
     assert not set(steps[0]) & set(steps[5])
 
@@ -162,10 +165,10 @@ def test_the_share_of_a_small_language_and_what_inspect_says_of_it(dataset, alph
 
 def test_no_position_is_padding(dataset):
     examples = examples_of(dataset)
-    picks = Plan(examples, 64).work(1).picks
-    loaded = load(examples, Work(picks, []), micro_batches=3)
+    picks = Plan(examples, 64).ids(1).singles
+    loaded = load(examples, BatchIds(picks, []), micro_batches=3)
     real = sum(examples[pick].length for pick in picks)
-    assert sum(sum(batch.packing.lengths) for batch in loaded.batches) == real == loaded.work[0]
+    assert sum(sum(batch.packing.lengths) for batch in loaded.batches) == real == loaded.cost[0]
     assert not torch.cat([batch.tokens == 1 for batch in loaded.batches]).any()
 
 
@@ -181,7 +184,7 @@ def test_a_damaged_shard_is_named(data, tmp_path, suffix, damage):
         path.unlink()
     examples = examples_of(Dataset(str(tmp_path / "data")), ["mlm"])
     with pytest.raises(UserError, match=rf"en-00000{suffix} is .*{damage}"):
-        load(examples, Plan(examples, 200).work(1), 1)
+        load(examples, Plan(examples, 200).ids(1), 1)
 
 
 @given(st.lists(st.integers(0, 40), min_size=4, max_size=4))
@@ -214,9 +217,9 @@ def test_evaluation_of_every_pair_of_100_languages_is_bounded_and_misses_no_lang
     large.manifest = replace(dataset.manifest, languages=tuple(names), groups=tuple(groups))
     objectives = objectives_named(["tlm", "contrastive"])
     work = ExampleStreams(large, objectives, names, 0, "held_out").first(256, 2)
-    assert (len(work.picks), len(work.sets)) == (256, 128)
-    assert {name for pick in work.picks for name in groups[pick.group].languages} == set(names)
-    assert len(held_out_pairs(large, 2, only_watched=True)) == 128
+    assert (len(work.singles), len(work.sets)) == (256, 128)
+    assert {name for pick in work.singles for name in groups[pick.group].languages} == set(names)
+    assert len(held_out_pairs(large, 2, validation_only=True)) == 128
 
 
 def test_a_pair_is_the_shortest_of_several_and_a_stream_is_not(dataset, monkeypatch):
@@ -226,12 +229,12 @@ def test_a_pair_is_the_shortest_of_several_and_a_stream_is_not(dataset, monkeypa
     )
 
     def lengths(streams, objective, count):
-        return [streams[Pick(objective, 0, place)].length for place in range(count)]
+        return [streams[ExampleId(objective, 0, place)].length for place in range(count)]
 
     threes = np.reshape(lengths(every, 1, 60), (20, 3))
     monkeypatch.setattr("unicoder.trainer.data.plan.SHORT_ENOUGH", 0)
     assert lengths(chosen, 1, 20) == threes.min(1).tolist() != threes[:, 0].tolist()
     monkeypatch.setattr("unicoder.trainer.data.plan.SHORT_ENOUGH", threes.max())
     assert lengths(chosen, 1, 20) == threes[:, 0].tolist()
-    streams = (each[Pick(0, 0, 1)].segments[0].tokens for each in (every, chosen))
+    streams = (each[ExampleId(0, 0, 1)].segments[0].tokens for each in (every, chosen))
     assert np.array_equal(*streams)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 INTEGER_POINTERS = {"labels": "*i64", "bounds": "*i32"}
-FLOAT_POINTERS = ("moments", "sums", "statistics", "log_total", "log_totals", "means", "turns")
+FLOAT_POINTERS = ("moments", "sums", "statistics", "log_total", "log_totals", "means", "cos_sin")
 CONSTANTS = {"BLOCK": 1024, "PRE_NORM": 1, "HEADS": 16, "SIZE": 64, "QUERIES": 64, "KEYS": 64}
 KERNELS = [
     "add_norm_backward", "add_norm_forward", "attention_backward", "attention_forward",

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from tests.models import mixed_examples, small_model
-from unicoder.model.attention import rotary_turns
+from unicoder.model.attention import rotary_cos_sin
 from unicoder.model.batch import Packing
 from unicoder.model.ops import PLAIN, cpu, onednn
 from unicoder.model.ops import output_loss as losses
@@ -187,9 +187,9 @@ def test_rotary_positions_multiply_by_a_complex_number(back_end, heads, size):
         turned = torch.complex(*qkv[:, :, :2].chunk(2, dim=3)) * turn
         return torch.cat([torch.cat([turned.real, turned.imag], dim=3), qkv[:, :, 2:]], dim=2)
 
-    turns = rotary_turns(positions, size, 100)
+    cos_sin = rotary_cos_sin(positions, size, 100)
     qkv = back_end.random(5, heads, 3, size)
-    back_end.check(lambda qkv: back_end.kernels.rotate(qkv, turns), literal, qkv)
+    back_end.check(lambda qkv: back_end.kernels.rotate(qkv, cos_sin), literal, qkv)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="narrows an x86 build")
@@ -198,7 +198,7 @@ def test_a_processor_without_avx_512(monkeypatch, request):
     cpu.library.cache_clear()
     request.addfinalizer(cpu.library.cache_clear)
     test_attention_stays_within_each_sequence(BackEnd("cpp", "cpu", torch.bfloat16), size=20)
-    assert not cpu.has_product()
+    assert not cpu.has_matmul()
     test_a_processors_own_linear_layer(cpu.Linear, torch.bfloat16, (67, 100, 16))
 
 
@@ -252,7 +252,7 @@ def test_a_nan_is_never_hidden(back_end):
         kernels.bias_gelu(x, vector),
         kernels.add_norm(x, vector, x, vector, vector, 1e-5, 0.0, False)[1],
         kernels.logit_statistics(x)[0],
-        kernels.product(x, back_end.random(48, 5)),
+        kernels.matmul(x, back_end.random(48, 5)),
         kernels.attention(x.view(2, 1, 3, 16), back_end.packing(1, 1), 0.0),
     ):
         assert [bool(row.isnan().any()) for row in output] == [True, False]

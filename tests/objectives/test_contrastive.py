@@ -9,13 +9,14 @@ from torch.testing import assert_close
 from tests.job import metrics
 from tests.models import masked, random_segment, small_model
 from tests.training import assert_same_training, refused, train
-from unicoder.model.heads.contrast import sentence_means, set_logits
+from unicoder.model.heads.contrastive import set_logits
+from unicoder.model.heads.pooling import mean_pool
 from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack
-from unicoder.trainer.data.plan import ExampleStreams, Plan, Seats
+from unicoder.trainer.data.plan import ExampleStreams, Plan, ShardOffsets
 from unicoder.trainer.objectives import objectives_named
-from unicoder.trainer.runtime.divided_sets import DividedSets
+from unicoder.trainer.runtime.gradient_cache import GradientCache
 
 MIXED = {
     "objectives": "mlm,pc,contrastive",
@@ -58,8 +59,8 @@ def test_a_step_has_whole_sets_each_of_one_language_pair(dataset):
     examples = ExampleStreams(
         dataset, objectives_named(["mlm", "contrastive"]), dataset.manifest.languages, seed=1
     )
-    steps = [Plan(examples, 50, set_size=8).work(step) for step in range(1, 6)]
-    assert {(len(work.picks), len(work.sets)) for work in steps} == {(26, 3)}
+    steps = [Plan(examples, 50, set_size=8).ids(step) for step in range(1, 6)]
+    assert {(len(work.singles), len(work.sets)) for work in steps} == {(26, 3)}
     sets = [members for work in steps for members in work.sets]
     assert [len({pick.group for pick in members}) for members in sets] == [1] * 15
     assert len({pick for members in sets for pick in members}) == 15 * 8
@@ -123,7 +124,7 @@ def test_the_second_pass_has_the_dropout_of_the_first(monkeypatch):
     model = small_model(dropout=0.3, plan=TrainingPlan(frozenset({"contrast"}))).train()
     parts = pairs((1, 1), (2, 2)), pairs((3, 3), (1, 4), (5, 5))
     batches = [pack([], [], [part], divided=True) for part in parts]
-    sets = DividedSets(model, alone, batches, Seats(0, 1, 5), torch.ones(3))
+    sets = GradientCache(model, alone, batches, ShardOffsets(0, 1, 5), torch.ones(3))
     watched = model.embeddings.tokens.weight
     ours = sum(
         torch.autograd.grad(model(sets.replay(batch, n), torch.ones(3))[0], watched)[0]
@@ -131,7 +132,7 @@ def test_the_second_pass_has_the_dropout_of_the_first(monkeypatch):
     )
     states = torch.cat([model.encode(sets.replay(b, n), 1) for n, b in enumerate(batches)])
     whole = pack([], [], [[*parts[0], *parts[1]]])
-    logits = set_logits(sentence_means(states, whole.packing, 10), whole.contrast, 0).flatten(0, 2)
+    logits = set_logits(mean_pool(states, whole.packing, 10), whole.contrast, 0).flatten(0, 2)
     loss = F.cross_entropy(logits, torch.arange(5).repeat_interleave(2), reduction="sum")
     assert_close(sets.totals[:, 0].sum().float(), loss)
     assert_close(ours, torch.autograd.grad(loss, watched)[0], atol=1e-4, rtol=1e-4)
@@ -144,8 +145,8 @@ def test_each_rank_plans_only_its_share_of_the_one_batch(dataset, alternate, div
     examples = ExampleStreams(dataset, objectives, dataset.manifest.languages, seed=1)
     plan = Plan(examples, 48, [0.7, 0.3], alternate=alternate, set_size=8, steps=8)
     for step in range(1, 9):
-        whole, shares = plan.work(step), [plan.work(step, r, 5, divide) for r in range(5)]
-        assert [pick for share in shares for pick in share.picks] == whole.picks
+        whole, shares = plan.ids(step), [plan.ids(step, r, 5, divide) for r in range(5)]
+        assert [pick for share in shares for pick in share.singles] == whole.singles
         paired = [pick for share in shares for members in share.sets for pick in members]
         expected = [pick for members in whole.sets for pick in members]
         assert paired == expected if divide else sorted(paired) == sorted(expected)

@@ -72,7 +72,7 @@ def test_the_first_loss_is_the_distance_from_the_vectors_of_transformers(
     tokenizer = transformers.AutoTokenizer.from_pretrained(teacher)
     model = transformers.AutoModel.from_pretrained(teacher).eval()
     layer, distances = round(2 * model.config.num_hidden_layers / 3), []
-    for pick in Plan(examples, 10).work(1).picks:
+    for pick in Plan(examples, 10).ids(1).singles:
         sides = {languages[s.language]: s.tokens[1:-1] for s in examples[pick].segments}
         read = languages_read(dataset.manifest, None)["-".join(sides)]
         encoded = tokenizer(dataset.tokenizer.decode(sides[read]), return_tensors="pt")

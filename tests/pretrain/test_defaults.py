@@ -54,7 +54,7 @@ def test_a_small_language_gets_the_share_that_its_epochs_allow(uneven):
     def share(**flags):
         settings = job_of(uneven.address, objectives="tlm", steps=200, **flags).settings
         task = PretrainTask(uneven, settings, uneven.manifest.languages, Slicing(0, 1, 512))
-        drawn = Counter(p.group for step in range(1, 201, 10) for p in task._plan.work(step).picks)
+        drawn = Counter(p.group for step in range(1, 201, 10) for p in task._plan.ids(step).singles)
         return drawn[1] / drawn.total()
 
     assert share() == pytest.approx(64 * 38 / (200 * 512), rel=0.05)
@@ -105,8 +105,8 @@ def test_a_short_run_from_a_trained_model_reaches_its_rate(data, trained, tmp_pa
 def test_any_batch_size_needs_no_other_flag(data, dataset, size, schedule):
     settings = job_of(data, batch_size=size, schedule=schedule).settings
     plan = PretrainTask(dataset, settings, dataset.manifest.languages, Slicing(0, 1, 8))._plan
-    works = [plan.work(step) for step in range(1, 8)]
-    assert {len(work.picks) + sum(map(len, work.sets)) for work in works} == {size}
+    works = [plan.ids(step) for step in range(1, 8)]
+    assert {len(work.singles) + sum(map(len, work.sets)) for work in works} == {size}
 
 
 def test_the_papers_recipe_is_implied_by_its_model_and_by_a_recipe_of_format_1(tmp_path):

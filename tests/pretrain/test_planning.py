@@ -61,7 +61,7 @@ def test_epochs_are_those_that_the_step_plan_draws(dataset):
     )
     examples = ExampleStreams(dataset, objectives_named(["mlm"]), dataset.manifest.languages, 1)
     plan = Plan(examples, 20, alpha=0.5)
-    drawn = Counter(pick.group for step in range(1, 51) for pick in plan.work(step).picks)
+    drawn = Counter(pick.group for step in range(1, 51) for pick in plan.ids(step).singles)
     expected = {
         group.name: pytest.approx(drawn[number] / len(examples.streams[0][number]), rel=0.02)
         for number, group in enumerate(examples.groups[0])

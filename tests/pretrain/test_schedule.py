@@ -15,7 +15,7 @@ from unicoder.api.pretrain import pretrain_settings
 from unicoder.errors import UserError
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.loader import Slicing
-from unicoder.trainer.data.plan import ExampleStreams, Pick, Plan
+from unicoder.trainer.data.plan import ExampleId, ExampleStreams, Plan
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.objectives import objectives_named
 from unicoder.trainer.pretrain.job import PretrainJob
@@ -136,8 +136,8 @@ def streams(dataset, objectives, **options):
 def test_as_alpha_changes_no_example_is_skipped_or_repeated(dataset, steps, alternate, alphas):
     examples = streams(dataset, ["mlm", "tlm", "contrastive"])
     plan = Plan(examples, 12, alphas, {"mlm": 2}, alternate, 4, steps=steps)
-    works, seen = [plan.work(step) for step in range(1, steps + 1)], Counter()
-    for pick in (pick for work in works for some in (work.picks, *work.sets) for pick in some):
+    works, seen = [plan.ids(step) for step in range(1, steps + 1)], Counter()
+    for pick in (pick for work in works for some in (work.singles, *work.sets) for pick in some):
         assert pick.place == seen[pick[:2]]
         seen[pick[:2]] += 1
     assert seen.total() == 12 * steps
@@ -147,7 +147,7 @@ def test_the_mask_rate_and_alpha_fall_over_the_second_half(dataset):
     examples = streams(dataset, ["mlm"])
     plan, rates = Plan(examples, 500, [1, 0], steps=16), phases([0.3, 0.15, 0.05], 16)
     for step, rate in {1: 0.3, 8: 0.3, 9: 0.15, 12: 0.15, 13: 0.05, 16: 0.05}.items():
-        picks = plan.work(step).picks
+        picks = plan.ids(step).singles
         made = [examples.at_mask_rate(value_at(step, rates))[pick] for pick in picks[:50]]
         ordinary = sum((example.segments[0].tokens > 2).sum() for example in made)
         assert sum(len(e.target_places) for e in made) / ordinary == pytest.approx(rate, abs=0.005)
@@ -164,7 +164,7 @@ def test_streams_of_any_length_reach_all_the_text(dataset, objective, length):
     def made(length, epochs):
         examples = streams(dataset, [objective], length=length)
         places = range(epochs * len(examples.streams[0][0]))
-        return [examples.at_mask_rate(0.01)[Pick(0, 0, place)] for place in places]
+        return [examples.at_mask_rate(0.01)[ExampleId(0, 0, place)] for place in places]
 
     def vocabulary(examples):
         return {int(t) for e in examples for part in e.segments for t in part.tokens}

@@ -15,7 +15,7 @@ import unicoder
 from tests.corpora import prepared, sentences
 from tests.job import metrics
 from tests.models import pair
-from unicoder.model.attention import rotary_turns
+from unicoder.model.attention import rotary_cos_sin
 from unicoder.model.config import ModelConfig
 from unicoder.model.ops.reference import rotate
 from unicoder.trainer.data.packing import pack
@@ -31,8 +31,8 @@ from unicoder.trainer.pretrain.translation_start import translation_rows
 def test_each_head_starts_by_attending_to_its_neighbour(size, layer):
     config = ModelConfig(10, ("aa",), "modernbert", 2, 6 * size, 6)
     bias = neighbour_start(config)[f"encoder.blocks.{layer}.attention.qkv.bias"]
-    turns = rotary_turns(torch.arange(256), size, config.rotary_bases[layer])
-    queries, keys, _ = rotate(bias.view(1, 6, 3, size).expand(256, -1, -1, -1), turns).unbind(2)
+    cos_sin = rotary_cos_sin(torch.arange(256), size, config.rotary_bases[layer])
+    queries, keys, _ = rotate(bias.view(1, 6, 3, size).expand(256, -1, -1, -1), cos_sin).unbind(2)
     attention = (torch.einsum("hd,jhd->hj", queries[100], keys) / size**0.5).softmax(1)
     assert (attention.argmax(1) - 100).tolist() == [-1, 1, -2, 2, -1, 1]
     assert attention.amax(1).min() > 0.2  # where an even spread gives 0.004
@@ -66,7 +66,7 @@ def test_the_baseline_is_bayes_rule_over_the_languages_counts(reference, dataset
         dataset, objectives_named(["mlm"]), languages, 0, "held_out", rarity=0
     )
     losses, logged = {}, metrics(reference)[-1]
-    for pick in examples.first(5).picks:
+    for pick in examples.first(5).singles:
         group, example = examples.groups[0][pick.group], examples[pick]
         blocks = (dataset.block(s, entry) for s in group.train for entry in dataset.index(s))
         counts = Counter(token for block in blocks for token in block.tokens.tolist())

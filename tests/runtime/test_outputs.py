@@ -74,7 +74,7 @@ def test_a_users_own_deepspeed_file(data, dataset, tmp_path):
     examples = ExampleStreams(dataset, objectives_named(THE_PAPERS), dataset.manifest.languages, 1)
     plan = Plan(examples, batch_size=12)
     for step, rate in enumerate(rates, 1):
-        loaded = load(examples, plan.work(step), micro_batches=1)
+        loaded = load(examples, plan.ids(step), micro_batches=1)
         counts = loaded.targets.sum(1, keepdim=True).expand_as(loaded.targets)
         model(loaded.batches[0], 1 / counts.flatten())[0].backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 5)

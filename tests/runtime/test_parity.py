@@ -23,7 +23,7 @@ def test_one_rank_takes_the_steps_that_plain_torch_takes(data, dataset, tmp_path
     )
     plan = Plan(examples, batch_size=10)
     for step, logged in enumerate(metrics(reference), 1):
-        step_load = load_picks(examples, plan.work(step), micro_batches=1)
+        step_load = load_picks(examples, plan.ids(step), micro_batches=1)
         counts = step_load.targets.sum(1, keepdim=True).expand_as(step_load.targets)
         loss, _ = model(step_load.batches[0], 1 / counts.flatten())
         loss.backward()

@@ -33,7 +33,7 @@ class Candidate:
 
 def held_out_texts(dataset: Dataset) -> Pairs:
     """Returns the held-out pairs as text, for the source has another tokenizer."""
-    pairs, decode = held_out_pairs(dataset, only_watched=True), dataset.tokenizer.decode
+    pairs, decode = held_out_pairs(dataset, validation_only=True), dataset.tokenizer.decode
     most = max(FEWEST_PAIRS, ALL_PAIRS // len(pairs))
     return {f: [(decode(x), decode(y)) for x, y in rows[:most]] for f, rows in pairs.items()}
 

@@ -34,7 +34,6 @@ from unicoder.trainer.model_files.saved_model import SavedModel, for_inference
 from unicoder.trainer.model_files.warm_start import inherited
 from unicoder.trainer.pretrain.dry_run import seconds_a_step
 from unicoder.trainer.pretrain.job import PretrainJob
-from unicoder.trainer.pretrain.new_rows import pair_groups
 from unicoder.trainer.runtime.engine import WEIGHT
 from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
 from unicoder.trainer.runtime.origin import add_to_origin
@@ -70,7 +69,10 @@ class AdaptJob(PretrainJob):
         return model
 
     def known_sides(self, model: ModelConfig) -> dict[str, str]:
-        known = {g.name: {*g.languages} - {*self.adaptation.new} for g in pair_groups(self.dataset)}
+        known = {
+            g.name: {*g.languages} - {*self.adaptation.new}
+            for g in self.dataset.manifest.pair_groups()
+        }
         return {name: own.pop() for name, own in known.items() if len(own) == 1}
 
     def new_rows(self, model: ModelConfig) -> tuple[int, ...]:
@@ -135,7 +137,7 @@ def _steps(plan: Plan, settings: PretrainSettings, minutes: float) -> int:
     """Returns the steps that fit in what is left of the minutes, unless they would overfit."""
     other = 1.2 * plan.setup_seconds + SCORINGS * plan.scoring_seconds
     seconds = max(60 * minutes - other, LEAST_TRAINING * 60 * minutes)
-    groups = pair_groups(Dataset(settings.data))
+    groups = Dataset(settings.data).manifest.pair_groups()
     wanted = [group for group in groups if {*group.languages} & {*plan.new}] or groups
     most = MOST_EPOCHS * sum(group.sentences for group in wanted)
     most //= settings.batch_size * settings.shortest_of

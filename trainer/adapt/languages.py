@@ -12,7 +12,7 @@ from unicoder.trainer.adapt.scores import Family, Pairs, Scores, Side
 from unicoder.trainer.corpus.vocabulary_edits import RARER
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.formats.readers import Row, Source
-from unicoder.trainer.pretrain.new_rows import pair_groups, sampled_sides
+from unicoder.trainer.pretrain.new_rows import sampled_sides
 from unicoder.trainer.tokenizer.coverage import MAX_UNKNOWN
 
 PAIRS, READ_ROWS = 100, 5_000  # that are scored of each family; that are read of each source
@@ -91,7 +91,7 @@ def borrowed_pieces(dataset: Dataset, new: Collection[str], among: int) -> list[
     """
     pieces = dataset.tokenizer.pieces
     counts = np.zeros((2, len(pieces)))
-    for group in pair_groups(dataset):
+    for group in dataset.manifest.pair_groups():
         for language, side in zip(group.languages, sampled_sides(dataset, group), strict=True):
             counts[int(language in new)] += np.bincount(np.concatenate(side), None, len(pieces))
     theirs, own = counts / counts.sum(1, keepdims=True).clip(1)

@@ -10,7 +10,7 @@ from torch import Tensor
 from unicoder.model.batch import Batch
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.data.packing import pack
-from unicoder.trainer.data.plan import ExampleStreams, Seats, Work, share_of
+from unicoder.trainer.data.plan import BatchIds, ExampleStreams, ShardOffsets, share_of
 
 # For a rank with nothing left to do, which must still join the others' collectives.
 _FILLER = Example((segment(0, 0),))
@@ -28,10 +28,10 @@ class Slicing:
         """Returns this rank's places in a batch of `total` sequences."""
         return share_of(total, self.rank, self.ranks)
 
-    def part(self, work: Work) -> Work:
+    def part(self, work: BatchIds) -> BatchIds:
         """Returns this rank's share of a step's work."""
-        slots = self.slots(len(work.picks))
-        return Work(work.picks[slots.start : slots.stop], work.sets[self.rank :: self.ranks])
+        slots = self.slots(len(work.singles))
+        return BatchIds(work.singles[slots.start : slots.stop], work.sets[self.rank :: self.ranks])
 
     def divides(self, set_size: int, total: int) -> bool:
         """Tells whether a set is larger than a micro-batch, or than a rank's share of `total`."""
@@ -43,16 +43,18 @@ class Slicing:
 
 
 @dataclass(frozen=True)
-class Load:
+class LocalBatch:
     """One rank's micro-batches for a step, with counts of their targets and their cost."""
 
     batches: list[Batch]
     targets: Tensor  # [objectives, languages] counts; a target's group is its flat index here
-    work: Tensor  # [3] tokens encoded, the sum of squared lengths, word targets
-    seats: Seats | None = None  # if the step's contrastive sets are divided
+    cost: Tensor  # [3] tokens encoded, the sum of squared lengths, word targets
+    shard_offsets: ShardOffsets | None = None  # if the step's contrastive sets are divided
 
 
-def load(examples: ExampleStreams, work: Work, micro_batches: int, gist: bool = False) -> Load:
+def load(
+    examples: ExampleStreams, work: BatchIds, micro_batches: int, gist: bool = False
+) -> LocalBatch:
     """Builds the examples that `work` names, and packs them into `micro_batches` batches."""
     shape = len(examples.objectives), len(examples.language_ids)
     contrast_group = work.sets[0][0].objective * shape[1] if any(work.sets) else 0
@@ -64,21 +66,21 @@ def load(examples: ExampleStreams, work: Work, micro_batches: int, gist: bool = 
         if made or any(pairs):
             singles, groups = [e for e, _ in made], [g for _, g in made]
             batches.append(pack(singles, groups, pairs, contrast_group, bool(work.seats), gist))
-    return replace(counted(batches, micro_batches, shape, gist), seats=work.seats)
+    return replace(local_batch(batches, micro_batches, shape, gist), shard_offsets=work.seats)
 
 
-def _parts(work: Work, count: int) -> Iterator[Work]:
+def _parts(work: BatchIds, count: int) -> Iterator[BatchIds]:
     """Deals the work into micro-batches. Divided pairs fill the first, which are encoded twice."""
     pairs = work.sets[0] if work.seats else []
-    for number, part in enumerate(np.array_split(np.arange(len(pairs) + len(work.picks)), count)):
-        picks = [work.picks[place - len(pairs)] for place in part if place >= len(pairs)]
+    for number, part in enumerate(np.array_split(np.arange(len(pairs) + len(work.singles)), count)):
+        picks = [work.singles[place - len(pairs)] for place in part if place >= len(pairs)]
         own_pairs = [pairs[place] for place in part if place < len(pairs)]
-        yield Work(picks, [own_pairs] if work.seats else work.sets[number::count])
+        yield BatchIds(picks, [own_pairs] if work.seats else work.sets[number::count])
 
 
-def counted(
+def local_batch(
     batches: list[Batch], micro_batches: int, shape: tuple[int, int], gist: bool = False
-) -> Load:
+) -> LocalBatch:
     """Counts the targets and the cost of `batches`, and adds fillers up to `micro_batches`."""
     targets = torch.zeros(shape[0] * shape[1], dtype=torch.int64)
     for batch in batches:
@@ -87,4 +89,4 @@ def counted(
     words = sum(len(batch.words.rows) for batch in batches)
     cost = torch.tensor([sum(lengths), sum(length**2 for length in lengths), words])
     fillers = [pack([_FILLER], gist=gist) for _ in range(micro_batches - len(batches))]
-    return Load(batches + fillers, targets.view(shape), cost)
+    return LocalBatch(batches + fillers, targets.view(shape), cost)

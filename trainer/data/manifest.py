@@ -82,6 +82,11 @@ class Manifest:
     edited_from: str | None = None  # the vocabulary that this one extends or trims
     fingerprint: str = ""
 
+    def pair_groups(self, split: str = "train") -> list[Group]:
+        """Returns the groups that have sentence pairs in `split`, which is train or held_out."""
+        parallel = (group for group in self.groups if group.kind == "parallel")
+        return [group for group in parallel if any(s.examples for s in getattr(group, split))]
+
     def fingerprints(self) -> dict[str, str]:
         """Returns a hash of each part, so that a resumed run can name the one that changed."""
         parts = {f"{group.kind} {group.name}": group.fingerprint for group in self.groups}

@@ -18,20 +18,20 @@ import numpy as np
 from unicoder.errors import UserError
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.data.dealing import FEW_RANKS, Dealer, mean_length
 from unicoder.trainer.data.example import STREAM_LENGTH, Example
 from unicoder.trainer.data.manifest import Group
 from unicoder.trainer.data.masking import RARITY, Masker
 from unicoder.trainer.data.objective import Draw, Objective
 from unicoder.trainer.data.order import Mixture, Phased, Stream, capped
+from unicoder.trainer.data.rank_assignment import FEW_RANKS, RankAssigner, mean_length
 from unicoder.trainer.settings.phases import phases
 
 SET_SIZE = 32
 SHORT_ENOUGH = 32  # tokens in a pair, under which `shortest_of` has no preference
-MOST_WATCHED = 128  # groups of one kind that a held-out evaluation reads
+MOST_VALIDATION_GROUPS = 128  # groups of one kind that a held-out evaluation reads
 
 
-class Pick(NamedTuple):
+class ExampleId(NamedTuple):
     """The address of one example, from which any process can build it."""
 
     objective: int  # its place in the plan's objectives
@@ -39,7 +39,7 @@ class Pick(NamedTuple):
     place: int  # in that group's stream
 
 
-class Seats(NamedTuple):
+class ShardOffsets(NamedTuple):
     """Where a rank's pairs lie among a step's contrastive sets, when those are divided."""
 
     first: int  # the number of pairs before this rank's
@@ -47,22 +47,22 @@ class Seats(NamedTuple):
     size: int  # of a set, in pairs
 
 
-class Seated(list[Pick]):
+class Seated(list[ExampleId]):
     """A rank's run of pairs from divided sets, which may be cut anywhere."""
 
-    def __init__(self, picks: Sequence[Pick], seats: Seats) -> None:
+    def __init__(self, picks: Sequence[ExampleId], seats: ShardOffsets) -> None:
         super().__init__(picks)
         self.seats = seats
 
 
-class Work(NamedTuple):
+class BatchIds(NamedTuple):
     """The examples of a step, or one rank's share of them."""
 
-    picks: list[Pick]
-    sets: list[list[Pick]]  # contrastive's, each whole for one micro-batch; or else one `Seated`
+    singles: list[ExampleId]
+    sets: list[list[ExampleId]]  # whole sets, or else one `Seated`
 
     @property
-    def seats(self) -> Seats | None:
+    def seats(self) -> ShardOffsets | None:
         return next((pairs.seats for pairs in self.sets if isinstance(pairs, Seated)), None)
 
 
@@ -93,7 +93,7 @@ def language_mixture(
     return Mixture([weight * share(group) for weight, group in zip(weights, groups, strict=True)])
 
 
-def watched(groups: Sequence[Group], most: int = MOST_WATCHED) -> list[int]:
+def validation_groups(groups: Sequence[Group], most: int = MOST_VALIDATION_GROUPS) -> list[int]:
     """Chooses the groups to evaluate on, by their places: first those that add a language.
 
     100 languages may have thousands of pairs, which would take longer than the training.
@@ -150,11 +150,11 @@ class ExampleStreams:
         """Seeds by name, so that leaving out an objective or a language reorders no other."""
         return [self._seed, zlib.crc32(f"{objective} {group.name}".encode())]
 
-    def __getitem__(self, pick: Pick) -> Example:
+    def __getitem__(self, pick: ExampleId) -> Example:
         add, example = self.additions.get(self.objectives[pick.objective]), self.built(pick)
         return add(example, self.groups[pick.objective][pick.group]) if add else example
 
-    def built(self, pick: Pick) -> Example:
+    def built(self, pick: ExampleId) -> Example:
         """Returns an example as its objective builds it, without any of the `additions`.
 
         A pair is the shortest of `shortest_of` consecutive ones in its stream.
@@ -165,7 +165,7 @@ class ExampleStreams:
         drawn = (self._drawn(pick._replace(place=place)) for place in places)
         return min(drawn, key=lambda example: max(example.size, SHORT_ENOUGH))
 
-    def _drawn(self, pick: Pick) -> Example:
+    def _drawn(self, pick: ExampleId) -> Example:
         name, group = self.objectives[pick.objective], self.groups[pick.objective][pick.group]
         block, number, draws = self.streams[pick.objective][pick.group].locate(pick.place)
         rng = np.random.default_rng([*self._seed_of(name, group), 1, pick.place])
@@ -189,22 +189,24 @@ class ExampleStreams:
         other.masker.rate = rate
         return other
 
-    def first(self, count: int, set_size: int = SET_SIZE) -> Work:
+    def first(self, count: int, set_size: int = SET_SIZE) -> BatchIds:
         """Picks about `count` distinct examples of each objective, equally from watched groups."""
-        work = Work([], [])
+        work = BatchIds([], [])
         for objective, streams in enumerate(self.streams):
-            for group in (chosen := watched(self.groups[objective])):
+            for group in (chosen := validation_groups(self.groups[objective])):
                 wanted = min(len(streams[group]), -(-count // len(chosen)))
                 if self.table[objective].in_sets:
                     turns = range(max(1, wanted // set_size))
                     work.sets.extend(_set(objective, group, turn, set_size) for turn in turns)
                 else:
-                    work.picks.extend(Pick(objective, group, place) for place in range(wanted))
+                    work.singles.extend(
+                        ExampleId(objective, group, place) for place in range(wanted)
+                    )
         return work
 
 
-def _set(objective: int, group: int, turn: int, size: int) -> list[Pick]:
-    return [Pick(objective, group, turn * size + place) for place in range(size)]
+def _set(objective: int, group: int, turn: int, size: int) -> list[ExampleId]:
+    return [ExampleId(objective, group, turn * size + place) for place in range(size)]
 
 
 class Plan:
@@ -259,8 +261,10 @@ class Plan:
         ]
         lengths = [[*map(mean_length, groups)] for groups in examples.groups]
         means = [fmean(own) for own in lengths]
-        self._dealers = [
-            Dealer(self._languages[at], own, means[at] if alternate else fmean(means, weights), at)
+        self._assigners = [
+            RankAssigner(
+                self._languages[at], own, means[at] if alternate else fmean(means, weights), at
+            )
             for at, own in enumerate(lengths)
         ]
 
@@ -279,7 +283,7 @@ class Plan:
         places = (step - 1) * (self.batch_size - self.contrasted)
         return int(self._objectives.turns_before(places)[self._in_turn.index(objective)])
 
-    def work(self, step: int, rank: int = 0, ranks: int = 1, divide: bool = False) -> Work:
+    def ids(self, step: int, rank: int = 0, ranks: int = 1, divide: bool = False) -> BatchIds:
         """Returns a rank's share of a step's batch, and plans no other. Steps count from 1.
 
         With `divide`, the ranks share contrastive's pairs, and not its sets.
@@ -290,13 +294,13 @@ class Plan:
             drawn = (self._objectives[(step - 1) * singles + slot] for slot in slots)
             turns = [(self._in_turn[source], turn) for source, turn in drawn]
             sets = self._sets_of(step - 1, rank, ranks, divide)
-            return Work(self._picks(step, turns, ranks), sets)
+            return BatchIds(self._picks(step, turns, ranks), sets)
         objective, turn = self._objectives[step - 1]
         if objective == self._contrastive:
-            return Work([], self._sets_of(turn, rank, ranks, divide))
+            return BatchIds([], self._sets_of(turn, rank, ranks, divide))
         slots = share_of(self.batch_size, rank, ranks)
         turns = [(objective, turn * self.batch_size + slot) for slot in slots]
-        return Work(self._picks(step, turns, ranks), [])
+        return BatchIds(self._picks(step, turns, ranks), [])
 
     def places_drawn(self, objective: int, steps: int) -> list[int]:
         """Counts the examples that so many steps take from each group of an objective."""
@@ -304,17 +308,19 @@ class Plan:
         each = self._set_size if objective == self._contrastive else 1
         return [each * int(count) for count in self._languages[objective].turns_before(turns)]
 
-    def _picks(self, step: int, turns: list[tuple[int, int]], ranks: int) -> list[Pick]:
+    def _picks(self, step: int, turns: list[tuple[int, int]], ranks: int) -> list[ExampleId]:
         """Finds the examples for a rank's turns, each of which is an objective and its count."""
         if ranks <= FEW_RANKS:
-            return [Pick(objective, *self._languages[objective][turn]) for objective, turn in turns]
+            return [
+                ExampleId(objective, *self._languages[objective][turn]) for objective, turn in turns
+            ]
         dealt = {}
         for objective, first in dict(reversed(turns)).items():
             whole = range(*(self._turns_before(objective, each) for each in (step, step + 1)))
-            dealt[objective] = self._dealers[objective].deal(whole, first)
-        return [Pick(objective, *next(dealt[objective])) for objective, _ in turns]
+            dealt[objective] = self._assigners[objective].assign(whole, first)
+        return [ExampleId(objective, *next(dealt[objective])) for objective, _ in turns]
 
-    def _sets_of(self, turn: int, rank: int, ranks: int, divide: bool) -> list[list[Pick]]:
+    def _sets_of(self, turn: int, rank: int, ranks: int, divide: bool) -> list[list[ExampleId]]:
         size, first = self._set_size, turn * self._sets
         objective, groups = self._contrastive, self._languages[self._contrastive]
         if not (divide and self._sets):
@@ -323,5 +329,5 @@ class Plan:
         seats, pairs = share_of(self._sets * size, rank, ranks), []
         for seat in seats:
             group, earlier_sets = groups[first + seat // size]
-            pairs.append(Pick(objective, group, earlier_sets * size + seat % size))
-        return [Seated(pairs, Seats(seats.start, self._sets, size))]
+            pairs.append(ExampleId(objective, group, earlier_sets * size + seat % size))
+        return [Seated(pairs, ShardOffsets(seats.start, self._sets, size))]

@@ -15,13 +15,12 @@ from unicoder.trainer.base.console import progress, say
 from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.manifest import FILE_NAME
-from unicoder.trainer.data.plan import watched
+from unicoder.trainer.data.plan import validation_groups
 from unicoder.trainer.formats.listing import corpus_listing, reading_of
 from unicoder.trainer.formats.naming import read_name
 from unicoder.trainer.formats.sources import Found, find_pairs
 from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.inference.embedder import Embedder, Ids
-from unicoder.trainer.objectives import OBJECTIVES
 from unicoder.trainer.tokenizer import Tokenizer
 
 Pairs = dict[tuple[str, str], list[tuple[Ids, Ids]]]  # by the two languages
@@ -146,10 +145,14 @@ def model_tag(tag: str, known: tuple[str, ...]) -> str:
     return matching(tag, known) or standard(tag)
 
 
-def held_out_pairs(dataset: Dataset, most: int | None = None, only_watched: bool = False) -> Pairs:
+def held_out_pairs(
+    dataset: Dataset, most: int | None = None, validation_only: bool = False
+) -> Pairs:
     pairs: Pairs = {}
-    groups = OBJECTIVES["tlm"].groups(dataset.manifest, "held_out")
-    for group in [groups[place] for place in watched(groups)] if only_watched else groups:
+    groups = dataset.manifest.pair_groups("held_out")
+    if validation_only:
+        groups = [groups[place] for place in validation_groups(groups)]
+    for group in groups:
         first, second = group.languages
         blocks = (
             (dataset.block(shard, entry), entry["examples"])

@@ -116,7 +116,7 @@ class FinetuneJob:
         self._is_judged = False
         has_helper = settings.helper_head and self.task_kind not in ("tag", "qa")
         self.plan = TrainingPlan(
-            frozenset(["helper"] if has_helper else []),
+            frozenset(["auxiliary"] if has_helper else []),
             settings.freeze_embeddings,
             settings.activation_checkpointing,
             head_rate=settings.head_rate,

@@ -15,7 +15,7 @@ from torch import Tensor
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.data.example import Example
-from unicoder.trainer.data.loader import Load, Slicing, counted
+from unicoder.trainer.data.loader import LocalBatch, Slicing, local_batch
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.evaluation.task_measures import measure, measure_name
 from unicoder.trainer.finetune.splits import Sets
@@ -95,7 +95,7 @@ class FinetuneTask:
         order = self._order(epoch)
         return [self._pool[number] for number in order[place * size : (place + 1) * size]]
 
-    def load(self, step: int) -> Load:
+    def load(self, step: int) -> LocalBatch:
         """Builds this rank's slice of a step. It runs in a worker process."""
         micro_batches = self.slicing.micro_batches(self.settings.batch_size)
         length = min(self.settings.max_length, self.model.positions)
@@ -114,7 +114,9 @@ class FinetuneTask:
         )
         return [replace(found[0], segments=first.segments, second=first.second), *rest]
 
-    def _load(self, drawn: Sequence[Drawn], micro_batches: int, length: int, step: int) -> Load:
+    def _load(
+        self, drawn: Sequence[Drawn], micro_batches: int, length: int, step: int
+    ) -> LocalBatch:
         texts = [
             self._windows(drawn[slot], length, step, slot)
             for slot in self.slicing.slots(len(drawn))
@@ -124,7 +126,7 @@ class FinetuneTask:
         texts.sort(key=lambda own: -own[0].length)  # equal lengths attend together
         parts = ([*chain(*texts[number::micro_batches])] for number in range(micro_batches))
         batches = [pack(part) for part in parts if part]
-        return counted(batches, micro_batches, (1, len(self.model.languages)))
+        return local_batch(batches, micro_batches, (1, len(self.model.languages)))
 
     def weights(self, targets: Tensor) -> Tensor:
         return torch.ones(targets.numel()) / targets.sum()
@@ -170,7 +172,7 @@ class FinetuneTask:
         return fmean(scores, [len(items) for items in self.dev.values()])
 
     @cached_property
-    def _dev_load(self) -> Load:
+    def _dev_load(self) -> LocalBatch:
         drawn = _pooled(self.dev)
         length = self.model.reads or self.model.positions
         return self._load(drawn, self.slicing.micro_batches(len(drawn)), length, 0)

@@ -12,7 +12,7 @@ from torch import Tensor
 from unicoder.errors import UserError
 from unicoder.model.batch import Packing
 from unicoder.model.config import ModelConfig, SentenceConfig
-from unicoder.model.heads.contrast import sentence_means
+from unicoder.model.heads.pooling import mean_pool
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.example import Example, segment
@@ -102,7 +102,7 @@ class Embedder(Inference):
         `OWN`, by itself, stands for those of a `sentence-transformers` model.
         """
         config = self.model.config
-        pool: Callable[[Tensor, Packing, int], Tensor] = sentence_means
+        pool: Callable[[Tensor, Packing, int], Tensor] = mean_pool
         vectors = np.zeros((len(layers), len(sentences), self.width(layers[0])), np.float32)
         firsts_only, room = False, self.room(layers[0])
         if layers[0] == OWN and config.sentences:

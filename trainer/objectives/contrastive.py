@@ -4,7 +4,7 @@
 
 Each is encoded alone, and its mean state must pick out its translation among those of a set of
 pairs in the same two languages: see model/heads/contrast.py. The step plan fixes the sets, so
-the loss is the same however ranks and micro-batches share them: see runtime/divided_sets.py.
+the loss is the same however ranks and micro-batches share them: see runtime/gradient_cache.py.
 """
 
 from unicoder.trainer.data.example import SIDE_LENGTH, Example, segment

@@ -8,7 +8,7 @@ from typing import Any
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import Example, Segment
 from unicoder.trainer.data.manifest import Manifest
-from unicoder.trainer.data.plan import ExampleStreams, Pick, language_mixture
+from unicoder.trainer.data.plan import ExampleId, ExampleStreams, language_mixture
 from unicoder.trainer.objectives import OBJECTIVES, objectives_named
 
 
@@ -58,7 +58,7 @@ def decoded_examples(
     )
     decoded = {}
     for number, (name, groups) in enumerate(zip(objectives, examples.groups, strict=True)):
-        picks = [Pick(number, *divmod(turn, len(groups))[::-1]) for turn in range(count)]
+        picks = [ExampleId(number, *divmod(turn, len(groups))[::-1]) for turn in range(count)]
         decoded[name] = [_decode(examples[pick], dataset) for pick in picks]
     return decoded
 

@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.masking import MASKED, REPLACED, Masker
-from unicoder.trainer.data.plan import ExampleStreams, Pick, watched
+from unicoder.trainer.data.plan import ExampleId, ExampleStreams, validation_groups
 
 SAMPLE_BLOCKS = 512  # of an objective's text, about 32 million tokens
 PRIOR_COUNT = 0.1  # of every token, as the sample lacks some
 
 
 def guessing_losses(
-    dataset: Dataset, examples: ExampleStreams, picks: Iterable[Pick], languages: Sequence[str]
+    dataset: Dataset, examples: ExampleStreams, picks: Iterable[ExampleId], languages: Sequence[str]
 ) -> dict[str, float]:
     """Returns `eval/baseline/<objective>`, and the same by language, for those that mask."""
     targets = defaultdict[int, list[NDArray[np.int64]]](list)
@@ -51,8 +51,8 @@ def _counts(
     size = dataset.manifest.vocab_size
     counts = defaultdict[int, NDArray[np.float64]](lambda: np.full(size, PRIOR_COUNT))
     groups = examples.groups[objective]
-    for group in (groups[at] for at in watched(groups)):
-        for block in dataset.sample(group, SAMPLE_BLOCKS // len(watched(groups))):
+    for group in (groups[at] for at in validation_groups(groups)):
+        for block in dataset.sample(group, SAMPLE_BLOCKS // len(validation_groups(groups))):
             lengths = np.diff(block.sentences)
             sides = (np.arange(len(lengths)) % len(group.languages)).repeat(lengths)
             for side, row in enumerate(examples.languages_of(group)):

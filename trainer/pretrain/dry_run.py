@@ -141,7 +141,7 @@ def _check_files(settings: PretrainSettings, dataset: Dataset) -> None:
 def _mean_step(task: PretrainTask, model: ModelConfig, batch_size: int) -> costs.Step:
     steps = range(1, 1 + max(6, min(SAMPLE // batch_size, 60)))
     samples = (task.sample(step, min(batch_size, SAMPLE // 6), 1) for step in steps)
-    tokens, attended, words = torch.stack([load.work / share for load, share in samples]).mean(0)
+    tokens, attended, words = torch.stack([load.cost / share for load, share in samples]).mean(0)
     return costs.Step(float(tokens), model.flops(int(tokens), int(attended), int(words)))
 
 
@@ -181,13 +181,13 @@ def _measured(
         load, _ = cluster.together(lambda: task.sample(number + 1, sequences, count))  # noqa: B023
         marks.clear()
         started = time.perf_counter()  # before the first pass over any divided sets
-        engine.step(load.batches, task.weights(load.targets), 0, load.seats)
+        engine.step(load.batches, task.weights(load.targets), 0, load.shard_offsets)
         mark()
         if number:
             parts = [later - earlier for earlier, later in pairwise(marks)]
             whole, flops = (
                 whole + marks[-1] - started,
-                flops + engine.model.config.flops(*load.work.tolist()),
+                flops + engine.model.config.flops(*load.cost.tolist()),
             )
             update += (parts[1] - parts[0]) if count == 2 else 0
         if cluster.highest(whole > TIMED_SECONDS)[0]:

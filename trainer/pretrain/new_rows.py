@@ -18,17 +18,12 @@ from unicoder.trainer.data.block import Ints
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import LONGEST_SIDE
 from unicoder.trainer.data.manifest import Group
-from unicoder.trainer.objectives import OBJECTIVES
 from unicoder.trainer.tokenizer.tokenizer_json import WITHIN_A_WORD
 
 SAMPLE_BLOCKS, MOST_CELLS = 64, 12_000_000  # of a group; a cell is two tokens of one pair
 ROUNDS, DIAGONAL = 6, 4
 OWN_WEIGHT, RELATED_WEIGHT = 0.1, 2  # in links: of a row as it was, and of a piece that overlaps it
 FEW_NEW = 0.01  # of the tokens of a language that the source knows
-
-
-def pair_groups(dataset: Dataset) -> list[Group]:
-    return OBJECTIVES["tlm"].groups(dataset.manifest)
 
 
 def sampled_sides(dataset: Dataset, group: Group, blocks: int = SAMPLE_BLOCKS) -> list[list[Ints]]:
@@ -41,7 +36,7 @@ def sampled_sides(dataset: Dataset, group: Group, blocks: int = SAMPLE_BLOCKS) -
 def known_sides(dataset: Dataset, new_pieces: int) -> dict[str, str]:
     """Returns, by group of pairs, the language that has hardly any of the last `new_pieces`."""
     known, first_new = {}, dataset.manifest.vocab_size - new_pieces
-    for group in pair_groups(dataset) if new_pieces else ():
+    for group in dataset.manifest.pair_groups() if new_pieces else ():
         sides = sampled_sides(dataset, group, 4)
         shares = [float((np.concatenate(side) >= first_new).mean()) for side in sides]
         if min(shares) < FEW_NEW and min(shares) < max(shares):
@@ -54,7 +49,7 @@ def translation_weights(
 ) -> sparse.csr_array:
     """Returns the share of each token in the start of each of the `rows`, [rows, tokens]."""
     size, wanted = dataset.manifest.vocab_size, np.array(rows)
-    groups = [group for group in pair_groups(dataset) if group.name in known]
+    groups = [group for group in dataset.manifest.pair_groups() if group.name in known]
     links = sparse.csr_array((len(rows), size))
     for group in progress(groups, len(groups), "finding translations"):
         sides, theirs = sampled_sides(dataset, group), group.languages.index(known[group.name])

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.data.loader import Load, Slicing, load
-from unicoder.trainer.data.plan import ExampleStreams, Plan, Seated, Seats, Work
+from unicoder.trainer.data.loader import LocalBatch, Slicing, load
+from unicoder.trainer.data.plan import BatchIds, ExampleStreams, Plan, Seated, ShardOffsets
 from unicoder.trainer.evaluation.retrieval import Pairs, held_out_pairs
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.objectives import objectives_named
@@ -94,28 +94,28 @@ class PretrainTask:
             for streams in (self._examples, self._held_out):
                 streams.additions[name] = add
 
-    def load(self, step: int) -> Load:
+    def load(self, step: int) -> LocalBatch:
         """Builds this rank's slice of a step. It runs in a worker process."""
         slicing = self._slicing
-        work = self._plan.work(step, slicing.rank, slicing.ranks, self._divide)
+        work = self._plan.ids(step, slicing.rank, slicing.ranks, self._divide)
         return self._load(self._at(step), work, slicing.micro_batches(self._plan.batch_size))
 
     def _at(self, step: int) -> ExampleStreams:
         return self._examples.at_mask_rate(value_at(step, self._mask_rates))
 
-    def sample(self, step: int, sequences: int, micro_batches: int) -> tuple[Load, float]:
+    def sample(self, step: int, sequences: int, micro_batches: int) -> tuple[LocalBatch, float]:
         """Builds about that many sequences of a step, and says what share of its batch they are."""
-        size, work = self._plan.batch_size, self._plan.work(step, divide=self._divide)
+        size, work = self._plan.batch_size, self._plan.ids(step, divide=self._divide)
 
         def some(entries: list[Any]) -> list[Any]:
             return entries[: -(-len(entries) * sequences // size)]
 
-        part = Work(some(work.picks), some(work.sets))
+        part = BatchIds(some(work.singles), some(work.sets))
         if work.seats:  # as if the pairs of each rank were a set
             pairs, slicing = some(work.sets[0]), self._slicing
-            seats = Seats(slicing.rank * len(pairs), slicing.ranks, len(pairs))
-            part = Work(part.picks, [Seated(pairs, seats)])
-        share = (len(part.picks) + sum(map(len, part.sets))) / size
+            seats = ShardOffsets(slicing.rank * len(pairs), slicing.ranks, len(pairs))
+            part = BatchIds(part.singles, [Seated(pairs, seats)])
+        share = (len(part.singles) + sum(map(len, part.sets))) / size
         return self._load(self._at(step), part, micro_batches), share
 
     def weights(self, targets: Tensor) -> Tensor:
@@ -155,12 +155,12 @@ class PretrainTask:
         return values | self._baseline
 
     def _guessing_losses(self) -> dict[str, float]:
-        picks = self._held_out_work.picks
+        picks = self._held_out_work.singles
         return guessing_losses(self._dataset, self._held_out, picks, self._languages)
 
     @cached_property
     def _watched_pairs(self) -> Pairs:
-        return held_out_pairs(self._dataset, self._watched, only_watched=True)
+        return held_out_pairs(self._dataset, self._watched, validation_only=True)
 
     def _held_out_losses(self, engine: Engine) -> dict[str, float]:
         if not any(self._held_out_work):
@@ -177,8 +177,8 @@ class PretrainTask:
         return values
 
     @cached_property
-    def _held_out_load(self) -> Load:
+    def _held_out_load(self) -> LocalBatch:
         work = self._held_out_work
-        size = len(work.picks) + sum(map(len, work.sets))
+        size = len(work.singles) + sum(map(len, work.sets))
         slicing = self._slicing
         return self._load(self._held_out, slicing.part(work), slicing.micro_batches(size))

@@ -26,11 +26,10 @@ from unicoder.trainer.base.work_queue import digest
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import Example, text_hash
 from unicoder.trainer.data.manifest import Group, Manifest
-from unicoder.trainer.data.plan import ExampleStreams, Pick
+from unicoder.trainer.data.plan import ExampleId, ExampleStreams
 from unicoder.trainer.inference.batching import language_row
 from unicoder.trainer.inference.embedder import Embedder, prompt_text
 from unicoder.trainer.model_files.saved_model import SavedModel
-from unicoder.trainer.objectives import OBJECTIVES
 from unicoder.trainer.pretrain.hold import is_held
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
@@ -46,7 +45,7 @@ PIECE = 64, 1 << 14  # the fewest and the most pairs in a piece
 class Piece(NamedTuple):
     path: Path
     examples: ExampleStreams
-    picks: tuple[int, int, range]  # as in a `Pick`, but with many places
+    picks: tuple[int, int, range]  # as in a `ExampleId`, but with many places
 
 
 def languages_read(manifest: Manifest, preferred: str | None) -> dict[str, str]:
@@ -54,7 +53,7 @@ def languages_read(manifest: Manifest, preferred: str | None) -> dict[str, str]:
 
     That is the `preferred` one, or else the one that has more pairs in the whole corpus.
     """
-    groups, pairs = OBJECTIVES["distill"].groups(manifest), Counter[str]()
+    groups, pairs = manifest.pair_groups(), Counter[str]()
     for group in groups:
         pairs.update(dict.fromkeys(group.languages, group.sentences))
     if preferred and not (preferred := matching(given := preferred, list(pairs))):
@@ -199,7 +198,7 @@ class Teacher:
             if clock.reason_to_stop():
                 return
             group = examples.groups[objective][number]
-            plain = (examples.built(Pick(objective, number, place)) for place in places)
+            plain = (examples.built(ExampleId(objective, number, place)) for place in places)
             sentences = {text_hash(t := self._tokens(each, group)): t for each in plain}
             texts = [self._tokenizer.decode(tokens[1:-1]) for tokens in sentences.values()]
             vectors = embedder.embed(texts, self.reads[group.name], prompt=self._prompt)

@@ -18,8 +18,7 @@ from unicoder.trainer.base.console import progress
 from unicoder.trainer.base.workers import in_chunks
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.data.plan import watched
-from unicoder.trainer.objectives import OBJECTIVES
+from unicoder.trainer.data.plan import validation_groups
 
 SAMPLE_BLOCKS, BLOCKS_AT_ONCE = 512, 16  # about 32 million tokens in all, and a million at once
 LEAST_CORRELATION, LINKS, ROUNDS = 0.05, 128, 32
@@ -52,8 +51,8 @@ def _whitened(rows: Tensor) -> Tensor:
 
 def count_links(dataset: Dataset) -> sparse.csr_array:
     """Returns the weights of each token's strongest `LINKS`, [tokens, tokens]."""
-    size, groups = dataset.manifest.vocab_size, OBJECTIVES["tlm"].groups(dataset.manifest)
-    chosen = watched(groups)
+    size, groups = dataset.manifest.vocab_size, dataset.manifest.pair_groups()
+    chosen = validation_groups(groups)
     links: sparse.csr_array = sparse.csr_array((size, size)).astype(np.float32)
     for group in progress((groups[at] for at in chosen), len(chosen), "counting translations"):
         for blocks in in_chunks(

@@ -21,11 +21,11 @@ from unicoder.model.ops import PLAIN
 from unicoder.model.parallel import split_of
 from unicoder.model.unicoder import TASK_WEIGHTS, Unicoder
 from unicoder.trainer.data.packing import to_device
-from unicoder.trainer.data.plan import Seats
+from unicoder.trainer.data.plan import ShardOffsets
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.counters import Counters
 from unicoder.trainer.runtime.cpu_zero import streamline
-from unicoder.trainer.runtime.divided_sets import DividedSets
+from unicoder.trainer.runtime.gradient_cache import GradientCache
 from unicoder.trainer.runtime.heap import Heap
 from unicoder.trainer.runtime.muon import Muon, is_for_muon
 from unicoder.trainer.settings.deepspeed_file import AdamSettings, Scheduler, Section
@@ -144,7 +144,11 @@ class Engine:
             self._zero._lazy_init_hp_params_optimizer_state()
 
     def step(
-        self, batches: Sequence[Batch], weights: Tensor, lr: float, seats: Seats | None = None
+        self,
+        batches: Sequence[Batch],
+        weights: Tensor,
+        lr: float,
+        offsets: ShardOffsets | None = None,
     ) -> Tensor:
         """Takes one optimiser step, or skips it if the gradient is not finite.
 
@@ -156,11 +160,13 @@ class Engine:
         # DeepSpeed averages over ranks and micro-batches, but `weights` already divide by the
         # global counts. Its scale_wrt_gas=False still divides, for a loss that the model returns.
         weights = to_device(weights * self.cluster.data_ranks * len(batches), self.cluster.device)
-        divided = DividedSets(self.model, self.cluster, batches, seats, weights) if seats else None
-        totals, finite = [divided.totals] if divided else [], True
+        cache = (
+            GradientCache(self.model, self.cluster, batches, offsets, weights) if offsets else None
+        )
+        totals, finite = [cache.totals] if cache else [], True
         for number, batch in enumerate(batches, 1):
             ready = to_device(batch, self.cluster.device)
-            ready = divided.replay(ready, number - 1) if divided else ready
+            ready = cache.replay(ready, number - 1) if cache else ready
             loss, total = self._engine(ready, weights)
             totals.append(total)
             self.cluster.watchdog.tick()

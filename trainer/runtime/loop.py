@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from unicoder.errors import UserError
-from unicoder.trainer.data.loader import Load
+from unicoder.trainer.data.loader import LocalBatch
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.monitor import Display, Meter, profiler
 from unicoder.trainer.runtime.run import Run
@@ -23,7 +23,7 @@ LINGER = 20  # seconds that a crashing rank gives to a checkpoint that is being 
 class Task(Protocol):
     """What the loop trains on: its batches, its loss weights, and what it reports."""
 
-    def load(self, step: int) -> Load:
+    def load(self, step: int) -> LocalBatch:
         """Builds this rank's slice of a step. It runs in a worker process."""
 
     def weights(self, targets: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ class Task(Protocol):
 class Loop:
     run: Run
     task: Task
-    loads: Iterator[Load]  # this rank's slice of each step that is left
+    loads: Iterator[LocalBatch]  # this rank's slice of each step that is left
     rate: Callable[[int], float]
     clock: Clock
     meter: Meter
@@ -107,7 +107,7 @@ class Loop:
             raise
         self.run.finish_saving()
 
-    def _next(self) -> Load:
+    def _next(self) -> LocalBatch:
         with self._saving_if_it_fails(), self.meter.timing("data"):
             return self.run.engine.cluster.together(lambda: next(self.loads))
 
@@ -120,17 +120,17 @@ class Loop:
             self.run.save()
             raise
 
-    def step(self, step: int, load: Load) -> tuple[Tensor, Tensor]:
+    def step(self, step: int, load: LocalBatch) -> tuple[Tensor, Tensor]:
         run, cluster = self.run, self.run.engine.cluster
         with self.meter.timing("step"):
-            counts = cluster.sum(torch.cat([load.work, load.targets.flatten()]))
+            counts = cluster.sum(torch.cat([load.cost, load.targets.flatten()]))
             tokens, attended, words = counts[:3].tolist()
             targets = counts[3:].view_as(load.targets)
             # Dropout, like the batch, depends on the step and not on the history.
             seed = np.random.SeedSequence([run.settings.seed, step, cluster.data_rank])
             torch.manual_seed(int(seed.generate_state(1)[0]))
             weights = self.task.weights(targets)
-            totals = run.engine.step(load.batches, weights, self.rate(step), load.seats)
+            totals = run.engine.step(load.batches, weights, self.rate(step), load.shard_offsets)
         self.meter.add(tokens, run.model.flops(tokens, attended, words))
         run.step, run.tokens = step, run.tokens + tokens
         return totals, targets

@@ -121,13 +121,13 @@ void softmax(int64_t rows, scalar* logits, const float* log_total, const int64_t
   }
 }
 
-void rotate(int64_t rows, const scalar* qkv, const float* turns, scalar* output, int64_t width,
+void rotate(int64_t rows, const scalar* qkv, const float* cos_sin, scalar* output, int64_t width,
             int64_t size, double direction) {
   const int half = size / 2;
   const float sign = direction;
 #pragma omp parallel for
   for (int64_t row = 0; row < rows; row++) {
-    const float *cosines = turns + row * size, *sines = cosines + half;
+    const float *cosines = cos_sin + row * size, *sines = cosines + half;
     for (int64_t part = 0; part < width / size; part++) {
       const scalar* x = qkv + row * width + part * size;
       scalar* y = output + row * width + part * size;

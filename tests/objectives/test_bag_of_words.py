@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from tests.models import masked, pair, random_segment, recovery, small_model
 from tests.training import refused, train
-from unicoder.model.heads.gist import LANGUAGE_GAIN
+from unicoder.model.heads.bag_of_words import LANGUAGE_GAIN
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.model_files.saved_model import SavedModel

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from unicoder.model.batch import Sides
 from unicoder.model.config import ModelConfig
-from unicoder.model.heads.contrast import sentence_means
 from unicoder.model.heads.head import Encoded, Scored
+from unicoder.model.heads.pooling import mean_pool
 from unicoder.model.ops.output_loss import output_loss
 from unicoder.model.parallel import new_parameter
 
@@ -41,7 +41,7 @@ def build(config: ModelConfig) -> Gist | None:
 def side_means(states: Tensor, sides: Sides) -> Tensor:
     """Returns the mean state of each sentence, [2P, h], a pair's two together."""
     count = len(sides.packing.lengths)
-    return sentence_means(states.index_select(0, sides.rows), sides.packing, count)
+    return mean_pool(states.index_select(0, sides.rows), sides.packing, count)
 
 
 def score(encoded: Encoded) -> Scored:

@@ -1,52 +1,15 @@
 """Matches each sentence's vector with its translation's, for `contrastive`."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from unicoder.model.batch import Contrast, Packing
-from unicoder.model.config import ModelConfig, SentenceConfig
-from unicoder.model.heads.circles import Circle, Words, circles
-from unicoder.model.heads.head import Encoded, Linear, Scored, classify
+from unicoder.model.batch import Contrast
+from unicoder.model.heads.head import Encoded, Scored, classify
+from unicoder.model.heads.pooling import pool_of
+from unicoder.model.heads.sub_batches import Circle, Words, circles
 
 SHARPNESS = 20  # cosines are multiplied by it
-
-
-def sentence_means(states: Tensor, packing: Packing, count: int, reduce: str = "mean") -> Tensor:
-    """Returns the mean state of each of the first `count` sequences, [count, h], in fp32."""
-    rows = states[: sum(packing.lengths[:count])].float()
-    if not count:
-        return rows
-    return torch.segment_reduce(rows, reduce, offsets=packing.bounds[: count + 1], unsafe=True)
-
-
-class SentenceHead(nn.Module):
-    """The pooling, dense layers and normalising of a `sentence-transformers` model."""
-
-    def __init__(self, hidden: int, config: SentenceConfig) -> None:
-        super().__init__()
-        self.config, self.width, self.dense = config, hidden, nn.Sequential()
-        for layer in config.dense:
-            self.dense.append(Linear(self.width, layer.width, layer.bias))
-            self.dense.append(getattr(nn, layer.activation)())
-            self.width = layer.width
-
-    def forward(self, states: Tensor, packing: Packing, count: int) -> Tensor:
-        """Returns the vector of each of the first `count` sequences, [count, width], in fp32."""
-        if self.config.pooling == "cls":
-            vectors = states.index_select(0, packing.bounds[:count])
-        else:
-            vectors = sentence_means(states, packing, count, self.config.pooling)
-        if self.config.dense:
-            vectors = self.dense(vectors.to(states.dtype))
-        return F.normalize(vectors.float(), dim=1) if self.config.normalize else vectors.float()
-
-
-def build(config: ModelConfig) -> SentenceHead | None:
-    return SentenceHead(config.hidden, config.sentences) if config.sentences else None
 
 
 def set_logits(vectors: Tensor, contrast: Contrast, margin: float) -> Tensor:
@@ -60,11 +23,6 @@ def set_logits(vectors: Tensor, contrast: Contrast, margin: float) -> Tensor:
         ~(own | contrast.rivals), -torch.inf
     )
     return torch.stack([scores, scores.mT], dim=2)
-
-
-def pool_of(model: Any) -> Callable[[Tensor, Packing, int], Tensor]:
-    """Returns what makes the model's sentence vectors of its states."""
-    return model.sentence or sentence_means
 
 
 def score(encoded: Encoded) -> Scored:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from tests.models import random_segment, small_model
-from unicoder.model.heads.circles import circles
+from unicoder.model.heads.sub_batches import circles
 from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.data.packing import pack

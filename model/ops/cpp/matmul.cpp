@@ -91,7 +91,7 @@ inline void store(const lanes* sums, int rows, int columns, Half* c, int64_t str
 
 // c [rows, columns] = a [rows, terms] b + bias. Term k of b's column j is b[k * down + j * along], and
 // one of those two is 1. The bias may be null.
-extern "C" void product(int64_t rows, const Half* a, const Half* b, const bfloat16* bias, Half* c, int64_t terms,
+extern "C" void matmul(int64_t rows, const Half* a, const Half* b, const bfloat16* bias, Half* c, int64_t terms,
                         int64_t columns, int64_t a_stride, int64_t down, int64_t along, int64_t c_stride) {
   const int64_t panels = (columns + PANEL - 1) / PANEL, tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
   const int64_t bands = std::min(tiles, (4 * omp_get_max_threads() + panels - 1) / panels);

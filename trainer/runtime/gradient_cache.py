@@ -15,17 +15,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from unicoder.model.batch import Batch, Packing
-from unicoder.model.heads.circles import Circle, Words, circles
-from unicoder.model.heads.contrast import pool_of, score_some
+from unicoder.model.heads.contrastive import score_some
+from unicoder.model.heads.pooling import pool_of
+from unicoder.model.heads.sub_batches import Circle, Words, circles
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.packing import to_device
-from unicoder.trainer.data.plan import Seats
+from unicoder.trainer.data.plan import ShardOffsets
 from unicoder.trainer.runtime.cluster import Cluster
 
 ROWS_AT_ONCE = 256
 
 
-class DividedSets:
+class GradientCache:
     """The first pass over a step's divided sets. All ranks must make it."""
 
     def __init__(
@@ -33,7 +34,7 @@ class DividedSets:
         model: Unicoder,
         cluster: Cluster,
         batches: Sequence[Batch],
-        seats: Seats,
+        seats: ShardOffsets,
         weights: Tensor,
     ) -> None:
         self._model, self._cluster, self._seats = model, cluster, seats

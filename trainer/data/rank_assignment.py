@@ -23,7 +23,7 @@ def mean_length(group: Group) -> float:
     return group.tokens / max(1, sum(shard.examples for shard in group.train))
 
 
-class Dealer:
+class RankAssigner:
     """Deals the turns of one objective's `mixture`, whose sources have these mean `lengths`.
 
     `mean` is the length of the whole batch's mean example. Bands run from short to long and back by
@@ -42,7 +42,7 @@ class Dealer:
         self._starts = np.cumsum([0, *map(len, bands[:-1])])
         self._band_of = {source: at for at, band in enumerate(bands) for source in band}
 
-    def deal(self, step: range, first: int) -> Iterator[tuple[int, int]]:
+    def assign(self, step: range, first: int) -> Iterator[tuple[int, int]]:
         """Yields a source and a place in it for each of the `step`'s turns, from `first` on."""
         before, reached, after = (
             self._mixture.turns_before(turn)[self._line] for turn in (step.start, first, step.stop)

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from unicoder.model.config import ModelConfig
 from unicoder.model.heads.classifier import score_logits, windows_in
-from unicoder.model.heads.contrast import sentence_means
 from unicoder.model.heads.head import Encoded, Scored
+from unicoder.model.heads.pooling import mean_pool
 from unicoder.model.parallel import new_parameter
 
 
-class Helper(nn.Module):
+class AuxiliaryHead(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.table = new_parameter(len(config.labels), config.hidden)  # which starts at zero
@@ -25,11 +25,11 @@ class Helper(nn.Module):
         return F.linear(F.layer_norm(means, means.shape[1:]), self.table.float(), self.bias.float())
 
 
-def build(config: ModelConfig) -> Helper | None:
-    return Helper(config) if config.task_head == "classifier" else None
+def build(config: ModelConfig) -> AuxiliaryHead | None:
+    return AuxiliaryHead(config) if config.task_head == "classifier" else None
 
 
 def score(encoded: Encoded) -> Scored:
-    means = sentence_means(encoded.last, encoded.batch.packing, windows_in(encoded.batch))
+    means = mean_pool(encoded.last, encoded.batch.packing, windows_in(encoded.batch))
     loss, groups, scores = score_logits(encoded.model.helper(means), encoded)
     return Scored(loss, groups[:0], scores[:0])  # what is reported is the classifier's alone
