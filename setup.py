@@ -48,7 +48,7 @@ setup(
         "psutil>=5.9",
         "py3langid>=0.4",
         "pyarrow>=17",
-        "pydantic>=2.7",
+        "pydantic>=2.10",
         "python-calamine>=0.4",
         "pyyaml>=6.0",
         "regex>=2024.4",

@@ -18,7 +18,6 @@ import unicoder
 from tests.job import metrics
 from tests.labelled import write_animals
 from tests.training import ROOT
-from unicoder.trainer.cli.flags import FLAGS
 
 PROGRAM = """
 import csv, json, logging, multiprocessing, os, signal, sys, warnings
@@ -136,21 +135,17 @@ def test_the_notebook_runs_and_draws_its_plot(tmp_path):
     assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
-@pytest.mark.parametrize("command", FLAGS)
-def test_a_commands_flags_are_its_functions_keywords_with_the_defaults_that_help_gives(
-    command, cli
-):
+@pytest.mark.parametrize("command", unicoder.COMMANDS)
+def test_a_commands_flags_are_its_functions_keywords(command, cli):
     function = getattr(unicoder, command)
     parameters = inspect.signature(function).parameters
     usage = cli(command, "--help")[1].partition("\n\n")[0]
     flags = {flag.replace("-", "_") for flag in re.findall(r"(?<=[\[ ])--(?!no-)([\w-]+)", usage)}
     keywords = {name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY}
     assert flags - {"json"} == keywords - {"json"}
+    assert all(f"    {name}: " in function.__doc__ for name in parameters)
     assert f"`{command}(" in (ROOT / "docs/api.md").read_text()
-    for usage, text in FLAGS[command].items():
-        default = parameters[usage.split()[0].lstrip("-").replace("-", "_")].default
-        if (said := re.search(r"default: ([\w/]+)\)?$", text)) and default is not None:
-            assert said[1].lower() == str(default)
+    assert f"import {command} as {command}\n" in Path(unicoder.__file__).read_text()
 
 
 @pytest.mark.parametrize(

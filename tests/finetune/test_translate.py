@@ -35,7 +35,7 @@ def translate(cli, monkeypatch, tmp_path):
         return cli("translate", tmp_path / name, "--out", tmp_path / out, *words)
 
     run.asked, run.fails_after = [], 10**9
-    monkeypatch.setattr("unicoder.api.translate.Translator", lambda *_: shout)
+    monkeypatch.setattr("unicoder.trainer.translation.translator.Translator", lambda *_: shout)
     return run
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import unicoder
 from tests.foreign import latin_lines, save_xlm, save_xlm_r
 from tests.job import metrics
-from unicoder.trainer.cli.flags import COMMANDS
+from unicoder import COMMANDS
 from unicoder.trainer.model_files.saved_model import tokenizer_of
 from unicoder.trainer.runtime.trackers import Memory
 from unicoder.trainer.sample import write_sample_corpus, write_sample_labels

@@ -6,9 +6,9 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from importlib import import_module
 from typing import NoReturn
 
+import unicoder
 from unicoder.errors import StoppedError, TransientError, UserError
 from unicoder.trainer.base import launch
 from unicoder.trainer.base.address import without_secrets
@@ -52,7 +52,7 @@ def run(arguments: Namespace) -> None:
     if name in ("pretrain", "adapt", "finetune") and not given.get("dry_run"):
         Signals().listen()  # before torch is imported, and until the process has ended
     as_json = getattr(arguments, "json", False)
-    function = getattr(import_module(f"unicoder.api.{name}"), name)
+    function = getattr(unicoder, name)
     if name == "predict":  # row by row, as a file may be larger than memory
         function(**given | {"out": given.get("out") or sys.stdout, "json": as_json})
         return

@@ -1,63 +1,40 @@
-"""Parsing the command line."""
+"""Parses the command line, with a parser that is made from the command's function."""
 
-import argparse
 import sys
-from argparse import SUPPRESS, ArgumentParser, Namespace
-from collections.abc import Mapping, Sequence
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Sequence
 from typing import Any
 
+import unicoder
+from unicoder import COMMANDS
+from unicoder.api.command import description_of, flags_of
+from unicoder.api.flags import REQUIRED, Flag
 from unicoder.errors import UserError, suggest
-from unicoder.trainer.cli.flags import COMMANDS, FLAGS, REQUIRED
-from unicoder.trainer.settings.finetune import FinetuneSettings
-from unicoder.trainer.settings.pretrain import AdaptSettings, PretrainSettings
-from unicoder.trainer.settings.run import RunSettings, described, flag
-from unicoder.version import __version__
+from unicoder.trainer.settings.run import flag
+
+JSON = Flag("json", bool, "print only JSON on stdout", False)
+BENCHMARKS = "retrieval", "alignment", "search"
 
 
 def parse_command(argv: Sequence[str], default_command: str | None = None) -> Namespace:
     """Returns the flags that were given, as text. The API owns their defaults and their checks."""
-    # The deepspeed launcher puts --local_rank first; the environment says the same.
-    words = [word for word in argv if not word.startswith(("--local_rank=", "--local-rank="))]
-    # As launchers' habits have it, DeepSpeed's JSON may come before the command.
-    if words[2:] and words[0].replace("_", "-") == "--deepspeed-config" and words[2] in COMMANDS:
-        words.insert(0, words.pop(2))
-    if words[:1] == ["evaluate"]:  # or a flag that takes several values would take the benchmark
-        for at in [at for at in range(1, len(words)) if _is_benchmark(*words[at - 1 : at + 1])][:1]:
-            words.insert(1, words.pop(at))
-    if default_command and (not words or words[0].startswith("-")):
-        words.insert(0, default_command)
-    parser = ArgumentParser(
-        "unicoder", description="Pre-train, fine-tune and use Unicoder, a multilingual encoder."
-    )
-    parser.add_argument("--version", action="version", version=__version__)
-    chooser = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    commands = {
-        name: chooser.add_parser(name, help=text, description=text, allow_abbrev=False)
-        for name, text in COMMANDS.items()
-    }
-    for name, command in commands.items():
-        _add_flags(command, FLAGS[name])
-    _add_settings(commands["pretrain"], PretrainSettings)
-    _add_settings(commands["adapt"], AdaptSettings)
-    _add_settings(commands["finetune"], FinetuneSettings)
-    if not words:
-        parser.print_help()
+    words = _command_first(argv, default_command)
+    if not words or words[0].startswith("-"):
+        overview = _overview()
+        overview.parse_args(words)  # which answers --help and --version, and exits
+        overview.print_help()
         sys.exit(2)
-    if not words[0].startswith("-") and words[0] not in COMMANDS:
-        raise UserError(f"unknown command {words[0]}; {suggest(words[0], COMMANDS)}")
-
-    arguments, extra = parser.parse_known_args(words)
+    name, *words = words
+    if name not in COMMANDS:
+        raise UserError(f"unknown command {name}; {suggest(name, COMMANDS)}")
+    parser = _parser_of(name)
+    arguments, extra = parser.parse_known_args(words, Namespace(command=name))
     if extra and vars(arguments).get("second", "") is None and not extra[0].startswith("-"):
         arguments.second = extra.pop(0)  # argparse loses an optional word that follows a flag
     if extra:
-        flags = commands[arguments.command]._option_string_actions
-        hint = suggest(extra[0].partition("=")[0], flags)
-        raise UserError(f"{arguments.command} does not take {extra[0]}; {hint}")
+        hint = suggest(extra[0].partition("=")[0], parser._option_string_actions)
+        raise UserError(f"{name} does not take {extra[0]}; {hint}")
     return arguments
-
-
-def _is_benchmark(before: str, word: str) -> bool:
-    return word in ("retrieval", "alignment", "search") and before not in ("--model", "--data")
 
 
 def keywords(arguments: Namespace) -> dict[str, Any]:
@@ -66,31 +43,57 @@ def keywords(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name not in own}
 
 
-def _add_flags(parser: ArgumentParser, flags: Mapping[str, str]) -> None:
-    for usage, text in {**flags, "--json": "print only JSON on stdout"}.items():
-        name, _, value = usage.partition(" ")
-        options: dict[str, Any] = {"metavar": value} if value else {"action": "store_true"}
-        if value.endswith("..."):
-            options = {"metavar": value.rstrip("."), "nargs": "+", "action": "extend"}
-        if value.startswith("["):
-            options = {"metavar": value.strip("[]"), "nargs": "?"}
-        if name.startswith("--"):
-            options |= {"default": SUPPRESS, "required": text.endswith(REQUIRED)}
-        parser.add_argument(name, help=text, **options)
+def _command_first(argv: Sequence[str], default_command: str | None) -> list[str]:
+    # The deepspeed launcher puts --local_rank first; the environment says the same.
+    words = [word for word in argv if not word.startswith(("--local_rank=", "--local-rank="))]
+    # DeepSpeed's users are used to giving its JSON before the script's own arguments.
+    if words[2:] and words[0].replace("_", "-") == "--deepspeed-config" and words[2] in COMMANDS:
+        words.insert(0, words.pop(2))
+    if words[:1] == ["evaluate"]:  # whose --model and --data would swallow a benchmark after them
+        for at, word in enumerate(words):
+            if word in BENCHMARKS and words[at - 1] not in ("--model", "--data"):
+                words.insert(1, words.pop(at))
+                break
+    if default_command and (not words or words[0].startswith("-")):
+        words.insert(0, default_command)
+    return words
 
 
-def _add_settings(parser: ArgumentParser, kind: type[RunSettings]) -> None:
-    """A flag that is not given stays out of the namespace, so that the files can have their say."""
-    add = parser.add_argument
-    add("--deepspeed_config", "--deepspeed-config", metavar="FILE", help="batch, precision, ZeRO")
-    add("--deepspeed", action="store_true", help=SUPPRESS)  # habit from other DeepSpeed scripts
-    titles = dict.fromkeys(field.title for _, field in kind.by_section())
-    sections = {title: parser.add_argument_group(title) for title in titles}
-    for name, field in kind.by_section():
-        text, add = described(field).replace("%", "%%"), sections[field.title].add_argument
-        if field.is_required():
-            text += " (default: the preset's)" if kind is PretrainSettings else " (required)"
-        if field.annotation is bool:
-            add(flag(name), action=argparse.BooleanOptionalAction, default=SUPPRESS, help=text)
-        else:
-            add(flag(name), default=SUPPRESS, metavar="X", help=text)
+def _overview() -> ArgumentParser:
+    parser = ArgumentParser(
+        "unicoder", description="Pre-train, fine-tune and use Unicoder, a multilingual encoder."
+    )
+    parser.add_argument("--version", action="version", version=unicoder.__version__)
+    commands = parser.add_subparsers(metavar="COMMAND")
+    for name in COMMANDS:
+        commands.add_parser(name, help=description_of(getattr(unicoder, name)).partition("\n")[0])
+    return parser
+
+
+def _parser_of(name: str) -> ArgumentParser:
+    function = getattr(unicoder, name)
+    description = description_of(function)
+    parser = ArgumentParser(f"unicoder {name}", description=description, allow_abbrev=False)
+    flags = [*(each for each in flags_of(function) if each.name != JSON.name), JSON]
+    sections = dict.fromkeys(each.section for each in flags if each.section)
+    groups = {section: parser.add_argument_group(section) for section in sections}
+    for each in flags:
+        spellings = [each.name if each.is_positional else flag(each.name)]
+        if each.name == "deepspeed_config":  # as other DeepSpeed scripts have them
+            spellings.insert(0, "--deepspeed_config")
+            parser.add_argument("--deepspeed", action="store_true", help=SUPPRESS)
+        text = each.help.replace("%", "%%")
+        groups.get(each.section, parser).add_argument(*spellings, help=text, **_options(each))
+    return parser
+
+
+def _options(each: Flag) -> dict[str, Any]:
+    """A flag that is not given stays out of the namespace, so that a recipe can set it."""
+    if each.is_positional:
+        return {"metavar": each.metavar, "nargs": None if each.default is REQUIRED else "?"}
+    if each.is_switch:
+        action = BooleanOptionalAction if each.section else "store_true"
+        return {"default": SUPPRESS, "action": action}
+    is_required = each.default is REQUIRED and not each.section
+    options = {"default": SUPPRESS, "metavar": each.metavar, "required": is_required}
+    return options | {"nargs": "+", "action": "extend"} if each.takes_several_paths else options

@@ -61,10 +61,17 @@ class PretrainSettings(RunSettings):
         "in place of a preset: one of our models, or another encoder by folder or hub name",
         None,
     )
-    architecture: Annotated[str, Word] = setting("model", ", ".join(FAMILIES))
-    layers: int = setting("model", "blocks; with --init-from, the first N are kept", ge=1, le=1024)
-    hidden: int = setting("model", "width", ge=2, le=65536)
-    heads: Count = setting("model", "attention heads")
+    architecture: Annotated[str, Word] = setting(
+        "model", f"{', '.join(FAMILIES)} (default: the preset's)"
+    )
+    layers: int = setting(
+        "model",
+        "Transformer layers; --init-from keeps its first N (default: the preset's)",
+        ge=1,
+        le=1024,
+    )
+    hidden: int = setting("model", "the hidden size (default: the preset's)", ge=2, le=65536)
+    heads: Count = setting("model", "attention heads (default: the preset's)")
     language_embeddings: bool = setting("model", "add a vector for each token's language", False)
     restart_positions: bool = setting(
         "model", "count positions from 0 again in each sentence of a pair or a document", False

@@ -143,12 +143,3 @@ class RunSettings(BaseModel):
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def described(field: FieldInfo) -> str:
-    """Returns a setting's help, with its default unless that is off, empty or already in it."""
-    text, default = field.description or "", field.default
-    if field.is_required() or "(default" in text or default is False or default in (None, [], {}):
-        return text
-    shown = ",".join(map(str, default)) if isinstance(default, list) else default
-    return f"{text} (default: {shown})"

@@ -1,13 +1,25 @@
 """`unicoder adapt`."""
 
-from collections.abc import Sequence
-from os import PathLike, fspath
+from os import fspath
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from unicoder.api.command import Names, Result, StrPath, command, languages_in, names_in, taking
+from unicoder.api.command import Result, command_with
+from unicoder.api.options import (
+    AnyModel,
+    Corpus,
+    DeepSpeedConfig,
+    Encoding,
+    Exclude,
+    Names,
+    OnlyLangs,
+    Sheet,
+    languages_in,
+    names_in,
+    paths_in,
+)
 from unicoder.api.pretrain import pretrain_settings
 from unicoder.api.process import listening, raise_if_stopped
 from unicoder.errors import UserError, suggest
@@ -15,27 +27,26 @@ from unicoder.trainer.settings.pretrain import AdaptSettings
 from unicoder.trainer.settings.run import flag
 
 
-@taking(AdaptSettings)
-@command
+@command_with(AdaptSettings)
 def adapt(
-    corpus: StrPath,
+    corpus: Corpus,
     *,
-    model: StrPath,
-    minutes: Annotated[float, Field(gt=0, le=1e6)] = 15,
-    langs: Names = (),
-    new: Names = (),
-    extend_vocab: Annotated[int, Field(ge=0, le=2_000_000)] = 16_000,
-    exclude: StrPath | Sequence[StrPath] = (),
-    keep: Names = (),
-    encoding: str | None = None,
-    sheet: str | None = None,
-    deepspeed_config: StrPath | None = None,
+    model: AnyModel,
+    minutes: Annotated[float, Field(gt=0, le=1e6), "roughly how long the job may take"] = 15,
+    langs: OnlyLangs = (),
+    new: Annotated[Names, "the languages that the model does not know (default: measured)"] = (),
+    extend_vocab: Annotated[int, Field(ge=0, le=2_000_000), "the most tokens to add"] = 16_000,
+    exclude: Exclude = (),
+    keep: Annotated[Names, "cleaning rules to turn off, as in `prepare`"] = (),
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    deepspeed_config: DeepSpeedConfig = None,
     **settings: Any,
 ) -> Result:
-    """Teaches `model` the languages of a corpus of pairs, and returns the report.
+    """Teaches a trained encoder a new language, from sentence pairs.
 
-    It finds the languages that are `new` to the model, adds up to `extend_vocab` pieces for them,
-    and trains for what is left of the `minutes`. It stops and resumes as `pretrain` does.
+    It finds the languages that are new to the model, adds tokens for them, and trains for the time
+    that is left. It stops and resumes as `pretrain` does.
     """
     given = {name: value for name, value in settings.items() if value is not None}
     for name in given.keys() - AdaptSettings.model_fields:
@@ -49,7 +60,7 @@ def adapt(
         from unicoder.trainer.corpus.options import Options, Sizes
         from unicoder.trainer.formats.text import Hints
 
-        excluded = list(map(Path, [exclude] if isinstance(exclude, str | PathLike) else exclude))
+        excluded = list(map(Path, paths_in(exclude)))
         options = Options(
             Path(corpus),
             out / "data",

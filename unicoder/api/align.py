@@ -2,47 +2,56 @@
 
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
-from unicoder.api.command import Count, Names, Result, StrPath, command, two_languages
-from unicoder.api.encoder import Encoder, Precision
+from unicoder.api.command import Result, command
+from unicoder.api.options import (
+    AlignmentMethod,
+    AnyModel,
+    Count,
+    FirstSide,
+    Layer,
+    Overwrite,
+    PairLangs,
+    Precision,
+    Reading,
+    SecondSide,
+    StrPath,
+    two_languages,
+)
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import progress, say
-from unicoder.trainer.base.outputs import OutputFile
-from unicoder.trainer.evaluation.alignment import Method
-from unicoder.trainer.formats.output import check_form
-from unicoder.trainer.formats.pair_file import open_pairs
-from unicoder.trainer.formats.text import Hints
-from unicoder.trainer.mining.align import aligned, check_words, pharaoh
-from unicoder.trainer.mining.picture import check_drawable, check_picture, draw
-from unicoder.trainer.settings.run import Word
 
 
 @command
 def align(
-    first: StrPath,
-    second: StrPath | None = None,
+    first: FirstSide,
+    second: SecondSide = None,
     *,
-    model: StrPath,
-    out: StrPath,
-    langs: Names = (),
-    method: Annotated[Method, Word] = "nearest",
-    picture: StrPath | None = None,
-    pair: Count = 1,
-    layer: int | None = None,
+    model: AnyModel,
+    out: Annotated[StrPath, "a .txt file with a line of links, such as 0-0 1-2, for each pair"],
+    langs: PairLangs = (),
+    method: AlignmentMethod = "nearest",
+    picture: Annotated[StrPath | None, "draw one pair in this .svg, .png or .pdf file"] = None,
+    pair: Annotated[Count, "the number of the pair to draw"] = 1,
+    layer: Layer = None,
     precision: Precision = "auto",
-    encoding: str | None = None,
-    sheet: str | None = None,
-    overwrite: bool = False,
+    overwrite: Overwrite = False,
+    **reading: Unpack[Reading],
 ) -> Result:
-    """Writes a line of word links for each pair, and returns the numbers of both.
+    """Aligns the words of each sentence pair."""
+    from unicoder.api.encoder import Encoder
+    from unicoder.trainer.base.outputs import OutputFile
+    from unicoder.trainer.formats.output import check_form
+    from unicoder.trainer.formats.pair_file import open_pairs
+    from unicoder.trainer.formats.text import Hints
+    from unicoder.trainer.mining.align import aligned, check_words, pharaoh
+    from unicoder.trainer.mining.picture import check_drawable, check_picture, draw
 
-    `picture` is a file in which to draw the links of the pair numbered `pair`, from 1.
-    """
     paths, out = [Path(path) for path in (first, second) if path], Path(out)
     check_form(out, [".txt"])
     target = OutputFile(out, "align", overwrite, paths)
-    pairs = open_pairs(paths, two_languages(langs), Hints(encoding, sheet), say)
+    pairs = open_pairs(paths, two_languages(langs), Hints(**reading), say)
     count, total = sum(1 for _ in pairs), 0
     if picture:
         check_picture(picture := Path(picture))

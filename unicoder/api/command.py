@@ -1,66 +1,52 @@
-"""What makes a function one of the commands."""
+"""The decorator that makes a function a command."""
 
 import inspect
 import json
-import re
-from collections.abc import Callable, Sequence
-from functools import wraps
+from collections.abc import Callable
+from functools import partial, wraps
 from io import IOBase
-from os import PathLike
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationError, validate_call
+from pydantic import ValidationError, validate_call
 
 from unicoder.api import process
+from unicoder.api.flags import Flag, parameter_flags, setting_flags
 from unicoder.errors import UserError, suggest
-from unicoder.trainer.base.files import explain, from_home, kind_of
-from unicoder.trainer.base.languages import named_language, standard
+from unicoder.trainer.base.files import explain, kind_of
 from unicoder.trainer.base.launch import Process
 from unicoder.trainer.settings.run import RunSettings, flag
 
 Keywords = ParamSpec("Keywords")
 Returned = TypeVar("Returned")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-StrPath = Annotated[str | PathLike[str], AfterValidator(from_home)]
-Names = str | Sequence[str]  # a list, or "a,b" as on the command line
-Count = Annotated[int, Field(ge=1, lt=2**31)]
 Result = dict[str, Any]  # what `--json` prints
-HARMLESS = "load", "inspect", "init", "download"  # which change nothing in their process
+IN_THE_CALLERS_PROCESS = "load", "inspect", "init", "download"  # they change nothing in it
 
 
-def command(function: Callable[Keywords, Returned]) -> Callable[Keywords, Returned]:
-    """Checks the arguments, and makes every fault of the user's a `UserError`.
+def command(
+    function: Callable[Keywords, Returned], settings: type[RunSettings] | None = None
+) -> Callable[Keywords, Returned]:
+    """Checks a function's arguments, and makes every fault of the user's a `UserError`.
 
     Called from a user's program, it runs in a child process, unless it is to write to an open file.
+    `unicoder --help` imports every command, so a command imports what is slow inside its body.
     """
-    signature = inspect.signature(function)
+    name = function.__name__
+    flags = parameter_flags(function) + (setting_flags(settings) if settings else [])
 
     @wraps(function)
-    def checked(*arguments: Any, **keywords: Any) -> Callable[[], Returned]:
-        name = function.__name__
-        if Process.is_ours or name in HARMLESS or isinstance(keywords.get("out"), IOBase):
-            return lambda: function(*arguments, **keywords)
-        return lambda: process.in_child(name, arguments, keywords)
-
-    check = validate_call(checked)
+    def bind(*arguments: Any, **keywords: Any) -> Callable[[], Returned]:
+        is_here = name in IN_THE_CALLERS_PROCESS or isinstance(keywords.get("out"), IOBase)
+        if Process.is_ours or is_here:
+            return partial(function, *arguments, **keywords)
+        return partial(process.in_child, name, arguments, keywords)
 
     @wraps(function)
     def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Returned:
         try:
-            work = check(*arguments, **keywords)
+            work = validate_call(bind)(*arguments, **keywords)
         except ValidationError as error:
-            first, names = error.errors()[0], list(signature.parameters)
-            name = (
-                names[at] if isinstance(at := first["loc"][0], int) and at < len(names) else str(at)
-            )
-            cause = first["msg"] if name in names else f"unknown; {suggest(name, names)}"
-            if first["type"] == "unexpected_positional_argument":
-                raise UserError(
-                    f"{function.__name__} takes {first['input']!r} by name only"
-                ) from None
-            cause = "must be given" if first["type"].startswith("missing") else cause
-            raise UserError(f"{flag(name)}: {cause.replace('Input should', 'must')}") from None
+            raise UserError(_mistake(error, name, [each.name for each in flags])) from None
         try:
             return work()
         except BrokenPipeError:
@@ -68,49 +54,58 @@ def command(function: Callable[Keywords, Returned]) -> Callable[Keywords, Return
         except OSError as error:
             raise kind_of(error)(explain(error)) from None
 
+    _document(call, flags)
     return call
 
 
-def taking(kind: type[RunSettings]) -> Callable[[Function], Function]:
-    """Spells out a function's `**settings` in its signature and docstring, for `help`."""
-
-    def spell_out(function: Function) -> Function:
-        signature, fields = inspect.signature(function), kind.by_section()
-        *own, _ = signature.parameters.values()
-        more = [
-            inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=field.annotation
-            )
-            for name, field in fields
-        ]
-        vars(function)["__signature__"] = signature.replace(parameters=[*own, *more])
-        lines = (f"    {name}: {field.description}" for name, field in fields)
-        function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Settings:", *lines])
-        return function
-
-    return spell_out
+def command_with(
+    settings: type[RunSettings],
+) -> Callable[[Callable[Keywords, Returned]], Callable[Keywords, Returned]]:
+    """As `command`, for a function whose `**settings` are the fields of that class."""
+    return lambda function: command(function, settings)
 
 
-def names_in(names: Names) -> list[str]:
-    parts = re.split("[,;]", names) if isinstance(names, str) else names
-    return [name.strip() for name in parts if name.strip()]
+def flags_of(function: Callable[..., Any]) -> list[Flag]:
+    flags: list[Flag] = vars(function)["flags"]
+    return flags
 
 
-def languages_in(names: Names) -> list[str]:
-    """The standard tags of a list of codes or names. Codes may also be parted by spaces."""
-    parts = ([name] if named_language(name) else name.split() for name in names_in(names))
-    return [standard(tag) for some in parts for tag in some]
+def description_of(function: Callable[..., Any]) -> str:
+    """Returns a command's own docstring, whose first line is its summary."""
+    return inspect.getdoc(inspect.unwrap(function)) or ""
+
+
+def _document(function: Callable[..., Any], flags: list[Flag]) -> None:
+    """Gives `help` a signature without annotations, and a docstring that lists every keyword."""
+    parameters = [
+        inspect.Parameter(
+            each.name,
+            inspect.Parameter.POSITIONAL_OR_KEYWORD
+            if each.is_positional
+            else inspect.Parameter.KEYWORD_ONLY,
+            default=None if each.section else each.default,
+        )
+        for each in flags
+    ]
+    vars(function).update(flags=flags, __signature__=inspect.Signature(parameters))
+    lines = (f"    {each.name}: {each.help}" for each in flags)
+    function.__doc__ = "\n".join([description_of(function), "", "Args:", *lines])
+
+
+def _mistake(error: ValidationError, command: str, names: list[str]) -> str:
+    first = error.errors()[0]
+    if first["type"] == "unexpected_positional_argument":
+        return f"{command} takes {first['input']!r} by name only"
+    place = first["loc"][0]
+    name = names[place] if isinstance(place, int) else place
+    if name not in names:
+        return f"{flag(name)}: unknown; {suggest(name, names)}"
+    if first["type"].startswith("missing"):
+        return f"{flag(name)}: must be given"
+    return f"{flag(name)}: {first['msg'].replace('Input should', 'must')}"
 
 
 def as_json(result: Result) -> Result:
     """Makes tuples lists, and keys strings, as printing and parsing it would."""
     parsed: Result = json.loads(json.dumps(result))
     return parsed
-
-
-def two_languages(names: Names) -> list[str]:
-    """As `languages_in`, for a flag that gives the languages of a pair, if it is given at all."""
-    languages = languages_in(names)
-    if languages and not len(languages) == len(set(languages)) == 2:
-        raise UserError(f"--langs {','.join(languages)}: give two different languages, as en,sw")
-    return languages

@@ -3,17 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import torch
 from pydantic import Field
 
-from unicoder.api.command import Result, StrPath, command
-from unicoder.api.finetune import finetune
-from unicoder.api.prepare import prepare
-from unicoder.api.pretrain import pretrain
+from unicoder.api.command import Result, command
+from unicoder.api.options import StrPath
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.outputs import Outputs
-from unicoder.trainer.runtime.run_folder import TENSORBOARD
-from unicoder.trainer.sample.phrases import demo_files
 
 PRETRAINING: dict[str, Any] = {
     "model": "tiny",
@@ -38,9 +32,20 @@ FINE_TUNING: dict[str, Any] = {
 
 @command
 def demo(
-    *, out: StrPath = "runs/sample", seed: Annotated[int, Field(ge=0, lt=2**31)] = 1
+    *,
+    out: Annotated[StrPath, "the folder to work in"] = "runs/sample",
+    seed: Annotated[int, Field(ge=0, lt=2**31), "the random seed"] = 1,
 ) -> Result:
-    """Goes the whole way, offline, on a bundled sample, and returns what the model learnt."""
+    """Prepares, pre-trains and fine-tunes on a bundled sample, offline."""
+    import torch
+
+    from unicoder.api.finetune import finetune
+    from unicoder.api.prepare import prepare
+    from unicoder.api.pretrain import pretrain
+    from unicoder.trainer.base.outputs import Outputs
+    from unicoder.trainer.runtime.run_folder import TENSORBOARD
+    from unicoder.trainer.sample.phrases import demo_files
+
     torch.set_num_threads(1)  # so small a model gains little from more, and loses much if they wait
     out = Path(out)
     outputs, texts = Outputs(out), dict(demo_files())

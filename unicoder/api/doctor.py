@@ -3,19 +3,20 @@
 import shutil
 from importlib import metadata
 
-import torch
-
 from unicoder.api.command import Result, command
-from unicoder.model.ops.backends import BACKENDS, UnavailableError, select_kernels
-from unicoder.trainer.base import gpu
-from unicoder.trainer.runtime import hardware
 
 PACKAGES = ("unicoder-trainer", "torch", "deepspeed", "triton", "webdataset", "sentencepiece")
 
 
 @command
 def doctor() -> Result:
-    """Returns the devices, the kernels in use, and what is missing with how to get it."""
+    """Reports the devices, the kernels in use, and how to get what is missing."""
+    import torch
+
+    from unicoder.model.ops.backends import BACKENDS, UnavailableError, select_kernels
+    from unicoder.trainer.base import gpu
+    from unicoder.trainer.runtime import hardware
+
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     precisions = hardware.native_precisions(device)
     dtype = hardware.DTYPES[precisions[0]]

@@ -2,32 +2,31 @@
 
 import sys
 from pathlib import Path
+from typing import Annotated
 
-from unicoder.api.command import Names, Result, StrPath, command, names_in
+from unicoder.api.command import Result, command
+from unicoder.api.options import Names, StrPath, names_in
 from unicoder.errors import TransientError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.languages import canonical, is_tag, standard
-from unicoder.trainer.base.lock import exclusive
-from unicoder.trainer.download.catalogue import PAPER_LANGUAGES, downloads
-from unicoder.trainer.download.storing import store
-from unicoder.trainer.download.web import Web
 
 
 @command
 def download(
-    source: str,
+    source: Annotated[str, "paper, wikipedia, xnli, xquad, tatoeba, or an OPUS NAME[@VERSION]"],
     *,
-    langs: Names = (),
-    out: StrPath = "data/corpus",
-    dry_run: bool = False,
-    yes: bool = False,
-    mirror: str | None = None,
+    langs: Annotated[Names, "OPUS pairs the first with the others (default: the paper's 15)"] = (),
+    out: Annotated[StrPath, "the corpus folder"] = "data/corpus",
+    dry_run: Annotated[bool, "only list the files and their sizes"] = False,
+    yes: Annotated[bool, "do not ask before starting"] = False,
+    mirror: Annotated[str | None, "a URL: fetch https://HOST/PATH from URL/HOST/PATH"] = None,
 ) -> Result:
-    """Fetches a public corpus or benchmark into `out`, and returns each file's size in bytes.
+    """Fetches a public corpus or benchmark."""
+    from unicoder.trainer.base.lock import exclusive
+    from unicoder.trainer.download.catalogue import PAPER_LANGUAGES, downloads
+    from unicoder.trainer.download.storing import store
+    from unicoder.trainer.download.web import Web
 
-    `source` is paper, wikipedia, xnli, xquad, tatoeba, or an OPUS corpus as NAME or NAME@VERSION.
-    On a terminal it asks before it starts, unless `yes`.
-    """
     web, out = Web(mirror), Path(out)
     # A region keeps the user's letter case: OPUS has both zh_cn and zh_CN.
     tags = names_in(langs) or PAPER_LANGUAGES.split()

@@ -2,45 +2,58 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Annotated, Unpack
 
-import numpy as np
-
-from unicoder.api.command import Names, Result, StrPath, command, names_in
-from unicoder.api.encoder import Encoder, Precision
+from unicoder.api.command import Result, command
+from unicoder.api.options import (
+    AnyModel,
+    Columns,
+    Lang,
+    Layer,
+    Overwrite,
+    Precision,
+    Prompt,
+    Reading,
+    StrPath,
+    names_in,
+)
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import progress, say
 from unicoder.trainer.base.launch import has_peers, is_leader
-from unicoder.trainer.base.outputs import OutputFile
-from unicoder.trainer.base.work_queue import digest
-from unicoder.trainer.formats.output import check_form
-from unicoder.trainer.formats.text import Hints, content_of
-from unicoder.trainer.formats.texts import open_texts
-from unicoder.trainer.inference.embedder import OWN
-from unicoder.trainer.inference.shared_work import Output, SharedWork
-from unicoder.trainer.inference.vectors import chunks_of, embed_chunks, write_vectors
 
 
 @command
 def embed(
-    file: StrPath,
+    file: Annotated[StrPath, "a text on each line, or a table"],
     *,
-    model: StrPath,
-    out: StrPath,
-    lang: str | None = None,
-    layer: int | None = None,
-    prompt: str | None = None,
-    columns: Names = (),
-    encoding: str | None = None,
-    sheet: str | None = None,
+    model: AnyModel,
+    out: Annotated[StrPath, "a .npy file, with a float32 row for each text"],
+    lang: Lang = None,
+    layer: Layer = None,
+    prompt: Prompt = None,
+    columns: Columns = (),
     precision: Precision = "fp32",
-    overwrite: bool = False,
+    overwrite: Overwrite = False,
+    **reading: Unpack[Reading],
 ) -> Result:
-    """Writes a float32 row for each line or record to the .npy `out`, and returns their shape.
+    """Writes a vector for each line or record of a file.
 
-    It counts the `long_texts`, which are read in windows; but a `sentence-transformers` model cuts
-    them, as its library does. Several ranks share the work.
+    A long text is read in windows, except that a `sentence-transformers` model truncates it, as its
+    library does. Several ranks can share the work.
     """
-    file, hints = Path(file), Hints(encoding, sheet)
+    import numpy as np
+
+    from unicoder.api.encoder import Encoder
+    from unicoder.trainer.base.outputs import OutputFile
+    from unicoder.trainer.base.work_queue import digest
+    from unicoder.trainer.formats.output import check_form
+    from unicoder.trainer.formats.text import Hints, content_of
+    from unicoder.trainer.formats.texts import open_texts
+    from unicoder.trainer.inference.embedder import OWN
+    from unicoder.trainer.inference.shared_work import Output, SharedWork
+    from unicoder.trainer.inference.vectors import chunks_of, embed_chunks, write_vectors
+
+    file, hints = Path(file), Hints(**reading)
     target = OutputFile(Path(out), "embed", overwrite, [file])
     check_form(target.path, [".npy"])
     texts = open_texts(file, lang, names_in(columns), hints)

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable
 from functools import cache
 from os import fspath
-from typing import Annotated, Literal, TypeVar
+from typing import TypeVar
 
 import torch
-from pydantic import Field
 
-from unicoder.api.command import StrPath
+from unicoder.api.options import Precision, StrPath
 from unicoder.errors import UserError
 from unicoder.trainer.base.gpu import own_device
 from unicoder.trainer.evaluation.pair_scores import Scorer
@@ -18,12 +17,9 @@ from unicoder.trainer.inference.embedder import Embedder, checked_layer, prompt_
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
 from unicoder.trainer.runtime.heap import limit_plan_caches
-from unicoder.trainer.settings.run import Word
 from unicoder.trainer.tokenizer.coverage import count_unreadable
 
-Precision = Annotated[Literal["auto", "bf16", "fp16", "fp32"], Word]
 Use = TypeVar("Use", bound=Inference)
-Threshold = Annotated[float, Field(ge=0, le=100)]
 
 
 class Encoder:

@@ -1,22 +1,21 @@
 """`unicoder evaluate`."""
 
-from collections.abc import Sequence
-from os import PathLike, fspath
 from pathlib import Path
 from statistics import fmean
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Unpack
 
-from unicoder.api.command import Count, Names, Result, StrPath, command, languages_in
+from unicoder.api.command import Result, command
+from unicoder.api.options import (
+    AlignmentMethod,
+    Count,
+    Names,
+    Paths,
+    Reading,
+    languages_in,
+    paths_in,
+)
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
-from unicoder.trainer.evaluation.alignment import Method, evaluate_alignment
-from unicoder.trainer.evaluation.retrieval import accuracies, named_pairs, prepared_data
-from unicoder.trainer.evaluation.search import measure, rank_by_bm25, rank_by_vectors
-from unicoder.trainer.formats.search import SearchData, read_search_data
-from unicoder.trainer.formats.text import Hints
-from unicoder.trainer.inference.embedder import Embedder
-from unicoder.trainer.model_files.huggingface import require
-from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.settings.run import Word
 
 ByLanguage = dict[str, float]
@@ -24,39 +23,53 @@ ByLanguage = dict[str, float]
 
 @command
 def evaluate(
-    benchmark: Literal["retrieval", "alignment", "search"],
+    benchmark: Annotated[
+        Literal["retrieval", "alignment", "search"], "retrieval, alignment or search"
+    ],
     *,
-    model: StrPath | Sequence[StrPath],
-    data: StrPath | Sequence[StrPath],
-    layer: Annotated[int | Literal["all"] | None, Word] = None,
-    max_pairs: Count | None = None,
-    langs: Names = (),
-    method: Annotated[Method, Word] = "nearest",
-    skip_untrained: bool = False,
-    query_prompt: str | None = None,
-    document_prompt: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
+    model: Annotated[Paths, "one or more runs, model folders or hub names"],
+    data: Annotated[Paths, "pairs or prepared data; gold alignments; or queries and documents"],
+    layer: Annotated[int | Literal["all"] | None, Word, "the layer to score, or `all`"] = None,
+    max_pairs: Annotated[Count | None, "use only each language's first N pairs"] = None,
+    langs: Annotated[Names, "the languages of the two sides, or of queries and documents"] = (),
+    method: AlignmentMethod = "nearest",
+    skip_untrained: Annotated[bool, "skip retrieval's baseline with random weights"] = False,
+    query_prompt: Annotated[str | None, "a prefix for each search query"] = None,
+    document_prompt: Annotated[str | None, "a prefix for each searched document"] = None,
+    **reading: Unpack[Reading],
 ) -> Result:
-    """Returns a model's retrieval accuracy or alignment error rate, by language and on average.
+    """Scores a model, or several side by side.
 
-    `data` is pairs in any form that `prepare` reads, or prepared data; or gold links. `layer="all"`
-    scores every layer. Of several models, each one's result is under `"models"`.
-
-    Retrieval also has the average of the same model `"untrained"`, as shared names and digits lift
-    that well above chance. `method` is that of `align`.
-
-    Search returns nDCG@10 and recall, and the same for `"bm25"`. Its `data` is BEIR's folder, files
-    in SQuAD's format, or a table of queries and documents. `langs` are the languages of those two.
+    Retrieval gives the accuracy of finding each sentence's translation, beside that of the same
+    model untrained, as shared names and digits lift that well above chance. Alignment gives the
+    word alignment error rate. Search gives nDCG@10 and recall, beside BM25's; its data is a BEIR
+    folder, files in SQuAD's format, or a table of queries and documents.
     """
-    paths, languages, hints = _listed(data), languages_in(langs), Hints(encoding, sheet)
-    if not (models := {name: SavedModel(name) for name in _listed(model)}):
+    from unicoder.trainer.evaluation.alignment import evaluate_alignment
+    from unicoder.trainer.evaluation.retrieval import accuracies, named_pairs, prepared_data
+    from unicoder.trainer.evaluation.search import measure, rank_by_bm25, rank_by_vectors
+    from unicoder.trainer.formats.search import read_search_data
+    from unicoder.trainer.formats.text import Hints
+    from unicoder.trainer.inference.embedder import Embedder
+    from unicoder.trainer.model_files.huggingface import require
+    from unicoder.trainer.model_files.saved_model import SavedModel
+
+    paths, languages, hints = paths_in(data), languages_in(langs), Hints(**reading)
+    if not (models := {name: SavedModel(name) for name in paths_in(model)}):
         raise UserError("--model: must be given")
     if benchmark == "search":
         if layer == "all" or max_pairs:
             raise UserError("search takes one --layer, and no --max-pairs")
         found = read_search_data(list(map(Path, paths)), languages, hints)
-        return _search(models, found, layer, (query_prompt, document_prompt))
+        for package in ("bm25s", "ir_measures"):
+            require(package, "evaluate search", "search")
+        say(f"{len(found.queries):,} queries, {len(found.documents):,} documents")
+        searched, baseline = {}, {"bm25": measure(found, rank_by_bm25(found))}
+        for name, saved in models.items():
+            embedder = Embedder(saved.model(), saved.tokenizer)
+            ranking = rank_by_vectors(embedder, found, layer, (query_prompt, document_prompt))
+            searched[name] = measure(found, ranking) | baseline
+        return next(iter(searched.values())) if len(searched) == 1 else {"models": searched}
     if query_prompt or document_prompt:
         raise UserError("--query-prompt and --document-prompt are for search")
 
@@ -92,26 +105,6 @@ def evaluate(
             usual = config.sentence_layer if benchmark == "retrieval" else config.word_layer
             results[name] = Scores(reports[0], usual if layer is None else layer)
     return next(iter(results.values())) if len(results) == 1 else {"models": results}
-
-
-def _search(
-    models: dict[str, SavedModel],
-    data: SearchData,
-    layer: int | None,
-    prompts: Sequence[str | None],
-) -> Result:
-    for package in ("bm25s", "ir_measures"):
-        require(package, "evaluate search", "search")
-    say(f"{len(data.queries):,} queries, {len(data.documents):,} documents")
-    results, baseline = {}, {"bm25": measure(data, rank_by_bm25(data))}
-    for name, saved in models.items():
-        ranking = rank_by_vectors(Embedder(saved.model(), saved.tokenizer), data, layer, prompts)
-        results[name] = measure(data, ranking) | baseline
-    return next(iter(results.values())) if len(results) == 1 else {"models": results}
-
-
-def _listed(paths: StrPath | Sequence[StrPath]) -> list[str]:
-    return [fspath(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
 
 
 class Scores(dict[str, Any]):

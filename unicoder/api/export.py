@@ -2,27 +2,28 @@
 
 from os import fspath
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from unicoder.api.command import Result, StrPath, command
+from unicoder.api.command import Result, command
+from unicoder.api.options import AnyModel, StrPath
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.outputs import claimed
-from unicoder.trainer.export import exporter
 
 
 @command
 def export(
-    model: StrPath,
+    model: AnyModel,
     *,
-    out: StrPath,
-    format: Literal["transformers", "sentence-transformers"] | None = None,
-    lang: str | None = None,
+    out: Annotated[StrPath, "the folder to write"],
+    format: Annotated[
+        Literal["transformers", "sentence-transformers"] | None,
+        "the library (default: the second for a sentence encoder)",
+    ] = None,
+    lang: Annotated[str | None, "fold this language's embedding into the weights"] = None,
 ) -> Result:
-    """Writes a model for another library, and returns how far its outputs are from ours.
+    """Writes a model for transformers or sentence-transformers, and checks its outputs."""
+    from unicoder.trainer.base.outputs import claimed
+    from unicoder.trainer.export import exporter
 
-    The `format` follows the model: a sentence encoder goes to `sentence-transformers`.
-    `lang` folds that language's embedding in, for a class that cannot be told the language.
-    """
     with claimed(Path(out)):
         difference = exporter.export(fspath(model), Path(out), lang, format)
     say(f"wrote {out}; loaded again, it gives our outputs within {difference:.0e}")

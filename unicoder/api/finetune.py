@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any
 
-from unicoder.api.command import StrPath, command, taking
+from unicoder.api.command import command_with
+from unicoder.api.options import DeepSpeedConfig, StrPath
 from unicoder.api.process import listening, raise_if_stopped
 from unicoder.trainer.formats.items import TaskName
 from unicoder.trainer.settings.finetune import FinetuneSettings
@@ -17,18 +18,17 @@ class Results(dict[str, dict[str, float]]):
     warnings: list[str]
 
 
-@taking(FinetuneSettings)
-@command
+@command_with(FinetuneSettings)
 def finetune(
-    task: Annotated[TaskName, Word],
+    task: Annotated[TaskName, Word, "classify, tag, qa, xnli or xqa"],
     *,
-    deepspeed_config: StrPath | None = None,
-    recipe: StrPath | None = None,
+    deepspeed_config: DeepSpeedConfig = None,
+    recipe: Annotated[StrPath | None, "a YAML file of settings; or paper"] = None,
     **settings: Any,
 ) -> Results:
-    """Trains on labels in some languages, and returns the task's measure in each language.
+    """Trains on labelled data in some languages, and tests in others.
 
-    `model` and `data` must be given. It resumes, and stops early, as `pretrain` does.
+    It stops and resumes as `pretrain` does.
     """
     with listening() as signals:
         resolved, file = load_settings(

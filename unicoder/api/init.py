@@ -3,14 +3,16 @@
 import shlex
 import sys
 from pathlib import Path
+from typing import Annotated
 
 from unicoder import trainer
-from unicoder.api.command import Result, StrPath, command
+from unicoder.api.command import Result, command
+from unicoder.api.flags import setting_flags
+from unicoder.api.options import StrPath
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import atomic_output
 from unicoder.trainer.settings.loading import DEEPSPEED_OWNS
 from unicoder.trainer.settings.pretrain import PretrainSettings
-from unicoder.trainer.settings.run import described
 from unicoder.trainer.settings.run_record import FORMAT
 
 SHIPPED = ("ds_configs/*.json", "slurm/*.sbatch", "slurm/launch.sh", "trainer/main.py")
@@ -23,8 +25,8 @@ PYTHON={python}
 
 
 @command
-def init(folder: StrPath) -> Result:
-    """Makes a folder to train from, and returns the files that it added. It replaces none."""
+def init(folder: Annotated[StrPath, "files that are there already are kept"]) -> Result:
+    """Makes a folder to train from, with DeepSpeed configs, SLURM scripts and a recipe."""
     folder = Path(folder)
     package = Path(trainer.__file__).parents[1]
     contents = {
@@ -55,9 +57,10 @@ def commented_recipe() -> str:
         f"format: {FORMAT}",
     ]
     section = None
-    for name, field in PretrainSettings.by_section():
-        if name not in DEEPSPEED_OWNS:
-            lines += [f"\n# {field.title}"] * (field.title != section)
-            section = field.title
-            lines.append(f"{name + ':':28} # {described(field)}")
+    for each in setting_flags(PretrainSettings):
+        if each.section != section:
+            section = each.section
+            lines.append(f"\n# {section}")
+        if each.name not in DEEPSPEED_OWNS:
+            lines.append(f"{each.name + ':':28} # {each.help}")
     return "\n".join(lines) + "\n"

@@ -2,19 +2,26 @@
 
 from os import fspath
 from pathlib import Path
+from typing import Annotated
 
-from unicoder.api.command import Result, StrPath, as_json, command
+from unicoder.api.command import Result, as_json, command
+from unicoder.api.options import StrPath
 from unicoder.errors import UserError
 from unicoder.trainer.base.address import Address, is_remote
-from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.data.manifest import FILE_NAME
-from unicoder.trainer.objectives.report import counts, decoded_examples
-from unicoder.trainer.runtime.history import is_run, summarise
 
 
 @command
-def inspect(path: StrPath, *, alpha: float = 0) -> Result:
-    """Returns the state of a run; or prepared data's counts, shares under `alpha`, and examples."""
+def inspect(
+    path: Annotated[StrPath, "prepared data, or a run"],
+    *,
+    alpha: Annotated[float, "show the languages' sampling shares under this exponent"] = 0,
+) -> Result:
+    """Shows the counts and examples of prepared data, or the state of a run."""
+    from unicoder.trainer.data.dataset import Dataset
+    from unicoder.trainer.data.manifest import FILE_NAME
+    from unicoder.trainer.objectives.report import counts, decoded_examples
+    from unicoder.trainer.runtime.history import is_run, summarise
+
     path = Address(fspath(path))
     if is_run(Path(path)):
         return summarise(Path(path))

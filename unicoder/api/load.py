@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import InstanceOf
 
-from unicoder.api.command import StrPath, command
+from unicoder.api.command import command
+from unicoder.api.options import AnyModel
 from unicoder.errors import UserError, suggest
 from unicoder.model.ops.backends import select_kernels
 from unicoder.model.unicoder import Unicoder
@@ -88,8 +89,11 @@ class Model(Embedder, Predictor):
 
 
 @command
-def load(model: StrPath, device: str | InstanceOf[torch.device] | None = None) -> Model:
-    """Opens a run, a model folder or a hub name. `device` defaults to a GPU if there is one."""
+def load(
+    model: AnyModel,
+    device: Annotated[str | InstanceOf[torch.device] | None, "(default: a GPU, if any)"] = None,
+) -> Model:
+    """Opens a model in this process, to embed and predict with."""
     if device and not re.fullmatch(r"(cpu|cuda|mps|xpu)(:\d+)?", str(device)):
         raise UserError(f"{device} is no device; give one such as cpu, cuda or cuda:1")
     if str(device).startswith("cuda") and (torch.device(str(device)).index or 0) >= (

@@ -2,53 +2,64 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Annotated, Unpack
 
-from unicoder.api.command import Names, Result, StrPath, command, names_in, two_languages
-from unicoder.api.encoder import Encoder, Precision, Threshold
+from unicoder.api.command import Result, command
+from unicoder.api.options import (
+    AnyModel,
+    Columns,
+    Layer,
+    MinScore,
+    Overwrite,
+    PairLangs,
+    Precision,
+    Prompt,
+    Reading,
+    StrPath,
+    names_in,
+    two_languages,
+)
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.outputs import OutputFile
-from unicoder.trainer.base.work_queue import digest
-from unicoder.trainer.evaluation.neighbours import load_faiss
-from unicoder.trainer.formats.labelled import is_table
-from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
-from unicoder.trainer.formats.text import Hints
-from unicoder.trainer.formats.texts import open_texts
-from unicoder.trainer.inference.shared_work import FORMAT, Output
-from unicoder.trainer.mining import mine as mining
-from unicoder.trainer.mining.mine import Pile
 
 
 @command
 def mine(
-    first: StrPath,
-    second: StrPath,
+    first: Annotated[StrPath, "text in one language: a sentence a line, or a table"],
+    second: Annotated[StrPath, "text in another language"],
     *,
-    model: StrPath,
-    out: StrPath,
-    langs: Names = (),
-    min_score: Threshold | None = None,
-    split_sentences: bool = False,
-    whole_lines: bool = False,
-    prompt: str | None = None,
-    keep_vectors: bool = False,
-    layer: int | None = None,
+    model: AnyModel,
+    out: Annotated[StrPath, "a table of scores and sentence pairs, the best first"],
+    langs: PairLangs = (),
+    min_score: MinScore = None,
+    split_sentences: Annotated[bool, "split each line into sentences first"] = False,
+    whole_lines: Annotated[bool, "match whole lines, even if they are paragraphs"] = False,
+    prompt: Prompt = None,
+    keep_vectors: Annotated[bool, "keep the vectors, so that another --min-score is quick"] = False,
+    layer: Layer = None,
     precision: Precision = "auto",
-    columns: Names = (),
-    encoding: str | None = None,
-    sheet: str | None = None,
-    overwrite: bool = False,
+    columns: Columns = (),
+    overwrite: Overwrite = False,
+    **reading: Unpack[Reading],
 ) -> Result:
-    """Writes the translations between two files of text, the best first.
+    """Finds the sentences of two files that are translations of each other."""
+    from unicoder.api.encoder import Encoder
+    from unicoder.trainer.base.outputs import OutputFile
+    from unicoder.trainer.base.work_queue import digest
+    from unicoder.trainer.evaluation.neighbours import load_faiss
+    from unicoder.trainer.formats.labelled import is_table
+    from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
+    from unicoder.trainer.formats.text import Hints
+    from unicoder.trainer.formats.texts import open_texts
+    from unicoder.trainer.inference.shared_work import FORMAT, Output
+    from unicoder.trainer.mining import mine as mining
+    from unicoder.trainer.mining.mine import Pile
 
-    Returns how many it kept, with a histogram of the scores and the pairs around `min_score`.
-    By default that is fitted to this model and these files.
-    """
     load_faiss()
     paths, out = [Path(first), Path(second)], Path(out)
     check_form(out, [*DELIMITED, *JSON])
     target = OutputFile(out, "mine", overwrite, paths)
-    languages, names, hints = two_languages(langs), names_in(columns), Hints(encoding, sheet)
+    languages, names, hints = two_languages(langs), names_in(columns), Hints(**reading)
     if len(names) > 2:
         raise UserError("--columns: name the text column of both tables, or that of each")
     piles: list[Pile] = []

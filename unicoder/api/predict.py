@@ -5,50 +5,51 @@ from functools import partial
 from io import TextIOBase
 from os import PathLike
 from pathlib import Path
+from typing import Annotated, Unpack
 
 from pydantic import InstanceOf
 
-from unicoder.api.command import Names, Result, StrPath, command, names_in
-from unicoder.api.encoder import Encoder, Precision
+from unicoder.api.command import Result, command
+from unicoder.api.options import Columns, Lang, Overwrite, Precision, Reading, StrPath, names_in
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import check_output
 from unicoder.trainer.base.launch import has_peers, is_leader
-from unicoder.trainer.base.outputs import OutputFile
-from unicoder.trainer.base.work_queue import digest
-from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
-from unicoder.trainer.formats.squad import is_squad
-from unicoder.trainer.formats.text import Hints, content_of, opening
-from unicoder.trainer.formats.texts import open_questions, open_texts
-from unicoder.trainer.inference.predictions import (
-    predictions,
-    shared_predictions,
-    write_predictions,
-)
-from unicoder.trainer.inference.predictor import Prediction, Predictor
-from unicoder.trainer.inference.shared_work import Output
 
 
 @command
 def predict(
-    file: StrPath,
+    file: Annotated[StrPath, "a table, or a text or tab-separated pair on each line"],
     *,
-    model: StrPath,
-    lang: str | None = None,
-    columns: Names = (),
-    out: StrPath | InstanceOf[TextIOBase] | None = None,
-    json: bool = False,
-    encoding: str | None = None,
-    sheet: str | None = None,
+    model: Annotated[StrPath, "a fine-tuning run, or its model folder"],
+    lang: Lang = None,
+    columns: Columns = (),
+    out: Annotated[StrPath | InstanceOf[TextIOBase] | None, "the file to write to"] = None,
+    json: Annotated[bool, "write JSON lines, unless the file's name gives a format"] = False,
     precision: Precision = "fp32",
-    overwrite: bool = False,
+    overwrite: Overwrite = False,
+    **reading: Unpack[Reading],
 ) -> list[Result]:
-    """Returns the model's prediction and the line's number, for each line or record of `file`.
+    """Labels each line or record of a file, with a fine-tuned model.
 
-    Given `out`, a path or an open file, it writes them there as they come, and returns none. They
-    are in the form that its name says; or else JSON lines if `json`. Given a path, several ranks
-    share the work.
+    With no output file, the predictions are printed, or in Python returned. A .csv or .tsv output
+    keeps the input's columns. Several ranks can share the work on one output file.
     """
+    from unicoder.api.encoder import Encoder
+    from unicoder.trainer.base.outputs import OutputFile
+    from unicoder.trainer.base.work_queue import digest
+    from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
+    from unicoder.trainer.formats.squad import is_squad
+    from unicoder.trainer.formats.text import Hints, content_of, opening
+    from unicoder.trainer.formats.texts import open_questions, open_texts
+    from unicoder.trainer.inference.predictions import (
+        predictions,
+        shared_predictions,
+        write_predictions,
+    )
+    from unicoder.trainer.inference.predictor import Prediction, Predictor
+    from unicoder.trainer.inference.shared_work import Output
+
     path = Path(out) if isinstance(out, str | PathLike) else None
     check_output(path, Path(file))
     target = path and OutputFile(path, "predict", overwrite, [Path(file)])
@@ -61,7 +62,7 @@ def predict(
     predictor = encoder.opened_as(Predictor)
     if not (config := predictor.model.config).labels:
         raise UserError(f"{model} has no labels; train it with `unicoder finetune`")
-    hints, per_line = Hints(encoding, sheet), 1 if config.paired is False else 2
+    hints, per_line = Hints(**reading), 1 if config.paired is False else 2
     if config.task == "qa" and is_squad(opening(hints.on(Path(file)))):
         texts = open_questions(hints.on(Path(file)), lang)
     else:

@@ -1,70 +1,70 @@
 """`unicoder prepare`."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, replace
-from os import PathLike, fspath
+from os import fspath
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from pydantic import Field
 
-from unicoder.api.command import (
+from unicoder.api.command import Result, as_json, command
+from unicoder.api.options import (
+    Corpus,
     Count,
+    Exclude,
+    MinScore,
     Names,
-    Result,
+    OnlyLangs,
+    Reading,
     StrPath,
-    as_json,
-    command,
     languages_in,
     names_in,
+    paths_in,
 )
-from unicoder.api.encoder import Encoder, Threshold
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.workers import usable_cores
-from unicoder.trainer.corpus.cleaning import Cleaning, Filter, checked_rules
-from unicoder.trainer.corpus.options import Options, Sizes
-from unicoder.trainer.corpus.prepare import prepare as prepare_corpus
-from unicoder.trainer.corpus.survey import survey
-from unicoder.trainer.formats.text import Hints
-from unicoder.trainer.model_files.saved_model import tokenizer_of
-from unicoder.trainer.objectives.report import counts
 
 Pieces = Annotated[Count, Field(le=2_000_000)]
+RULES = "empty, duplicates, identical, ratio, paragraphs, splits, doubtful, tokenizer"
 
 
 @command
 def prepare(
-    corpus: StrPath,
+    corpus: Corpus,
     *,
-    out: StrPath = "data/shards",
-    langs: Names = (),
-    held_out: Annotated[int, Field(ge=0, lt=2**31)] = 200,
-    exclude: StrPath | Sequence[StrPath] = (),
-    keep: Names = (),
-    max_ratio: float = 3,
-    filter_with: StrPath | None = None,
-    min_score: Threshold | None = None,
-    fresh: bool = False,
-    overwrite: bool = False,
-    workers: Annotated[Count, Field(le=1024)] | None = None,
-    vocab_size: Pieces | None = None,
-    tokenizer: StrPath | None = None,
-    extend_vocab: Pieces | None = None,
-    trim_vocab: bool = False,
-    pivot: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    dry_run: bool = False,
+    out: Annotated[StrPath, "the folder for the shards"] = "data/shards",
+    langs: OnlyLangs = (),
+    held_out: Annotated[int, Field(ge=0, lt=2**31), "validation lines per language or pair"] = 200,
+    exclude: Exclude = (),
+    keep: Annotated[Names, f"cleaning rules and checks to turn off: {RULES}"] = (),
+    max_ratio: Annotated[float, "drop pairs whose length ratio is X times their file's usual"] = 3,
+    filter_with: Annotated[StrPath | None, "a model: drop pairs that it scores too low"] = None,
+    min_score: MinScore = None,
+    fresh: Annotated[bool, "reuse nothing in --out, not even the tokenizer"] = False,
+    overwrite: Annotated[bool, "replace another corpus's shards in --out"] = False,
+    workers: Annotated[Count | None, Field(le=1024), "processes (default: one per core)"] = None,
+    vocab_size: Annotated[Pieces | None, "the size of a new vocabulary (default: 95000)"] = None,
+    tokenizer: Annotated[StrPath | None, "reuse the tokenizer of this model or data"] = None,
+    extend_vocab: Annotated[Pieces | None, "add up to N tokens to that tokenizer"] = None,
+    trim_vocab: Annotated[bool, "drop its tokens that the corpus never uses"] = False,
+    pivot: Annotated[str | None, "pair a file's other languages with this (default: en)"] = None,
+    dry_run: Annotated[bool, "only show how each file would be read"] = False,
+    **reading: Unpack[Reading],
 ) -> Result:
-    """Turns a corpus into a tokenizer and shards, and returns the counts of what they hold.
+    """Turns a corpus into a tokenizer and shards.
 
-    `corpus` is a folder, one file, or a YAML list of files. What `out` already holds of it is kept,
-    unless `fresh`; the shards of another corpus are replaced only with `overwrite`. `tokenizer`
-    names prepared data, or a model, whose tokenizer is reused. `filter_with` names a model, and
-    drops the pairs that it would `score` under `min_score`, which by default is fitted to each
-    source. A `dry_run` returns how each file would be read, and writes nothing.
+    Shards that an earlier call made from the same files are reused.
     """
+    from unicoder.api.encoder import Encoder
+    from unicoder.trainer.base.workers import usable_cores
+    from unicoder.trainer.corpus.cleaning import Cleaning, Filter, checked_rules
+    from unicoder.trainer.corpus.options import Options, Sizes
+    from unicoder.trainer.corpus.prepare import prepare as prepare_corpus
+    from unicoder.trainer.corpus.survey import survey
+    from unicoder.trainer.formats.text import Hints
+    from unicoder.trainer.model_files.saved_model import tokenizer_of
+    from unicoder.trainer.objectives.report import counts
+
     if (extend_vocab or trim_vocab) and not tokenizer:
         raise UserError(
             "--extend-vocab and --trim-vocab change a vocabulary; name it with --tokenizer"
@@ -76,7 +76,7 @@ def prepare(
         raise UserError(f"--max-ratio {max_ratio}: must be over 1")
     if min_score is not None and not filter_with:
         raise UserError("--min-score is of a model's scores; name the model with --filter-with")
-    excluded = [exclude] if isinstance(exclude, str | PathLike) else exclude
+    excluded = paths_in(exclude)
     options = Options(
         Path(corpus),
         Path(out),
@@ -85,7 +85,7 @@ def prepare(
         ),
         languages=languages_in(langs),
         pivot=pivot,
-        hints=Hints(encoding, sheet),
+        hints=Hints(**reading),
         exclude=list(map(Path, excluded)),
         fresh=fresh,
         overwrite=overwrite,

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from unicoder.api.command import Count, Result, StrPath, command, taking
+from unicoder.api.command import Result, command_with
+from unicoder.api.options import Count, DeepSpeedConfig, StrPath
 from unicoder.api.process import listening, raise_if_stopped
 from unicoder.errors import UserError
 from unicoder.trainer.runtime.stopping import Signals
@@ -18,26 +19,23 @@ from unicoder.trainer.settings.run import Word
 from unicoder.trainer.settings.run_record import CONFIG, read_run_record
 
 
-@taking(PretrainSettings)
-@command
+@command_with(PretrainSettings)
 def pretrain(
     *,
-    deepspeed_config: StrPath | None = None,
-    recipe: StrPath | None = None,
-    resume: StrPath | None = None,
-    dry_run: bool = False,
-    gpus: Annotated[Count, Field(le=100_000)] | None = None,
-    gpu_type: Annotated[Literal["a100", "h100", "h200"], Word] = "h100",
+    deepspeed_config: DeepSpeedConfig = None,
+    recipe: Annotated[
+        StrPath | None, "a YAML file of settings; or paper, adapt, adapt-long"
+    ] = None,
+    resume: Annotated[StrPath | None, "continue this run, with its own settings"] = None,
+    dry_run: Annotated[bool, "only check the settings, and estimate memory and time"] = False,
+    gpus: Annotated[Count | None, Field(le=100_000), "with --dry-run, estimate for N GPUs"] = None,
+    gpu_type: Annotated[Literal["a100", "h100", "h200"], Word, "their type"] = "h100",
     **settings: Any,
 ) -> Result:
-    """Pre-trains a model, or resumes, and returns the state of the run as `inspect` gives it.
+    """Pre-trains a model, or resumes a run.
 
-    A setting that is left out comes from `deepspeed_config`, `recipe` or the defaults; or, given
-    the run to `resume`, from that. A signal or the time limit saves the run and raises
-    `StoppedError`, and Ctrl-C saves it and raises `KeyboardInterrupt`.
-
-    A `dry_run` writes nothing. It returns the tokens, each language's epochs, and the memory and
-    time on this machine, or on that many `gpus`.
+    A setting that is left out comes from the DeepSpeed config, the recipe or the defaults, in that
+    order. On a signal, on Ctrl-C or at the time limit, the run saves a checkpoint and stops.
     """
     if gpus and not dry_run:
         raise UserError("--gpus is for --dry-run; a run takes the GPUs that its launcher gives it")

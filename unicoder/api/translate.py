@@ -4,45 +4,46 @@ from collections import Counter
 from contextlib import ExitStack
 from os import fspath
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from pydantic import Field
 
-from unicoder.api.command import Count, Names, Result, StrPath, command, names_in
+from unicoder.api.command import Result, command
+from unicoder.api.options import Columns, Count, Overwrite, Reading, StrPath, names_in
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.languages import standard
-from unicoder.trainer.base.outputs import OutputFile
-from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
-from unicoder.trainer.formats.text import Hints
-from unicoder.trainer.formats.texts import LINE_COLUMNS, open_texts
-from unicoder.trainer.translation.files import Translation, document_files, rows_in
-from unicoder.trainer.translation.memory import Memory, database_for
-from unicoder.trainer.translation.translator import Translator
 
 
 @command
 def translate(
-    file: StrPath,
+    file: Annotated[StrPath, "labelled examples, or a text on each line"],
     *,
-    translator: StrPath,
-    source: str,
-    target: str,
-    out: StrPath,
-    documents: bool = False,
-    columns: Names = (),
-    max_rows: Count | None = None,
-    prompt: str = "",
-    beams: Annotated[Count, Field(le=100)] = 1,
-    batch_size: Annotated[Count, Field(le=65_536)] = 32,
-    overwrite: bool = False,
-    encoding: str | None = None,
-    sheet: str | None = None,
+    translator: Annotated[StrPath, "a Marian, NLLB, M2M-100 or T5 model"],
+    source: Annotated[str, "the input's language"],
+    target: Annotated[str, "the output's language"],
+    out: Annotated[StrPath, "a .tsv, .csv, .jsonl, .json or .txt file"],
+    documents: Annotated[bool, "write a pair of document files, for the xmlm objective"] = False,
+    columns: Columns = (),
+    max_rows: Annotated[Count | None, "translate only N examples or lines"] = None,
+    prompt: Annotated[str, "a prefix for each sentence, for Flan-T5"] = "",
+    beams: Annotated[Count, Field(le=100), "the beam size"] = 1,
+    batch_size: Annotated[Count, Field(le=65_536), "sentences per batch"] = 32,
+    overwrite: Overwrite = False,
+    **reading: Unpack[Reading],
 ) -> Result:
-    """Translates labelled examples, lines or `documents`, and returns the files that it wrote.
+    """Machine-translates labelled examples, lines or documents.
 
-    `translator` is a Marian, NLLB, M2M-100 or T5 model. An interrupted call carries on.
+    If it is interrupted, the same command resumes.
     """
+    from unicoder.trainer.base.outputs import OutputFile
+    from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
+    from unicoder.trainer.formats.text import Hints
+    from unicoder.trainer.formats.texts import LINE_COLUMNS, open_texts
+    from unicoder.trainer.translation.files import Translation, document_files, rows_in
+    from unicoder.trainer.translation.memory import Memory, database_for
+    from unicoder.trainer.translation.translator import Translator
+
     path, out, most, columns = Path(file), Path(out), max_rows, names_in(columns)
     source, target = standard(source), standard(target)
     if source == target:
@@ -53,7 +54,7 @@ def translate(
     outputs = [OutputFile(each, "translate", overwrite, [path]) for each in written]
     is_table, skipped = out.suffix.lower() in (*DELIMITED, *JSON), Counter[str]()
     per_line = len(LINE_COLUMNS) if is_table and not documents else 1
-    texts = open_texts(path, source, columns, Hints(encoding, sheet), per_line, skipped)
+    texts = open_texts(path, source, columns, Hints(**reading), per_line, skipped)
     is_table = not documents and (is_table or not texts.are_lines)
     skipped.clear()  # of what the first look at the file has counted
     rows = rows_in(texts, source, most) if is_table else []
