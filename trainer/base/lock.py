@@ -1,90 +1,66 @@
-"""Locks between processes, on one node or several.
+"""Locks between threads and processes, on one node or several.
 
-They are POSIX locks, which the kernel frees when their holder dies, so that none is ever stale;
-and which a forked worker, who may outlive its rank, does not inherit.
+They are `flock` locks, which the kernel frees when their holder dies, so none is ever stale.
+`filelock` closes them in a forked worker, which may outlive its rank. Its fallback to marker files
+is switched off, because the marker of a dead node would block a requeued job for ever.
 """
 
+import errno
 import os
 import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from threading import Lock, ThreadError
 
-from fasteners import InterProcessReaderWriterLock
+from filelock import FileLock, Timeout, lock_descriptor
 
 from unicoder.errors import TransientError, UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.launch import job_id
 
-_THREADS, _held = Lock(), set[Path]()  # as a POSIX lock is the whole process's
+_NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
 
 
 @contextmanager
-def exclusive(lock: Path, folder: Path) -> Iterator[None]:
-    """Holds `lock`, or else refuses, naming the process that is writing `folder`."""
-    with _THREADS:
-        if (name := lock.resolve()) in _held:
-            raise UserError(f"{folder} is being written by another thread; choose another --out")
-        _held.add(name)
+def holding(path: Path, wait: bool) -> Iterator[bool]:
+    """Yields whether the lock is held. On a file system that has no locks, it yields True."""
+    lock, held = FileLock(path, thread_local=False, fallback_to_soft=False), True
     try:
-        with _among_processes(lock, folder):
-            yield
+        lock.acquire(blocking=wait)
+    except Timeout:
+        held = False
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+    try:
+        yield held
     finally:
-        _held.remove(name)
+        lock.release()
 
 
 @contextmanager
-def _among_processes(lock: Path, folder: Path) -> Iterator[None]:
+def exclusive(lock: Path, out: Path) -> Iterator[None]:
+    """Holds `lock`, or else refuses, naming the process that is writing `out`."""
     job = f", in job {job_id()}" if job_id() else ""
-    # Closing the file would free the lock, so it stays open for as long.
-    with holding(lock, wait=False) as held, lock.open("a+", errors="replace") as file:
-        file.seek(0)
-        holder = file.read()
+    with holding(lock, wait=False) as held:
+        holder = lock.read_text(errors="replace") if lock.exists() else ""
         if holder and not holder.startswith("process "):
-            raise UserError(f"{folder} holds {lock.name}, which is not ours; choose another --out")
+            raise UserError(f"{out} holds {lock.name}, which is not ours; choose another --out")
         if not held:
             holder = holder or "another process"
             # On a shared file system, the lock of this job's own failed node lasts a while.
             kind = TransientError if job and holder.endswith(job) else UserError
-            raise kind(
-                f"{folder} is being written by {holder}; wait for it, or choose another --out"
-            )
+            raise kind(f"{out} is being written by {holder}; wait for it, or choose another --out")
         if not has_locks(lock.parent):
-            say(f"warning: this file system has no locks; start only one job on {folder}")
-        file.truncate(file.seek(0))
-        print(
-            f"process {os.getpid()} on {socket.gethostname()}{job}", end="", file=file, flush=True
-        )
+            say(f"warning: this file system has no locks; start only one job on {out}")
+        lock.write_text(f"process {os.getpid()} on {socket.gethostname()}{job}")
         yield
 
 
-@contextmanager
-def holding(lock: Path, wait: bool, shared: bool = False) -> Iterator[bool]:
-    """Yields whether `lock` is held. On a file system that has no locks, it always is."""
-    with _taking(lock, wait, shared) as held:
-        yield held is not False
-
-
 def has_locks(folder: Path) -> bool:
-    with (
-        tempfile.NamedTemporaryFile(dir=folder, prefix=".") as file,
-        _taking(Path(file.name), True, False) as held,
-    ):
-        return bool(held)
-
-
-@contextmanager
-def _taking(path: Path, wait: bool, shared: bool) -> Iterator[bool | None]:
-    """Yields None where the file system has no locks."""
-    while True:
-        lock = InterProcessReaderWriterLock(path)
+    with tempfile.TemporaryFile(dir=folder, prefix=".") as file:
         try:
-            held = (lock.acquire_read_lock if shared else lock.acquire_write_lock)(blocking=wait)
-        except ThreadError:
-            held = None
-        with lock.lockfile as file:  # closing it frees the lock
-            if not held or os.fstat(file.fileno()).st_nlink:  # or its last holder has removed it
-                yield held
-                return
+            return lock_descriptor(file.fileno())
+        except OSError:
+            return False

@@ -46,12 +46,14 @@ def contents(folder: Path, name: str = "") -> Iterator[str]:
     """Yields the files, links and empty folders at or under `name`, relative to `folder`."""
     path = folder / name
     if not path.is_dir():
-        yield from [name] if os.path.lexists(path) else []
+        if os.path.lexists(path):
+            yield name
         return
     for inner in sorted(path.iterdir()):
         below = inner.relative_to(folder).as_posix()
         if not inner.name.endswith(files.DRAFT):
-            yield from [below] if inner.is_symlink() else list(contents(folder, below)) or [below]
+            within = [] if inner.is_symlink() else list(contents(folder, below))
+            yield from within or [below]
 
 
 def refuse_foreign(folder: Path, own: Collection[str], names: Iterable[str] = ("",)) -> None:
@@ -143,6 +145,7 @@ class OutputFile:
     ) -> None:
         self.path, self._command, self._overwrite = path, command, overwrite
         self._inputs = {source: files.stamp(source) for source in inputs}
+        self._checksums: dict[tuple[int, ...], str] = {}  # by the file's stamp
         for source in self._inputs:
             files.check_output(path, source)
         self.note()
@@ -161,11 +164,16 @@ class OutputFile:
             written = files.parse_record(record.read_bytes(), WrittenFile, FORMAT, record)
             if written.command not in ("", self._command):
                 cause = f"was written by `{written.command}`"
-            elif (found := files.sha256(path)) in (written.sha256, written.replaced):
+            elif (found := self._checksum()) in (written.sha256, written.replaced):
                 return found, written.note if found == written.sha256 else {}
         if path.exists() and path.stat().st_size and not self._overwrite:
             raise UserError(f"{path} {cause}; choose another --out, or add --overwrite")
         return "", {}
+
+    def _checksum(self) -> str:
+        if (stamp := files.stamp(self.path)) not in self._checksums:
+            self._checksums[stamp] = files.sha256(self.path)
+        return self._checksums[stamp]
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -173,8 +181,9 @@ class OutputFile:
         try:
             yield
         finally:
-            for source in (s for s, stamp in self._inputs.items() if files.stamp(s) != stamp):
-                raise UserError(f"{source} has changed while it was read; run this again")
+            for source, stamp in self._inputs.items():
+                if files.stamp(source) != stamp:
+                    raise UserError(f"{source} has changed while it was read; run this again")
 
     @contextmanager
     def writing(self, note: dict[str, Any] | None = None) -> Iterator[Path]:

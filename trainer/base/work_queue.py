@@ -1,4 +1,4 @@
-"""A work queue is a folder in which processes, on any nodes, share out pieces of work.
+"""The resumable cache: a folder in which processes, on any nodes, share out pieces of work.
 
 A piece's result is a folder that appears whole. Whoever holds its lock makes it, and the kernel
 frees the lock of a process that dies. So there is nothing else to assign, or to resume from.
@@ -7,11 +7,12 @@ frees the lock of a process that dies. So there is nothing else to assign, or to
 import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from uuid import uuid4
 
 from unicoder.trainer.base.console import progress, say
 from unicoder.trainer.base.files import atomic_output, remove
@@ -21,9 +22,9 @@ from unicoder.trainer.base.workers import prefetch
 Pieces = Mapping[Path, Callable[[Path], None]]  # each fills the empty folder that it is given
 
 
-def digest(*terms: object) -> str:
-    """Returns a name for the piece of work that those terms decide."""
-    return hashlib.sha256(repr(terms).encode()).hexdigest()[:20]
+def digest(*inputs: object) -> str:
+    """Returns a cache key: a short hash of everything that a result depends on."""
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:20]
 
 
 def work_folder(out: Path) -> Path:
@@ -33,7 +34,7 @@ def work_folder(out: Path) -> Path:
 @dataclass(frozen=True)
 class WorkQueue:
     folder: Path
-    workers: int  # with none, this process does its share itself
+    workers: int = 0  # with none, this process does its share itself
 
     @cached_property
     def _has_locks(self) -> bool:
@@ -41,15 +42,25 @@ class WorkQueue:
 
     @contextmanager
     def joined(self, keep: bool = False) -> Iterator[None]:
-        """Joins the queue. The last process to leave removes the folder, unless it failed."""
-        lock = self.folder.with_name(f"{self.folder.name}.lock")
-        with holding(lock, wait=True, shared=True):
+        """Joins the queue. The last process to leave removes the folder, unless it failed.
+
+        Each process holds a lock of its own meanwhile, by which the others see that it is alive.
+        """
+        entrance, members = Path(f"{self.folder}.lock"), self.folder / "members"
+        with ExitStack() as membership:
+            with holding(entrance, wait=True):
+                membership.enter_context(holding(members / uuid4().hex, wait=True))
             if not self._has_locks:
                 say("warning: this file system has no locks; start only one job on this --out")
             yield
-        with holding(lock, wait=False) as last:
-            if last and not keep:
+        with holding(entrance, wait=True):
+            if not keep and all(map(_is_free, members.glob("*"))):
                 remove(self.folder)
+                entrance.unlink(missing_ok=True)
+
+    def alone(self) -> AbstractContextManager[bool]:
+        """Makes the processes take turns, to read or to replace their common output."""
+        return holding(self.folder / "out.lock", wait=True)
 
     def finish(self, pieces: Pieces, what: str) -> None:
         """Makes the missing pieces, and returns once this process or another has made them all."""
@@ -76,3 +87,8 @@ def _make(place: Path, wait: bool, fill: Callable[[Path], None]) -> None:
             with atomic_output(place) as draft:
                 draft.mkdir()
                 fill(draft)
+
+
+def _is_free(lock: Path) -> bool:
+    with holding(lock, wait=False) as held:
+        return held
