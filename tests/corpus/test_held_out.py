@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import unicoder
 from tests.corpora import prepared, sentences, write, zipped
 from unicoder import UserError
-from unicoder.trainer.corpus import learning
+from unicoder.trainer.corpus import negatives
 
 EN, RU, EL = (sentences(language, 200) for language in ("en", "ru", "el"))
 FILES = {
@@ -24,7 +24,7 @@ FILES = {
 @pytest.fixture(scope="module", autouse=True)
 def without_negatives():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(learning, "new_dan", lambda *_: None)
+        patch.setattr(negatives, "train_dan", lambda *_: None)
         yield
 
 

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from tests.corpora import contents, epoch, prepared, sentences, texts, write
 from unicoder.trainer.corpus import vocabulary
-from unicoder.trainer.corpus.chunks import Chunk
-from unicoder.trainer.corpus.learning import Part, sample
+from unicoder.trainer.corpus.chunks import Chunk, sample
 from unicoder.trainer.data.dataset import Dataset
 
 EN, RU = sentences("en", 100), sentences("ru", 100)
@@ -195,9 +194,9 @@ def test_the_tokenizer_weighs_languages_equally_and_keeps_their_commonest_words(
 
 @given(st.lists(st.integers(0, 200)), st.integers(1, 10), st.integers(0, 50))
 def test_a_sample_is_the_lowest_keys_however_they_are_divided(tmp_path_factory, keys, size, cut):
-    folder, parts = tmp_path_factory.mktemp("chunks"), []
+    folder, chunks = tmp_path_factory.mktemp("chunks"), []
     for name, some in (("a", keys[:cut]), ("b", keys[cut:])):
-        chunk = Chunk(folder / name)
-        chunk.write([[((str(key),), (key,))] for key in some], 1)
-        parts.append((Part.whole(("en",), chunk), slice(1)))
-    assert sample(parts, size) == [(str(key),) for key in sorted(set(keys))[:size]]
+        chunk = Chunk(folder / name, "mono", ("en",))
+        chunk.write([[((str(key),), (key,))] for key in some])
+        chunks.append(chunk)
+    assert sample(chunks, ("en",), size) == [(str(key),) for key in sorted(set(keys))[:size]]

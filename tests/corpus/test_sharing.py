@@ -12,7 +12,7 @@ import pytest
 
 from tests.corpora import contents, epoch, sentences, texts, write, zipped
 from unicoder.trainer.base.workers import prefetch
-from unicoder.trainer.corpus import learning, stages
+from unicoder.trainer.corpus import stages, vocabulary
 from unicoder.trainer.corpus.options import Options, Sizes
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.data.dataset import Dataset
@@ -156,7 +156,7 @@ def test_workers_need_no_locks(run, calls, tmp_path, monkeypatch, capsys):
 
 
 def test_memory_does_not_follow_the_text_even_for_the_tokenizer(tmp_path, monkeypatch):
-    monkeypatch.setattr(learning, "TOKENIZER_LINES", 100)
+    monkeypatch.setattr(vocabulary, "TRAINING_LINES", 100)
     monkeypatch.setattr("unicoder.trainer.base.work_queue.prefetch", in_this_process)
     peaks = []
     for count in (200, 2000):

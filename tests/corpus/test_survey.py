@@ -11,7 +11,7 @@ from tests.prose import DE, EN, FR, table
 
 def pairs_read(corpus, **flags):
     sources = unicoder.prepare(corpus, dry_run=True, **flags)["sources"]
-    return [source["holds"].removeprefix("parallel ") for source in sources]
+    return [source["holds"].split()[1].rstrip(",") for source in sources]
 
 
 def test_a_file_keeps_the_pivot_with_which_it_was_prepared(tmp_path):

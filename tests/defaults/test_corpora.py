@@ -8,7 +8,7 @@ import pytest
 import unicoder
 from tests.corpora import contents, sentences, write
 from unicoder import UserError
-from unicoder.trainer.corpus import learning
+from unicoder.trainer.corpus import negatives
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.pretrain.new_rows import sampled_sides
 
@@ -18,7 +18,7 @@ SLIPPED = RU[:50] + RU[51:] + RU[:1]
 
 @pytest.fixture(autouse=True)
 def without_negatives(monkeypatch):
-    monkeypatch.setattr(learning, "new_dan", lambda *_: None)
+    monkeypatch.setattr(negatives, "train_dan", lambda *_: None)
 
 
 def prepare(folder, files, name="corpus", **flags):

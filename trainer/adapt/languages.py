@@ -9,7 +9,7 @@ import numpy as np
 import regex
 
 from unicoder.trainer.adapt.scores import Family, Pairs, Scores, Side
-from unicoder.trainer.corpus.vocabulary_edits import RARER
+from unicoder.trainer.corpus.vocabulary_edits import RARITY
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.formats.readers import Row, Source
 from unicoder.trainer.pretrain.new_rows import sampled_sides
@@ -98,6 +98,6 @@ def borrowed_pieces(dataset: Dataset, new: Collection[str], among: int) -> list[
     # WordPiece lists thousands of single characters and spare tokens first, which have no rank.
     is_word = np.array([bool(WORDLIKE.fullmatch(piece)) for piece in pieces])
     usual = 0.1 / is_word.cumsum().clip(1)
-    found = (counts[1] >= FEWEST_USES) & (own > RARER * theirs) & (own > SURPRISE * usual)
+    found = (counts[1] >= FEWEST_USES) & (own > RARITY * theirs) & (own > SURPRISE * usual)
     tokens: list[int] = np.flatnonzero((found & is_word)[:among]).tolist()
     return tokens

@@ -10,6 +10,7 @@ from statistics import median
 
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.base.console import say
+from unicoder.trainer.corpus.misalignment import without_slips
 from unicoder.trainer.evaluation.pair_scores import Scored, Scorer, windows
 from unicoder.trainer.evaluation.thresholds import FEWEST, for_pairs, separates
 from unicoder.trainer.formats.kinds import Kind
@@ -18,13 +19,12 @@ from unicoder.trainer.formats.sentences import sentences
 
 Passage = list[tuple[Row, tuple[int, ...]]]  # each row with its sentences' hashes
 # Longer documents are cut, which bounds both memory and what one held-out passage takes.
-MOST_ROWS: dict[Kind, int] = {"mono": 16, "parallel": 1, "documents": 128}
-_TELLING = 20  # bytes
-RULES: tuple[str, ...] = "empty", "duplicates", "identical", "ratio", "paragraphs", "splits"
-STOPS = "doubtful", "tokenizer"  # these stop the command, where the rules above drop lines
-RULES += STOPS
-IF_RIGHT = "If the file is right as it is, add --keep doubtful"
-_TYPICAL_FROM, _SMOOTHING = 1000, 10  # pairs; characters added to each side
+MAX_ROWS: dict[Kind, int] = {"mono": 16, "parallel": 1, "documents": 128}
+SHORTEST_EXCLUDED = 20  # bytes, of a sentence that excludes the whole line in which it stands
+CHECKS = "doubtful", "tokenizer"  # these rules stop the command, where the others drop lines
+RULES = "empty", "duplicates", "identical", "ratio", "paragraphs", "splits", *CHECKS
+RATIO_PAIRS = 1000  # from which a source's usual ratio of lengths is taken
+SMOOTHING = 10  # characters added to each side of a pair
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,9 @@ class Cleaning:
 
 
 def checked_rules(names: Iterable[str]) -> tuple[str, ...]:
-    for name in (name for name in names if name not in RULES):
-        raise UserError(f"--keep {name}: no such rule; {suggest(name, RULES)}")
+    for name in names:
+        if name not in RULES:
+            raise UserError(f"--keep {name}: no such rule; {suggest(name, RULES)}")
     return tuple(names)
 
 
@@ -89,8 +90,11 @@ def passages(
     source: Source, rows: Iterable[Row], cleaning: Cleaning, dropped: Counter[str]
 ) -> Iterator[Passage]:
     """Yields the passages of the rows that are kept, and counts the others in `dropped`."""
+    is_filtered = cleaning.filter and source.kind == "parallel"
+    if len(source.languages) == 2 and not is_filtered and "doubtful" not in cleaning.keep:
+        rows = without_slips(source, rows, dropped)
     if source.kind == "parallel":
-        rows = _sound_pairs(iter(rows), cleaning, dropped)
+        rows = _plausible_pairs(iter(rows), cleaning, dropped)
         rows = cleaning.filter.kept(source, rows, dropped) if cleaning.filter else rows
     elif source.kind == "mono" and "paragraphs" not in cleaning.keep:
         rows = ((text,) for (line,) in rows for text in sentences(line, *source.languages) or [""])
@@ -107,7 +111,7 @@ def passages(
             dropped["in an excluded set"] += 1
         else:
             passage.append((row, hashes))
-        if passage and (len(passage) == MOST_ROWS[source.kind] or not any(row)):
+        if passage and (len(passage) == MAX_ROWS[source.kind] or not any(row)):
             yield passage
             passage = []
     if passage:
@@ -118,18 +122,20 @@ def _parts(row: Row, source: Source) -> Iterator[int]:
     """Yields the hashes of the sentences within a row's lines, but for those as short as "Yes."."""
     for text, language in zip(row, source.languages, strict=True):
         parts = sentences(text, language)
-        yield from (text_hash(part) for part in parts if len(part.encode()) >= _TELLING)
+        yield from (text_hash(part) for part in parts if len(part.encode()) >= SHORTEST_EXCLUDED)
 
 
-def _sound_pairs(rows: Iterator[Row], cleaning: Cleaning, dropped: Counter[str]) -> Iterator[Row]:
+def _plausible_pairs(
+    rows: Iterator[Row], cleaning: Cleaning, dropped: Counter[str]
+) -> Iterator[Row]:
     """Yields the pairs that pass the rules.
 
     Lengths are judged by the source's own usual ratio, as English is thrice as long as Chinese.
     """
-    head = list(islice(rows, _TYPICAL_FROM))
+    head = list(islice(rows, RATIO_PAIRS))
     scale = median([len(x) / len(y) for x, y in head if x and y] or [1]) ** 0.5
     for row in chain(head, rows):
-        x, y = len(row[0]) / scale + _SMOOTHING, len(row[1]) * scale + _SMOOTHING
+        x, y = len(row[0]) / scale + SMOOTHING, len(row[1]) * scale + SMOOTHING
         if not any(row):
             dropped["both sides empty"] += 1
         elif "identical" not in cleaning.keep and row[0].casefold() == row[1].casefold():

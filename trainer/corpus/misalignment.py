@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.workers import in_chunks
-from unicoder.trainer.corpus.cleaning import IF_RIGHT
 from unicoder.trainer.formats.readers import Row, Source
 
+IF_RIGHT = "If the file is right as it is, add --keep doubtful"
 SHIFTS = [sign * size for size in range(1, 17) for sign in (1, -1)]
 BLOCK = 32  # rows; two blocks are compared at a time
 MOST_DROPPED = 0.1  # of a source
-CLOSE, CLOSER = 0.7, 0.4  # the shifted correlation, and its lead over the unshifted
+MIN_CORRELATION, MIN_LEAD = 0.7, 0.4  # of shifted lengths; over that of the unshifted ones
 
 
 def without_slips(source: Source, rows: Iterable[Row], dropped: Counter[str]) -> Iterator[Row]:
@@ -31,9 +31,11 @@ def without_slips(source: Source, rows: Iterable[Row], dropped: Counter[str]) ->
         recent = np.concatenate([recent[-3 * BLOCK :], lengths[len(before) :]])
         if shift := _shift(lengths) or (len(block) < BLOCK and _shift(lengths[-BLOCK:])):
             first = first if first[1] else (line - len(recent) + _onset(recent, shift) + 1, shift)
-        is_slipped = bool(shift) or (is_slipped and _correlation(*lengths.T) < 1 - CLOSER)
-        lost += len(before) * (is_slipped or was_slipped)
-        yield from () if is_slipped or was_slipped else before
+        is_slipped = bool(shift) or (is_slipped and _correlation(*lengths.T) < 1 - MIN_LEAD)
+        if is_slipped or was_slipped:
+            lost += len(before)
+        else:
+            yield from before
         before, was_slipped = block, is_slipped
     if is_slipped or lost > MOST_DROPPED * line:
         raise UserError(
@@ -47,12 +49,12 @@ def without_slips(source: Source, rows: Iterable[Row], dropped: Counter[str]) ->
 def _shift(lengths: NDArray[np.float64]) -> int:
     """Returns the number of lines by which the two sides seem to have slipped, or 0."""
     x, y = lengths.T
-    if len(x) < BLOCK or (own := _correlation(x, y)) > 1 - CLOSER:
+    if len(x) < BLOCK or (own := _correlation(x, y)) > 1 - MIN_LEAD:
         return 0
     shifts = [shift for shift in SHIFTS if len(x) - abs(shift) >= BLOCK - 2]
     overlaps = {s: (x[:-s], y[s:]) if s > 0 else (x[-s:], y[:s]) for s in shifts}
     best, shift = max((_correlation(*both), shift) for shift, both in overlaps.items())
-    return shift if best > max(CLOSE, own + CLOSER) else 0
+    return shift if best > max(MIN_CORRELATION, own + MIN_LEAD) else 0
 
 
 def _correlation(x: NDArray[np.float64], y: NDArray[np.float64]) -> float:

@@ -6,263 +6,189 @@ read each source → hold out and select rows → learn a tokenizer and a DAN �
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 
 from unicoder.errors import UserError
-from unicoder.model.dan import DAN
 from unicoder.trainer.base.console import say
+from unicoder.trainer.base.files import dump_record
 from unicoder.trainer.base.lock import holding
 from unicoder.trainer.base.outputs import replacing_folder
 from unicoder.trainer.base.work_queue import WorkQueue, digest
-from unicoder.trainer.corpus import assembly, learning
-from unicoder.trainer.corpus.assembly import SOURCES, Family, Origins, name_of
-from unicoder.trainer.corpus.chunks import Chunk, ChunkedSource, chunks_in, write_chunks
-from unicoder.trainer.corpus.encoding import BlockMaker
-from unicoder.trainer.corpus.learning import Part
+from unicoder.trainer.corpus import negatives, provenance, vocabulary
+from unicoder.trainer.corpus.assembly import joined_group, link
+from unicoder.trainer.corpus.chunks import KEPT, Chunk, Languages, read_chunks, write_chunks
 from unicoder.trainer.corpus.options import Options
-from unicoder.trainer.corpus.selection import SEEN, HeldOut, Selection, hold_out, select
-from unicoder.trainer.corpus.shards import describe, write_shard
-from unicoder.trainer.data.manifest import FILE_NAME, Group, Manifest
+from unicoder.trainer.corpus.provenance import Provenance, side_files
+from unicoder.trainer.corpus.selection import SEEN, Selection
+from unicoder.trainer.corpus.shards import COUNTS, describe, write_shard
+from unicoder.trainer.data.manifest import FILE_NAME, Manifest
 from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.tokenizer import Tokenizer, open_tokenizer
 
-COUNTS, DAN_FILE = "token_counts.npy", "dan.safetensors"
-WORK_FORMAT = 2  # of the unfinished work, which is done again if it has another
-GroupKey = tuple[Kind, Family]
+LOCK, TOKEN_COUNTS = "out.lock", "token_counts.npy"
+WORK_FORMAT = 3  # of the unfinished work, which is done again if it has another
+GroupKey = tuple[Kind, Languages]
 
 
 @dataclass
 class Stages:
     """Prepares the `sources`, but for those that are `done`, whose shards are in `earlier`."""
 
-    shop: WorkQueue
-    out: Path
+    queue: WorkQueue
     options: Options
-    origins: Origins
+    provenance: Provenance
+    sources: dict[str, Source]  # by stamp
     earlier: Manifest | None
     done: set[str]
-    sources: dict[str, Source]  # by stamp
 
     def __post_init__(self) -> None:
-        self.sizes, self.cleaning = self.options.sizes, self.options.cleaning
-        self.given = self.options.tokenizer
-        families = {group.languages for group in self.earlier.groups} if self.earlier else set()
-        self.kept = families & {self.sources[stamp].languages for stamp in self.done}
-        tokenizer = self.earlier and self.earlier.tokenizer
-        self.folder = self.shop.folder / digest(
-            self.origins, sorted(self.done), tokenizer, WORK_FORMAT
+        staying = {self.sources[stamp].languages for stamp in self.done}
+        self.kept = (
+            [g for g in self.earlier.groups if g.languages in staying] if self.earlier else []
         )
+        tokenizer = self.earlier and self.earlier.tokenizer
+        self.work = self.queue.folder / digest(
+            self.provenance, sorted(self.done), tokenizer, WORK_FORMAT
+        )
+        self.dropped = defaultdict[GroupKey, Counter[str]](Counter)  # by the first stage
 
     def run(self) -> Manifest:
-        chunks, dropped = self._read()
-        parts = self._select(chunks)
-        self.shop.finish({self.folder / "learnt": partial(self._learn, parts)}, "learning")
-        tokenizer = open_tokenizer(self.folder / "learnt")
-        written = self._write(parts, tokenizer)
-        with holding(self.shop.folder / "out.lock", wait=True):
-            assembled = self.folder / "assembled"
-            if not assembled.exists() or Origins.read(self.out) != self.origins:
-                with replacing_folder(self.out, assembly.prepared_names) as root:
-                    (root / SOURCES).mkdir(parents=True)
-                    self._assemble(written, dropped, tokenizer, root)
-                assembled.touch()
-            return Manifest.parse((self.out / FILE_NAME).read_bytes(), FILE_NAME)
-
-    def _read(self) -> tuple[dict[GroupKey, list[Chunk]], dict[GroupKey, Counter[str]]]:
-        checked = "doubtful" not in self.cleaning.keep
-        new = {
-            self.shop.folder / "read" / digest(stamp, self.origins.options, checked): source
-            for stamp, source in self.sources.items()
-            if stamp not in self.done
-        }
-        if self.earlier:
-            say(
-                f"keeping the tokenizer, and the shards of {len(self.done)} source(s); "
-                "--fresh redoes all"
-            )
-        largest = sorted(new, key=lambda place: -sum(f.stat().st_size for f in new[place].files))
-        read = partial(write_chunks, cleaning=self.cleaning, chunk_bytes=self.sizes.shard_bytes)
-        pieces = {place: partial(read, new[place]) for place in largest}
-        if self.cleaning.filter:
-            # A filter's model is loaded once, here, where it has the GPU or all the cores.
-            pairs = {place: pieces.pop(place) for place in largest if new[place].kind == "parallel"}
-            replace(self.shop, workers=0).finish(pairs, "filtering")
-        self.shop.finish(pieces, "reading")
-        chunks: dict[GroupKey, list[Chunk]] = defaultdict(list)
-        dropped: dict[GroupKey, Counter[str]] = defaultdict(Counter)
-        for place, source in new.items():
-            spooled, key = ChunkedSource.read(place), (source.kind, source.languages)
-            dropped[key].update(spooled.dropped)
-            if spooled.chunks:
-                chunks[key] += chunks_in(place, source.split)
-            else:
-                causes = "".join(f"; {n:,} line(s), {why}" for why, n in spooled.dropped.items())
-                say(f"not used, as it holds no text{causes}: {source}")
-        if not chunks and not self.kept:
-            raise UserError("every file of the corpus is empty, or has nothing that cleaning keeps")
-        return dict(sorted(chunks.items())), dropped
-
-    def _selection(self, family: Family) -> Selection:
-        return Selection(self.folder / "selected" / name_of(family))
-
-    def _held_out(self, family: Family) -> HeldOut:
-        return HeldOut(self.folder / "held_out" / name_of(family))
-
-    def _select(self, chunks: dict[GroupKey, list[Chunk]]) -> dict[GroupKey, list[Part]]:
-        new: dict[Family, dict[Kind, list[Chunk]]] = defaultdict(dict)
-        for (kind, family), own in chunks.items():
-            new[family][kind] = own
-        earlier = {family: assembly.seen_in(self.out, family) for family in self.kept}
-        records = earlier | {family: self._held_out(family).record for family in new}
-        with_language = defaultdict(set)
-        for family in records:
-            for language in family:
-                with_language[language].add(family)
-
-        def pivot_of(family: Family) -> str:
-            return min(family, key=lambda language: (-len(with_language[language]), language))
-
-        def round_of(family: Family) -> tuple[int, str]:
-            """Pairs that share their pivot hold out at once, and follow the rounds before them."""
-            pivot = pivot_of(family)
-            return (-len(with_language[pivot]), pivot) if len(family) == 2 else (0, "")
-
-        selecting, decided = {}, earlier.keys() - new
-        for _, members in groupby(sorted(new, key=round_of), round_of):
-            holding_out, families = {}, list(members)
-            for family in families:
-                related = sorted(set().union(*(with_language[language] for language in family)))
-                stay = [earlier[other] for other in related if other in earlier]
-                leading = [
-                    records[o] for o in related if o in decided and len(o) == len(family) == 2
-                ]
-                held, text = self._held_out(family), (new[family], earlier.get(family))
-                holding_out[held.folder] = partial(
-                    hold_out,
-                    *text,
-                    stay,
-                    leading,
-                    self.sizes.held_out,
-                    family.index(pivot_of(family)),
-                )
-                selecting[self._selection(family).folder] = partial(
-                    select,
-                    *text,
-                    held,
-                    [records[other] for other in related],
-                    "duplicates" not in self.cleaning.keep,
-                )
-            self.shop.finish(holding_out, "holding out")
-            decided.update(families)
-        self.shop.finish(selecting, "selecting")
-        kept = (
-            self._selection(family).kept(kind, number).any()
-            for (kind, family), own in chunks.items()
-            for number in range(len(own))
-        )
-        if not self.kept and not any(kept):
+        out = self.options.out
+        prepared = {group.languages: out / side_files(group.languages)[0] for group in self.kept}
+        selection = Selection(self._read(), prepared, self.options, self.work)
+        chunks = selection.run(self.queue)
+        if not self.kept and not any(chunk.has_status(KEPT).any() for chunk in chunks):
             raise UserError(
                 "no line is left to train on, as all are held out or share a sentence with one "
                 "that is; check above that the files are read rightly, or `prepare` with "
                 "--held-out 0. To train on dev and test data, give --keep splits"
             )
-        return {
-            (kind, family): [
-                Part(family, chunk, partial(self._selection(family).kept, kind, number))
-                for number, chunk in enumerate(own)
-            ]
-            for (kind, family), own in chunks.items()
-        }
+        self.queue.finish({self.work / "learnt": partial(self._learn, chunks)}, "learning")
+        tokenizer = open_tokenizer(self.work / "learnt")
+        written = self._write(chunks, selection, tokenizer)
+        with holding(self.queue.folder / LOCK, wait=True):
+            assembled = self.work / "assembled"
+            if not assembled.exists() or Provenance.read(out) != self.provenance:
+                with replacing_folder(out, provenance.prepared_names) as root:
+                    self._assemble(written, selection, tokenizer, root)
+                assembled.touch()
+            return provenance.read_manifest(out)
 
-    def _learn(self, parts: dict[GroupKey, list[Part]], folder: Path) -> None:
-        everything = [part for own in parts.values() for part in own]
+    def _read(self) -> list[Chunk]:
         if self.earlier:
-            tokenizer = open_tokenizer(self.out)
-        elif self.given:
-            tokenizer, most, new = self.given, self.sizes.new_pieces, self.options.new_languages
-            if most:
-                tokenizer = learning.with_new_pieces(tokenizer, everything, most, new)
-            if self.sizes.trim:
-                tokenizer = learning.without_unused_pieces(tokenizer, everything)
+            say(
+                f"keeping the tokenizer, and the shards of {len(self.done)} source(s); "
+                "--fresh redoes all"
+            )
+        cleaning = self.options.cleaning
+        key = self.provenance.options, "doubtful" in cleaning.keep, WORK_FORMAT
+        new = {
+            self.queue.folder / "read" / digest(stamp, key): source
+            for stamp, source in self.sources.items()
+            if stamp not in self.done
+        }
+        largest = sorted(new, key=lambda folder: -sum(f.stat().st_size for f in new[folder].files))
+        pieces = {folder: partial(write_chunks, new[folder], self.options) for folder in largest}
+        if cleaning.filter:
+            # A filter's model is loaded once, here, where it has the GPU or all the cores.
+            pairs = {
+                folder: pieces.pop(folder) for folder in largest if new[folder].kind == "parallel"
+            }
+            replace(self.queue, workers=0).finish(pairs, "filtering")
+        self.queue.finish(pieces, "reading")
+        chunks = []
+        for folder, source in new.items():
+            own, dropped = read_chunks(source, folder)
+            chunks += own
+            self.dropped[source.kind, source.languages].update(dropped)
+            if not own:
+                causes = "".join(f"; {n:,} line(s), {why}" for why, n in dropped.items())
+                say(f"not used, as it holds no text{causes}: {source}")
+        if not chunks and not self.kept:
+            raise UserError("every file of the corpus is empty, or has nothing that cleaning keeps")
+        return sorted(chunks, key=lambda chunk: (chunk.kind, chunk.languages))
+
+    def _learn(self, chunks: list[Chunk], folder: Path) -> None:
+        if self.earlier:
+            tokenizer = open_tokenizer(self.options.out)
         else:
-            tokenizer = learning.new_tokenizer(everything, self.sizes.vocabulary)
-        if "tokenizer" not in self.cleaning.keep:
-            learning.check_spelling(tokenizer, everything)
+            tokenizer = vocabulary.tokenizer_for(chunks, self.options)
+        if "tokenizer" not in self.options.cleaning.keep:
+            vocabulary.check_coverage(tokenizer, chunks)
         (folder / tokenizer.file_name).write_bytes(tokenizer.content)
-        pairs = [part for (kind, _), own in parts.items() if kind == "parallel" for part in own]
-        if self.options.negatives and (dan := learning.new_dan(pairs, tokenizer)):
-            (folder / DAN_FILE).write_bytes(safetensors.torch.save(dan.state_dict()))
+        if self.options.negatives:
+            negatives.train_dan([c for c in chunks if c.kind == "parallel"], tokenizer, folder)
 
     def _write(
-        self, parts: dict[GroupKey, list[Part]], tokenizer: Tokenizer
+        self, chunks: list[Chunk], selection: Selection, tokenizer: Tokenizer
     ) -> dict[GroupKey, list[Path]]:
-        """Each group's folders, of a shard each. The last is its held-out part's."""
+        """Returns each group's folders, of a shard each. The last has its held-out rows."""
+        load_dan = cache(partial(negatives.load_dan, self.work / "learnt", len(tokenizer)))
 
-        @cache
-        def dan() -> DAN | None:
-            if not (path := self.folder / "learnt" / DAN_FILE).exists():
-                return None
-            (model := DAN(len(tokenizer))).load_state_dict(safetensors.torch.load_file(path))
-            return model
+        def write(chunk: Chunk, folder: Path) -> None:
+            dan = load_dan() if chunk.kind == "parallel" else None
+            miner = (
+                negatives.Miner(dan, selection.folder("selected", chunk.languages)) if dan else None
+            )
+            write_shard(chunk, tokenizer, miner, self.options.sizes.block_tokens, folder)
 
-        def write(kind: Kind, part: Part, folder: Path) -> None:
-            model = dan() if kind == "parallel" else None
-            mining = (model, self._selection(part.languages).listed()) if model else None
-            write_shard(BlockMaker(tokenizer, part, mining, self.sizes.block_tokens), kind, folder)
-
+        held_out = [
+            Chunk(selection.folder("held_out", languages) / kind, kind, languages)
+            for kind, languages in sorted({(chunk.kind, chunk.languages) for chunk in chunks})
+        ]
         pieces, written = {}, defaultdict(list)
-        for (kind, family), own in parts.items():
-            held_out = Part.whole(family, self._held_out(family).chunk(kind))
-            for number, part in enumerate([*own, held_out]):
-                place = self.folder / "written" / f"{kind}.{name_of(family)}.{number}"
-                pieces[place] = partial(write, kind, part)
-                written[kind, family].append(place)
-        self.shop.finish(pieces, "writing shards")
+        for chunk in chunks + held_out:
+            folder = self.work / "written" / chunk.name
+            pieces[folder] = partial(write, chunk)
+            written[chunk.kind, chunk.languages].append(folder)
+        self.queue.finish(pieces, "writing shards")
         return written
 
     def _assemble(
         self,
         written: dict[GroupKey, list[Path]],
-        dropped: dict[GroupKey, Counter[str]],
+        selection: Selection,
         tokenizer: Tokenizer,
         root: Path,
     ) -> None:
-        before = self.earlier.groups if self.earlier else ()
-        groups: dict[GroupKey, Group] = {
-            (g.kind, g.languages): g for g in before if g.languages in self.kept
-        }
-        for group in groups.values():
-            assembly.carry_over(group, self.out, root)
-        for (kind, family), (*train, held_out) in written.items():
-            group = groups.get((kind, family)) or assembly.empty_group(kind, family)
-            lost = dropped[kind, family] + self._selection(family).dropped(kind)
-            groups[kind, family] = assembly.with_shards(group, train, held_out, lost, root)
+        out, groups = self.options.out, {(g.kind, g.languages): g for g in self.kept}
+        for group in self.kept:
+            for file in provenance.shard_files(group):
+                link(out / file.name, root / file.name)
+        for key, (*train, held_out) in written.items():
+            groups[key] = joined_group(groups.get(key), train, held_out, self.dropped[key], root)
         token_counts = np.zeros(len(tokenizer), np.int64)
-        for family in sorted({family for _, family in groups}):
-            new = [p for (_, own), places in written.items() if own == family for p in places[:-1]]
-            old = assembly.counts_in(self.out, family) if family in self.kept else None
-            token_counts += (counts := assembly.summed_counts(old, new, len(tokenizer)))
-            np.save(assembly.counts_in(root, family), counts)
-            seen = (
-                self._selection(family).folder / SEEN if new else assembly.seen_in(self.out, family)
+        for languages in {languages for _, languages in groups}:
+            seen_file, counts_file = side_files(languages)
+            new = [
+                f for (_, own), folders in written.items() if own == languages for f in folders[:-1]
+            ]
+            link(
+                selection.folder("selected", languages) / SEEN if new else out / seen_file,
+                root / seen_file,
             )
-            assembly.link(seen, assembly.seen_in(root, family))
+            is_kept = languages in selection.prepared
+            counts = np.load(out / counts_file) if is_kept else np.zeros_like(token_counts)
+            for tokens, occurrences in (np.load(folder / COUNTS) for folder in new):
+                counts[tokens] += occurrences
+            np.save(root / counts_file, counts)
+            token_counts += counts
+        np.save(root / TOKEN_COUNTS, token_counts)
         (root / tokenizer.file_name).write_bytes(tokenizer.content)
-        np.save(root / COUNTS, token_counts)
-        self.origins.write(root)
-        given = self.given or tokenizer
-        edited = given.vocabulary != tokenizer.vocabulary
+        (root / provenance.RECORD).write_text(
+            dump_record(self.provenance, provenance.FORMAT), "utf-8"
+        )
+        given = self.options.tokenizer or tokenizer
+        is_edited = given.vocabulary != tokenizer.vocabulary
         manifest = Manifest(
-            languages=tuple(sorted({language for _, family in groups for language in family})),
+            languages=tuple(sorted({tag for _, languages in groups for tag in languages})),
             vocab_size=len(tokenizer),
             tokenizer=describe(root, tokenizer.file_name),
-            token_counts=describe(root, COUNTS),
+            token_counts=describe(root, TOKEN_COUNTS),
             groups=tuple(groups[key] for key in sorted(groups)),
-            edited_from=given.vocabulary if edited else given.edited_from,
+            edited_from=given.vocabulary if is_edited else given.edited_from,
         )
         (root / FILE_NAME).write_text(manifest.dump(), encoding="utf-8")

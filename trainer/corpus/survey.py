@@ -10,9 +10,9 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.base.work_queue import digest
-from unicoder.trainer.corpus.assembly import Origins
-from unicoder.trainer.corpus.cleaning import IF_RIGHT
+from unicoder.trainer.corpus.misalignment import IF_RIGHT
 from unicoder.trainer.corpus.options import Options
+from unicoder.trainer.corpus.provenance import Provenance
 from unicoder.trainer.formats.listing import Reading, corpus_listing, reading_of
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import LAYOUT, Found, find_sources
@@ -27,9 +27,9 @@ def survey(options: Options) -> tuple[Found, list[Reading]]:
     """
     corpus, languages, keep = options.corpus, options.languages, options.cleaning.keep
     found = find_sources(corpus, languages, options.out, options.hints, options.pivot)
-    if earlier := None if options.fresh else Origins.read(options.out):
-        stored = sorted({tag for family in earlier.stamps for tag in family.split(".")})
-        names = {stamp.partition(".")[0] for stamp in chain(*earlier.stamps.values())}
+    if earlier := None if options.fresh else Provenance.read(options.out):
+        stored = sorted({tag for key in earlier.stamps for tag in key.split(".")})
+        names = earlier.names
 
         def as_stored(source: Source) -> Source:
             return source.respelt(lambda tag: matching(tag, stored) or tag)

@@ -89,7 +89,7 @@ class Tokenizer(ABC):
         """Returns `text` with the characters in which this vocabulary would spell it."""
         return unicodedata.normalize("NFKC", text)
 
-    def spell(self, word: str) -> list[Run]:
+    def word_runs(self, word: str) -> list[Run]:
         """Returns a word's tokens after a space, parted wherever no piece could span them."""
         return [tuple(self.encode([word])[0])]
 

@@ -1,7 +1,8 @@
 """Our own tokenizer: SentencePiece BPE, with byte fallback."""
 
+import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -12,6 +13,23 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from unicoder.trainer.tokenizer.base import Run, Specials, Tokenizer
 
 CACHED_WORDS, LONGEST_CACHED = 150_000, 20
+
+
+def train_bpe(words: Mapping[str, int], size: int, **options: Any) -> bytes:
+    """Returns a SentencePiece model of up to `size` pieces, learnt from the counts of words."""
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(f"{word}\t{count}" for word, count in words.items()),
+        input_format="tsv",
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=size,
+        hard_vocab_limit=False,
+        num_threads=4,  # fixed, as the model records it; BPE's merging uses only one
+        minloglevel=2,
+        **options,
+    )
+    return model.getvalue()
 
 
 class Pieces(Tokenizer):

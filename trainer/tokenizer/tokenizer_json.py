@@ -83,7 +83,7 @@ class TokenizerJson(Tokenizer):
         normalizer = self._backend.normalizer
         return str(normalizer.normalize_str(text)) if normalizer else text
 
-    def spell(self, word: str) -> list[Run]:
+    def word_runs(self, word: str) -> list[Run]:
         found = self._backend.encode(f" {word}", add_special_tokens=False)
         parts = groupby(zip(found.word_ids, found.ids, strict=True), itemgetter(0))
         return [tuple(token for _, token in part) for _, part in parts]
