@@ -56,7 +56,7 @@ def enlarged(data: Path, out: Path, languages: int, shards: int) -> Path:
 def age(run: Path, step: int) -> None:
     """As if its first checkpoint were of `step`, with a line of metrics for every tenth."""
     folder = checkpoint.folder_of(run, 1).rename(checkpoint.folder_of(run, step))
-    record = checkpoint.sealed(replace(checkpoint.read_record(folder), step=step))
+    record = checkpoint.with_own_checksum(replace(checkpoint.read_record(folder), step=step))
     (folder / checkpoint.RECORD).write_text(dump_record(record, checkpoint.FORMAT))
     line = json.loads((run / "metrics.jsonl").read_text())
     lines = (json.dumps(line | {"step": logged}) + "\n" for logged in range(10, step + 1, 10))

@@ -13,7 +13,7 @@ from unicoder import UserError
 from unicoder.trainer.base import files
 from unicoder.trainer.export import exporter
 from unicoder.trainer.inference.embedder import Embedder
-from unicoder.trainer.runtime.progress import held_out
+from unicoder.trainer.runtime.held_out import held_out
 
 X, Y = (sentences(letters, 40) for letters in ("en", "ru"))
 

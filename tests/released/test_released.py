@@ -23,7 +23,7 @@ from tests.released.store import (
 )
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.runtime.origin import history
-from unicoder.trainer.runtime.trackers import Known, Memory
+from unicoder.trainer.runtime.trackers import TrackerState
 from unicoder.trainer.tokenizer import parse_tokenizer
 
 RELEASES = sorted(HERE.glob("*.tar.xz"))
@@ -64,7 +64,7 @@ def test_the_records_of_an_output_a_tracker_and_an_origin_are_understood(expecte
     before = np.load("vectors.npy")
     assert cli(*EMBED.split())[0] == 0  # without its record, this would take --overwrite
     np.testing.assert_allclose(np.load("vectors.npy"), before, atol=1e-4)
-    assert Memory(Path("taught/.unicoder-wandb.json")).known == Known("kept", 4)
+    assert TrackerState.read(Path("taught/.unicoder-wandb.json")) == TrackerState("kept", 4)
     assert len(history("taught")) == 2
 
 

@@ -15,7 +15,7 @@ from unicoder.errors import TransientError, UserError
 from unicoder.trainer.base import files
 from unicoder.trainer.base.outputs import RECORD
 from unicoder.trainer.model_files import saved_model
-from unicoder.trainer.runtime.checkpoint import folder_of, newest_sound, saved_steps
+from unicoder.trainer.runtime.checkpoint import folder_of, newest_intact, saved_steps
 from unicoder.trainer.runtime.run_folder import check_run_folder
 
 
@@ -36,10 +36,10 @@ def test_a_read_error_never_condemns_a_checkpoint(run, monkeypatch, failures):
     monkeypatch.setattr(files, "sha256", unreliable)
     monkeypatch.setattr(files, "PAUSES", (0, 0))
     if failures == 1:
-        assert newest_sound(run).step == 10
+        assert newest_intact(run).step == 10
     else:
         with pytest.raises(OSError, match="Input/output") as raised:
-            newest_sound(run)
+            newest_intact(run)
         assert files.kind_of(raised.value) is TransientError
     assert [path.name for path in (run / "checkpoints").iterdir()] == ["step-000000010"]
 
@@ -86,7 +86,7 @@ def test_a_damaged_checkpoint_is_set_aside_with_all_that_it_holds(run, name):
         },
     )
     check_run_folder(run)
-    assert newest_sound(run).step == 10
+    assert newest_intact(run).step == 10
     assert sorted(path.read_text() for path in run.glob("checkpoints/damaged-*/notes")) == [
         "earlier\n",
         "mine\n",

@@ -70,7 +70,7 @@ def exhaust_memory(_):
 
 def limit_file_size(loop):
     """Writes past the limit fail as they do on a full disk: with an error, part-way."""
-    while loop.run.saving and not loop.run.saving.has_ended:
+    while loop.run.saving and loop.run.saving.thread.is_alive():
         time.sleep(0.01)
     resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
 

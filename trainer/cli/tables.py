@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from unicoder.trainer.base.console import duration, shortened, table
-from unicoder.trainer.runtime.progress import held_out_lines
+from unicoder.trainer.runtime.held_out import held_out_lines
 
 BAR, SAMPLE = 50, 110  # characters
 LANGUAGE_ROW = "{sentences:,} {tokens:,} {tokens_a_word:.2f} {unknown_percent:.2f}%"

@@ -30,7 +30,6 @@ from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.origin import record_origin
 from unicoder.trainer.runtime.resume import changes
 from unicoder.trainer.runtime.run_folder import BEST, check_run_folder, outputs_of
-from unicoder.trainer.runtime.schedule import decay_named
 from unicoder.trainer.runtime.session import Session
 from unicoder.trainer.runtime.stopping import Clock, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
@@ -108,7 +107,7 @@ class FinetuneJob:
     def __post_init__(self) -> None:
         self.tokenizer, settings = self.source.tokenizer, self.settings
         self.summary = f"training on {_sizes(self.train)}; choosing by {_sizes(self.dev)}"
-        self.decay = decay_named(settings.decay)
+        self.decay = settings.decay
         self._items = list(chain(*self.train.values()))
         if not self.is_earlier:
             self.settings = settings.with_longest(self._usual_length())

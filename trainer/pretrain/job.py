@@ -47,7 +47,6 @@ from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.origin import add_to_origin, public_name, record_origin
 from unicoder.trainer.runtime.run_folder import BEST, outputs_of
-from unicoder.trainer.runtime.schedule import decay_named
 from unicoder.trainer.runtime.session import open_session
 from unicoder.trainer.runtime.stopping import Clock, Signals, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
@@ -116,7 +115,7 @@ class PretrainJob:
             anchor_weight=ANCHOR_WEIGHT * is_held(settings),
             embedding_rate=settings.embedding_rate,
         )
-        self.decay = decay_named(settings.decay)
+        self.decay = settings.decay
         self.teacher: Teacher | None = None
         self._rows: Tensor | None = None  # of the token table, if it starts from translations
         self._translations: sparse.csr_array | None = None  # from which new rows start

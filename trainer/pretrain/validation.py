@@ -7,7 +7,7 @@ import numpy as np
 from unicoder.trainer.evaluation.alignment import cosines
 from unicoder.trainer.evaluation.retrieval import Pairs, accuracy
 from unicoder.trainer.inference.embedder import Embedder
-from unicoder.trainer.runtime.pictures import Pictures
+from unicoder.trainer.runtime.metrics import Pictures
 
 LEGIBLE = 12  # tokens a side, in the heat map's pair
 

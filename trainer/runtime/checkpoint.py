@@ -4,27 +4,31 @@ saving.py writes one. Its record lists a checksum for every file, so later damag
 anything is loaded.
 """
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from unicoder.errors import UserError
 from unicoder.trainer.base import files
 from unicoder.trainer.base.console import say
-from unicoder.trainer.model_files.model_folder import CHECKPOINTS, read_tensors
-from unicoder.trainer.runtime.counters import Counters
+from unicoder.trainer.model_files.model_folder import CHECKPOINTS
 from unicoder.trainer.runtime.run_folder import outputs_of
-
-if TYPE_CHECKING:
-    from unicoder.trainer.runtime.engine import Engine
 
 RECORD, FORMAT = "checkpoint.json", 1
 STATES = {"model": "weight", "adam-mean": "exp_avg", "adam-square": "exp_avg_sq"}  # by file name
+
+
+@dataclass
+class Counters:
+    """The engine's state that is not a tensor."""
+
+    updates: int = 0  # Adam's own count of steps
+    skipped: int = 0
+    skipped_in_a_row: int = 0
+    loss_scaler: dict[str, int | float] = field(default_factory=dict)  # of fp16
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ def read_record(folder: Path) -> Checkpoint:
     return files.parse_record((folder / RECORD).read_bytes(), Checkpoint, FORMAT, folder / RECORD)
 
 
-def newest_sound(run: Path, set_aside: bool = True, up_to: int | None = None) -> Checkpoint | None:
+def newest_intact(run: Path, set_aside: bool = True, up_to: int | None = None) -> Checkpoint | None:
     """Finds the newest checkpoint that is intact. Damaged ones after it are renamed.
 
     Only a wrong checksum or a missing file is damage. Any other error leaves everything as it is.
@@ -78,20 +82,23 @@ def newest_sound(run: Path, set_aside: bool = True, up_to: int | None = None) ->
 
 
 def _rename(folder: Path, reason: str) -> Path:
-    names = (f"{reason}-{folder.name}{f'.{n}' * bool(n)}" for n in count())
-    return folder.rename(next(p for p in map(folder.with_name, names) if not p.exists()))
+    for number in count():
+        suffix = f".{number}" if number else ""
+        if not (target := folder.with_name(f"{reason}-{folder.name}{suffix}")).exists():
+            break
+    return folder.rename(target)
 
 
 def set_aside_after(run: Path, step: int) -> None:
-    """Renames the checkpoints of an ending that a longer run replaces, the newest first."""
+    """Renames the checkpoints of a decay phase that a longer run replaces, the newest first."""
     for later in (later for later in reversed(saved_steps(run)) if later > step):
         kept = _rename(folder_of(run, later), "ended")
-        say(f"the run goes on from before its ending, so step {later} is set aside as {kept}")
+        say(f"the run goes on from before its decay phase; step {later} is set aside as {kept}")
 
 
 def _verified(folder: Path) -> Checkpoint:
     checkpoint = read_record(folder)
-    if checkpoint != sealed(checkpoint):
+    if checkpoint != with_own_checksum(checkpoint):
         raise UserError(f"{folder / RECORD} is altered")
     for name, digest in checkpoint.sha256.items():
         if name != RECORD and files.sha256(folder / name) != digest:
@@ -99,17 +106,11 @@ def _verified(folder: Path) -> Checkpoint:
     return checkpoint
 
 
-def sealed(checkpoint: Checkpoint) -> Checkpoint:
+def with_own_checksum(checkpoint: Checkpoint) -> Checkpoint:
     """Adds the checksum of the record itself to the others."""
     others = {name: digest for name, digest in checkpoint.sha256.items() if name != RECORD}
     text = files.dump_record(replace(checkpoint, sha256=others), FORMAT)
     return replace(checkpoint, sha256=others | {RECORD: hashlib.sha256(text.encode()).hexdigest()})
-
-
-def load(run: Path, checkpoint: Checkpoint, engine: Engine) -> None:
-    for prefix, state in STATES.items():
-        engine.write(state, read_tensors(folder_of(run, checkpoint.step), prefix))
-    engine.restore(checkpoint.counters)
 
 
 def remove_old(run: Path, keep: int, spared: int = 0) -> None:

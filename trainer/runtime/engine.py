@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,8 +23,8 @@ from unicoder.model.parallel import split_of
 from unicoder.model.unicoder import TASK_WEIGHTS, Unicoder
 from unicoder.trainer.data.packing import to_device
 from unicoder.trainer.data.plan import ShardOffsets
+from unicoder.trainer.runtime.checkpoint import Counters
 from unicoder.trainer.runtime.cluster import Cluster
-from unicoder.trainer.runtime.counters import Counters
 from unicoder.trainer.runtime.cpu_zero import streamline
 from unicoder.trainer.runtime.gradient_cache import GradientCache
 from unicoder.trainer.runtime.heap import Heap
@@ -66,7 +67,6 @@ class Engine:
         self._clipping = config["gradient_clipping"] or float("inf")
         if self.stage == 0:  # DeepSpeed would neither report the norm nor skip a non-finite step
             config = {**config, "gradient_clipping": 0}
-        self._log_level = deepspeed.utils.logger.level
         deepspeed.utils.logger.setLevel(logging.INFO if verbose else logging.ERROR)
         if not verbose:  # hide torch's warnings about DeepSpeed's calls
             warnings.filterwarnings("ignore", category=FutureWarning, module=r"torch\.distributed")
@@ -112,7 +112,6 @@ class Engine:
     def close(self) -> None:
         """Releases the hooks and buffers that would outlive the engine. Call it before another."""
         self._engine.destroy()
-        deepspeed.utils.logger.setLevel(self._log_level)
         if self._heap:
             self._heap.close()
 
@@ -176,7 +175,9 @@ class Engine:
             self._engine.step()
         if self.stage > 0:
             finite, self.grad_norm = not self._zero.overflow, self._engine.get_global_grad_norm()
-        self.counters.count(finite)
+        self.counters.updates += finite
+        self.counters.skipped += not finite
+        self.counters.skipped_in_a_row = 0 if finite else self.counters.skipped_in_a_row + 1
         if self._heap:
             self._heap.after_step()
         return torch.stack(totals).sum(0)
@@ -215,7 +216,7 @@ class Engine:
         if self._engine.fp16_enabled() and self._zero.dynamic_loss_scale:
             scaler = self._zero.loss_scaler
             self.counters.loss_scaler = {name: getattr(scaler, name) for name in _SCALER_STATE}
-        return self.counters
+        return replace(self.counters)
 
     def restore(self, counters: Counters) -> None:
         """Sets the counters, Adam's count of steps and the loss scaler from a `snapshot`."""
@@ -260,9 +261,8 @@ class Engine:
             self.cluster.watchdog.tick()
             parameter = parameters[name]
             part = split_of(parameter).part(whole).contiguous()
-            (self._write_partitioned if self.stage == 3 else self._write_whole)(
-                parameter, state, part
-            )
+            write = self._write_partitioned if self.stage == 3 else self._write_whole
+            write(parameter, state, part)
 
     def _write_whole(self, parameter: nn.Parameter, state: str, value: Tensor) -> None:
         if state == WEIGHT:

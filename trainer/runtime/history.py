@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from unicoder.trainer.runtime.checkpoint import saved_steps
+from unicoder.trainer.runtime.held_out import held_out
 from unicoder.trainer.runtime.metrics import read_lines
-from unicoder.trainer.runtime.progress import held_out
 from unicoder.trainer.runtime.run_folder import METRICS, STARTS
 from unicoder.trainer.settings.run_record import CONFIG, read_run_record
 

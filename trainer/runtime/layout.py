@@ -15,8 +15,6 @@ from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.runtime import costs, hardware
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.engine import Engine
-from unicoder.trainer.runtime.monitor import Meter
-from unicoder.trainer.runtime.schedule import Decay
 from unicoder.trainer.settings.deepspeed_file import (
     CPU_BUCKET,
     AdamSettings,
@@ -25,6 +23,8 @@ from unicoder.trainer.settings.deepspeed_file import (
     Section,
 )
 from unicoder.trainer.settings.run import Precision, RunSettings
+
+_RECORDED_NAMES = {"inverse-sqrt": "inverse square root"}  # of `--decay`, in stored records
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Layout:
     kernels: Kernels
     deepspeed: Section
     adam: AdamSettings
-    schedule: Scheduler | Decay
+    schedule: Scheduler | str
     record: dict[str, Any]  # what RUN/config.yaml says of it, beside the settings
     description: list[str]  # for the run's first lines
 
@@ -59,12 +59,9 @@ class Layout:
         if not on_cpu and state > 4 * torch.cuda.get_device_properties(cluster.device).total_memory:
             raise MemoryError  # it would not fit even with Adam's state offloaded
 
-    def meter(self) -> Meter:
-        return Meter(self.cluster.size * hardware.peak_flops(self.cluster.device, self.precision))
-
 
 def choose_layout(
-    settings: RunSettings, file: DeepSpeedFile, model: ModelConfig, cluster: Cluster, decay: Decay
+    settings: RunSettings, file: DeepSpeedFile, model: ModelConfig, cluster: Cluster, decay: str
 ) -> Layout:
     """Chooses a precision, a micro-batch and kernels that suit every rank, as nodes may differ."""
     device = cluster.device
@@ -94,7 +91,7 @@ def choose_layout(
         "zero_optimization": deepspeed["zero_optimization"],
         "gradient_clipping": deepspeed["gradient_clipping"],
         "adam": adam.model_dump(mode="json", exclude={"lr", "torch_adam"}),
-        "scheduler": scheduler.model_dump() if scheduler else decay,
+        "scheduler": scheduler.model_dump() if scheduler else _RECORDED_NAMES.get(decay, decay),
         "passed_on": file.without_secrets
         | file.owned.model_dump(include={"data_types", "fp16"}, exclude_unset=True),
     }

@@ -1,7 +1,8 @@
 """The training loop."""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,14 +11,15 @@ import torch
 from torch import Tensor
 
 from unicoder.errors import UserError
+from unicoder.trainer.base.console import duration, progress
 from unicoder.trainer.data.loader import LocalBatch
 from unicoder.trainer.runtime import hardware
-from unicoder.trainer.runtime.monitor import Display, Meter, profiler
+from unicoder.trainer.runtime.held_out import held_out, held_out_lines
+from unicoder.trainer.runtime.monitor import Meter, profiler
 from unicoder.trainer.runtime.run import Run
-from unicoder.trainer.runtime.run_folder import PROFILE
 from unicoder.trainer.runtime.stopping import Clock, Stop
 
-LINGER = 20  # seconds that a crashing rank gives to a checkpoint that is being written
+SAVE_GRACE = 20  # seconds that a crashing rank gives to a checkpoint that is being written
 
 
 class Task(Protocol):
@@ -51,26 +53,23 @@ class Loop:
     def train(self) -> Stop:
         run, settings, cluster = self.run, self.run.settings, self.run.engine.cluster
         steps = range(run.step + 1, settings.steps + 1)
-        with ExitStack() as stack:
-            display = stack.enter_context(
-                closing(Display(run.step, settings.steps, cluster.is_leader))
-            )
-            after_step = self._profiling(stack)
-            stack.enter_context(self._finishing_the_save())
-            for step in steps:
+        has_bar, first_held_out = cluster.is_leader and sys.stderr.isatty(), None
+        with self._finishing_the_save(), self._profiler() as profile:
+            for step in progress(steps, len(steps), "training") if has_bar else steps:
                 totals, targets = self.step(step, self._next())
-                display.advance()
-                after_step()
+                if profile:
+                    profile.step()
 
                 evaluate = self.task.evaluates(step)
                 if evaluate or step in (1, settings.steps) or step % settings.log_every == 0:
                     values = self._measure(totals, targets)
-                    display.show(step, values)
-                    if warning := self.advise(step, values["loss"]):
-                        cluster.say(f"warning: {warning}")
+                    self._announce(step, values)
                     values |= self._evaluate() if evaluate else {}
                     run.log(values)
-                    display.show_held_out(step, values)
+                    if now := held_out(step, values):
+                        first_held_out = first_held_out or now
+                        for name, text in held_out_lines(now, first_held_out).items():
+                            cluster.say(f"{name} {text}")
 
                 healthy = self._check_health()
                 if (stop := self._save_or_stop(step, healthy)) and step < settings.steps:
@@ -80,13 +79,13 @@ class Loop:
     def _save_or_stop(self, step: int, healthy: bool) -> Stop:
         run, settings, agree = self.run, self.run.settings, self.run.engine.cluster.highest
         reason = self.clock.reason_to_stop(run.saving_seconds)
-        writing = bool(run.saving and not run.saving.has_ended)
+        writing = bool(run.saving and run.saving.thread.is_alive())
         stop, overdue, writing_anywhere = agree(reason, self.clock.save_is_due(), writing)
         if not writing_anywhere:
             run.finish_saving()  # which raises if it has failed
         due = overdue or (settings.save_every and step % settings.save_every == 0)
-        turning = step == settings.turning_step and run.engine.counters.updates
-        needed = turning or (self.save_at_end and step == settings.steps)
+        before_decay = step == settings.turning_step and run.engine.counters.updates
+        needed = before_decay or (self.save_at_end and step == settings.steps)
         if stop or needed or (due and healthy):
             run.begin_saving()
             self.clock.saved()
@@ -103,7 +102,7 @@ class Loop:
             raise
         except Exception:
             if self.run.saving:
-                self.run.saving.linger(LINGER)
+                self.run.saving.thread.join(SAVE_GRACE)
             raise
         self.run.finish_saving()
 
@@ -117,7 +116,7 @@ class Loop:
         try:
             yield
         except UserError:
-            self.run.save()
+            self.run.begin_saving()  # which `_finishing_the_save` waits for
             raise
 
     def step(self, step: int, load: LocalBatch) -> tuple[Tensor, Tensor]:
@@ -150,6 +149,14 @@ class Loop:
             "memory_gb": hardware.peak_memory(engine.cluster.device) / 1e9,
         }
 
+    def _announce(self, step: int, values: dict[str, float]) -> None:
+        steps, say = self.run.settings.steps, self.run.engine.cluster.say
+        speed = f"{values['tokens_per_second']:,.0f} tokens/s"
+        left = duration((steps - step) * values["seconds_per_step"])
+        say(f"step {step}/{steps}: loss {values['loss']:.3f}, {speed}, {left} left")
+        if warning := self.advise(step, values["loss"]):
+            say(f"warning: {warning}")
+
     def _evaluate(self) -> dict[str, float]:
         with self._saving_if_it_fails():
             return self.task.evaluate(self.run)
@@ -171,10 +178,7 @@ class Loop:
             self.run.engine.cluster.by_leader(refuse)
         return not skipped
 
-    def _profiling(self, stack: ExitStack) -> Callable[[], None]:
+    def _profiler(self) -> AbstractContextManager[torch.profiler.profile | None]:
         settings = self.run.settings
-        if not (settings.profile and self.run.engine.cluster.is_leader):
-            return lambda: None
-        recording = profiler(settings.profile, settings.out / PROFILE)
-        stack.enter_context(recording)
-        return recording.step
+        is_wanted = settings.profile and self.run.engine.cluster.is_leader
+        return profiler(settings.profile, settings.out) if is_wanted else nullcontext()

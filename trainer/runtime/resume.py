@@ -14,10 +14,10 @@ from unicoder.trainer.base.files import reading_patiently
 from unicoder.trainer.runtime.checkpoint import (
     Checkpoint,
     folder_of,
-    newest_sound,
+    newest_intact,
     read_record,
     saved_steps,
-    sealed,
+    with_own_checksum,
 )
 from unicoder.trainer.settings.presets import PAPER
 from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN, PretrainSettings
@@ -36,7 +36,7 @@ def begun_with(run: Path) -> dict[str, Any]:
     for step in reversed(saved_steps(run)):
         with suppress(UserError, FileNotFoundError, NotADirectoryError):  # reported as it resumes
             record = reading_patiently(partial(read_record, folder_of(run, step)))
-            if record == sealed(record):
+            if record == with_own_checksum(record):
                 return _kept_of(record.settings)
     return {}
 
@@ -106,7 +106,7 @@ def compare(
 
 def resume_point(settings: RunSettings, set_aside: bool = True) -> Checkpoint | None:
     """Finds the newest checkpoint; or, for a run that is extended, that from before its ending."""
-    newest = newest_sound(settings.out, set_aside)
+    newest = newest_intact(settings.out, set_aside)
     if not newest or newest.settings["steps"] >= settings.steps:
         return newest
     names = "steps", "decay", "alpha", "mask_rate"
@@ -114,7 +114,7 @@ def resume_point(settings: RunSettings, set_aside: bool = True) -> Checkpoint | 
     if not 0 < (turn := as_it_ran.turning_step) < newest.step:
         return newest
     with suppress(UserError):
-        if earlier := newest_sound(settings.out, set_aside, up_to=turn):
+        if earlier := newest_intact(settings.out, set_aside, up_to=turn):
             return earlier
     say(
         f"warning: no checkpoint is left from step {turn}, before the ending, so the rate will jump"

@@ -5,37 +5,25 @@ parts into one hidden folder. When all have flushed theirs, rank 0 adds the reco
 folder. So a checkpoint is never seen until it is whole.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate, count, pairwise
-from pathlib import Path
 from queue import Queue
 from threading import Thread
-from typing import TYPE_CHECKING
 
 import psutil
 from torch import Tensor
 
 from unicoder.errors import UserError
-from unicoder.trainer.base import files
-from unicoder.trainer.runtime import costs
-from unicoder.trainer.runtime.checkpoint import (
-    FORMAT,
-    RECORD,
-    STATES,
-    Checkpoint,
-    folder_of,
-    sealed,
-)
+from unicoder.trainer.base import files, launch
+from unicoder.trainer.runtime import checkpoint, costs
+from unicoder.trainer.runtime.checkpoint import FORMAT, RECORD, STATES, Checkpoint
+from unicoder.trainer.runtime.engine import Engine
 from unicoder.trainer.runtime.run_folder import outputs_of
-
-if TYPE_CHECKING:
-    from unicoder.trainer.runtime.engine import Engine
+from unicoder.trainer.settings.run import RunSettings
 
 SMALLEST_PART, PART_BYTES = 1 << 24, 1 << 28  # a file is closed at a size between these
 HELD_BYTES = 1 << 32  # past this much that is not yet written, a rank waits for its disk
@@ -45,19 +33,14 @@ Part = dict[str, Tensor]
 class Saving:
     """A checkpoint on its way to the disk. All ranks must begin it, and all must `wait` for it.
 
-    The files `beside` make it a model folder too. Rank 0 calls `then` once it has its name.
+    The `extras` are the files, by name, that make it a model folder too.
     """
 
     def __init__(
-        self,
-        run: Path,
-        checkpoint: Checkpoint,
-        engine: Engine,
-        beside: Mapping[str, bytes],
-        then: Callable[[], object],
+        self, settings: RunSettings, state: Checkpoint, engine: Engine, extras: dict[str, bytes]
     ) -> None:
-        self._run, self._checkpoint, self._beside, self._then = run, checkpoint, beside, then
-        self._folder, self._cluster = folder_of(run, checkpoint.step), engine.cluster
+        self._settings, self._state, self._extras = settings, state, extras
+        self._folder, self._cluster = checkpoint.folder_of(settings.out, state.step), engine.cluster
         self._draft, self._digests = files.draft_of(self._folder), dict[str, str]()
         self._failure: Exception | None = None
         self._started, self.seconds = time.monotonic(), 0.0
@@ -69,12 +52,12 @@ class Saving:
         room = min(HELD_BYTES, psutil.virtual_memory().available // (2 * cluster.local_size))
         self._waiting = Queue[tuple[str, Part] | None]()
         queued = self._written = 0  # bytes
-        self._thread = Thread(target=self._write_all, daemon=True)
-        self._thread.start()
+        self.thread = Thread(target=self._write_all, daemon=True)
+        self.thread.start()
         mine = (turn % cluster.size == cluster.rank for turn in count())
-        for prefix, state in STATES.items():
+        for prefix, name in STATES.items():
             # Under ZeRO 1 and 2, each tensor is gathered into memory of its own.
-            parts = _parts(engine.read(state), size, mine, copy=engine.stage not in (1, 2))
+            parts = _parts(engine.read(name), size, mine, copy=engine.stage not in (1, 2))
             for number, part in enumerate(parts):
                 if part is not None:
                     self._waiting.put((f"{prefix}-{number:04}.safetensors", part))
@@ -83,16 +66,12 @@ class Saving:
                     time.sleep(0.05)
         self._waiting.put(None)
 
-    @property
-    def has_ended(self) -> bool:
-        return not self._thread.is_alive()
-
     def wait(self) -> None:
         """Returns when the checkpoint has its name, or raises on every rank if it cannot."""
         cluster, written = self._cluster, 0
         while True:
-            self._thread.join(1)
-            busy, files_now = cluster.sum_quietly(not self.has_ended, len(self._digests))
+            self.thread.join(1)
+            busy, files_now = cluster.sum_quietly(self.thread.is_alive(), len(self._digests))
             if not busy:
                 break
             if files_now > written:  # a slow disk is no hang, but one that has stopped is
@@ -102,10 +81,6 @@ class Saving:
             raise type(self._failure)()  # the user reads it once
         if self._failure:
             raise self._failure
-
-    def linger(self, seconds: float) -> None:
-        """Gives it a chance to end, on a rank that has failed and can agree on nothing more."""
-        self._thread.join(seconds)
 
     def _make_draft(self) -> None:
         try:
@@ -159,12 +134,14 @@ class Saving:
         self._digests[name] = digest.hexdigest()
 
     def _finish(self, digests: dict[str, str]) -> None:
-        for name, content in self._beside.items():
+        for name, content in self._extras.items():
             self._write(name, [content])
-        record = sealed(replace(self._checkpoint, sha256=digests | self._digests))
+        record = checkpoint.with_own_checksum(replace(self._state, sha256=digests | self._digests))
         self._write(RECORD, [files.dump_record(record, FORMAT).encode()])
-        outputs_of(self._run).publish(self._draft, str(self._folder.relative_to(self._run)))
-        self._then()
+        run = self._settings.out
+        outputs_of(run).publish(self._draft, str(self._folder.relative_to(run)))
+        checkpoint.remove_old(run, self._settings.keep_checkpoints, self._settings.turning_step)
+        launch.report_progress()
 
 
 def _size(part: Part) -> int:
@@ -190,7 +167,7 @@ def _parts(
 def _as_safetensors(part: Part) -> Iterator[bytes | memoryview]:
     """Yields a file of fp32 tensors in pieces, straight from their memory.
 
-    The library would copy them all first, and keep Python's lock from training meanwhile.
+    The library would either copy them all, or write a file that must be read back for its checksum.
     """
     offsets = pairwise(accumulate((tensor.nbytes for tensor in part.values()), initial=0))
     entries = {

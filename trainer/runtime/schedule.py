@@ -2,40 +2,45 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Literal
 
 from unicoder.trainer.runtime.engine import deepspeed_schedule
 from unicoder.trainer.settings.deepspeed_file import Scheduler
 from unicoder.trainer.settings.phases import last_stable_step
 
-Decay = Literal["inverse square root", "linear", "wsd"]
 FIRST_RATE = 1e-7
 
 
-def decay_named(name: str) -> Decay:
-    """Returns the schedule that `--decay` names, as a run's record spells it."""
-    names: dict[str, Decay] = {
-        "inverse-sqrt": "inverse square root",
-        "linear": "linear",
-        "wsd": "wsd",
-    }
-    return names[name]
+def inverse_square_root(step: int, lr: float, warmup: int, steps: int) -> float:
+    """Rises linearly to `lr` at step `warmup`, then falls as lr · √(warmup / step), as in XLM."""
+    if step < warmup:
+        return FIRST_RATE + (lr - FIRST_RATE) * step / warmup
+    return float(lr * (max(warmup, 1) / step) ** 0.5)
+
+
+def linear(step: int, lr: float, warmup: int, steps: int) -> float:
+    """Rises linearly to `lr` at step `warmup`, then falls to 0 just after the last step."""
+    return lr * min(step / max(warmup, 1), (steps + 1 - step) / max(steps + 1 - warmup, 1))
+
+
+def warmup_stable_decay(step: int, lr: float, warmup: int, steps: int) -> float:
+    """Rises linearly to `lr` at step `warmup`, stays, and falls linearly in the decay phase."""
+    falling = (steps + 1 - step) / (steps + 1 - last_stable_step(steps))
+    return lr * min(step / max(warmup, 1), 1, falling)
+
+
+SCHEDULES = {"inverse-sqrt": inverse_square_root, "linear": linear, "wsd": warmup_stable_decay}
 
 
 def learning_rate(
-    schedule: Scheduler | Decay, lr: float, warmup: int, steps: int
+    schedule: Scheduler | str, lr: float, warmup: int, steps: int
 ) -> Callable[[int], float]:
-    """Returns the function from a step to its rate, by our schedule or one of DeepSpeed's."""
+    """Returns the function from a step to its rate, by one of DeepSpeed's schedules or of ours."""
     if isinstance(schedule, Scheduler):
         return deepspeed_schedule(schedule, lr, warmup, steps)
-    if schedule == "linear":
-        return partial(linear, lr=lr, warmup=warmup, steps=steps)
-    if schedule == "wsd":
-        return partial(warmup_stable_decay, lr=lr, warmup=warmup, steps=steps)
-    return partial(inverse_square_root, lr=lr, warmup=warmup)
+    return partial(SCHEDULES[schedule], lr=lr, warmup=warmup, steps=steps)
 
 
-def warm_up_warning(schedule: Scheduler | Decay, warmup: int, steps: int) -> Iterator[str]:
+def warm_up_warning(schedule: Scheduler | str, warmup: int, steps: int) -> Iterator[str]:
     """Warns if the run ends, or its rate starts to fall, before the warm-up is over."""
     last = min(warmup, steps)
     if schedule == "wsd":
@@ -48,21 +53,3 @@ def warm_up_warning(schedule: Scheduler | Decay, warmup: int, steps: int) -> Ite
             f"{peak:.0%} of its learning rate; unless you will extend it, "
             f"use --warmup {steps // 10}"
         )
-
-
-def inverse_square_root(step: int, lr: float, warmup: int) -> float:
-    """Rises in a line to `lr` at step `warmup`, then falls as lr · √(warmup / step), as in XLM."""
-    if step < warmup:
-        return FIRST_RATE + (lr - FIRST_RATE) * step / warmup
-    return float(lr * (max(warmup, 1) / step) ** 0.5)
-
-
-def linear(step: int, lr: float, warmup: int, steps: int) -> float:
-    """Rises in a line to `lr` at step `warmup`, then falls to 0 just after the last step."""
-    return lr * min(step / max(warmup, 1), (steps + 1 - step) / max(steps + 1 - warmup, 1))
-
-
-def warmup_stable_decay(step: int, lr: float, warmup: int, steps: int) -> float:
-    """Rises in a line to `lr` at step `warmup`, stays, and falls in a line over the ending."""
-    falling = (steps + 1 - step) / (steps + 1 - last_stable_step(steps))
-    return lr * min(step / max(warmup, 1), 1, falling)

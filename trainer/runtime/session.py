@@ -12,6 +12,7 @@ from unicoder.model.config import ModelConfig
 from unicoder.model.parallel import split_of
 from unicoder.model.unicoder import OPTIONAL_WEIGHTS, TrainingPlan, Unicoder
 from unicoder.trainer.base.console import muted_stdout
+from unicoder.trainer.base.lock import exclusive
 from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.model_files.model_folder import read_config
@@ -21,22 +22,22 @@ from unicoder.trainer.runtime.cluster import Cluster, join
 from unicoder.trainer.runtime.engine import WEIGHT
 from unicoder.trainer.runtime.layout import Layout, choose_layout
 from unicoder.trainer.runtime.loop import Loop, Task
-from unicoder.trainer.runtime.resume import compare
-from unicoder.trainer.runtime.run import Run, claim
-from unicoder.trainer.runtime.run_folder import METRICS
-from unicoder.trainer.runtime.schedule import Decay, learning_rate, warm_up_warning
+from unicoder.trainer.runtime.monitor import Meter
+from unicoder.trainer.runtime.resume import compare, resume_point
+from unicoder.trainer.runtime.run import Run
+from unicoder.trainer.runtime.run_folder import LOCK, check_run_folder
+from unicoder.trainer.runtime.schedule import learning_rate, warm_up_warning
 from unicoder.trainer.runtime.stopping import Clock, Signals
 from unicoder.trainer.runtime.trackers import missing_trackers, reporting
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.run import RunSettings
-from unicoder.trainer.settings.run_record import CONFIG
+from unicoder.trainer.settings.run_record import dump_run_record
 from unicoder.trainer.tokenizer import Tokenizer
 
 
 class Job(Protocol):
-    """All in which the run of one task differs from another's."""
+    """What a kind of training, such as pre-training or fine-tuning, must give the session."""
 
-    decay: Decay
     plan: TrainingPlan
     tokenizer: Tokenizer
     fingerprints: dict[str, str]  # of the data, which its checkpoints record
@@ -45,6 +46,10 @@ class Job(Protocol):
 
     @property
     def settings(self) -> RunSettings: ...
+
+    @property
+    def decay(self) -> str:
+        """The schedule of the learning rate, as `--decay` names it."""
 
     def config(self, saved: ModelConfig | None) -> ModelConfig:
         """Returns the shape of a new model, or checks that of the checkpoint."""
@@ -114,8 +119,15 @@ class Session:
 
     def set_up(self, job: Job, stack: ExitStack) -> Loop:
         """Takes the run's folder, and builds its engine, until `stack` closes."""
-        cluster = self.cluster
-        saved = claim(job.settings, cluster, stack)
+        cluster, out = self.cluster, job.settings.out
+
+        def claim() -> Checkpoint | None:
+            check_run_folder(out, bool(job.settings.profile))
+            stack.enter_context(exclusive(out / LOCK, out))
+            return resume_point(job.settings)
+
+        saved = cluster.by_leader(claim)
+        stack.enter_context(cluster.watchdog.watching(out, job.settings.hang_timeout))
         model, layout, record, rate, task, notes, warnings = self.check(job, saved)
         settings = job.settings.model_copy(update=layout.settings)
 
@@ -135,25 +147,19 @@ class Session:
         cluster.say("\n".join(lines))
         for warning in warnings:
             cluster.say(f"warning: {warning}")
-        if saved:
-            engine.write(WEIGHT, engine.model.initial_weights(settings.seed, OPTIONAL_WEIGHTS))
-        else:
-            engine.write(WEIGHT, cluster.patiently(lambda: job.first_weights(engine.model)))
 
         run = Run(settings, record, job.fingerprints, model, job.tokenizer, engine)
-        run.chosen = self._left_to_the_hardware(job.settings)
-        run.begin(saved, cluster.by_leader(lambda: job.begin(afresh=not saved)))
-        stack.enter_context(self._reporting(settings))
-        return Loop(run, task, loads, rate, self.clock, layout.meter(), job.extensible, job.advise)
-
-    @contextmanager
-    def _reporting(self, settings: RunSettings) -> Iterator[None]:
-        """All ranks wait for the trackers, as srun kills a rank that outlives the others."""
-        names = settings.report_to if self.cluster.is_leader else []
-        with ExitStack() as stack:
-            stack.enter_context(reporting(names, settings.out / METRICS, settings.out / CONFIG))
-            yield
-            self.cluster.patiently(stack.close)
+        if saved:
+            engine.write(WEIGHT, engine.model.initial_weights(settings.seed, OPTIONAL_WEIGHTS))
+            run.resume(saved)
+        else:
+            engine.write(WEIGHT, cluster.patiently(lambda: job.first_weights(engine.model)))
+        texts = cluster.by_leader(lambda: job.begin(afresh=not saved))
+        config = dump_run_record(record, self._left_to_the_hardware(job.settings))
+        cluster.by_leader(lambda: run.open_logs(config, texts))
+        stack.enter_context(reporting(settings.report_to, out, cluster))
+        meter = Meter(cluster.size * hardware.peak_flops(cluster.device, layout.precision))
+        return Loop(run, task, loads, rate, self.clock, meter, job.extensible, job.advise)
 
     def _left_to_the_hardware(self, settings: RunSettings) -> tuple[str, ...]:
         given = {

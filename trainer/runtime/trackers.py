@@ -1,125 +1,132 @@
 """Copies a run's metrics to Weights & Biases or MLflow.
 
-Each tracker gets a process of its own, which follows RUN/metrics.jsonl until its standard input
-closes. So whatever a tracker does, training neither waits nor fails. A tracker is sent only the
-steps after the last that it has: it catches up after an outage, and never gets a step twice.
+Each tracker has a thread, which follows RUN/metrics.jsonl. So training neither waits for a tracker
+nor fails with it. A tracker is sent only the steps after the last that it has: it catches up after
+an outage, and never gets a step twice.
 """
 
 import hashlib
-import json
 import os
-import select
-import signal
-import subprocess
-import sys
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Event, Thread
 from typing import Any
 
 import yaml
 
 from unicoder.trainer.base import files
 from unicoder.trainer.base.console import say, shortened
-from unicoder.trainer.base.lock import holding
+from unicoder.trainer.runtime.cluster import Cluster
+from unicoder.trainer.runtime.metrics import read_lines
+from unicoder.trainer.runtime.run_folder import METRICS
+from unicoder.trainer.settings.run_record import CONFIG
 
-FORMAT, PROJECT = 1, "unicoder"
+FORMAT, PROJECT, LOCAL_MLFLOW = 1, "unicoder", "sqlite:///mlflow.db"
 POLL, GRACE = 2, 60  # seconds between looks at the metrics, and for the last of them to be sent
 GRACE_AFTER_AN_ERROR = 5  # the other ranks have left, and srun will not wait long for the message
-Values = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Known:
-    """What RUN/.unicoder-<tracker>.json remembers from one start to the next."""
+class TrackerState:
+    """What RUN/.unicoder-<tracker>.json keeps from one start to the next."""
 
-    id: str = ""
+    id: str = ""  # of the run, in the tracker
     step: int = 0  # the last that was sent, for a tracker that cannot be asked
-    store: str = ""  # a hash of the address at which `id` is known, which may hold a password
+    store: str = ""  # a hash of the tracker's address, which may hold a password
 
+    @classmethod
+    def read(cls, path: Path) -> "TrackerState":
+        return files.parse_record(path.read_bytes(), cls, FORMAT, path) if path.exists() else cls()
 
-class Memory:
-    def __init__(self, path: Path) -> None:
-        self._path, self.known = path, Known()
-        if path.exists():
-            self.known = files.parse_record(path.read_bytes(), Known, FORMAT, path)
-
-    def update(self, **fields: Any) -> None:
-        self.known = replace(self.known, **fields)
-        with files.atomic_output(self._path) as draft:
-            draft.write_text(files.dump_record(self.known, FORMAT), encoding="utf-8")
+    def write(self, path: Path) -> None:
+        with files.atomic_output(path) as draft:
+            draft.write_text(files.dump_record(self, FORMAT), encoding="utf-8")
 
 
 class Wandb:
     """A W&B run, which is written to RUN/wandb/ alone if the server is out of reach."""
 
-    def __init__(self, run: Path, settings: dict[str, Any], memory: Memory) -> None:
+    def __init__(self, run: Path) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-        wandb = import_module("wandb")
-        memory.update(id=memory.known.id or os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12])
-        self._memory, self.last_step = memory, memory.known.step
+        os.environ.setdefault("WANDB_SILENT", "true")  # so it never asks for a login either
+        self._folder, self._state_file = run, run / ".unicoder-wandb.json"
+        self._wandb = import_module("wandb")
+        self._wandb.setup()
+
+    def connect(self, settings: dict[str, Any]) -> int:
+        """Opens the tracker's run, and returns the last step that it has."""
+        state = TrackerState.read(self._state_file)
+        self._id = state.id or os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:12]
+        TrackerState(self._id, state.step).write(self._state_file)
         options = {
-            "id": memory.known.id,
+            "id": self._id,
             "project": os.environ.get("WANDB_PROJECT", PROJECT),
-            "name": os.environ.get("WANDB_NAME", run.name),
-            "dir": os.environ.get("WANDB_DIR", run),
+            "name": os.environ.get("WANDB_NAME", self._folder.name),
+            "dir": os.environ.get("WANDB_DIR", self._folder),
             "config": settings,
             "resume": "allow",
-            "settings": {"silent": True, "console": "off", "init_timeout": 20},
+            "settings": {"console": "off", "init_timeout": 20, "finish_timeout": GRACE},
         }
         try:
-            self._run = wandb.init(**options)
-        except wandb.Error:
-            wandb.teardown()
-            self._run = wandb.init(**options, mode="offline")
-            say(f"wandb is offline; to upload, run: wandb sync {run}/wandb/offline-*")
+            self._run = self._wandb.init(**options)
+        except self._wandb.Error:
+            self._wandb.teardown()
+            self._run = self._wandb.init(**options, mode="offline")
+            say(f"wandb is offline; to upload, run: wandb sync {self._folder}/wandb/offline-*")
+        return state.step
 
-    def send(self, lines: Sequence[tuple[int, Values]]) -> None:
-        self._memory.update(step=lines[-1][0])  # first, as a gap is better than a repeat
-        for step, values in lines:
-            self._run.log(values, step=step, commit=True)
+    def send(self, step: int, values: dict[str, float]) -> None:
+        TrackerState(self._id, step).write(self._state_file)  # first: a gap is better than a repeat
+        self._run.log(values, step=step, commit=True)
 
     def close(self, finished: bool) -> None:
         if not finished:
             self._run.mark_preempting()
-        self._run.finish(exit_code=int(not finished))
+        self._wandb.teardown(int(not finished))  # or the process would wait for W&B as it exits
 
 
 class Mlflow:
     """An MLflow run, at MLFLOW_TRACKING_URI or else in RUN/mlflow.db."""
 
-    def __init__(self, run: Path, settings: dict[str, Any], memory: Memory) -> None:
+    def __init__(self, run: Path) -> None:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
-        mlflow, self._entities = import_module("mlflow"), import_module("mlflow.entities")
-        if not (address := os.environ.get("MLFLOW_TRACKING_URI")):
-            os.chdir(run)  # so that the run's path need not be quoted
-            address = "sqlite:///mlflow.db"
-        client, store = mlflow.MlflowClient(address), hashlib.sha256(address.encode()).hexdigest()
-        if memory.known.store != store:
+        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+        self._folder, self._state_file = run, run / ".unicoder-mlflow.json"
+        self._mlflow = import_module("mlflow")
+
+    def connect(self, settings: dict[str, Any]) -> int:
+        """Opens the tracker's run, and returns the last step that it has."""
+        address = os.environ.get("MLFLOW_TRACKING_URI")
+        store = hashlib.sha256((address or LOCAL_MLFLOW).encode()).hexdigest()
+        if not address:
+            database = str(self._folder / "mlflow.db")
+            address = str(import_module("sqlalchemy").URL.create("sqlite", database=database))
+        client = self._client = self._mlflow.MlflowClient(address)
+        state = TrackerState.read(self._state_file)
+        self._id = state.id
+        if state.store != store:
             name = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
             found = client.get_experiment_by_name(name)
             experiment = found.experiment_id if found else client.create_experiment(name)
-            memory.update(
-                id=client.create_run(experiment, run_name=run.name).info.run_id, store=store
-            )
-            params = [self._entities.Param(key, str(value)) for key, value in settings.items()]
-            client.log_batch(memory.known.id, params=params)
-        self._client, self._id = client, memory.known.id
+            self._id = client.create_run(experiment, run_name=self._folder.name).info.run_id
+            TrackerState(self._id, store=store).write(self._state_file)
+            params = [self._mlflow.entities.Param(k, str(value)) for k, value in settings.items()]
+            client.log_batch(self._id, params=params)
         client.update_run(self._id, status="RUNNING")
         history = client.get_metric_history(self._id, "tokens")  # which every line has
-        self.last_step = max((point.step for point in history), default=0)
+        return max((point.step for point in history), default=0)
 
-    def send(self, lines: Sequence[tuple[int, Values]]) -> None:
+    def send(self, step: int, values: dict[str, float]) -> None:
         now = round(1000 * time.time())
-        for step, values in lines:
-            points = [self._entities.Metric(name, v, now, step) for name, v in values.items()]
-            self._client.log_batch(self._id, points, synchronous=True)
+        points = [self._mlflow.entities.Metric(name, v, now, step) for name, v in values.items()]
+        self._client.log_batch(self._id, points, synchronous=True)
 
     def close(self, finished: bool) -> None:
         self._client.set_terminated(self._id, "FINISHED" if finished else "KILLED")
@@ -129,70 +136,59 @@ TRACKERS: dict[str, type[Wandb | Mlflow]] = {"wandb": Wandb, "mlflow": Mlflow}
 
 
 def missing_trackers(names: Sequence[str]) -> Iterator[str]:
-    for name in (name for name in names if name in TRACKERS and not find_spec(name)):
-        yield f"nothing is reported to {name}, which is not installed; pip install '.[{name}]'"
+    for name in names:
+        if name in TRACKERS and not find_spec(name):
+            yield f"nothing is reported to {name}, which is not installed; pip install '.[{name}]'"
 
 
 @contextmanager
-def reporting(names: Sequence[str], metrics: Path, config: Path) -> Iterator[None]:
-    """Keeps a follower running for each tracker, and then gives them time to send the rest."""
-    package = str(Path(__file__).parents[3])  # a checkout need not be installed
-    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package]))
-    followers = {}
-    for name in (name for name in TRACKERS if name in names and find_spec(name)):
-        with suppress(OSError):
-            followers[name] = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, name, metrics.resolve(), config.resolve()],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                env=os.environ | {"PYTHONPATH": path},
-                process_group=0,  # out of the reach of Ctrl-C
-            )
-    grace = GRACE_AFTER_AN_ERROR
+def reporting(names: Sequence[str], run: Path, cluster: Cluster) -> Iterator[None]:
+    """Keeps a thread of rank 0 running for each tracker, and then lets them send the rest."""
+    threads, done = [], Event()
+    for name, kind in TRACKERS.items():
+        if cluster.is_leader and name in names and find_spec(name):
+            with _warning_if_it_fails(name):
+                # Made here, as imports and changes of the environment are unsafe beside training.
+                arguments = name, kind(run.resolve()), run, done
+                threads.append(Thread(target=_follow, name=name, args=arguments, daemon=True))
+                threads[-1].start()
+
+    def wait(seconds: float) -> None:
+        done.set()
+        deadline = time.monotonic() + seconds
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
+            if thread.is_alive():
+                say(f"warning: {thread.name} did not answer in time, and may lack the last steps")
+
     try:
         yield
-        grace = GRACE
-    finally:
-        deadline = time.monotonic() + grace
-        for follower in followers.values():
-            assert follower.stdin
-            follower.stdin.close()
-        for name, follower in followers.items():
-            try:
-                follower.wait(max(0, deadline - time.monotonic()))
-            except subprocess.TimeoutExpired:
-                os.killpg(follower.pid, signal.SIGKILL)
-                follower.wait()
-                say(f"warning: {name} did not answer in time, and may lack the last steps")
+    except BaseException:
+        wait(GRACE_AFTER_AN_ERROR)
+        raise
+    cluster.patiently(lambda: wait(GRACE))  # all ranks, as srun kills one that outlives the others
 
 
-def _follow(name: str, metrics: Path, config: Path) -> None:
-    run, settings = metrics.parent, yaml.safe_load(config.read_text(encoding="utf-8"))
-    # The follower of a start that was killed may still be at work.
-    with holding(run / f".unicoder-{name}.lock", wait=True), metrics.open("rb") as file:
-        tracker = TRACKERS[name](run, settings, Memory(run / f".unicoder-{name}.json"))
-        last, text, ending = tracker.last_step, b"", False
-        while not ending:
-            ending = bool(select.select([sys.stdin], [], [], POLL)[0])
-            *whole, text = (text + file.read()).split(b"\n")
-            new = [
-                (line.pop("step"), {key: v for key, v in line.items() if v is not None})
-                for line in map(json.loads, whole)
-                if line["step"] > last
-            ]
-            if new:
-                tracker.send(new)
-                last = new[-1][0]
-        tracker.close(finished=last >= settings["steps"])
+def _follow(name: str, tracker: Wandb | Mlflow, run: Path, done: Event) -> None:
+    with _warning_if_it_fails(name):
+        settings = yaml.safe_load((run / CONFIG).read_text(encoding="utf-8"))
+        sent, offset, is_last = tracker.connect(settings), 0, False
+        try:
+            while not is_last:
+                is_last = done.wait(POLL)
+                for line, end in read_lines(run / METRICS, offset):
+                    step, offset = line.pop("step"), end
+                    if step > sent:
+                        tracker.send(step, {key: v for key, v in line.items() if v is not None})
+                        sent = step
+        finally:
+            tracker.close(finished=sent >= settings["steps"])
 
 
-if __name__ == "__main__":
-    for number in (signal.SIGTERM, signal.SIGUSR1):  # which a scheduler sends to every process
-        signal.signal(number, signal.SIG_IGN)
+@contextmanager
+def _warning_if_it_fails(name: str) -> Iterator[None]:
     try:
-        _follow(sys.argv[1], *map(Path, sys.argv[2:]))
+        yield
     except Exception as error:
         cause = shortened(str(error), 200)
-        say(
-            f"warning: reporting to {sys.argv[1]} has stopped ({cause}); the next start tries again"
-        )
+        say(f"warning: reporting to {name} has stopped ({cause}); the next start tries again")

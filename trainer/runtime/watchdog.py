@@ -39,9 +39,9 @@ class Watchdog:
             self._paused = False
 
     @contextmanager
-    def watching(self, folder: Path, timeout: float) -> Iterator[None]:
-        self._folder, done = folder, threading.Event()
-        folder.mkdir(exist_ok=True)
+    def watching(self, run: Path, timeout: float) -> Iterator[None]:
+        self._folder, done = run / ".unicoder-heartbeats", threading.Event()
+        self._folder.mkdir(exist_ok=True)
         thread = threading.Thread(target=self._watch, args=(timeout, done), daemon=True)
         thread.start()
         try:
@@ -64,10 +64,8 @@ class Watchdog:
             if done.wait(BEAT):
                 return
             # Beats are counted, not seconds, so that a suspended job is not taken for a hung one.
-            seen, idle = (
-                self._progress,
-                (idle + BEAT) * (seen == self._progress and not self._paused),
-            )
+            idle = idle + BEAT if seen == self._progress and not self._paused else 0
+            seen = self._progress
             if idle >= timeout:
                 self._give_up(f"no progress for {timeout:g} s (--hang-timeout)")
 
