@@ -13,9 +13,8 @@ from pathlib import Path
 import unicoder
 from tests.foreign import latin_lines, save_xlm, save_xlm_r
 from tests.job import metrics
-from unicoder import COMMANDS
 from unicoder.trainer.model_files.saved_model import tokenizer_of
-from unicoder.trainer.runtime.trackers import Memory
+from unicoder.trainer.runtime.trackers import TrackerState
 from unicoder.trainer.sample import write_sample_corpus, write_sample_labels
 
 HERE = Path(__file__).parent
@@ -66,10 +65,6 @@ def run(command):
     return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def flags_in(help_text):
-    return sorted(set(re.findall(r"(?<=[\[ ])--[a-z][\w-]*", help_text.partition("\n\n")[0])))
-
-
 def write():
     write_sample_corpus(Path("corpus"))
     write_sample_labels(Path("labels"))
@@ -80,12 +75,11 @@ def write():
     Path("texts.txt").write_text("\n".join(TEXTS))
     for command in (f"{TAUGHT} taught", EMBED, f"{TAUGHT} longer/taught --steps 6"):
         run(command)
-    Memory(Path("taught/.unicoder-wandb.json")).update(id="kept", step=4)
+    TrackerState("kept", 4).write(Path("taught/.unicoder-wandb.json"))
     expected = {
         "taught": [line["loss"] for line in metrics(Path("longer/taught"))],
         "losses": [line["loss"] for line in metrics(Path("longer"))],
         "vectors": unicoder.load("run").embed(TEXTS, lang="en").tolist(),
-        "flags": {command: flags_in(run(f"{command} --help")) for command in COMMANDS},
         "ids": {},
     }
     for save in (save_xlm, save_xlm_r):

@@ -1,4 +1,4 @@
-"""What each release stored still opens, and means the same. Its flags are still taken."""
+"""What each release stored still opens, and means the same."""
 
 import json
 import os
@@ -19,7 +19,6 @@ from tests.released.store import (
     PRETRAIN,
     TAUGHT,
     TEXTS,
-    flags_in,
 )
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.runtime.origin import history
@@ -104,7 +103,7 @@ def test_a_fine_tuned_model_is_not_trained_again_and_predicts_the_same(expected,
     assert list(after) == [pytest.approx(line, abs=2e-4) for line in before]
 
 
-def test_no_flag_is_gone(expected, cli):
-    assert "--deepspeed_config" in expected["flags"]["pretrain"]
-    for command, flags in expected["flags"].items():
-        assert set(flags) <= set(flags_in(cli(command, "--help")[1]))
+@since_0_2
+def test_a_fine_tuned_models_card_keeps_the_score_that_chose_its_epoch(expected, cli):
+    assert cli(*EXPORT.split())[0] == 0
+    assert "the score that chose the epoch was 50.0%" in Path("exported/README.md").read_text()

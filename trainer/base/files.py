@@ -139,11 +139,18 @@ def check_format(found: int, version: int, name: object) -> None:
         )
 
 
-def parse_record(text: bytes, kind: type[Record], version: int, name: object) -> Record:
+def parse_record(
+    text: bytes,
+    kind: type[Record],
+    version: int,
+    name: object,
+    migrate: Callable[[dict[str, Any], int], dict[str, Any]] = lambda fields, _: fields,
+) -> Record:
+    """`migrate` is given the stored fields and their format, and returns today's fields."""
     try:
         fields = json.loads(text)
-        check_format(fields.pop("format"), version, name)
-        return TypeAdapter(kind).validate_python(fields)
+        check_format(found := fields.pop("format"), version, name)
+        return TypeAdapter(kind).validate_python(migrate(fields, found))
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

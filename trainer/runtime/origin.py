@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from unicoder.trainer import migrations
 from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.base.outputs import has_fields
 from unicoder.trainer.model_files.huggingface import is_hub_name
@@ -64,7 +65,9 @@ def public_name(model: str) -> str:
 def _progress(run: Path, step: int, chosen: Scores | None) -> str:
     """Gives the scores at `step`, or those `chosen`, and in brackets the run's first."""
     lines = {
-        line["step"]: line for line, _ in read_lines(run / METRICS) if line["step"] in (1, step)
+        line["step"]: migrations.metrics_line(line)
+        for line, _ in read_lines(run / METRICS)
+        if line["step"] in (1, step)
     }
     if chosen:
         step, lines[chosen.step] = chosen.step, chosen.values

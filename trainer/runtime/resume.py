@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unicoder.errors import UserError
-from unicoder.trainer.base.address import Address
+from unicoder.trainer import migrations
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import reading_patiently
 from unicoder.trainer.runtime.checkpoint import (
@@ -20,10 +20,9 @@ from unicoder.trainer.runtime.checkpoint import (
     with_own_checksum,
 )
 from unicoder.trainer.settings.presets import PAPER
-from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN, PretrainSettings
+from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN
 from unicoder.trainer.settings.run import RunSettings, flag
 
-_SINCE_0_1_0 = "sequence_length", "language_shares", "shortest_of"
 # All that depends on a release's defaults, or is derived at a run's first start.
 _KEPT = (
     *PAPER, "architecture", "objectives", "steps", "planned_steps", "lr", "warmup",
@@ -37,15 +36,10 @@ def begun_with(run: Path) -> dict[str, Any]:
         with suppress(UserError, FileNotFoundError, NotADirectoryError):  # reported as it resumes
             record = reading_patiently(partial(read_record, folder_of(run, step)))
             if record == with_own_checksum(record):
-                return _kept_of(record.settings)
+                recorded = migrations.checkpoint_settings(record.settings)
+                is_pretraining = "objectives" in recorded
+                return {k: v for k, v in recorded.items() if k in _KEPT and is_pretraining}
     return {}
-
-
-def _kept_of(recorded: Mapping[str, Any]) -> dict[str, Any]:
-    """A setting that the run's release did not have yet was, in effect, the paper's."""
-    if "objectives" not in recorded:  # a run of another command
-        return {}
-    return PAPER | {name: recorded[name] for name in _KEPT if name in recorded}
 
 
 def changes(
@@ -87,13 +81,9 @@ def compare(
             "--teacher; restore that, or choose another --out"
         )
     fixed = {name: flag(name) for name in FIXED_FOR_A_RUN}
-    # An earlier release's checkpoint does not name the settings that came later.
-    usual = {name: PretrainSettings.model_fields[name].default for name in _SINCE_0_1_0}
-    usual |= _kept_of(saved.settings)
-    address = {"data": Address(saved.settings["data"])}  # release 0.2.0 stored it whole
     before, now = (
         {fixed.get(k, k): v for k, v in s.items()}
-        for s in (usual | saved.settings | address, settings)
+        for s in (migrations.checkpoint_settings(saved.settings), settings)
     )
     changed = changes(settings["out"], before, now, fixed.values())
     lines = [

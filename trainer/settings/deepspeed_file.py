@@ -202,8 +202,8 @@ class DeepSpeedFile:
             return "bf16" if owned.bf16.get("enabled") else "fp16"
         return "fp32" if "enabled" in owned.bf16 else None
 
-    def decaying(self, weight_decay: float) -> "DeepSpeedFile":
-        """Returns it with that decoupled weight decay, unless it says otherwise."""
+    def with_weight_decay(self, weight_decay: float) -> "DeepSpeedFile":
+        """Returns a copy with that decoupled weight decay, unless the file decides otherwise."""
         optimizer, adam = self.owned.optimizer, self.owned.optimizer.params
         if "weight_decay" in adam.model_fields_set or not adam.adam_w_mode:
             return self

@@ -1,13 +1,12 @@
-"""The step from flags and files to settings.
+"""Resolves a run's settings from its flags and files.
 
-A flag overrides DeepSpeed's JSON, which overrides the recipe, which overrides what the run began
-with, if it has, and last the defaults. But a recipe's batch size overrides the JSON's, as its rate
-and steps would mean nothing at another.
+From the strongest to the weakest: a flag, DeepSpeed's JSON, the recipe, what the run began with if
+it is resumed, the model preset, and the defaults. But a recipe's batch size overrides the JSON's,
+as its learning rate and steps would mean nothing at another.
 """
 
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from unicoder.errors import UserError, suggest
+from unicoder.trainer import migrations
 from unicoder.trainer.base.files import from_home
 from unicoder.trainer.base.launch import launched_ranks
 from unicoder.trainer.formats.text import read_yaml
@@ -22,15 +22,9 @@ from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.presets import PRESETS, preset_settings
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import RunSettings, flag, lower_case
-from unicoder.trainer.settings.run_record import (
-    FORMAT,
-    IMPLIED_BY_FORMAT_1,
-    is_run_record,
-    read_run_record,
-)
+from unicoder.trainer.settings.run_record import FORMAT, RunRecord, is_run_record, read_run_record
 
 SHIPPED_BATCH = 512  # in ds_configs/
-WEIGHT_DECAY = 0.1  # without any, Muon's weights grow all through a long run (Liu and others, 2025)
 DEEPSPEED_OWNS = {
     "micro_batch_size": "train_micro_batch_size_per_gpu",
     "precision": "bf16 or fp16",
@@ -46,25 +40,15 @@ def load_settings(
     recipe: str | PathLike[str] | None = None,
     deepspeed_config: str | PathLike[str] | None = None,
     inherit: Callable[[Kind], Layers] = lambda _: {},
-    impose: Callable[[Kind], Layers] = lambda _: {},
 ) -> tuple[Kind, DeepSpeedFile]:
-    """Resolves a run's settings.
-
-    Given a first reading, `inherit` adds layers beneath the recipe, and `impose` above it.
-    """
-    for name in flags.keys() - kind.model_fields:
-        raise UserError(f"unknown setting {name}; {suggest(name, kind.model_fields)}")
+    """`inherit` is given the settings of the flags and the recipe, and adds layers beneath them."""
     flags = {name: _plain(value) for name, value in flags.items() if value is not None}
-    record = read_run_record(Path(recipe)) if recipe and is_run_record(Path(recipe)) else None
-    if record and not record.settings.keys() <= kind.model_fields.keys():
-        raise UserError(f"{recipe} is of a run of another command, or has unknown settings")
-    if recipe and record:
-        _check_beside_record(kind, flags, Path(recipe), record.settings)
-    layers = (
-        {str(recipe): record.settings if record else read_recipe(Path(recipe), kind)}
-        if recipe
-        else {}
-    )
+    layers, record = {}, None
+    if recipe and is_run_record(Path(recipe)):
+        record = _record_as_recipe(Path(recipe), kind, flags)
+        layers[str(recipe)] = record.settings
+    elif recipe:
+        layers[str(recipe)] = _read_recipe(Path(recipe), kind)
     file = DeepSpeedFile.read(Path(deepspeed_config)) if deepspeed_config else DeepSpeedFile()
     first = validate(kind, layers, flags)
     from_json = file.settings(max(1, launched_ranks() // first.tensor_parallel))
@@ -74,49 +58,46 @@ def load_settings(
     )
     if "batch_size" in first.model_fields_set or is_shipped:
         from_json.pop("batch_size", None)
-    settings = validate(
-        kind, {**inherit(first), **layers, **impose(first), file.name: from_json}, flags
-    )
-    file = record.beneath(file) if record else file
-    is_ours = isinstance(settings, PretrainSettings) and settings.defaults == "fast"
-    return settings, file.decaying(WEIGHT_DECAY) if is_ours else file
-
-
-def _check_beside_record(
-    kind: type[RunSettings], flags: Mapping[str, Any], path: Path, recorded: Mapping[str, Any]
-) -> None:
-    """Refuses flags that would be ignored, and a copied record that would train its original."""
-    for name in {"model", "init_from"} & flags.keys() if kind is PretrainSettings else ():
-        if flags[name] != recorded.get(name):
-            raise UserError(f"{flag(name)}: {path} has another model; leave one of them out")
-    out = Path(recorded.get("out", path.parent))
-    if "out" not in flags and out.resolve() != path.parent.resolve():
-        raise UserError(f"{path} is the record of the run {out}; say where to train with --out")
+    settings = validate(kind, {**inherit(first), **layers, file.name: from_json}, flags)
+    return settings, record.beneath(file) if record else file
 
 
 def _plain(value: Any) -> Any:
     return fspath(value) if isinstance(value, PathLike) else value
 
 
-def read_recipe(path: Path, kind: type[RunSettings] = PretrainSettings) -> dict[str, Any]:
-    """Reads the settings in a recipe. `path` may be the name of a shipped one."""
+def _record_as_recipe(path: Path, kind: type[RunSettings], flags: Mapping[str, Any]) -> RunRecord:
+    """Refuses flags that would be ignored, and a copied record that would train its original."""
+    record = read_run_record(path)
+    if not record.settings.keys() <= kind.model_fields.keys():
+        raise UserError(f"{path} is of a run of another command, or has unknown settings")
+    for name in ("model", "init_from"):
+        if kind is PretrainSettings and name in flags and flags[name] != record.settings.get(name):
+            raise UserError(f"{flag(name)}: {path} has another model; leave one of them out")
+    out = Path(record.settings.get("out", path.parent))
+    if "out" not in flags and out.resolve() != path.parent.resolve():
+        raise UserError(f"{path} is the record of the run {out}; say where to train with --out")
+    return record
+
+
+def _read_recipe(path: Path, kind: type[RunSettings]) -> dict[str, Any]:
+    """`path` may be the name of a shipped recipe."""
     if not path.is_file() and path.name == str(path) and not path.suffix:
-        folder = Path(__file__).with_name("recipes") / (
-            "" if kind is PretrainSettings else "finetune"
-        )
-        shipped = {file.stem: file for file in folder.glob("*.yaml")}
+        folder = Path(__file__).with_name("recipes")
+        files = folder.glob("*.yaml" if kind is PretrainSettings else "finetune/*.yaml")
+        shipped = {file.stem: file for file in files}
         if path.name not in shipped:
             raise UserError(
                 f"--recipe {path} is no file and no shipped recipe; {suggest(path.name, shipped)}"
             )
         path = shipped[path.name]
-    recipe, implied = {}, dict[str, str]()
+    recipe, version = {}, FORMAT
     for key, value in read_yaml(path).items():
         name = key.lower().replace("-", "_")
         if name == "format":
             if value not in map(str, range(1, FORMAT + 1)):
                 raise UserError(f"{path} is not of format 1 or {FORMAT}; upgrade unicoder-trainer")
-            implied = IMPLIED_BY_FORMAT_1 if value == "1" and kind is PretrainSettings else {}
+            version = int(value)
         elif name in DEEPSPEED_OWNS:
             raise UserError(
                 f"{path}: {key} belongs to DeepSpeed's JSON, as {DEEPSPEED_OWNS[name]}; "
@@ -128,49 +109,40 @@ def read_recipe(path: Path, kind: type[RunSettings] = PretrainSettings) -> dict[
             raise UserError(f"{path}: {name} is given twice")
         elif value not in ("", "null", "~"):
             recipe[name] = value
-    return implied | recipe
-
-
-def _preset(layers: Layers, flags: Mapping[str, Any]) -> Layers:
-    given, origin = _merged(layers, flags), partial(_origin, layers, flags)
-    if "model" in given and "init_from" in given:
-        raise UserError(
-            f"{origin('model')} and {origin('init_from')} both name the model; give one"
-        )
-    preset = lower_case(given.get("model", PretrainSettings.model_fields["model"].default))
-    if not isinstance(preset, str) or preset not in PRESETS:
-        hint = suggest(preset if isinstance(preset, str) else "", PRESETS)
-        if re.search("/|bert|xlm", str(preset)) or Path(str(given["model"])).is_dir():
-            hint = f"to continue from a trained model, use --init-from {given['model']}"
-        raise UserError(f"{origin('model')}: unknown preset; {hint}")
-    paper = lower_case(given.get("defaults", preset)) == "paper"  # as the paper's model implies
-    muon = lower_case(given.get("optimizer")) == "muon"
-    return {f"--model {preset}": preset_settings(preset, paper, muon, "init_from" in given)}
+    return migrations.pretraining_recipe(recipe, version) if kind is PretrainSettings else recipe
 
 
 def validate(kind: type[Kind], layers: Layers, flags: Mapping[str, Any]) -> Kind:
     """Merges the layers and the flags. An error names the one that gave the bad value."""
-    layers = {**_preset(layers, flags), **layers} if kind is PretrainSettings else layers
+    if kind is PretrainSettings:
+        layers = {**_preset(layers, flags), **layers}
+    given = _merged(layers, flags)
     try:
-        given = _merged(layers, flags)
-        settings = kind(**given | {name: from_home(given[name]) for name in _PATHS & given.keys()})
+        return kind(**given | {name: from_home(given[name]) for name in _PATHS & given.keys()})
     except ValidationError as error:
+        # Of a setting that takes a number or a list, report the form that was given.
         first = max(error.errors(), key=lambda each: each["type"] != "float_type")
         value = f" {first['input']}" if isinstance(first["input"], str | int | float) else ""
         cause = first["msg"].removeprefix("Value error, ").replace("Input should", "must")
-        cause = {"missing": "must be given", "too_short": "must not be empty"}.get(
-            first["type"], cause
-        )
-        raise UserError(f"{_origin(layers, flags, str(first['loc'][0]))}{value}: {cause}") from None
-    if (
-        isinstance(settings, PretrainSettings)
-        and "layers" in flags
-        and "sentence_layer" not in flags
-    ):
-        # A recipe's sentence layer gives way to a flag that leaves fewer blocks.
-        layer = settings.sentence_layer and min(settings.sentence_layer, settings.layers)
-        return settings.model_copy(update={"sentence_layer": layer})
-    return settings
+        plainer = {"missing": "must be given", "too_short": "must not be empty"}
+        origin = _origin(layers, flags, str(first["loc"][0]))
+        raise UserError(f"{origin}{value}: {plainer.get(first['type'], cause)}") from None
+
+
+def _preset(layers: Layers, flags: Mapping[str, Any]) -> Layers:
+    given, origin = _merged(layers, flags), _origin(layers, flags, "model")
+    if "model" in given and "init_from" in given:
+        other = _origin(layers, flags, "init_from")
+        raise UserError(f"{origin} and {other} both name the model; give one")
+    model = str(given.get("model", PretrainSettings.model_fields["model"].default))
+    if (preset := lower_case(model)) not in PRESETS:
+        hint = suggest(preset, PRESETS)
+        if re.search("/|bert|xlm", preset) or Path(model).is_dir():
+            hint = f"to continue from a trained model, use --init-from {model}"
+        raise UserError(f"{origin}: unknown preset; {hint}")
+    paper = lower_case(given.get("defaults", preset)) == "paper"  # as the paper's model implies
+    muon = lower_case(given.get("optimizer")) == "muon"
+    return {f"--model {preset}": preset_settings(preset, paper, muon, "init_from" in given)}
 
 
 def _merged(layers: Layers, flags: Mapping[str, Any]) -> dict[str, Any]:

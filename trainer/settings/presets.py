@@ -19,7 +19,7 @@ PRESETS = {
     "paper": Preset("xlm", 12, 1024, 16, 100_000),
 }
 
-# These were the only defaults up to release 0.2.0, so its runs and recipes rest on them too.
+# Recipes of format 1 rest on these too: see migrations.py.
 PAPER: dict[str, Any] = {
     "defaults": "paper",
     "language_embeddings": True,

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from unicoder.errors import UserError
+from unicoder.trainer import migrations
 from unicoder.trainer.base.address import Address
 from unicoder.trainer.base.console import duration
 from unicoder.trainer.base.files import check_format
@@ -15,8 +16,6 @@ from unicoder.trainer.formats.text import read_settings_text, read_yaml
 from unicoder.trainer.settings.deepspeed_file import CPU_BUCKET, DeepSpeedFile
 
 CONFIG, FORMAT = "config.yaml", 2  # recipes share its format
-# What a pre-training recipe of format 1 leaves out is as it was then.
-IMPLIED_BY_FORMAT_1 = {"defaults": "paper"}
 _OF_ONE_START = "ranks", "new_data", "profile"
 
 
@@ -59,8 +58,9 @@ def read_run_record(path: Path) -> RunRecord:
     record = yaml.safe_load(read_settings_text(path))
     try:
         check_format(version := record.pop("format"), FORMAT, path)
-        is_older = version == 1 and "objectives" in record
-        return _divided(IMPLIED_BY_FORMAT_1 | record if is_older else record)
+        if "objectives" in record:
+            record = migrations.pretraining_recipe(record, version)
+        return _divided(record)
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error}); restore it") from None
 
@@ -70,7 +70,7 @@ def _divided(record: dict[str, Any]) -> RunRecord:
         record.pop(name, None)
     if record.get("init_from"):
         del record["model"]
-    record["data"] = str(Address(record["data"]))  # release 0.2.0 stored it whole
+    record["data"] = str(Address(record["data"]))  # without any secret
     started_in = record.pop("started_in", "")
     for name in (name for name in ("data", "teacher") if record.get(name)):
         if not Path(record[name]).exists() and (path := Path(started_in, record[name])).exists():

@@ -22,9 +22,7 @@ from unicoder.api.options import (
 )
 from unicoder.api.pretrain import pretrain_settings
 from unicoder.api.process import listening, raise_if_stopped
-from unicoder.errors import UserError, suggest
 from unicoder.trainer.settings.pretrain import AdaptSettings
-from unicoder.trainer.settings.run import flag
 
 
 @command_with(AdaptSettings)
@@ -49,8 +47,6 @@ def adapt(
     that is left. It stops and resumes as `pretrain` does.
     """
     given = {name: value for name, value in settings.items() if value is not None}
-    for name in given.keys() - AdaptSettings.model_fields:
-        raise UserError(f"{flag(name)}: unknown; {suggest(name, AdaptSettings.model_fields)}")
     out = Path(given.pop("out", AdaptSettings.model_fields["out"].default)).expanduser()
     with listening() as signals:
         files = {"init_from": fspath(model), "out": out, "data": str(out / "data")}

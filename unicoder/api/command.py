@@ -33,6 +33,7 @@ def command(
     """
     name = function.__name__
     flags = parameter_flags(function) + (setting_flags(settings) if settings else [])
+    names = [each.name for each in flags]
 
     @wraps(function)
     def bind(*arguments: Any, **keywords: Any) -> Callable[[], Returned]:
@@ -43,10 +44,12 @@ def command(
 
     @wraps(function)
     def call(*arguments: Keywords.args, **keywords: Keywords.kwargs) -> Returned:
+        for unknown in keywords.keys() - names:
+            raise UserError(f"{flag(unknown)}: unknown; {suggest(unknown, names)}")
         try:
             work = validate_call(bind)(*arguments, **keywords)
         except ValidationError as error:
-            raise UserError(_mistake(error, name, [each.name for each in flags])) from None
+            raise UserError(_mistake(error, name, names)) from None
         try:
             return work()
         except BrokenPipeError:
@@ -98,8 +101,6 @@ def _mistake(error: ValidationError, command: str, names: list[str]) -> str:
         return f"{command} takes {first['input']!r} by name only"
     place = first["loc"][0]
     name = names[place] if isinstance(place, int) else place
-    if name not in names:
-        return f"{flag(name)}: unknown; {suggest(name, names)}"
     if first["type"].startswith("missing"):
         return f"{flag(name)}: must be given"
     return f"{flag(name)}: {first['msg'].replace('Input should', 'must')}"

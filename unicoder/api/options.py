@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from os import PathLike, fspath
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, with_config
+from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict  # pydantic refuses Python 3.11's own
 
 from unicoder.errors import UserError
@@ -45,7 +45,6 @@ AlignmentMethod = Annotated[
 DeepSpeedConfig = Annotated[StrPath | None, "DeepSpeed's JSON: batch size, precision, ZeRO"]
 
 
-@with_config(ConfigDict(extra="forbid"))
 class Reading(TypedDict, total=False):
     """How to read a user's files. A command takes them as `**reading`, for `Hints`."""
 

@@ -1,7 +1,6 @@
 """`unicoder pretrain`."""
 
 from contextlib import nullcontext
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,12 +10,15 @@ from unicoder.api.command import Result, command_with
 from unicoder.api.options import Count, DeepSpeedConfig, StrPath
 from unicoder.api.process import listening, raise_if_stopped
 from unicoder.errors import UserError
+from unicoder.trainer import migrations
 from unicoder.trainer.runtime.stopping import Signals
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.loading import Layers, load_settings
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import Word
 from unicoder.trainer.settings.run_record import CONFIG, read_run_record
+
+WEIGHT_DECAY = 0.1  # without any, Muon's weights grow all through a long run (Liu and others, 2025)
 
 
 @command_with(PretrainSettings)
@@ -65,35 +67,30 @@ def pretrain(
 def pretrain_settings(
     deepspeed_config: StrPath | None = None, recipe: StrPath | None = None, **flags: Any
 ) -> tuple[PretrainSettings, DeepSpeedFile]:
-    @cache
-    def begun(run: Path) -> dict[str, Any]:
-        from unicoder.trainer.runtime.resume import begun_with  # which imports torch
-
-        return begun_with(run)
+    """Resolves the settings, with those of the model to start from, and of a run to resume."""
+    begun: dict[str, Any] = {}
 
     def inherit(first: PretrainSettings) -> Layers:
-        layers = {}
-        if first.init_from:
-            from unicoder.trainer.model_files.warm_start import defaults_from
+        from unicoder.trainer.model_files.warm_start import defaults_from  # these import torch
+        from unicoder.trainer.runtime.resume import begun_with
 
-            layers[first.init_from] = source = defaults_from(first.init_from, first.out)
-            if first.defaults == "fast":  # XLM's two habits go together, and no other has either
-                source["restart_positions"] = source["language_embeddings"]
-        return layers | {str(first.out): begun(first.out)}
+        begun.update(begun_with(first.out))
+        if not first.init_from:
+            return {str(first.out): begun}
+        source = defaults_from(first.init_from, first.out)
+        if first.defaults == "fast":  # only XLM has either, and it has both
+            source["restart_positions"] = source["language_embeddings"]
+        return {first.init_from: source, str(first.out): begun}
 
-    def impose(first: PretrainSettings) -> Layers:
-        """The shipped recipes have gained settings since release 0.2.0, which its runs lack."""
-        own, is_shipped = begun(first.out), recipe and not Path(recipe).is_file()
-        is_papers = is_shipped and own.get("defaults") == "paper"
-        names = ("defaults", "max_epochs", "hold") if is_papers else ()
-        return {f"the run in {first.out}": {name: own[name] for name in names}}
-
-    settings, file = load_settings(
-        PretrainSettings, flags, recipe, deepspeed_config, inherit, impose
-    )
-    if (own := begun(settings.out)).get("defaults") == "fast":  # what is not named was derived
-        by_objective = {
-            name: own[name] | getattr(settings, name) for name in ("shares", "loss_weights")
-        }
-        settings = settings.model_copy(update=by_objective)
-    return settings, file
+    settings, file = load_settings(PretrainSettings, flags, recipe, deepspeed_config, inherit)
+    update: dict[str, Any] = {}
+    if recipe and not Path(recipe).is_file():
+        kept = migrations.kept_over_shipped_recipes(begun)
+        update = {name: value for name, value in kept.items() if flags.get(name) is None}
+    if begun.get("defaults") == "fast":  # an objective that is not named keeps its derived value
+        for name in ("shares", "loss_weights"):
+            update[name] = begun[name] | getattr(settings, name)
+    if settings.sentence_layer and flags.get("layers") and not flags.get("sentence_layer"):
+        update["sentence_layer"] = min(settings.sentence_layer, settings.layers)
+    settings = settings.model_copy(update=update)
+    return settings, file.with_weight_decay(WEIGHT_DECAY) if settings.defaults == "fast" else file
