@@ -50,6 +50,11 @@ def write_config(path, **content):
     return path
 
 
+def full(*values, **options):
+    """A case of a parametrised test that only `make test-full` runs."""
+    return pytest.param(*values, marks=pytest.mark.full, **options)
+
+
 def curve(run, *keys):
     return [[line[key] for key in keys] for line in metrics(run)]
 

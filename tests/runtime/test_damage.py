@@ -10,7 +10,7 @@ import unicoder
 from tests.corpora import contents, write
 from tests.job import metrics
 from tests.runtime.test_faults import before_steps, poison
-from tests.training import refused, start
+from tests.training import full, refused, start
 from unicoder.errors import TransientError, UserError
 from unicoder.trainer.base import files
 from unicoder.trainer.base.outputs import RECORD
@@ -93,6 +93,7 @@ def test_a_damaged_checkpoint_is_set_aside_with_all_that_it_holds(run, name):
     ]
 
 
+@pytest.mark.full
 def test_a_run_can_be_used_while_it_trains(data, tmp_path):
     job = start(tmp_path / "run", data, steps=10**6, save_every=1, keep_checkpoints=1)
     try:
@@ -114,9 +115,15 @@ def test_a_short_run_of_none_but_non_finite_steps_leaves_no_model(data, tmp_path
 
 @pytest.mark.parametrize(
     "name",
-    ["train/mono/en-00000.tar", "train/parallel/en.fr-00000.tar", "token_counts.npy",
-     "tokenizer.model", "sources/en.fr.seen.npz", "sources/en.counts.npy"],
-)  # fmt: skip
+    [
+        "train/mono/en-00000.tar",
+        full("train/parallel/en.fr-00000.tar"),
+        full("token_counts.npy"),
+        full("tokenizer.model"),
+        full("sources/en.fr.seen.npz"),
+        full("sources/en.counts.npy"),
+    ],
+)
 def test_preparing_again_mends_a_damaged_file(corpus, tmp_path, monkeypatch, name):
     monkeypatch.setattr("unicoder.trainer.corpus.negatives.FEWEST_STEPS", 1)
     settings = {"out": tmp_path / "data", "vocab_size": 700, "langs": "en,fr", "workers": 1}

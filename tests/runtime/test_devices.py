@@ -106,6 +106,7 @@ def fail_as_nccl_does():
     torch.distributed.init_process_group, Loop.step = logging, step
 
 
+@pytest.mark.full
 def test_nccls_log_and_its_error_are_both_whole(data, tmp_path):
     env = {"NCCL_DEBUG": "INFO"}
     job = start(tmp_path / "run", data, ranks=2, first=fail_as_nccl_does, env=env)
@@ -130,6 +131,7 @@ def download_slowly_and_check_the_timeout():
     SavedModel.weights, Loop.step = slow, checked
 
 
+@pytest.mark.full
 def test_only_the_hang_timeout_ends_a_job_and_a_download_does_not_count(data, trained, tmp_path):
     source = {"init_from": trained.out, "model": None, "hang_timeout": 8, "steps": 1, "stage": 1}
     first = download_slowly_and_check_the_timeout
@@ -152,6 +154,7 @@ def test_only_a_task_with_a_terminal_is_an_interactive_shell(monkeypatch, typed)
     assert has_peers != typed
 
 
+@pytest.mark.full
 def test_ranks_can_meet_twice_under_torchrun(tmp_path):
     (tmp_path / "twice.py").write_text("""
 import os, time

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from tests.job import metrics, weights
-from tests.training import curve, refused, start, train, write_config
+from tests.training import curve, full, refused, start, train, write_config
 from unicoder.trainer.runtime import hardware, saving
 from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.loop import Loop
@@ -35,6 +35,15 @@ def before_steps(steps, rank, action):
 def send(number, times, _):
     for _ in range(times):
         os.kill(os.getpid(), number)
+
+
+def kill_once_saved(loop):
+    loop.run.finish_saving()
+    send(signal.SIGKILL, 1, loop)
+
+
+def let_an_hour_pass(loop):
+    loop.clock._signals.started -= 3600
 
 
 def sleep(_):
@@ -89,8 +98,8 @@ def signal_while_saving():
     ("fault", "save_every"),
     [
         (partial(before_steps, [4], 1, partial(send, signal.SIGUSR1, 1)), 0),
-        (partial(before_steps, [4], None, partial(send, signal.SIGTERM, 2)), 0),
-        (signal_while_saving, 4),
+        full(partial(before_steps, [4], None, partial(send, signal.SIGTERM, 2)), 0),
+        full(signal_while_saving, 4),
     ],
     ids=["one rank only", "twice", "during a save"],
 )
@@ -103,6 +112,25 @@ def test_a_warning_signal_makes_all_ranks_save_once_and_stop(
     assert weights(train(job.out, data, **AS_TRAINED).out) == weights(trained.out)
 
 
+def test_a_killed_run_resumes_from_its_last_checkpoint_bit_for_bit(data, trained, tmp_path):
+    first = partial(before_steps, [6], None, kill_once_saved)
+    job = start(tmp_path / "run", data, first=first, save_every=4, **AS_TRAINED)
+    assert job.wait() == [-signal.SIGKILL] * 2, job.log
+    assert (saved_steps(job.out), len(metrics(job.out))) == ([4], 5)
+    assert "resuming from step 4" in train(job.out, data, **AS_TRAINED).log
+    assert weights(job.out) == weights(trained.out)
+    assert curve(job.out, "step", "loss") == curve(trained.out, "step", "loss")
+
+
+def test_a_run_saves_and_stops_once_its_time_limit_is_near(data, tmp_path):
+    first = partial(before_steps, [3], 0, let_an_hour_pass)
+    job = start(tmp_path / "run", data, first=first, time_limit="01:00:00")
+    assert job.wait() == [RESUMABLE]
+    assert "stopped near the time limit, and saved step 3" in job.log
+    assert saved_steps(job.out) == [3]
+
+
+@pytest.mark.full
 def test_a_run_saves_by_minutes_and_stops_before_its_time_limit(data, tmp_path):
     settings = {"steps": 10**6, "save_every": 0, "save_minutes": 1e-4, "time_limit": "00:00:08"}
     job = start(tmp_path / "run", data, **settings)
@@ -116,8 +144,8 @@ def test_a_run_saves_by_minutes_and_stops_before_its_time_limit(data, tmp_path):
     ("rank", "fault", "verdict"),
     [
         (1, partial(send, signal.SIGKILL, 1), "is dead or frozen"),
-        (0, partial(send, signal.SIGSTOP, 1), "is dead or frozen"),
-        (1, sleep_in_the_backward_pass, "is stuck"),
+        full(0, partial(send, signal.SIGSTOP, 1), "is dead or frozen"),
+        full(1, sleep_in_the_backward_pass, "is stuck"),
     ],
     ids=["dead", "frozen", "stuck"],
 )
@@ -135,13 +163,13 @@ def test_a_lost_rank_ends_the_job_and_is_named(data, tmp_path, rank, fault, verd
 @pytest.mark.parametrize(
     "layout",
     [
-        {"stage": 0},
-        {"stage": 0, "tensor_parallel": 2},
-        {"stage": 1},
+        full({"stage": 0}),
+        full({"stage": 0, "tensor_parallel": 2}),
+        full({"stage": 1}),
         {"stage": 1, "precision": "bf16"},
-        {"stage": 2, "precision": "bf16"},
-        {"stage": 3},
-        {"stage": "zero3_offload", "precision": "bf16"},
+        full({"stage": 2, "precision": "bf16"}),
+        full({"stage": 3}),
+        full({"stage": "zero3_offload", "precision": "bf16"}),
     ],
     ids=lambda layout: " ".join(f"{key}={value}" for key, value in layout.items()),
 )
@@ -154,6 +182,7 @@ def test_a_non_finite_step_on_one_rank_is_skipped_and_counted(data, tmp_path, la
     assert [line["loss"] is None for line in metrics(run)] == [step == 3 for step in range(1, 7)]
 
 
+@pytest.mark.full
 def test_a_run_of_non_finite_steps_stops_with_the_last_good_checkpoint(data, trained, tmp_path):
     first = partial(before_steps, range(5, 11), 0, poison)
     log = refused(tmp_path / "run", data, first=first, max_skipped=4, save_every=1, **AS_TRAINED)
@@ -162,7 +191,7 @@ def test_a_run_of_non_finite_steps_stops_with_the_last_good_checkpoint(data, tra
     assert weights(train(tmp_path / "run", data, **AS_TRAINED).out) == weights(trained.out)
 
 
-@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("rank", [full(0), 1])
 def test_a_failed_save_is_explained_and_loses_no_checkpoint(data, trained, tmp_path, rank):
     first = partial(before_steps, [6], rank, limit_file_size)
     settings = {"save_every": 3, "keep_checkpoints": 1, **AS_TRAINED}
@@ -196,6 +225,7 @@ def test_running_out_of_memory_names_the_settings(data, tmp_path):
     assert "zero3.json" in refused(tmp_path / "huge", data, layers=1000, hidden=32768)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("variable", ["CXX", "HOME"])
 def test_with_no_compiler_or_no_writable_home_it_runs_and_says_so_once(data, tmp_path, variable):
     env = {variable: "/dev/null/nothing", "XDG_CACHE_HOME": ""}  # which even root cannot make
@@ -211,12 +241,14 @@ def test_an_error_that_may_pass_ends_as_a_crash_does_so_that_the_job_is_requeued
     assert job.log.endswith("error: Input/output error\n")
 
 
+@pytest.mark.full
 def test_ranks_on_unlike_hardware_agree(data, tmp_path):
     settings = {"ranks": 2, "stage": 2, "steps": 2, "precision": None}
     log = train(tmp_path / "run", data, first=take_for_another_processor, **settings).log
     assert "fp32, ZeRO 2, tensor parallel 1; batch 10 in 3 micro" in log
 
 
+@pytest.mark.full
 def test_a_second_ctrl_c_quits_a_rank_that_waits_for_another(data, tmp_path):
     job = start(tmp_path / "run", data, ranks=2, first=partial(before_steps, [2], 1, sleep))
     assert job.until(lambda: "held-out" in job.log)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from tests.training import train
 
@@ -28,6 +29,7 @@ def resident_sizes(steps):
     return json.loads(subprocess.check_output([sys.executable, "-c", program], env=env))
 
 
+@pytest.mark.full
 def test_shapes_that_never_repeat_leave_no_plans_behind():
     sizes = resident_sizes("""
 weight = torch.ones(64, 64)

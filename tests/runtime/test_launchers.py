@@ -16,6 +16,7 @@ from unicoder.trainer.runtime.checkpoint import saved_steps
 BIN = Path(sys.executable).parent
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("launcher", ["deepspeed --num_gpus 2", "torchrun --nproc-per-node 2"])
 def test_ctrl_c_saves_and_the_same_command_goes_on(data, tmp_path, launcher):
     program, *options = launcher.split()

@@ -37,6 +37,7 @@ def test_the_log_is_ours_alone(trained):
     ]  # fmt: skip
 
 
+@pytest.mark.full
 def test_the_held_out_loss_of_every_token_objective_falls(data, tmp_path):
     first, *_, last = metrics(train(tmp_path / "run", data, recipe="paper", steps=40).out)
     for name in ("mlm", "tlm", "wr", "xmlm"):
@@ -86,6 +87,7 @@ def test_a_users_own_deepspeed_file(data, dataset, tmp_path):
     torch.testing.assert_close(saved, model.state_dict(), atol=1e-4, rtol=0)
 
 
+@pytest.mark.full
 def test_a_precision_that_the_hardware_lacks_is_replaced_aloud(data, tmp_path):
     job = train(
         tmp_path / "run", data, stage="zero2_fp16", precision=None, batch_size=None, steps=1

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load
 
 from tests.job import metrics, weights
-from tests.training import assert_same_training, curve, train, write_config
+from tests.training import assert_same_training, curve, full, train, write_config
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.loader import load as load_picks
 from unicoder.trainer.data.plan import ExampleStreams, Plan
@@ -39,7 +39,9 @@ def test_one_rank_takes_the_steps_that_plain_torch_takes(data, dataset, tmp_path
 
 
 @pytest.mark.parametrize("stage", [0, 1, 2, 3])
-@pytest.mark.parametrize(("ranks", "micro_batch_size"), [(1, 3), (2, 5), (3, 1)])
+@pytest.mark.parametrize(
+    ("ranks", "micro_batch_size"), [full(1, 3), (2, 3), full(2, 5), full(3, 1)]
+)
 def test_ranks_stages_and_micro_batches(data, reference, tmp_path, ranks, stage, micro_batch_size):
     """Three ranks get 3, 3 and 4 sequences, so two of them run a micro-batch with no target."""
     layout = {"ranks": ranks, "stage": stage, "micro_batch_size": micro_batch_size}
@@ -51,13 +53,13 @@ def test_ranks_stages_and_micro_batches(data, reference, tmp_path, ranks, stage,
 @pytest.mark.parametrize(
     "layout",
     [
-        {"ranks": 2, "tensor_parallel": 2},
+        full({"ranks": 2, "tensor_parallel": 2}),
         {"ranks": 2, "tensor_parallel": 2, "stage": 1, "kernels": "plain"},
-        {"ranks": 4, "tensor_parallel": 2, "stage": 2, "micro_batch_size": 2},
-        {"ranks": 4, "tensor_parallel": 2, "stage": 3},
-        {"ranks": 2, "stage": "zero3_offload", "micro_batch_size": 2},
-        {"ranks": 2, "stage": 3, "activation_checkpointing": True, "micro_batch_size": 2},
-        {"ranks": 1, "stage": "zero2_fp16", "precision": "fp32", "loader_workers": 0},
+        full({"ranks": 4, "tensor_parallel": 2, "stage": 2, "micro_batch_size": 2}),
+        full({"ranks": 4, "tensor_parallel": 2, "stage": 3}),
+        full({"ranks": 2, "stage": "zero3_offload", "micro_batch_size": 2}),
+        full({"ranks": 2, "stage": 3, "activation_checkpointing": True, "micro_batch_size": 2}),
+        full({"ranks": 1, "stage": "zero2_fp16", "precision": "fp32", "loader_workers": 0}),
     ],
     ids=lambda layout: " ".join(f"{key}={value}" for key, value in layout.items()),
 )
@@ -72,12 +74,14 @@ def test_other_layouts(data, reference, tmp_path, layout):
         torch.testing.assert_close(ours[name], whole[name], atol=1e-3, rtol=0)
 
 
+@pytest.mark.full
 def test_recomputing_replays_the_dropout(data, trained, tmp_path):
     settings = {"ranks": 2, "stage": 1, "steps": 10, "activation_checkpointing": True}
     settings["recipe"] = "paper"
     assert_same_training(train(tmp_path / "run", data, **settings).out, trained.out)
 
 
+@pytest.mark.full
 def test_overlap_comm_under_zero_1_is_corrected(data, reference, tmp_path):
     config = write_config(
         tmp_path / "ds.json", zero_optimization={"stage": 1, "overlap_comm": True}
@@ -87,12 +91,15 @@ def test_overlap_comm_under_zero_1_is_corrected(data, reference, tmp_path):
     assert_same_training(job.out, reference)
 
 
+@pytest.mark.full
 def test_the_older_spelling_of_offload_trains_one_rank(data, reference, tmp_path):
     config = write_config(tmp_path / "ds.json", zero_optimization={"stage": 1, "cpu_offload": True})
     assert_same_training(train(tmp_path / "run", data, stage=config, dropout=0).out, reference)
 
 
-@pytest.mark.parametrize(("ranks", "stage"), [(1, 0), (2, 0), (2, 1), (2, 2), (2, 3)])
+@pytest.mark.parametrize(
+    ("ranks", "stage"), [(1, 0), full(2, 0), full(2, 1), full(2, 2), full(2, 3)]
+)
 def test_bf16_follows_fp32(data, reference, tmp_path, ranks, stage):
     settings = {"ranks": ranks, "micro_batch_size": 3, "precision": "bf16", "dropout": 0}
     run = train(tmp_path / "run", data, stage=stage, **settings).out
@@ -102,6 +109,7 @@ def test_bf16_follows_fp32(data, reference, tmp_path, ranks, stage):
     torch.testing.assert_close(ours[:5, 1], exact[:5, 1], atol=0, rtol=0.05)
 
 
+@pytest.mark.full
 def test_three_held_out_examples_on_four_ranks(corpus, tmp_path, cli):
     assert (
         cli("prepare", corpus, "--out", tmp_path / "data", "--vocab-size", 700, "--langs", "en,fr")[
@@ -117,6 +125,7 @@ def test_three_held_out_examples_on_four_ranks(corpus, tmp_path, cli):
     assert_same_training(four, one)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("stage", [2, 3])
 def test_the_keys_that_are_passed_to_zero_change_nothing_that_is_learnt(
     reference, data, tmp_path, stage

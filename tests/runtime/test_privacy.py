@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.job import Job, metrics
-from tests.training import start, train, write_config
+from tests.training import full, start, train, write_config
 from unicoder.trainer.base.address import Address, without_secrets
 
 SECRET = "hunter2"
@@ -17,7 +17,7 @@ SECRET = "hunter2"
 
 @pytest.mark.parametrize(
     ("ranks", "env"),
-    [(1, {}), (2, {"MASTER_ADDR": "localhost"}), (2, {"LOCAL_WORLD_SIZE": ""})],
+    [full(1, {}), (2, {"MASTER_ADDR": "localhost"}), full(2, {"LOCAL_WORLD_SIZE": ""})],
     ids=["alone", "by name", "with no launcher"],
 )
 def test_one_machine_listens_on_loopback_alone(data, tmp_path, ranks, env):

@@ -5,7 +5,7 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 
 from tests.fault_drill import drill
 from tests.job import metrics, weights
-from tests.training import assert_same_training, curve, refused, train, write_config
+from tests.training import assert_same_training, curve, full, refused, train, write_config
 from unicoder.trainer.corpus.options import Options, Sizes
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.model_files.model_folder import find_model
@@ -36,10 +36,10 @@ def run(six_steps, tmp_path):
     "layout",
     [
         {"ranks": 1, "stage": 0},
-        {"ranks": 2, "stage": 1, "precision": "bf16", "micro_batch_size": 2},
-        {"ranks": 2, "stage": 2, "tensor_parallel": 2},
-        {"ranks": 3, "stage": 3},
-        {"ranks": 2, "stage": "zero3_offload", "precision": "bf16"},
+        full({"ranks": 2, "stage": 1, "precision": "bf16", "micro_batch_size": 2}),
+        full({"ranks": 2, "stage": 2, "tensor_parallel": 2}),
+        full({"ranks": 3, "stage": 3}),
+        full({"ranks": 2, "stage": "zero3_offload", "precision": "bf16"}),
     ],
     ids=lambda layout: " ".join(f"{key}={value}" for key, value in layout.items()),
 )
@@ -66,6 +66,7 @@ def test_a_run_moves_between_ranks_stages_and_tensor_parallel_sizes(data, refere
     assert_same_training(job.out, reference)
 
 
+@pytest.mark.full
 def test_kills_at_random_moments(data, tmp_path):
     assert drill(data, tmp_path, kills=5, seed=1)["saving"] > 0
 
@@ -74,7 +75,7 @@ def test_the_last_three_checkpoints_are_kept(run):
     assert saved_steps(run) == [4, 5, 6]
 
 
-@pytest.mark.parametrize("name", ["adam-mean-0000.safetensors", "checkpoint.json"])
+@pytest.mark.parametrize("name", ["adam-mean-0000.safetensors", full("checkpoint.json")])
 def test_a_damaged_checkpoint_gives_way_and_no_step_is_logged_twice(data, run, six_steps, name):
     path = folder_of(run, 6) / name
     path.write_bytes(path.read_bytes().replace(b"6", b"7"))
@@ -133,11 +134,12 @@ def test_a_changed_setting_is_honoured_and_reported(data, run, tmp_path):
     assert metrics(run)[-1]["lr"] == pytest.approx(1e-3 / 2)
 
 
-@pytest.mark.parametrize("change", [{"hidden": 64}, {"seed": 2}, {"objectives": "mlm"}])
+@pytest.mark.parametrize("change", [{"hidden": 64}, full({"seed": 2}), full({"objectives": "mlm"})])
 def test_a_setting_that_cannot_change_is_refused_by_name(data, run, change):
     assert f"another --{next(iter(change))} (" in refused(run, data, ranks=2, **change)
 
 
+@pytest.mark.full
 def test_data_prepared_again_is_refused_naming_what_differs(corpus, dataset, run, tmp_path):
     changed = shutil.copytree(corpus, tmp_path / "corpus")
     (changed / "mono/fr/more.txt").write_text("Une phrase de plus.\n")

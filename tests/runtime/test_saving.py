@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 
 from tests.job import metrics, weights
-from tests.training import start, train
+from tests.training import full, start, train
 from unicoder.trainer.model_files.model_folder import read_tensors
 from unicoder.trainer.runtime import saving
 from unicoder.trainer.runtime.checkpoint import STATES, folder_of, read_record, saved_steps
@@ -29,7 +29,7 @@ def hold_the_disk(folder, rank):
     saving.Saving._write = write
 
 
-@pytest.mark.parametrize("stage", [0, 1, 3])
+@pytest.mark.parametrize("stage", [full(0), 1, full(3)])
 def test_training_goes_on_and_the_checkpoint_is_that_of_its_own_step(data, tmp_path, stage):
     layout = {"ranks": 2, "stage": stage, "eval_every": 0, "recipe": "paper"}
     first = partial(hold_the_disk, tmp_path, "1")
@@ -50,6 +50,7 @@ def test_training_goes_on_and_the_checkpoint_is_that_of_its_own_step(data, tmp_p
     assert read_record(folders[0]).counters == read_record(folders[1]).counters
 
 
+@pytest.mark.full
 def test_a_kill_while_one_rank_still_writes_leaves_no_checkpoint(data, trained, tmp_path):
     settings = {"ranks": 2, "stage": 1, "steps": 10, "save_every": 4, "recipe": "paper"}
     job = start(tmp_path / "run", data, first=partial(hold_the_disk, tmp_path, "1"), **settings)
@@ -60,6 +61,7 @@ def test_a_kill_while_one_rank_still_writes_leaves_no_checkpoint(data, trained, 
     assert not list(job.out.glob("checkpoints/.*"))
 
 
+@pytest.mark.full
 def test_a_disk_that_never_answers_is_a_hang(data, tmp_path):
     job = start(
         tmp_path / "run", data, first=partial(hold_the_disk, tmp_path, "0"), steps=1, hang_timeout=4

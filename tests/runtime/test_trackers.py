@@ -3,16 +3,21 @@
 import json
 import os
 import signal
+import socket
 import sqlite3
 import struct
+import subprocess
+import sys
 from contextlib import closing
 from functools import partial
 
+import pytest
 from wandb.proto.wandb_internal_pb2 import Record
 
 from tests.job import free_port, metrics
 from tests.runtime.test_faults import before_steps, send
-from tests.training import curve, start, train
+from tests.slurm.cluster import wait_for
+from tests.training import ROOT, curve, flags, start, train
 from unicoder.trainer.runtime import trackers
 from unicoder.trainer.runtime.stopping import RESUMABLE
 
@@ -60,11 +65,27 @@ def in_mlflow(run):
         return database.execute("select status from runs").fetchall(), list(map(list, points))
 
 
+def kill_once_sent(loop):
+    state = loop.run.settings.out / ".unicoder-wandb.json"
+    wait_for(lambda: json.loads(state.read_text())["step"] == loop.run.step)
+    send(signal.SIGKILL, 1, loop)
+
+
+def test_each_gets_every_step_of_a_run_wherever_that_lies(data, tmp_path):
+    run = tmp_path / "50% of a run?"
+    log = train(run, data, report_to="wandb,mlflow", steps=3, env=private(tmp_path)).log
+    assert in_mlflow(run) == ([("FINISHED",)], curve(run, "step", "loss"))
+    assert in_wandb(run)[1] == curve(run, "step", "loss")
+    assert "warning: reporting" not in log
+
+
+@pytest.mark.full
 def test_each_shows_one_run_and_no_step_twice_after_a_pre_emption_and_a_kill(data, tmp_path):
     settings = {"report_to": "wandb,mlflow", "save_every": 0, "steps": 12, "env": private(tmp_path)}
     settings["recipe"] = "paper"  # which saves nothing halfway
-    for step, number, code in ((4, signal.SIGUSR1, RESUMABLE), (9, signal.SIGKILL, -9)):
-        first = partial(before_steps, [step], 0, partial(send, number, 1))
+    pre_empt = partial(send, signal.SIGUSR1, 1)
+    for step, fault, code in ((4, pre_empt, RESUMABLE), (9, kill_once_sent, -9)):
+        first = partial(before_steps, [step], 0, fault)
         job = start(tmp_path / "run", data, first=first, **settings)
         assert job.wait() == [code], job.log
     job = train(job.out, data, **settings)
@@ -72,16 +93,27 @@ def test_each_shows_one_run_and_no_step_twice_after_a_pre_emption_and_a_kill(dat
     expected = curve(job.out, "step", "loss")
     assert in_mlflow(job.out) == ([("FINISHED",)], expected)
     ids, losses = in_wandb(job.out)
-    assert (len(ids), losses) == (1, expected)
+    assert len(ids) == 1
+    # W&B dies with the rank, and may lose steps 5 to 8, which it had not yet written.
+    assert losses in [expected[:written] + expected[8:] for written in range(4, 9)]
     assert "wandb sync" in job.log
 
 
-def test_a_tracker_that_is_down_costs_a_warning_and_catches_up_later(data, tmp_path):
-    env = private(tmp_path)
+def train_with_mlflow_down(data, folder):
+    env = private(folder)
     down = {"MLFLOW_TRACKING_URI": env["WANDB_BASE_URL"], "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
-    job = train(tmp_path / "run", data, report_to="mlflow", steps=3, env=env | down)
-    assert "warning: reporting to mlflow has stopped" in job.log
-    assert "Traceback" not in job.log
+    return train(folder / "run", data, report_to="mlflow", steps=3, env=env | down)
+
+
+def test_a_tracker_that_is_down_costs_a_warning(data, tmp_path):
+    log = train_with_mlflow_down(data, tmp_path).log
+    assert "warning: reporting to mlflow has stopped" in log
+    assert "Traceback" not in log
+
+
+@pytest.mark.full
+def test_a_tracker_that_was_down_catches_up_and_a_new_one_gets_everything(data, tmp_path):
+    job, env = train_with_mlflow_down(data, tmp_path), private(tmp_path)
     train(job.out, data, report_to="mlflow", steps=5, env=env)
     assert len(in_mlflow(job.out)[1]) == len(metrics(job.out)) == 5
     elsewhere = env | {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/mlflow.db"}
@@ -89,6 +121,28 @@ def test_a_tracker_that_is_down_costs_a_warning_and_catches_up_later(data, tmp_p
         job.out, data, report_to="mlflow", steps=6, env=elsewhere, first=partial(os.chdir, tmp_path)
     )
     assert len(in_mlflow(tmp_path)[1]) == 6
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["mlflow", "wandb"])
+def test_a_server_that_never_answers_does_not_keep_the_process_alive(data, tmp_path, name):
+    """A process of its own, since a forked rank ends without running the clients' exit handlers."""
+    program = (
+        "from unicoder.trainer.runtime import trackers; trackers.GRACE = 3; "
+        "from unicoder.trainer.cli import main; main()"
+    )
+    words = "pretrain", *flags(data, steps=2, report_to=name), "--out", tmp_path / "run"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"http://127.0.0.1:{server.getsockname()[1]}"
+        silent = {"MLFLOW_TRACKING_URI": address, "WANDB_BASE_URL": address}
+        env = os.environ | private(tmp_path) | silent | {"WANDB_API_KEY": "0" * 40}
+        command = [sys.executable, "-c", program, *words]
+        ended = subprocess.run(
+            command, cwd=ROOT, env=env, capture_output=True, text=True, check=True, timeout=120
+        )
+    assert "finished at step 2" in ended.stderr
+    assert f"warning: {name} did not answer in time" in ended.stderr
+    assert "Traceback" not in ended.stderr
 
 
 def test_one_that_is_not_installed_is_a_warning(monkeypatch):

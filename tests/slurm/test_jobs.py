@@ -19,7 +19,7 @@ from tests.labelled import write_animals
 from tests.slurm.cluster import PATH, running, wait_for
 from tests.training import ROOT, curve, flags, train
 
-STEPS = 100
+STEPS = 50
 pytestmark = pytest.mark.xdist_group("slurm")
 
 
@@ -77,8 +77,9 @@ def task(home, rank):
 
 def hold(home, run):
     """Freeze the job in mid-run, so that it cannot finish before the scheduler has acted."""
-    wait_for(lambda: len(metrics(run)) > 3)
+    wait_for((run / "starts.jsonl").exists)
     leader = task(home, 0)
+    wait_for(lambda: len(metrics(run)) > 3)
     leader.suspend()
     return leader
 
@@ -102,6 +103,7 @@ def test_a_pre_empted_job_comes_back_by_itself(slurm, home, data, undisturbed):
     assert "stopped by a signal, and saved" in log_of(home, job)
 
 
+@pytest.mark.full
 def test_a_job_at_its_time_limit_comes_back_by_itself(slurm, home, data, undisturbed):
     job = submit(slurm, home, data)
     hold(home, home / "run")
@@ -112,6 +114,7 @@ def test_a_job_at_its_time_limit_comes_back_by_itself(slurm, home, data, undistu
     assert "stopped by a signal, and saved" in log_of(home, job)
 
 
+@pytest.mark.full
 def test_a_job_that_loses_a_rank_comes_back_by_itself(slurm, home, data, undisturbed):
     job = submit(slurm, home, data, save_every=3, keep_checkpoints=1)
     leader = hold(home, home / "run")
@@ -131,6 +134,7 @@ def test_scancel_saves_and_does_not_requeue(slurm, home, data):
     assert len(list((home / "run").glob("checkpoints/step-*"))) == 1, log_of(home, job)
 
 
+@pytest.mark.full
 def test_a_job_that_keeps_crashing_gives_up(slurm, home, data):
     (home / "slurm" / "site.sh").write_text("PYTHON=false\n")
     state = slurm.ended(job := submit(slurm, home, data))
@@ -138,6 +142,7 @@ def test_a_job_that_keeps_crashing_gives_up(slurm, home, data):
     assert "3 crashes with no progress" in log_of(home, job)
 
 
+@pytest.mark.full
 def test_with_no_data_the_bare_script_says_how_to_prepare_it(slurm, home, corpus):
     job = slurm("sbatch", "--parsable", "slurm/pretrain.sbatch", cwd=home)
     state = slurm.ended(job)
@@ -151,6 +156,7 @@ def test_with_no_data_the_bare_script_says_how_to_prepare_it(slurm, home, corpus
     assert json.loads((home / "data/shards/manifest.json").read_text())["vocab_size"] == 900
 
 
+@pytest.mark.full
 def test_a_job_array_prepares_what_one_process_would(slurm, home, corpus, cli):
     flags = corpus, "--vocab-size", 900, "--workers", 1
     array = "--array=1-2", "--cpus-per-task=1", "--mem=1G"
@@ -161,9 +167,10 @@ def test_a_job_array_prepares_what_one_process_would(slurm, home, corpus, cli):
     assert contents(home / "data/shards") == contents(home / "alone")
 
 
+@pytest.mark.full
 def test_a_job_array_mines_what_one_process_would(slurm, home, corpus, trained, cli):
-    piles = (next(corpus.glob(f"mono/{language}/*")) for language in ("en", "fr"))
-    flags = *piles, "--langs", "en,fr", "--model", trained.out, "--min-score", 0, "--out"
+    texts = (next(corpus.glob(f"mono/{language}/*")) for language in ("en", "fr"))
+    flags = *texts, "--langs", "en,fr", "--model", trained.out, "--min-score", 0, "--out"
     array = "--array=1-2", "--cpus-per-task=1", "--mem=1G"
     slurm("sbatch", "--wait", *array, "slurm/mine.sbatch", *flags, "pairs.tsv", cwd=home)
     logs = [path.read_text() for path in home.glob("slurm-*_?.out")]
@@ -172,6 +179,7 @@ def test_a_job_array_mines_what_one_process_would(slurm, home, corpus, trained, 
     assert (home / "pairs.tsv").read_text() == (home / "alone.tsv").read_text()
 
 
+@pytest.mark.full
 def test_fine_tuning_is_requeued_and_ends_with_its_table(slurm, home, trained):
     flags = "classify", "--model", trained.out, "--data", write_animals(home / "animals")
     more = "--epochs", 40, "--loader-workers", 0
@@ -184,6 +192,7 @@ def test_fine_tuning_is_requeued_and_ends_with_its_table(slurm, home, trained):
     assert "fr" in json.loads((home / "runs/finetune/results.json").read_text())["test"]
 
 
+@pytest.mark.full
 def test_adapting_on_two_nodes_is_requeued_and_ends_with_its_report(slurm, home, corpus, trained):
     flags = corpus, "--model", trained.out, "--steps", 60, "--loader-workers", 0
     job = slurm("sbatch", "--parsable", "--nodes=2", "slurm/adapt.sbatch", *flags, cwd=home)
@@ -195,6 +204,7 @@ def test_adapting_on_two_nodes_is_requeued_and_ends_with_its_report(slurm, home,
     assert json.loads((home / "runs/adapt/report.json").read_text())["steps"] == 60
 
 
+@pytest.mark.full
 def test_two_jobs_share_a_node_with_a_task_for_each_gpu(slurm, home, data):
     with (home / "slurm" / "site.sh").open("a") as site:
         site.write("export CUDA_VISIBLE_DEVICES=4,5\n")  # as SLURM sets it for real GPUs
@@ -206,6 +216,7 @@ def test_two_jobs_share_a_node_with_a_task_for_each_gpu(slurm, home, data):
         assert "running: 2 ×" in log_of(home, job)
 
 
+@pytest.mark.full
 def test_a_job_submitted_from_an_interactive_shell_is_one_job(slurm, home, data):
     words = shlex.join(map(str, flags(data, steps=2)[2:]))
     shell = "--ntasks-per-node=3", "--cpus-per-task=7", "--mem-per-cpu=1M", "--nodes=1", "--pty"
@@ -263,6 +274,7 @@ def test_the_scripts_pass_shellcheck():
     assert checked.returncode == 0
 
 
+@pytest.mark.full
 def test_the_site_can_wrap_each_task_and_give_srun_options(slurm, home, data):
     """The wrapper stands in for Apptainer: like a container, it hides SLURM's own commands."""
     (home / "enter").write_text('touch "$1-$SLURM_PROCID-$MARK"; shift; PATH=/nowhere exec "$@"\n')
