@@ -4,7 +4,7 @@ BIN := .venv/bin
 TORCH ?=
 export PYTHON TORCH
 
-.PHONY: install demo test test-full lint pins gpu gpu-speed gpu-learning
+.PHONY: install demo docs test test-full lint pins gpu gpu-speed gpu-learning
 
 install:
 	bash scripts/install.sh hf,mining,search
@@ -19,6 +19,9 @@ install:
 
 demo: .venv/installed
 	$(BIN)/unicoder demo
+
+docs: .venv/installed
+	$(BIN)/python -m scripts.flags_page
 
 # Three workers on two cores: the tests of SLURM mostly wait.
 test: .venv/installed-dev

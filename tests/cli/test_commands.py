@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import unicoder
+from scripts import flags_page
 from tests.corpora import write
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.data.packing import pack
@@ -21,6 +22,10 @@ def test_help_imports_nothing_slow():
     shown = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--tensor-parallel" in shown.stdout
     assert not re.search(r"\| +(torch|numpy|deepspeed)$", shown.stderr, re.MULTILINE)
+
+
+def test_the_page_of_flags_is_current():
+    assert flags_page.PAGE.read_text(encoding="utf-8") == flags_page.page(), "run `make docs`"
 
 
 def test_doctor_names_the_kernels_and_what_is_missing(cli):

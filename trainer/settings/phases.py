@@ -1,20 +1,18 @@
-"""The phases of a run: a long stable one, and an ending, over which some settings fall.
+"""A run's first half is its stable phase. In the second, the decay phase, some settings fall.
 
-Nothing before the ending depends on the run's length. So a run can be extended from there, and is
-then the run that it would have been if it had been long from the start.
+Nothing in the stable phase depends on the run's length. So a run can be extended from its last
+stable step, and is then the run that it would have been if it had been long from the start.
 """
 
 from collections.abc import Sequence
 
-ENDING = 2  # one part in so many of a run's steps
-
 
 def last_stable_step(steps: int) -> int:
-    return steps - steps // ENDING
+    return steps - steps // 2
 
 
 def phases(values: float | Sequence[float], steps: int) -> dict[int, float]:
-    """Returns each value by its first step. All but the first share the ending equally."""
+    """Returns each value by its first step. The later values divide the decay phase equally."""
     first, *rest = values if isinstance(values, Sequence) else [values]
     stable = last_stable_step(steps)
     later = {stable + 1 + (steps - stable) * at // len(rest): v for at, v in enumerate(rest)}

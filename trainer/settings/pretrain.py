@@ -1,7 +1,7 @@
 """The settings of `unicoder pretrain`."""
 
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PlainSerializer
 
@@ -21,7 +21,7 @@ from unicoder.trainer.settings.run import (
     setting,
 )
 
-# The step plan and the shape of the weights rest on these, so a run keeps them for life.
+# The step plan and the shape of the weights rest on these, so they cannot change in a run.
 FIXED_FOR_A_RUN = (
     "architecture", "layers", "hidden", "heads", "language_embeddings", "sentence_layer",
     "init_from", "freeze_embeddings", "contrastive_pairs",
@@ -37,30 +37,26 @@ Several = Field(min_length=2, max_length=16)
 
 
 class PretrainSettings(RunSettings):
-    """A default of 0 with words in its place is derived from the data, by pretrain/budget.py."""
+    """Where the help describes a default in words, 0 stands for it until budget.py derives it."""
 
     data: Annotated[str, AfterValidator(Address), PlainSerializer(str)] = setting(
-        "files", "prepared data: a folder or an address", "data/shards"
+        "files", "prepared data: a folder, a URL or a pipe: command", "data/shards"
     )
     out: Path = setting(
         "files", "the run's folder; the same command resumes it", Path("runs/pretrain")
     )
-    new_data: bool = setting("files", "let a resumed run go on with other text", False)
+    new_data: bool = setting("files", "let a resumed run continue on different data", False)
     cache_dir: Path | None = setting(
-        "files", "for remote shards, on each node (default: in $TMPDIR)", None
+        "files", "each node's cache of remote shards (default: in $TMPDIR)", None
     )
-    cache_gb: Positive = setting("files", "the size of that cache", 50)
+    cache_gb: Positive = setting("files", "that cache's size", 50)
 
     defaults: Annotated[Literal["fast", "paper"], Word] = setting(
-        "files", "for whatever is not given: fast, which is ours, or paper", "fast"
+        "files", "whose defaults to use: ours, or the paper's", "fast"
     )
 
-    model: Annotated[str, Word] = setting("model", f"a preset: {', '.join(PRESETS)}", "base")
-    init_from: str | None = setting(
-        "model",
-        "in place of a preset: one of our models, or another encoder by folder or hub name",
-        None,
-    )
+    model: Annotated[str, Word] = setting("model", f"a size preset: {', '.join(PRESETS)}", "base")
+    init_from: str | None = setting("model", "start from this model folder, run or hub name", None)
     architecture: Annotated[str, Word] = setting(
         "model", f"{', '.join(FAMILIES)} (default: the preset's)"
     )
@@ -72,146 +68,136 @@ class PretrainSettings(RunSettings):
     )
     hidden: int = setting("model", "the hidden size (default: the preset's)", ge=2, le=65536)
     heads: Count = setting("model", "attention heads (default: the preset's)")
-    language_embeddings: bool = setting("model", "add a vector for each token's language", False)
+    language_embeddings: bool = setting("model", "add a language embedding to each token", False)
     restart_positions: bool = setting(
-        "model", "count positions from 0 again in each sentence of a pair or a document", False
+        "model", "restart positions at 0 in each sentence of a sequence", False
     )
     neighbour_start: bool = setting(
-        "model", "from scratch, start each rotary head by attending to a neighbour", True
+        "model", "initialise rotary attention heads to attend to neighbouring tokens", True
     )
     translation_start: bool = setting(
-        "model", "from scratch, start each token's row near its translations'", True
+        "model", "initialise each token's embedding near its translations'", True
     )
     frequency_start: bool = setting(
-        "model", "from scratch, start the output bias from the tokens' counts", True
+        "model", "initialise the output bias from unigram frequencies", True
     )
-    dropout: float = setting(
-        "model", "on embeddings, attention and residual branches", 0, ge=0, lt=1
-    )
+    freeze_embeddings: bool = setting("model", "do not train the token embeddings", False)
+    dropout: float = setting("model", "the dropout rate", 0, ge=0, lt=1)
     sentence_layer: Count | None = setting(
-        "model", "the block whose mean is a sentence's vector (default: two thirds up)", None
+        "model",
+        "the layer that is mean-pooled into sentence vectors (default: two thirds up)",
+        None,
     )
 
     objectives: Annotated[list[str], Words] = setting(
         "objectives",
-        "of mlm,tlm,wr,pc,xmlm,contrastive,distill,distill-long "
-        "(default: the first six, if they have data)",
+        "any of mlm, tlm, wr, pc, xmlm, contrastive, distill, distill-long (default: the "
+        "first six, given their data)",
         [],
     )
-    gist: bool = setting(
-        "objectives", "add a bag-of-words loss to tlm, wr and pc, which aligns the languages", True
-    )
+    gist: bool = setting("objectives", "add a bag-of-words loss to tlm, wr and pc", True)
     shares: ByName = setting(
-        "objectives", "of the sequences, as mlm=2,tlm=1 (default: contrastive 2, the others 1)", {}
+        "objectives",
+        "each objective's share of sequences, as mlm=2,tlm=1 (default: contrastive 2, others 1)",
+        {},
     )
     loss_weights: ByName = setting(
-        "objectives", "as pc=0.5 (default: wr and pc 0.3, contrastive 0.15, the others 1)", {}
+        "objectives", "as pc=0.5 (default: wr and pc 0.3, contrastive 0.15, others 1)", {}
     )
     schedule: Annotated[Literal["mixed", "alternate"], Word] = setting(
-        "objectives", "mixed in every step, or alternate: a step to each in turn", "mixed"
+        "objectives", "mix the objectives in every step, or give each a step in turn", "mixed"
     )
     alpha: Annotated[Exponent | Annotated[list[Exponent], Several], ByPhase] = setting(
         "objectives",
-        "languages are drawn in proportion to size^alpha; 0 is equally. Or several, in turn",
+        "sample languages in proportion to size^alpha; several values apply in stages",
         [0.7, 0.5, 0.3],
     )
     max_epochs: float = setting(
         "objectives",
-        "a small language or kind of text is read no more often, unless all is; 0 is no limit",
+        "the most passes over a small language, while others have text left; 0 is no limit",
         64,
         ge=0,
         le=1e9,
     )
     language_shares: ByName = setting(
-        "objectives", "as sw=4: draw that language, and its pairs, so many times as often", {}
+        "objectives", "upsample languages; sw=4 draws Swahili four times as often", {}
     )
     shortest_of: int = setting(
-        "objectives", "of so many pairs that are drawn, train on the shortest", 1, ge=1, le=64
+        "objectives", "draw N pairs for each example, and train on the shortest", 1, ge=1, le=64
     )
     mask_rate: Annotated[Share | Annotated[list[Share], Several], ByPhase] = setting(
         "objectives",
-        "the share of tokens to predict. Of several, all but the first share the second half",
+        "the share of tokens to mask; several values lower it in stages during the run's "
+        "second half",
         [0.4, 0.3],
     )
     mask_rarity: Exponent = setting(
-        "objectives", "a token is chosen in proportion to count^-X; 0 is uniformly", 0.0
+        "objectives", "mask tokens in proportion to frequency^-X; 0 is uniform", 0.0
     )
     sequence_length: int = setting(
-        "objectives", "tokens in a sequence of mlm or xmlm", 256, ge=32, le=8192
+        "objectives", "tokens per mlm or xmlm sequence", 256, ge=32, le=8192
     )
     contrastive_pairs: int = setting(
         "objectives",
-        "in a set, among which a sentence must find its translation (default: all of a step's)",
+        "pairs that serve as each other's in-batch negatives (default: all in a step)",
         0,
         ge=2,
         le=LARGEST_SET,
     )
     contrastive_margin: float = setting(
-        "objectives", "of cosine, by which the translation must win", 0.2, ge=0, le=1
+        "objectives", "the contrastive loss's additive cosine margin", 0.2, ge=0, le=1
     )
     link_weight: float = setting(
-        "objectives",
-        "of a further loss in contrastive, which aligns words",
-        0,
-        ge=0,
-        le=100,
+        "objectives", "the weight of a word-alignment loss added to contrastive", 0, ge=0, le=100
     )
     hold: bool = setting(
         "objectives",
-        "if contrastive alone trains a sentence encoder, keep the known languages' vectors",
+        "when only contrastive trains a sentence encoder, preserve its known languages' vectors",
         False,
     )
 
-    teacher: str | None = setting(
-        "objectives", "for distill and contrastive: a sentence encoder to learn from", None
-    )
+    teacher: str | None = setting("objectives", "a sentence encoder to distil from", None)
     teacher_prompt: str | None = setting(
-        "objectives", "one of the teacher's prompts, or the text to put first, as 'query: '", None
+        "objectives", "a prefix for its input, or the name of one of its prompts", None
     )
     teacher_lang: str | None = setting(
-        "objectives", "the side of a pair that it reads (default: that with more pairs)", None
+        "objectives", "the language that it reads (default: the one with more pairs)", None
     )
 
     steps: Count = setting(
-        "training",
-        "optimiser steps; a larger number extends a run (default: by the data's size)",
-        0,
+        "training", "optimiser steps; raise it to extend a run (default: by the data's size)", 0
     )
     planned_steps: Count = setting(
-        "training", "the length that other defaults follow (default: the run's first --steps)", 0
+        "training", "the run length that other defaults assume (default: the first --steps)", 0
     )
     batch_size: int = setting(
-        "training", "sequences in a step, over all ranks", 512, ge=1, le=1 << 20
+        "training", "sequences per step, over all ranks", 512, ge=1, le=1 << 20
     )
     optimizer: Annotated[Literal["adam", "muon"], Word] = setting(
         "training",
-        "adam; or muon for the blocks' matrices (default: muon, or adam with --init-from)",
+        "muon applies to the layers' matrices (default: muon, or adam with --init-from)",
         "muon",
     )
     lr: Positive = setting(
-        "training", "the peak learning rate (default: by the width and the length)", 0
+        "training", "the peak learning rate (default: by hidden size and steps)", 0
     )
-    embedding_rate: Positive = setting("training", "the token table's, as a multiple of that", 0.4)
-    warmup: Natural = setting(
-        "training", "steps to reach it (default: 7.5% of them, up to 2,000)", 0
+    embedding_rate: Positive = setting(
+        "training", "the token embeddings' learning rate, as a multiple of --lr", 0.4
     )
+    warmup: Natural = setting("training", "warm-up steps (default: 7.5% of all, up to 2,000)", 0)
     decay: Annotated[Literal["inverse-sqrt", "linear", "wsd"], Word] = setting(
         "training",
-        "inverse-sqrt; linear; or wsd, which holds it until the second half",
+        "the learning rate schedule; wsd is constant, then falls in the second half",
         "wsd",
     )
-    seed: int = setting(
-        "training", "for weights, data order, masking and dropout", 1, ge=0, lt=2**32
-    )
+    seed: int = setting("training", "the random seed", 1, ge=0, lt=2**32)
 
     eval_every: Natural = setting(
-        "watching", "steps between held-out evaluations; 0 is never (default: 100 to 1,000)", 0
+        "monitoring", "steps between validations; 0 is never (default: 100 to 1,000)", 0
     )
-    eval_examples: Count = setting("watching", "held-out sequences of each objective", 512)
+    eval_examples: Count = setting("monitoring", "validation sequences per objective", 512)
     keep_best: bool = setting(
-        "watching",
-        "if the held-out loss ends 1% above its lowest, deliver the model from there",
-        True,
+        "monitoring", "deliver the best model if validation loss ends 1% above its lowest", True
     )
 
     @property
@@ -225,17 +211,20 @@ class PretrainSettings(RunSettings):
 
 
 class AdaptSettings(RunSettings):
-    """Those of `pretrain` that `adapt` takes too. It chooses the rest."""
+    """The settings of `pretrain` that are also flags of `adapt`, which chooses the rest itself."""
 
-    out: Path = setting("files", "the run's folder; the same command resumes", Path("runs/adapt"))
+    out: Path = setting(
+        "files", "the run's folder; the same command resumes it", Path("runs/adapt")
+    )
     steps: Count = setting("training", "optimiser steps (default: as many as --minutes allows)", 0)
-    batch_size: int = setting("training", "pairs in a step, over all ranks", 32)
+    batch_size: int = setting("training", "pairs per step, over all ranks", 32)
     lr: Positive = setting(
-        "training", "the blocks' peak rate (default: 3e-4 for a sentence encoder, or 1e-4)", 0
+        "training",
+        "the peak learning rate (default: 3e-4 for a sentence encoder, otherwise 1e-4)",
+        0,
     )
-    seed: int = setting("training", "for the order of the pairs", 1)
+    seed: int = setting("training", "the random seed", 1)
     teacher: str | None = setting(
-        "training", "for a plain encoder: a sentence encoder to learn from", None
+        "training", "a sentence encoder to distil from, if --model is not one", None
     )
-    dropout: float = setting("training", "on embeddings, attention and residual branches", 0)
-    freeze_embeddings: ClassVar[bool] = True  # type: ignore[misc]
+    dropout: float = setting("training", "the dropout rate", 0)

@@ -14,7 +14,7 @@ SECTIONS = (
     "data",
     "training",
     "speed and memory",
-    "watching",
+    "monitoring",
     "safety",
 )
 
@@ -67,7 +67,7 @@ def setting(section: str, description: str, default: Any = ..., **limits: Any) -
 
 
 class RunSettings(BaseModel):
-    """What pre-training and fine-tuning share. Each gives the first five their own defaults."""
+    """What all training commands share. A field is a flag once it is declared with `setting`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -76,50 +76,45 @@ class RunSettings(BaseModel):
     batch_size: int
     lr: float
     seed: int
-
-    freeze_embeddings: bool = setting("model", "leave the token embeddings as they are", False)
-    dropout: float = setting(
-        "model", "on embeddings, attention and residual branches", 0.1, ge=0, lt=1
-    )
+    freeze_embeddings: bool = False
+    dropout: float
 
     micro_batch_size: Count | None = setting(
-        "speed and memory", "sequences that a rank computes at once (default: by its memory)", None
+        "speed and memory", "sequences per forward pass (default: what fits in memory)", None
     )
     precision: Annotated[Precision | None, Word] = setting(
-        "speed and memory", "bf16, fp16 or fp32 (default: the best that the hardware has)", None
+        "speed and memory", "the number format (default: the hardware's best)", None
     )
     kernels: Annotated[Literal["auto", "apex", "triton", "cpp", "plain"], Word] = setting(
-        "speed and memory", "force a back end: apex, triton, cpp or plain", "auto"
+        "speed and memory", "the fused kernels' backend", "auto"
     )
     tensor_parallel: Count = setting(
-        "speed and memory", "ranks that share one copy of the model", 1
+        "speed and memory", "ranks that split one copy of the model", 1
     )
     activation_checkpointing: bool = setting(
-        "speed and memory", "recompute each block in the backward pass", False
+        "speed and memory", "recompute activations to save memory", False
     )
     loader_workers: int = setting(
-        "speed and memory", "processes that load for each rank", 2, ge=0, le=64
+        "speed and memory", "data-loading processes per rank", 2, ge=0, le=64
     )
 
-    log_every: Count = setting("watching", "steps between lines of metrics", 10)
+    log_every: Count = setting("monitoring", "steps between logged metrics", 10)
     report_to: Annotated[list[Literal["tensorboard", "wandb", "mlflow"]], Words] = setting(
-        "watching", "of tensorboard,wandb,mlflow; the first is always written", ["tensorboard"]
+        "monitoring", "trackers; TensorBoard is always written", ["tensorboard"]
     )
-    profile: int = setting(
-        "watching", "record a torch.profiler trace of this many steps", 0, ge=0, le=1000
-    )
-    verbose: bool = setting("watching", "show DeepSpeed's own messages", False)
+    profile: int = setting("monitoring", "profile N steps with torch.profiler", 0, ge=0, le=1000)
+    verbose: bool = setting("monitoring", "show DeepSpeed's own messages", False)
 
-    save_every: Natural = setting("safety", "steps between checkpoints; 0 is by minutes only", 1000)
+    save_every: Natural = setting("safety", "steps between checkpoints; 0 saves by time only", 1000)
     save_minutes: Positive = setting("safety", "the most minutes between checkpoints", 30)
-    keep_checkpoints: Count = setting("safety", "how many of the newest stay", 3)
+    keep_checkpoints: Count = setting("safety", "how many checkpoints to keep", 3)
     time_limit: Annotated[Count | None, BeforeValidator(_seconds)] = setting(
-        "safety", "HH:MM:SS; save and stop shortly before this much time has passed", None
+        "safety", "HH:MM:SS; save and stop shortly before then", None
     )
     hang_timeout: float = setting(
-        "safety", "seconds without progress that end the job", 600, gt=0, le=604_800
+        "safety", "fail after this many seconds without progress", 600, gt=0, le=604_800
     )
-    max_skipped: Count = setting("safety", "non-finite steps in a row that end the job", 25)
+    max_skipped: Count = setting("safety", "fail after N non-finite steps in a row", 25)
 
     @property
     def longest(self) -> int:
@@ -128,7 +123,7 @@ class RunSettings(BaseModel):
 
     @property
     def turning_step(self) -> int:
-        """The step from which a longer run would go on otherwise than this one, or else 0."""
+        """The last step that a longer run would share with this one, or 0 if it shares all."""
         return 0
 
     @classmethod
@@ -136,7 +131,7 @@ class RunSettings(BaseModel):
         """Within a section, the command's own settings come before the shared ones."""
         places = {name: place for place, name in enumerate(cls.__annotations__)}
         return sorted(
-            cls.model_fields.items(),
+            (item for item in cls.model_fields.items() if item[1].description),
             key=lambda item: (SECTIONS.index(item[1].title), places.get(item[0], len(places))),
         )
 

@@ -33,8 +33,9 @@ class Flag:
             return text
         if default is REQUIRED:
             return text if self.is_positional else f"{text} (required)"
-        shown = ",".join(map(str, default)) if isinstance(default, list) else default
-        return f"{text} (default: {shown})"
+        if isinstance(default, list):
+            default = ",".join(map(str, default))
+        return f"{text} (default: {'on' if default is True else default})"
 
     @property
     def is_switch(self) -> bool:

@@ -35,7 +35,7 @@ Layer = Annotated[int | None, "the layer to use; 0 is the embeddings (default: t
 Prompt = Annotated[str | None, "a prefix for each text, or the name of a model's own prompt"]
 MinScore = Annotated[Threshold | None, "the lowest score to keep (default: fitted to the data)"]
 Precision = Annotated[
-    Literal["auto", "bf16", "fp16", "fp32"], Word, "auto is the fastest on this device"
+    Literal["auto", "bf16", "fp16", "fp32"], Word, "the number format; auto is the device's fastest"
 ]
 AlignmentMethod = Annotated[
     Literal["nearest", "softmax"],
