@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.sample import write_sample_corpus
 from unicoder.trainer.base.console import table
 from unicoder.trainer.base.files import dump_record
 from unicoder.trainer.corpus.assembly import link
@@ -20,7 +21,6 @@ from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.data.manifest import FILE_NAME, Manifest, Shard
 from unicoder.trainer.formats.kinds import KINDS
 from unicoder.trainer.runtime import checkpoint
-from unicoder.trainer.sample import write_sample_corpus
 
 LATE = 1_000_000
 

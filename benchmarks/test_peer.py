@@ -3,7 +3,7 @@ import transformers
 
 from benchmarks.finetuning import loss_in_parts
 from tests.foreign import latin_lines, save_xlm_r
-from unicoder.trainer.sample import write_sample_corpus
+from tests.sample import write_sample_corpus
 
 
 def test_the_peers_loss_and_gradients_are_those_of_its_whole_batch(tmp_path):

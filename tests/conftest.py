@@ -53,7 +53,7 @@ def without_child_processes():
 
 @pytest.fixture(scope="session")
 def corpus(tmp_path_factory):
-    from unicoder.trainer.sample import write_sample_corpus
+    from tests.sample import write_sample_corpus
 
     folder = tmp_path_factory.mktemp("corpus")
     write_sample_corpus(folder)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import unicoder
 from tests.job import Job, metrics, weights
+from tests.sample import write_sample_corpus
 from unicoder.trainer.runtime.checkpoint import saved_steps
-from unicoder.trainer.sample import write_sample_corpus
 
 ZERO2 = Path(__file__).parents[1] / "ds_configs" / "zero2.json"
 STEPS_A_KILL = 12  # more than an attempt can make before it is killed

@@ -14,7 +14,7 @@ from tests.corpora import write
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.evaluation.retrieval import accuracy
-from unicoder.trainer.model_files.model_folder import save_model
+from unicoder.trainer.model_files.model_folder import write_model
 
 
 def test_help_imports_nothing_slow():
@@ -111,7 +111,9 @@ def test_retrieval_on_tatoeba_files_and_on_held_out_pairs(cli, trained, data, tm
     write(tmp_path, files | {"tatoeba.cmn-eng.cmn": same[1:] + same[:1]})
     loaded = unicoder.load(trained.out)
     loaded.model.embeddings.languages.weight.data.zero_()  # so that equal lines get equal vectors
-    save_model(tmp_path / "model", loaded.model.config, loaded.tokenizer, loaded.model.state_dict())
+    write_model(
+        tmp_path / "model", loaded.model.config, loaded.tokenizer, loaded.model.state_dict()
+    )
     evaluate = "evaluate", "retrieval", "--json", "--model", tmp_path / "model", "--data"
     _, shown, said = cli(*evaluate, tmp_path)
     # Any weights give equal lines equal vectors, so the untrained model does as well.

@@ -150,7 +150,7 @@ def test_workers_need_no_locks(run, calls, tmp_path, monkeypatch, capsys):
     def refuse(*_):
         raise OSError(errno.ENOSYS, "no locks")
 
-    monkeypatch.setattr("fcntl.lockf", refuse)
+    monkeypatch.setattr("fcntl.flock", refuse)
     run(workers=3)
     assert (calls("write_chunks"), "has no locks" in capsys.readouterr().err) == (2, True)
 

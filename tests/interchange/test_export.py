@@ -16,7 +16,7 @@ from tests.models import small_model
 from unicoder.model.convert import to_transformers
 from unicoder.model.families import FAMILIES
 from unicoder.trainer.export import exporter
-from unicoder.trainer.model_files.model_folder import save_model
+from unicoder.trainer.model_files.model_folder import write_model
 
 SENTENCES = ["The old fox ran home.", "Le chat dort, n'est-ce pas ?"]
 # Run where our package cannot be imported. For each pair of folders, writes their vectors.
@@ -46,7 +46,7 @@ def ours(dataset, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ours")
     for architecture in FAMILIES:
         model = small_model(architecture, vocabulary=len(dataset.tokenizer))
-        save_model(folder / architecture, model.config, dataset.tokenizer, model.state_dict())
+        write_model(folder / architecture, model.config, dataset.tokenizer, model.state_dict())
     return folder
 
 

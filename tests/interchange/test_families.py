@@ -19,7 +19,7 @@ from unicoder.errors import UserError
 from unicoder.model.families import FAMILIES
 from unicoder.trainer.corpus.vocabulary_edits import extended, trimmed
 from unicoder.trainer.inference.classifier import windows
-from unicoder.trainer.model_files.model_folder import save_model
+from unicoder.trainer.model_files.model_folder import write_model
 from unicoder.trainer.model_files.saved_model import SavedModel, tokenizer_of
 from unicoder.trainer.tokenizer.tokenizer_json import TokenizerJson
 
@@ -169,7 +169,7 @@ def test_every_export_reopens(dataset, tmp_path, architecture, task):
     labels = {"scores": ("score",), "tag": ("O", "B-X", "I-X"), "qa": ("start", "end")}
     head = {"labels": labels[task], "task": task} if task in labels else {}
     model = small_model(architecture, vocabulary=len(dataset.tokenizer), config=head)
-    save_model(tmp_path / "own", model.config, dataset.tokenizer, model.state_dict())
+    write_model(tmp_path / "own", model.config, dataset.tokenizer, model.state_dict())
     kind = "sentence-transformers" if task == "sentences" else "transformers"
     unicoder.export(tmp_path / "own", out=tmp_path / "out", lang="bb", format=kind)
     ours, reopened = unicoder.load(tmp_path / "own"), unicoder.load(tmp_path / "out")
@@ -189,7 +189,7 @@ def test_a_model_on_another_familys_tokenizer_is_exported(models, tmp_path, arch
     stored = json.loads((models / "bert/tokenizer.json").read_text())
     tokenizer = TokenizerJson(json.dumps(stored | edit).encode())
     model = small_model(architecture, vocabulary=len(tokenizer), config={"labels": ("a", "b")})
-    save_model(tmp_path / "own", model.config, tokenizer, model.state_dict())
+    write_model(tmp_path / "own", model.config, tokenizer, model.state_dict())
     assert unicoder.export(tmp_path / "own", out=tmp_path / "out", lang="aa")["difference"] < 1e-4
 
 

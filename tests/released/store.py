@@ -13,9 +13,9 @@ from pathlib import Path
 import unicoder
 from tests.foreign import latin_lines, save_xlm, save_xlm_r
 from tests.job import metrics
+from tests.sample import write_sample_corpus, write_sample_labels
 from unicoder.trainer.model_files.saved_model import tokenizer_of
 from unicoder.trainer.runtime.trackers import TrackerState
-from unicoder.trainer.sample import write_sample_corpus, write_sample_labels
 
 HERE = Path(__file__).parent
 RECIPE = """format: 1

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,25 +12,13 @@ from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.embeddings import TOKENS
 from unicoder.trainer.adapt import report
-from unicoder.trainer.adapt.choice import (
-    EARLIER,
-    MOVES,
-    SOURCE,
-    Candidate,
-    best,
-    blended,
-    fault_of,
-    held_out_texts,
-)
-from unicoder.trainer.adapt.plan import DATA, Plan, plan_for
-from unicoder.trainer.adapt.scores import score
+from unicoder.trainer.adapt.choice import SOURCE, candidates_of, held_out_texts
+from unicoder.trainer.adapt.plan import Plan, plan_for
 from unicoder.trainer.base.lock import exclusive
 from unicoder.trainer.corpus.options import Options
 from unicoder.trainer.data.dataset import Dataset
-from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.model_files.model_folder import write_model
-from unicoder.trainer.model_files.saved_model import SavedModel, for_inference
-from unicoder.trainer.model_files.warm_start import inherited
+from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.pretrain.dry_run import seconds_a_step
 from unicoder.trainer.pretrain.job import PretrainJob
 from unicoder.trainer.runtime.engine import WEIGHT
@@ -48,8 +35,9 @@ LOCK = ".adapt.lock"
 SENTENCE_ENCODER = {"lr": 3e-4, "shortest_of": 1}  # where it differs from the recipe adapt-long
 ROW_RATE = 0.1  # of the new rows, in standard deviations of the token table
 MOST_EPOCHS, FEWEST_STEPS = 10, 10
-SCORINGS = 3  # the time that the choice takes, in that of the first measurement
-TEACHING, LEAST_TRAINING = 1.3, 0.25  # a taught step's cost; training's least share of the minutes
+SCORINGS = 3  # choosing a model takes about this many times as long as the first measurement
+TEACHER_COST = 1.3  # a teacher makes a step this many times as slow
+LEAST_TRAINING = 0.25  # the least share of the minutes that training gets
 
 
 class AdaptJob(PretrainJob):
@@ -64,15 +52,13 @@ class AdaptJob(PretrainJob):
 
     def config(self, saved: ModelConfig | None) -> ModelConfig:
         model = super().config(saved)
-        if model.sentences:  # words become meanings low down, and the rest has nothing to learn
+        if model.sentences:  # only its lowest blocks depend on the language
             self.plan = replace(self.plan, learning_blocks=-(-model.layers // 3))
         return model
 
     def known_sides(self, model: ModelConfig) -> dict[str, str]:
-        known = {
-            g.name: {*g.languages} - {*self.adaptation.new}
-            for g in self.dataset.manifest.pair_groups()
-        }
+        groups, new = self.dataset.manifest.pair_groups(), self.adaptation.new
+        known = {group.name: set(group.languages).difference(new) for group in groups}
         return {name: own.pop() for name, own in known.items() if len(own) == 1}
 
     def new_rows(self, model: ModelConfig) -> tuple[int, ...]:
@@ -100,9 +86,9 @@ def adapt(
             check_run_folder(out, bool(settings.profile))
             outputs_of(out).check(*report.FILES)
             if not (out / LOCK).exists():  # or else an earlier attempt has prepared it
-                outputs_of(out).check(DATA)
+                outputs_of(out).check(options.out.name)
             stack.enter_context(exclusive(out / LOCK, out))
-            return plan_for(options, source, out, dtype)
+            return plan_for(options, source, dtype)
 
         plan = cluster.by_leader_patiently(begin)
         own = {"language_shares": plan.language_shares, "eval_every": 0, "keep_best": False}
@@ -111,7 +97,7 @@ def adapt(
         if "steps" not in given:
             if not plan.seconds_a_step:
                 trial = cluster.together(lambda: AdaptJob(settings, plan, source, cluster.say))
-                seconds = seconds_a_step(session, trial) * (TEACHING if trial.teacher else 1)
+                seconds = seconds_a_step(session, trial) * (TEACHER_COST if trial.teacher else 1)
                 spent = time.monotonic() - signals.started
                 plan = replace(plan, seconds_a_step=seconds, setup_seconds=spent)
             steps = cluster.by_leader(lambda: _steps(plan, settings, minutes))
@@ -145,7 +131,7 @@ def _steps(plan: Plan, settings: PretrainSettings, minutes: float) -> int:
 
 
 def _trained_weights(run: Run) -> dict[str, Tensor]:
-    """Gathers those that have learnt, on rank 0. The engine has rounded the frozen ones."""
+    """Gathers the weights that were trained, on rank 0. The engine has rounded the frozen ones."""
     engine = run.engine
     learnt = {TOKENS, *(name for name, p in engine.model.named_parameters() if p.requires_grad)}
     return {
@@ -158,38 +144,15 @@ def _trained_weights(run: Run) -> dict[str, Tensor]:
 def _deliver(
     job: AdaptJob, run: Run, source: SavedModel, trained: dict[str, Tensor], dtype: torch.dtype
 ) -> None:
-    out, new, rows = run.settings.out, job.adaptation.new, job.plan.new_rows
-    pairs, device = held_out_texts(job.dataset), str(run.engine.cluster.device)
-    before = score(Embedder(source.model(device, dtype), source.tokenizer), pairs)
-    held = sorted(before.long_texts.keys() - new) if source.config.sentences else []
-    start = inherited(source, run.model, run.tokenizer)
-    makers: dict[str, Callable[[], dict[str, Tensor]]] = {
-        name: partial(blended, start, trained, rows, move)
-        for name, move in MOVES.items()
-        if move or rows
-    }
-    if (out / MODEL).exists():  # the run has been extended, which need not have helped
-        earlier = SavedModel(str(out / MODEL))
-        if earlier.config == run.model:
-            makers[EARLIER] = earlier.weights
-    candidates = [Candidate(SOURCE, before)]
-    for name, make in makers.items():
-        if name in MOVES and candidates[1:] and not candidates[-1].fault:
-            continue  # more of the training has passed already
-        model = for_inference(run.model, make(), device, dtype)
-        scores = score(Embedder(model, run.tokenizer), pairs)
-        candidates.append(Candidate(name, scores, fault_of(scores, before, held)))
-    if (chosen := best(candidates)).name == SOURCE:
-        config, tokenizer, weights = source.config, source.tokenizer, source.weights()
-    else:
-        config, tokenizer, weights = run.model, run.tokenizer, makers[chosen.name]()
+    out, plan = run.settings.out, job.adaptation
+    candidates = candidates_of(run, source, trained, held_out_texts(job.dataset), plan.new, dtype)
+    chosen = min((each for each in candidates if not each.fault), key=lambda each: each.scores.loss)
+    config, tokenizer = run.model, run.tokenizer
+    if chosen.name == SOURCE:
+        config, tokenizer = source.config, source.tokenizer
     with outputs_of(out).writing(MODEL) as draft:
-        write_model(draft, config, tokenizer, weights, run.step, None)
-    facts = {"steps": run.step, "tokens": run.tokens, "new_pieces": run.model.new_pieces}
-    found = report.report_on(
-        candidates, chosen, new, **facts, borrowed=len(job.adaptation.borrowed)
-    )
-    was, now = (found["candidates"][at]["retrieval"] for at in (0, candidates.index(chosen)))
+        write_model(draft, config, tokenizer, chosen.weights(), run.step)
+    was, now = candidates[0].scores.mean_retrieval, chosen.scores.mean_retrieval
     outcome = f"`adapt` kept {chosen.name}. Held-out retrieval went from {was:.1f}% to {now:.1f}%."
     add_to_origin(out, run.step, outcome)
-    report.write(found, out)
+    report.write(report.report_on(run, plan, candidates, chosen), out)

@@ -33,27 +33,28 @@ from unicoder.trainer.runtime.resume import changes
 from unicoder.trainer.runtime.run_folder import ADAPTATION, outputs_of
 from unicoder.trainer.tokenizer.moses import Moses
 
-FORMAT, DATA = 1, "data"
+FORMAT = 1
 FEWEST_HELD_OUT, ENOUGH_PAIRS = 10, 10_000
 
 
 @dataclass(frozen=True)
 class Plan:
-    terms: dict[str, str]  # what it was made for, by the flag that gives each
+    terms: dict[str, str]  # what a resumed run must not change, by flag
     new: list[str]  # the languages that the source does not know
     language_shares: dict[str, float]
     borrowed: list[int]  # old pieces whose rows start afresh, as a new piece's do
     row_scale: float  # the standard deviation of the source's token table
-    scoring_seconds: float  # that one model takes over the held-out pairs, roughly
+    scoring_seconds: float  # roughly how long scoring one model takes
     setup_seconds: float = 0
-    seconds_a_step: float = 0  # until it has been measured
+    seconds_a_step: float = 0  # 0 until it has been measured
 
     def write(self, run: Path) -> None:
         outputs_of(run).write_text(ADAPTATION, dump_record(self, FORMAT))
 
 
-def plan_for(options: Options, source: SavedModel, run: Path, dtype: torch.dtype) -> Plan:
+def plan_for(options: Options, source: SavedModel, dtype: torch.dtype) -> Plan:
     """Returns the plan of a run that has begun. Or else makes one, and prepares RUN/data."""
+    run = options.out.parent
     outputs_of(run).check(ADAPTATION)
     found, _ = survey(replace(options, out=run))
     found.sources = _sentence_pairs(found.sources, options.corpus)
@@ -70,7 +71,7 @@ def plan_for(options: Options, source: SavedModel, run: Path, dtype: torch.dtype
         "--extend-vocab": str(options.sizes.new_pieces),
     }
     if not saved_steps(run):
-        return _new_plan(options, source, run, dtype, found, terms)
+        return _new_plan(options, source, dtype, found, terms)
     if not (path := run / ADAPTATION).exists():
         raise UserError(f"{run} holds a run of another command; choose another --out")
     plan = parse_record(path.read_bytes(), Plan, FORMAT, path)
@@ -83,11 +84,11 @@ def _sentence_pairs(sources: Sequence[Source], corpus: Path) -> list[Source]:
     pairs = [source for source in sources if source.kind == "parallel"]
     listed = {source.files[0] for source in pairs}
     documents = [s for s in sources if s.kind == "documents" and s.files[0] not in listed]
-    for family in sorted({source.languages for source in documents}):
-        rows = chain.from_iterable(s.rows(Counter()) for s in pairs if s.languages == family)
+    for pair in sorted({source.languages for source in documents}):
+        rows = chain.from_iterable(s.rows(Counter()) for s in pairs if s.languages == pair)
         if next(islice(rows, ENOUGH_PAIRS, None), None):  # which are shorter, and so teach faster
-            say(f"not used: the documents of {'-'.join(family)}, as it has enough sentence pairs")
-            documents = [source for source in documents if source.languages != family]
+            say(f"not used: the documents of {'-'.join(pair)}, as it has enough sentence pairs")
+            documents = [source for source in documents if source.languages != pair]
     if not (pairs := pairs + [replace(source, kind="parallel") for source in documents]):
         raise UserError(
             f"{corpus} has no sentence pairs, which `adapt` learns from; find some with `mine`, "
@@ -99,31 +100,27 @@ def _sentence_pairs(sources: Sequence[Source], corpus: Path) -> list[Source]:
 
 
 def _new_plan(
-    options: Options,
-    source: SavedModel,
-    run: Path,
-    dtype: torch.dtype,
-    found: Found,
-    terms: dict[str, str],
+    options: Options, source: SavedModel, dtype: torch.dtype, found: Found, terms: dict[str, str]
 ) -> Plan:
     is_sentence_encoder = bool(source.config.sentences)
     pairs = languages.sampled_pairs(found.sources)
-    present = sorted({language for family in pairs for language in family})
-    for name in (name for name in options.new_languages if not matching(name, present)):
-        raise UserError(f"--new {name}: the pairs are in {', '.join(present)}")
+    present = sorted({language for pair in pairs for language in pair})
+    for name in options.new_languages:
+        if not matching(name, present):
+            raise UserError(f"--new {name}: the pairs are in {', '.join(present)}")
     embedder = Embedder(source.model(dtype=dtype), source.tokenizer)
     started = time.monotonic()
     scores = score(embedder, pairs, long_texts=False)
     seconds = time.monotonic() - started
     new = [str(matching(name, present)) for name in options.new_languages]
     new = new or languages.new_languages(scores, is_sentence_encoder)
-    for family, retrieval in scores.retrieval.items():
-        say(f"{'-'.join(family)}: it matches {retrieval:.0f}% of {len(pairs[family])} pairs")
+    for pair, retrieval in scores.retrieval.items():
+        say(f"{'-'.join(pair)}: it matches {retrieval:.0f}% of {len(pairs[pair])} pairs")
     say(f"new to the model: {', '.join(new) or 'no language'}")
 
-    if is_sentence_encoder:  # which would hold a new language to the vectors that it has now
-        for family in (family for family in pairs if set(family) <= set(new)):
-            say(f"not used: the pairs of {'-'.join(family)}, as the model knows neither language")
+    if is_sentence_encoder:  # its pairs need a known side, which is held to its present vectors
+        for pair in filter(set(new).issuperset, pairs):
+            say(f"not used: the pairs of {'-'.join(pair)}, as the model knows neither language")
         found.sources = [s for s in found.sources if not set(s.languages) <= set(new)]
     if present and set(present) <= set(new):
         raise UserError(f"--new {','.join(new)}: the pairs need a side that the model knows")
@@ -147,13 +144,15 @@ def _new_plan(
         )
     shares = languages.language_shares(scores, is_sentence_encoder, new)
     # The pieces of an earlier adaptation are last, however common they are.
-    lent = len(source.tokenizer) - source.config.new_pieces
-    borrows = is_sentence_encoder and pieces
+    original = len(source.tokenizer) - source.config.new_pieces
+    borrowed = []
+    if is_sentence_encoder and pieces:
+        borrowed = languages.borrowed_pieces(Dataset(str(options.out)), new, original)
     return Plan(
         terms,
         new,
         {language: share for language, share in shares.items() if language in manifest.languages},
-        languages.borrowed_pieces(Dataset(str(run / DATA)), new, lent) if borrows else [],
+        borrowed,
         float(embedder.model.get_parameter(TOKENS).detach().float().std()),
         seconds,
     )

@@ -1,18 +1,21 @@
 """The report of `adapt`: each language before and after, as JSON, a table and a picture."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from unicoder.trainer.adapt.choice import LEAST_COSINE, SOURCE, Candidate
+from unicoder.trainer.adapt.choice import MIN_COSINE, SOURCE, Candidate
+from unicoder.trainer.adapt.plan import Plan
 from unicoder.trainer.adapt.scores import Scores
 from unicoder.trainer.base.console import table
+from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.runtime.run_folder import outputs_of
+from unicoder.trainer.tokenizer.coverage import Tally
 
 FORMAT, FILES = 1, ("report.json", "report.md", "report.png")
-MOMENTS, TEXTS = ("before", "after"), ("sentences", "long_texts")
+TEXTS = ("sentences", "long_texts")
 COLUMNS = {  # each one's title and format
     "tokens_a_word": ("tokens a word", ".2f"),
     "unknown_percent": ("unknown, %", ".1f"),
@@ -22,54 +25,55 @@ Report = dict[str, Any]
 
 
 def report_on(
-    candidates: Sequence[Candidate], delivered: Candidate, new: Collection[str], **facts: object
+    run: Run, plan: Plan, candidates: Sequence[Candidate], delivered: Candidate
 ) -> Report:
     """The first of the `candidates` is the source."""
-    moments = dict(zip(MOMENTS, (candidates[0].scores, delivered.scores), strict=True))
-    languages = {}
-    for language in sorted(delivered.scores.long_texts, key=lambda each: (each not in new, each)):
-        figures = {moment: _figures(scores, language) for moment, scores in moments.items()}
-        cosines = delivered.scores.cosines(candidates[0].scores, language)
+    before, after, languages = candidates[0].scores, delivered.scores, {}
+    for language in sorted(after.long_texts, key=lambda each: (each not in plan.new, each)):
+        was, now = _figures(before, language), _figures(after, language)
+        cosines = dict(zip(TEXTS, after.cosines(before, language), strict=True))
         languages[language] = {
-            "new": language in new,
-            **{name: {moment: figures[moment][name] for moment in MOMENTS} for name in COLUMNS},
-            "cosine": None if language in new else dict(zip(TEXTS, cosines, strict=True)),
+            "new": language in plan.new,
+            **{name: {"before": was[name], "after": now[name]} for name in COLUMNS},
+            "cosine": None if language in plan.new else cosines,
         }
-    tried = [
-        {
-            "name": each.name,
-            "retrieval": fmean(each.scores.retrieval.values()),
-            "loss": each.scores.loss,
-            "fault": each.fault,
-        }
-        for each in candidates
-    ]
-    pairs = {"-".join(family): len(x.vectors) for family, (x, _) in delivered.scores.sides.items()}
     return {
         "format": FORMAT,
-        **facts,
+        "steps": run.step,
+        "tokens": run.tokens,
+        "new_pieces": run.model.new_pieces,
+        "borrowed": len(plan.borrowed),
         "delivered": delivered.name,
-        "held_out_pairs": pairs,
+        "held_out_pairs": {"-".join(pair): len(x) for pair, (x, _) in after.vectors.items()},
         "languages": languages,
-        "candidates": tried,
+        "candidates": [
+            {
+                "name": c.name,
+                "retrieval": c.scores.mean_retrieval,
+                "loss": c.scores.loss,
+                "fault": c.fault,
+            }
+            for c in candidates
+        ],
     }
 
 
 def _figures(scores: Scores, language: str) -> dict[str, float]:
-    side = scores.of(language)
+    pairs = [pair for pair in scores.tallies if language in pair]
+    tally = sum((scores.tallies[pair][pair.index(language)] for pair in pairs), Tally(0, 0, 0))
     return {
-        "tokens_a_word": side.tokens / max(1, side.words),
-        "unknown_percent": 100 * side.unknown / max(1, side.tokens),
-        "retrieval": fmean(v for family, v in scores.retrieval.items() if language in family),
+        "tokens_a_word": tally.tokens / max(1, tally.words),
+        "unknown_percent": 100 * tally.unknown / max(1, tally.tokens),
+        "retrieval": fmean(scores.retrieval[pair] for pair in pairs),
     }
 
 
 def describe(report: Report, style: str = "plain") -> str:
     languages = [
         [
-            language + " (new)" * own["new"],
+            f"{language} (new)" if own["new"] else language,
             *(
-                " → ".join(f"{own[name][moment]:{form}}" for moment in MOMENTS)
+                f"{own[name]['before']:{form}} → {own[name]['after']:{form}}"
                 for name, (_, form) in COLUMNS.items()
             ),
             *(f"{own['cosine'][text]:.3f}" if own["cosine"] else "" for text in TEXTS),
@@ -120,7 +124,7 @@ def _draw(report: Report, path: Path) -> None:
     figure = Figure((11, 1.6 + 0.4 * len(languages)), layout="constrained")
     panels = figure.subplots(1, 3, sharey=True)
     for axes, name in zip(panels, ("tokens_a_word", "retrieval", "cosine"), strict=True):
-        keys = TEXTS if name == "cosine" else MOMENTS
+        keys = TEXTS if name == "cosine" else ("before", "after")
         colours = ("seagreen", "darkseagreen") if name == "cosine" else ("silver", "steelblue")
         shown = {at: own[name] for at, own in enumerate(languages.values()) if own[name]}
         for key, colour, shift in zip(keys, colours, (-0.2, 0.2), strict=True):
@@ -131,7 +135,7 @@ def _draw(report: Report, path: Path) -> None:
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=2, ncols=2)
         axes.margins(x=0.12)
     lowest = min(min(own["cosine"].values()) for own in languages.values() if own["cosine"])
-    panels[2].set_xlim(left=min(lowest, LEAST_COSINE) - 0.03)
+    panels[2].set_xlim(left=min(lowest, MIN_COSINE) - 0.03)
     panels[0].set_yticks(range(len(languages)), list(languages))
     panels[0].invert_yaxis()
     figure.savefig(path, format="png", dpi=100)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from statistics import fmean
 
 import numpy as np
@@ -11,84 +10,66 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
+from unicoder.model.heads.contrastive import SHARPNESS
 from unicoder.trainer.base.console import progress
 from unicoder.trainer.base.languages import matching
+from unicoder.trainer.corpus.chunks import Languages
 from unicoder.trainer.evaluation.retrieval import accuracy, unit_rows
 from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.tokenizer.coverage import Tally
 
-Family = tuple[str, ...]  # the two languages of some pairs
-Pairs = Mapping[Family, Sequence[Sequence[str]]]
+Pairs = Mapping[Languages, Sequence[Sequence[str]]]
 Vectors = NDArray[np.float32]  # of length 1, a row for each text
-SCALE = 20  # of the cosines, in the loss
 LONG_TEXTS, SENTENCES_A_TEXT = 8, 12  # of each language
 
 
 @dataclass(frozen=True)
-class Side:
-    """One language's sentences in some pairs."""
-
-    tokens: int
-    unknown: int
-    words: int  # between spaces
-    vectors: Vectors
-
-    @property
-    def sameness(self) -> float:
-        """The length of the mean vector. It nears 1 if the model cannot tell the texts apart."""
-        return float(np.linalg.norm(self.vectors.mean(0)))
-
-
-@dataclass(frozen=True)
 class Scores:
-    """What one model makes of the pairs."""
+    """One model's results. A tuple has an entry for each side of a language pair."""
 
-    sides: dict[Family, list[Side]]
-    long_texts: dict[str, Vectors]  # by language
+    tallies: dict[Languages, tuple[Tally, ...]]
+    vectors: dict[Languages, tuple[Vectors, ...]]
+    retrieval: dict[Languages, float]  # in percent
+    long_texts: dict[str, Vectors]  # by language; each is some of its sentences, joined
 
     @property
-    def retrieval(self) -> dict[Family, float]:
-        return {family: accuracy(x.vectors, y.vectors) for family, (x, y) in self.sides.items()}
+    def mean_retrieval(self) -> float:
+        return fmean(self.retrieval.values())
 
     @property
     def loss(self) -> float:
-        """The cross-entropy of finding each translation, which still differs at 100% retrieval."""
-        cosines = [torch.from_numpy(x.vectors @ y.vectors.T) for x, y in self.sides.values()]
-        both_ways = chain(cosines, (each.T for each in cosines))
-        return fmean(float(F.cross_entropy(SCALE * c, torch.arange(len(c)))) for c in both_ways)
-
-    def of(self, language: str) -> Side:
-        """Returns a language's sentences in all of its pairs."""
-        own = [sides[f.index(language)] for f, sides in self.sides.items() if language in f]
-        counts = np.sum([(side.tokens, side.unknown, side.words) for side in own], 0).tolist()
-        return Side(counts[0], counts[1], counts[2], np.concatenate([s.vectors for s in own]))
+        """The contrastive loss, which tells models apart even at 100% retrieval."""
+        logits = [SHARPNESS * torch.from_numpy(x @ y.T) for x, y in self.vectors.values()]
+        logits += [each.T for each in logits]
+        return fmean(float(F.cross_entropy(each, torch.arange(len(each)))) for each in logits)
 
     def cosines(self, other: "Scores", language: str) -> tuple[float, float]:
         """Returns the mean cosine with another model's vectors: of sentences, and of long texts."""
-        sentences = self.of(language).vectors * other.of(language).vectors
+        sides = [(pair, pair.index(language)) for pair in self.vectors if language in pair]
+        sentences = np.concatenate([self.vectors[p][i] * other.vectors[p][i] for p, i in sides])
         texts = self.long_texts[language] * other.long_texts[language]
         return float(sentences.sum(1).mean()), float(texts.sum(1).mean())
 
 
 def score(embedder: Embedder, pairs: Pairs, long_texts: bool = True) -> Scores:
-    """A long text is some of a language's sentences, joined."""
-    sides, lines = defaultdict[Family, list[Side]](list), defaultdict[str, list[str]](list)
-    for family, rows in progress(pairs.items(), len(pairs), "scoring"):
-        for language, texts in zip(family, zip(*rows, strict=True), strict=True):
-            ids = list(chain(*embedder.tokenizer.encode(texts, language)))
-            unknown = ids.count(embedder.tokenizer.specials.unknown)
-            words, vectors = len(" ".join(texts).split()), _vectors(embedder, texts, language)
-            sides[family].append(Side(len(ids), unknown, words, vectors))
-            lines[language] += texts
-    long = {}
-    for language, own in lines.items() if long_texts else ():
-        starts = range(0, len(own), SENTENCES_A_TEXT)[:LONG_TEXTS]
-        joined = [" ".join(own[start : start + SENTENCES_A_TEXT]) for start in starts]
-        long[language] = _vectors(embedder, joined, language)
-    return Scores(dict(sides), long)
-
-
-def _vectors(embedder: Embedder, texts: Sequence[str], language: str) -> Vectors:
     config = embedder.model.config
-    if config.language_embeddings:  # one that it lacks is read as its first
-        language = matching(language, config.languages) or config.languages[0]
-    return unit_rows(embedder.embed(texts, language))
+
+    def embed(texts: Sequence[str], language: str) -> Vectors:
+        if config.language_embeddings:  # one that the model lacks is read as its first
+            language = matching(language, config.languages) or config.languages[0]
+        return unit_rows(embedder.embed(texts, language))
+
+    scores, lines = Scores({}, {}, {}, {}), defaultdict[str, list[str]](list)
+    for pair, rows in progress(pairs.items(), len(pairs), "scoring"):
+        sides = list(zip(zip(*rows, strict=True), pair, strict=True))
+        scores.tallies[pair] = tuple(Tally.of(embedder.tokenizer, *side) for side in sides)
+        scores.vectors[pair] = tuple(embed(*side) for side in sides)
+        scores.retrieval[pair] = accuracy(*scores.vectors[pair])
+        for texts, language in sides:
+            lines[language] += texts
+    if long_texts:
+        for language, own in lines.items():
+            starts = range(0, len(own), SENTENCES_A_TEXT)[:LONG_TEXTS]
+            joined = [" ".join(own[start : start + SENTENCES_A_TEXT]) for start in starts]
+            scores.long_texts[language] = embed(joined, language)
+    return scores

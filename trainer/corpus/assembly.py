@@ -27,7 +27,7 @@ def joined_group(
 ) -> Group:
     """Adds the shards in those folders to the `earlier` group, and links them into `root`."""
     parts = [*filter(None, [earlier]), *map(read_group, train)]
-    sides = np.sum([list(map(astuple, part.sides)) for part in parts], 0).tolist()
+    sides = zip(*(part.sides for part in parts), strict=True)
     scores = [astuple(part.dan) for part in parts if part.dan]
     negatives = [sum(shard.negatives for shard in part.train) for part in parts if part.dan]
     return replace(
@@ -40,7 +40,7 @@ def joined_group(
         dan=DanScores(*np.average(scores, 0, negatives).round(4).tolist()) if scores else None,
         train=_linked(earlier.train if earlier else (), train, "train", root),
         held_out=_linked(earlier.held_out if earlier else (), [held_out], "held_out", root),
-        sides=tuple(Tally(*side) for side in sides),
+        sides=tuple(sum(side, Tally(0, 0, 0)) for side in sides),
         long_pairs=sum(part.long_pairs for part in parts),
     )
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.lock import holding
 from unicoder.trainer.base.outputs import refuse_foreign
 from unicoder.trainer.base.work_queue import WorkQueue, digest, work_folder
 from unicoder.trainer.corpus.exclusion import excluded_hashes
@@ -17,7 +16,7 @@ from unicoder.trainer.corpus.provenance import (
     read_manifest,
     reusable_sources,
 )
-from unicoder.trainer.corpus.stages import LOCK, Stages
+from unicoder.trainer.corpus.stages import Stages
 from unicoder.trainer.corpus.survey import source_name, survey
 from unicoder.trainer.data.manifest import Manifest
 from unicoder.trainer.formats.sources import Found
@@ -32,7 +31,7 @@ def prepare(options: Options, found: Found | None = None) -> Manifest:
     out = options.out
     queue = WorkQueue(work_folder(out), options.workers)
     # Another task of a job array may be replacing `out` just now.
-    with holding(queue.folder / LOCK, wait=True) if queue.folder.exists() else nullcontext():
+    with queue.alone() if queue.folder.exists() else nullcontext():
         refuse_foreign(out, prepared_names(out))
     found = found or survey(options)[0]
     excluded = excluded_hashes([*options.exclude, *found.evaluation], options.hints)
@@ -44,7 +43,7 @@ def prepare(options: Options, found: Found | None = None) -> Manifest:
     }
     now = Provenance.of(options, sources)
     with queue.joined():
-        with holding(queue.folder / LOCK, wait=True):
+        with queue.alone():
             before, earlier, done = None, None, set[str]()
             with suppress(UserError) if options.fresh else nullcontext():  # it may be damaged
                 before = Provenance.read(out)

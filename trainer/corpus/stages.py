@@ -13,7 +13,6 @@ import numpy as np
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import dump_record
-from unicoder.trainer.base.lock import holding
 from unicoder.trainer.base.outputs import replacing_folder
 from unicoder.trainer.base.work_queue import WorkQueue, digest
 from unicoder.trainer.corpus import negatives, provenance, vocabulary
@@ -28,7 +27,7 @@ from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.tokenizer import Tokenizer, open_tokenizer
 
-LOCK, TOKEN_COUNTS = "out.lock", "token_counts.npy"
+TOKEN_COUNTS = "token_counts.npy"
 WORK_FORMAT = 3  # of the unfinished work, which is done again if it has another
 GroupKey = tuple[Kind, Languages]
 
@@ -69,7 +68,7 @@ class Stages:
         self.queue.finish({self.work / "learnt": partial(self._learn, chunks)}, "learning")
         tokenizer = open_tokenizer(self.work / "learnt")
         written = self._write(chunks, selection, tokenizer)
-        with holding(self.queue.folder / LOCK, wait=True):
+        with self.queue.alone():
             assembled = self.work / "assembled"
             if not assembled.exists() or Provenance.read(out) != self.provenance:
                 with replacing_folder(out, provenance.prepared_names) as root:

@@ -14,7 +14,7 @@ from unicoder.trainer.corpus.options import Options
 from unicoder.trainer.corpus.vocabulary_edits import extended, trimmed
 from unicoder.trainer.tokenizer import Tokenizer
 from unicoder.trainer.tokenizer.coverage import Tally
-from unicoder.trainer.tokenizer.pieces import Pieces, train_bpe
+from unicoder.trainer.tokenizer.pieces import SentencePiece, train_bpe
 
 TRAINING_LINES = 1_000_000  # shared equally among the languages
 CHECKED_LINES, REFUSED_UNKNOWN = 200, 0.05
@@ -79,7 +79,7 @@ def common_words(samples: Iterable[list[str]], languages: int, vocab_size: int) 
 
 def _trained(chunks: Sequence[Chunk], size: int) -> Tokenizer:
     """Trains a BPE tokenizer of `size` pieces, or of as many as the corpus can fill."""
-    languages, specials = _languages(chunks), Pieces.specials
+    languages, specials = _languages(chunks), SentencePiece.specials
     say(f"training the tokenizer, equally on {len(languages)} language(s)")
     try:
         model = train_bpe(
@@ -102,7 +102,7 @@ def _trained(chunks: Sequence[Chunk], size: int) -> Tokenizer:
                 f"use at least {needed[1]}"
             ) from None
         raise UserError(f"the tokenizer cannot be trained on this corpus: {error}") from None
-    tokenizer = Pieces(model)
+    tokenizer = SentencePiece(model)
     if len(tokenizer) < size:
         say(
             f"this corpus cannot fill a vocabulary of {size}; "

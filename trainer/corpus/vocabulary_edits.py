@@ -9,7 +9,7 @@ import sentencepiece
 
 from unicoder.trainer.tokenizer import Tokenizer
 from unicoder.trainer.tokenizer.base import Run
-from unicoder.trainer.tokenizer.pieces import Pieces, train_bpe
+from unicoder.trainer.tokenizer.pieces import SentencePiece, train_bpe
 from unicoder.trainer.tokenizer.tokenizer_json import WITHIN_A_WORD
 
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -38,10 +38,10 @@ def extended(
     ratio = RARITY * words.total() / max(1, others.total())
     wanted = [run for run in runs if own[run] >= max(FEWEST_USES, ratio * elsewhere[run])]
     while True:  # WordPiece takes the longest match, which may also end within an old token
-        larger, taken = tokenizer.with_runs(wanted[:most]), Counter[str]()
+        larger, taken = tokenizer.with_merges(wanted[:most]), Counter[str]()
         for word, count in _tokenized_words(larger, known).items():
             taken.update({larger.pieces[token]: count for token in word if token >= len(tokenizer)})
-        kept = [run for run in wanted if own[run] >= ratio * taken[tokenizer.joined(run)]]
+        kept = [run for run in wanted if own[run] >= ratio * taken[tokenizer.merged_piece(run)]]
         if kept == wanted:
             return larger
         wanted = kept
@@ -93,7 +93,7 @@ def trimmed(tokenizer: Tokenizer, lines: Sequence[str]) -> Tokenizer:
     Every single character stays, so that nothing new becomes unknown.
     """
     used = {tokenizer.pieces[token] for line in lines for token in tokenizer.encode([line])[0]}
-    if isinstance(tokenizer, Pieces):  # BPE reaches a piece through its parts
+    if isinstance(tokenizer, SentencePiece):  # BPE reaches a piece through its parts
         used = {p[start:stop] for p in used for stop in range(len(p) + 1) for start in range(stop)}
         used.update(BYTES)
     kept = [
@@ -103,4 +103,4 @@ def trimmed(tokenizer: Tokenizer, lines: Sequence[str]) -> Tokenizer:
         or len(piece.removeprefix(WITHIN_A_WORD)) == 1
         or token in tokenizer.specials.ids
     ]
-    return tokenizer.with_only(kept)
+    return tokenizer.restricted_to(kept)

@@ -4,20 +4,19 @@ import json
 import logging
 import pickle
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from unicoder.errors import UserError
-from unicoder.model.config import ModelConfig
-from unicoder.model.convert import from_transformers
 from unicoder.trainer.base.launch import Process
 from unicoder.trainer.model_files.model_folder import PICKLED_WEIGHTS, WEIGHTS, tensor_files
 from unicoder.trainer.tokenizer import Tokenizer
@@ -36,22 +35,14 @@ def _unpickled_tensors(path: Path) -> dict[str, Tensor]:
     return {str(name): tensor for name, tensor in found.items()}
 
 
-_READERS: dict[str, Callable[[Path], dict[str, Tensor]]] = {
-    WEIGHTS: safetensors.torch.load_file,
-    PICKLED_WEIGHTS: _unpickled_tensors,
-}
-
-
 def require(package: str, purpose: str, extra: str = "hf") -> None:
     if not find_spec(package):
         raise UserError(f"{purpose} needs {package}: pip install 'unicoder-trainer[{extra}]'")
 
 
 def is_hub_name(name: str) -> bool:
-    return (
-        bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name))
-        and not Path(Path(name).parts[0]).exists()
-    )
+    has_the_form = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)
+    return bool(has_the_form) and not Path(name.partition("/")[0]).exists()
 
 
 class _TerminalBar(tqdm):  # type: ignore[type-arg]
@@ -69,14 +60,10 @@ def fetch(name: str, patterns: list[str]) -> Path:
     import huggingface_hub
 
     try:
-        return Path(
-            huggingface_hub.snapshot_download(
-                name,
-                allow_patterns=patterns,
-                ignore_patterns=_OTHER_FOLDERS,
-                tqdm_class=_TerminalBar,
-            )
+        folder = huggingface_hub.snapshot_download(
+            name, allow_patterns=patterns, ignore_patterns=_OTHER_FOLDERS, tqdm_class=_TerminalBar
         )
+        return Path(folder)
     except (OSError, ValueError) as error:
         raise UserError(
             f"{name} is not a folder here, and the Hugging Face hub did not give it "
@@ -124,19 +111,15 @@ def read_tokenizer(folder: Path, name: str) -> Tokenizer:
         ) from None
 
 
-def read_weights(name: str, config: ModelConfig) -> dict[str, Tensor]:
-    return from_transformers(config, read_tensor_files(name), name)
-
-
 def read_tensor_files(name: str, subfolder: str = "") -> dict[str, Tensor]:
     """Reads the weights at a model's top, or those of one of its modules, by their own names."""
-    for file, read in _READERS.items():
+    for file, read in ((WEIGHTS, load_file), (PICKLED_WEIGHTS, _unpickled_tensors)):
         weights: dict[str, Tensor] = {}
         folder = fetch(name, [str(Path(subfolder, file.replace(".", "*.")))]) / subfolder
         for path in tensor_files(folder, file):
             try:
                 weights |= read(path)
-            except (safetensors.SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
+            except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
                 raise UserError(f"{path} is damaged, or holds more than tensors") from None
         if weights:
             return weights

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.base.files import atomic_output, dump_record, parse_record, sha256
+from unicoder.trainer.base.files import dump_record, parse_record, sha256
 from unicoder.trainer.tokenizer import Tokenizer
 
 CONFIG, FORMAT = "config.json", 1
@@ -30,7 +30,7 @@ class Checksums:
 
 @dataclass(frozen=True)
 class Scores:
-    """Lies beside a model that was chosen by its held-out loss, and need not be its run's last."""
+    """The record beside a model that was chosen by its held-out loss, and not as the last."""
 
     step: int
     basis: str  # a digest of what the scores were measured on
@@ -47,7 +47,7 @@ def description(config: ModelConfig, tokenizer: Tokenizer) -> dict[str, bytes]:
     return {CONFIG: dump_record(config, FORMAT).encode(), tokenizer.file_name: tokenizer.content}
 
 
-def save_model(
+def write_model(
     folder: Path,
     config: ModelConfig,
     tokenizer: Tokenizer,
@@ -55,20 +55,8 @@ def save_model(
     step: int = 0,
     notes: Mapping[str, bytes] | None = None,
 ) -> None:
-    with atomic_output(folder) as draft:
-        write_model(draft, config, tokenizer, weights, step, notes)
-
-
-def write_model(
-    folder: Path,
-    config: ModelConfig,
-    tokenizer: Tokenizer,
-    weights: Mapping[str, Tensor],
-    step: int,
-    notes: Mapping[str, bytes] | None,
-) -> None:
     """Makes and fills a new folder. `notes` are further files, by name."""
-    folder.mkdir()
+    folder.mkdir(parents=True)
     (folder / STEP).write_text(f"{step}\n")
     for name, content in {**description(config, tokenizer), **(notes or {})}.items():
         (folder / name).write_bytes(content)
@@ -78,13 +66,12 @@ def write_model(
     (folder / CHECKSUMS).write_text(dump_record(checksums, FORMAT))
 
 
-def verify(folder: Path, *prefixes: str) -> None:
-    """Checks the files whose names start so. A model of release 0.1.0 has no checksums."""
+def verify(folder: Path, prefix: str) -> None:
+    """Checks the files whose names have that prefix. A model of release 0.1.0 has no checksums."""
     for record in filter(Path.exists, (folder / CHECKSUMS, folder / "checkpoint.json")):
-        for name, digest in parse_record(
-            record.read_bytes(), Checksums, FORMAT, record
-        ).sha256.items():
-            if name.startswith(prefixes) and sha256(folder / name) != digest:
+        checksums = parse_record(record.read_bytes(), Checksums, FORMAT, record)
+        for name, digest in checksums.sha256.items():
+            if name.startswith(prefix) and sha256(folder / name) != digest:
                 raise UserError(
                     f"{folder / name} is damaged: its checksum is not the one in {record.name}; "
                     "restore it, or use another checkpoint"
@@ -93,7 +80,7 @@ def verify(folder: Path, *prefixes: str) -> None:
 
 @contextmanager
 def writing_tensors(folder: Path) -> Iterator[None]:
-    """Turns Rust libraries' errors for a full disk into ours, and opens their private files."""
+    """Turns Rust libraries' errors for a full disk into ours, and lets others read their files."""
     try:
         yield
     except Exception as error:  # `tokenizers` has no narrower kind
@@ -112,7 +99,7 @@ def tensor_files(folder: Path, name: str) -> list[Path]:
 
 
 def fingerprint_of(folder: Path) -> str:
-    """Hashes a thousand places in each file of weights; any training changes some."""
+    """Hashes a thousand spots in each file of weights, some of which any training changes."""
     digest = hashlib.sha256()
     for path in (*tensor_files(folder, WEIGHTS), *tensor_files(folder, PICKLED_WEIGHTS)):
         with path.open("rb") as file:

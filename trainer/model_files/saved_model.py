@@ -1,6 +1,6 @@
 """Whatever a user may give as MODEL: a run, a checkpoint, a model folder or a hub name."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.model.convert import LANGUAGE_MODEL
+from unicoder.model.convert import LANGUAGE_MODEL, from_transformers
 from unicoder.model.convert.configs import config_from_transformers
 from unicoder.model.ops.backends import select_kernels
 from unicoder.model.unicoder import OPTIONAL_WEIGHTS, Unicoder
@@ -60,12 +60,9 @@ class SavedModel:
                     raise
 
     def _states(self) -> list[Path]:
-        stamp = self._root / "model" / STEP
-        return [
-            *sorted(self._root.glob(CHECKPOINTS)),
-            *self._root.glob(f".model.*{DRAFT}"),
-            *[stamp] * stamp.exists(),
-        ]
+        """Lists what comes or goes when a run saves."""
+        patterns = CHECKPOINTS, f".model.*{DRAFT}", f"model/{STEP}"
+        return sorted(path for pattern in patterns for path in self._root.glob(pattern))
 
     @cached_property
     def version(self) -> str:
@@ -78,10 +75,9 @@ class SavedModel:
     @cached_property
     def identity(self) -> tuple[object, ...]:
         """All that decides its vectors: its weights, its settings and its tokenizer."""
-        dense = self._read(
-            lambda folder: [fingerprint_of(p) for p in sorted(folder.glob("*Dense"))]
-        )
-        dense = [] if huggingface.is_hub_name(self.name) else dense  # which are fetched later
+        dense = []
+        if not huggingface.is_hub_name(self.name):  # whose commit covers its dense layers too
+            dense = self._read(lambda folder: [*map(fingerprint_of, sorted(folder.glob("*Dense")))])
         return self.version, self.config, self.tokenizer.vocabulary, dense
 
     @cached_property
@@ -94,11 +90,12 @@ class SavedModel:
         return tokenizer
 
     def weights(self) -> dict[str, Tensor]:
-        """Reads and checks every weight. A head that it may lack comes untrained."""
+        """Reads and checks every weight. An optional head that it lacks is initialised afresh."""
         with torch.device("meta"):
             model = Unicoder(self.config)
         if self._foreign:
-            weights = huggingface.read_weights(self.name, self.config)
+            theirs = huggingface.read_tensor_files(self.name)
+            weights = from_transformers(self.config, theirs, self.name)
             if self.config.sentences:
                 weights |= dense_weights(find_model(self._root), self.name)
             if "output_bias" not in weights:
@@ -106,9 +103,19 @@ class SavedModel:
         else:
             weights = self._read(_checked_weights)
         weights = dict(model.initial_weights(0, only=OPTIONAL_WEIGHTS)) | weights
-        for name in _misfits(weights, model.state_dict()):
-            raise UserError(f"the weights of {self.name} do not fit its {CONFIG}: {name}")
+        self._check_shapes(weights, model.state_dict())
         return weights
+
+    def _check_shapes(self, found: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
+        problem = f"the weights of {self.name} do not fit its {CONFIG}"
+        for name in sorted({*found, *expected}):
+            if name not in found or name not in expected:
+                raise UserError(
+                    f"{problem}: {name} is {'unexpected' if name in found else 'missing'}"
+                )
+            if found[name].shape != expected[name].shape:
+                shapes = f"{list(found[name].shape)}, not {list(expected[name].shape)}"
+                raise UserError(f"{problem}: {name} is {shapes}")
 
     def model(self, device_name: str | None = None, dtype: torch.dtype = torch.float32) -> Unicoder:
         """Builds the model for inference, by default on a GPU if there is one."""
@@ -135,14 +142,6 @@ def _checked_weights(folder: Path) -> dict[str, Tensor]:
     weights = dict(read_tensors(folder))
     (folder / CONFIG).stat()  # raises if a checkpoint was removed before all its parts were read
     return weights
-
-
-def _misfits(found: dict[str, Tensor], expected: dict[str, Tensor]) -> Iterator[str]:
-    for name in sorted({*found, *expected}):
-        if name not in found or name not in expected:
-            yield f"{name} is {'unexpected' if name in found else 'missing'}"
-        elif found[name].shape != expected[name].shape:
-            yield f"{name} is {list(found[name].shape)}, not {list(expected[name].shape)}"
 
 
 def tokenizer_of(name: str) -> Tokenizer:

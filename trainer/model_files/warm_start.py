@@ -72,12 +72,10 @@ def new_config(
         return replace(config, attention_bias=local, mean_pooling=local)
     _check_fit(settings, source, dataset)
     old = source.config
+    added = [tag for tag in manifest.languages if not matching(tag, old.languages)]
     return replace(
         config,
-        languages=(
-            *old.languages,
-            *(new for new in manifest.languages if not matching(new, old.languages)),
-        ),
+        languages=(*old.languages, *added),
         positions=max(old.positions, settings.sequence_length),
         feed_forward=old.feed_forward,
         eps=old.eps,
@@ -104,10 +102,8 @@ def resumed_config(settings: PretrainSettings, dataset: Dataset, saved: ModelCon
 
 def _check_fit(settings: PretrainSettings, source: SavedModel, dataset: Dataset) -> None:
     old = source.config
-    if source.tokenizer.vocabulary not in (
-        dataset.tokenizer.vocabulary,
-        dataset.manifest.edited_from,
-    ):
+    fitting = dataset.tokenizer.vocabulary, dataset.manifest.edited_from
+    if source.tokenizer.vocabulary not in fitting:
         raise UserError(
             f"{settings.data} was prepared with another tokenizer than that of {source.name}; "
             f"prepare it again with --tokenizer {source.name}"
@@ -170,10 +166,13 @@ def _by_piece(table: Tensor, old: Tokenizer, new: Tokenizer) -> Tensor:
     """
     ids, unknown = {piece: token for token, piece in enumerate(old.pieces)}, old.specials.unknown
     rows, taken = table[[ids.get(piece, 0) for piece in new.pieces]], set[tuple[int, ...]]()
-    generator, spread = torch.Generator().manual_seed(0), table.std(0) * (table.dim() > 1)
+    generator = torch.Generator().manual_seed(0)
+    spread = table.std(0) if table.dim() > 1 else torch.zeros(())  # a bias gets no noise
     for token, piece in enumerate(new.pieces):
         if piece not in ids:
-            parts = sorted(part for part in old.cut(piece) if old.pieces[part] != "▁") or [unknown]
+            parts = sorted(part for part in old.encode_piece(piece) if old.pieces[part] != "▁") or [
+                unknown
+            ]
             rows[token] = table[parts].mean(0)
             if unknown in parts or len(set(parts)) == 1 or tuple(parts) in taken:
                 rows[token] += NOISE * spread * torch.randn(spread.shape, generator=generator)

@@ -1,48 +1,61 @@
-"""The bundled sample: the same short stories in five languages, all model-written."""
+"""The demo's text: sentences in five languages, put together from a table of phrases.
 
-import re
+Real text needs far more than a minute to learn from. Here the phrases recur, and so a tiny model
+can learn which translates which, and match sentences that it has never seen.
+"""
+
+import random
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
-PAIRS = (("en", "fr"), ("en", "ru"), ("en", "hi"), ("en", "zh"), ("fr", "ru"))
-_FAMILY = re.compile(r"\b((grand)?(mother|father)|sister|brother|family|children|boy|girl|son)\b")
+LANGUAGES, TOPICS = ("en", "fr", "ru", "sw", "zh"), ("food", "work", "leisure")
+PAIRS, DOCUMENTS, LINES, TRAIN, TEST = 2000, 300, 600, 600, 300  # sentences of each kind
+Phrase = dict[str, str]  # its `kind`, and its words in each language
+Sentence = tuple[Phrase, ...]  # who does what, where and when
 
 
-def _stories() -> dict[str, list[str]]:
-    return {
-        path.suffixes[0][1:]: path.read_text(encoding="utf-8").strip().split("\n\n")
-        for path in sorted(Path(__file__).parent.glob("stories.*.txt"))
-    }
+def demo_files() -> Iterator[tuple[str, str]]:
+    """Yields the name and text of each file in `corpus/` and `labelled/`."""
+    header, *rows = Path(__file__).with_name("phrases.tsv").read_text("utf-8").splitlines()
+    phrases = [dict(zip(header.split("\t"), row.split("\t"), strict=True)) for row in rows]
+    slots = [
+        [p for p in phrases if p["kind"] in kinds]
+        for kinds in (["who"], TOPICS, ["where"], ["when"])
+    ]
+    sentences = list(product(*slots))
+    random.Random(0).shuffle(sentences)
+
+    def take(count: int) -> list[Sentence]:
+        return [sentences.pop() for _ in range(count)]
+
+    train, test = take(TRAIN), take(TEST)
+    yield "labelled/train.en.tsv", _table(train, "en")
+    for language in LANGUAGES:
+        yield f"labelled/test.{language}.tsv", _table(test, language)
+        yield f"corpus/mono/{language}/phrases.txt", _lines(take(LINES), language)
+    for other in LANGUAGES[1:]:
+        for kind, some in (("parallel", take(PAIRS)), ("documents", take(DOCUMENTS))):
+            for side in ("en", other):
+                yield (
+                    f"corpus/{kind}/phrases.en-{other}.{side}",
+                    _lines(some, side, kind == "documents"),
+                )
 
 
-def write_sample_labels(folder: Path) -> None:
-    """Whether a sentence names a relative or a child, by its English words. Half of them do."""
-    lines = {language: "\n".join(told).split("\n") for language, told in _stories().items()}
-    named = [row for row, line in enumerate(lines["en"]) if _FAMILY.search(line)]
-    others = [row for row in range(len(lines["en"])) if row not in named][::2]
-    rows = sorted(row for pair in zip(named, others, strict=False) for row in pair)
-    folder.mkdir(parents=True, exist_ok=True)
-    for language, texts in lines.items():
-        for split, chosen in (("train", rows[40:]), ("test", rows[:40])):
-            table = [f"{texts[row]}\t{'family' if row in named else 'other'}\n" for row in chosen]
-            path = folder / f"{split}.{language}.tsv"
-            path.write_text("".join(["text\tlabel\n", *table]), encoding="utf-8")
+def _text(sentence: Sentence, language: str) -> str:
+    who, what, where, when = (phrase[language] for phrase in sentence)
+    text = f"{who}{when}{where}{what}。" if language == "zh" else f"{who} {what} {where} {when}."
+    return text[0].upper() + text[1:]
 
 
-def write_sample_corpus(corpus: Path) -> None:
-    """In the layout that `prepare` reads.
+def _lines(sentences: list[Sentence], language: str, in_documents: bool = False) -> str:
+    return "".join(
+        _text(sentence, language) + ("\n\n" if in_documents and not number % 6 else "\n")
+        for number, sentence in enumerate(sentences, 1)
+    )
 
-    Each story is used as one kind of text only, so that no kind's held-out part is in another's.
-    """
-    stories = _stories()
 
-    def write(name: str, chosen: list[str], between: str) -> None:
-        (corpus / name).parent.mkdir(parents=True, exist_ok=True)
-        (corpus / name).write_text(between.join(chosen) + "\n", encoding="utf-8")
-
-    for language, told in stories.items():
-        write(f"mono/{language}/stories.txt", told[::4], "\n\n")
-    for pair in PAIRS:
-        for language in pair:
-            name = f"stories.{'-'.join(pair)}.{language}"
-            write(f"documents/{name}", stories[language][2::4], "\n\n")
-            write(f"parallel/{name}", stories[language][1::2], "\n")
+def _table(sentences: list[Sentence], language: str) -> str:
+    rows = (f"{_text(sentence, language)}\t{sentence[1]['kind']}\n" for sentence in sentences)
+    return "".join(["text\tlabel\n", *rows])

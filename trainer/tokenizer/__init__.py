@@ -5,13 +5,11 @@ from pathlib import Path
 from unicoder.errors import UserError
 from unicoder.trainer.tokenizer.base import Specials, Tokenizer
 from unicoder.trainer.tokenizer.moses import Moses
-from unicoder.trainer.tokenizer.pieces import Pieces
+from unicoder.trainer.tokenizer.pieces import SentencePiece
 from unicoder.trainer.tokenizer.tokenizer_json import TokenizerJson
 
-__all__ = ["KINDS", "Specials", "Tokenizer", "open_tokenizer", "parse_tokenizer"]
-KINDS = {
-    kind.file_name: kind for kind in (Pieces, TokenizerJson, Moses)
-}  # each is stored as one file
+__all__ = ["Specials", "Tokenizer", "open_tokenizer", "parse_tokenizer"]
+KINDS = {kind.file_name: kind for kind in (SentencePiece, TokenizerJson, Moses)}
 
 
 def parse_tokenizer(file_name: str, content: bytes, where: object) -> Tokenizer:

@@ -30,7 +30,7 @@ class Specials:
 
 
 class Tokenizer(ABC):
-    """A vocabulary and its rules for cutting text, built from the bytes of one stored file."""
+    """A vocabulary and its rules for splitting text, built from the bytes of one stored file."""
 
     file_name: ClassVar[str]
     pieces: list[str]  # by id
@@ -57,11 +57,11 @@ class Tokenizer(ABC):
         """Returns each sentence's ids, with no special tokens: a literal `<mask>` stays text."""
         forbidden = self.specials.ids - {self.specials.unknown}
         return [
-            ids if forbidden.isdisjoint(ids) else self._encode([self._defused(text)], lang)[0]
+            ids if forbidden.isdisjoint(ids) else self._encode([self._escaped(text)], lang)[0]
             for text, ids in zip(sentences, self._encode(list(sentences), lang), strict=True)
         ]
 
-    def _defused(self, text: str) -> str:
+    def _escaped(self, text: str) -> str:
         """Puts a space after each < or [, so that no text reads as a special token.
 
         The text is normalised first, as the tokenizers would make a full-width ＜ into <.
@@ -76,24 +76,24 @@ class Tokenizer(ABC):
 
     @cached_property
     def word_opening(self) -> str:
-        """A space, if that is a part of the next word, as in byte-level BPE."""
+        """A space if the tokenizer counts that as part of the next word, as byte-level BPE does."""
         both, alone = self._encode(["a a", "a"], None)
-        return " " * (both != 2 * alone)
+        return "" if both == alone + alone else " "
 
     @cached_property
     def pair_layout(self) -> tuple[int, bool]:
-        """How many end tokens part two texts, and whether the second has its own token type."""
-        return 1 + (self.specials.start != self.specials.end), False
+        """How many end tokens separate two texts, and whether the second has its own token type."""
+        return 1 if self.specials.start == self.specials.end else 2, False
 
     def normalised(self, text: str) -> str:
         """Returns `text` with the characters in which this vocabulary would spell it."""
         return unicodedata.normalize("NFKC", text)
 
     def word_runs(self, word: str) -> list[Run]:
-        """Returns a word's tokens after a space, parted wherever no piece could span them."""
+        """Returns a word's tokens after a space, split wherever no piece could span them."""
         return [tuple(self.encode([word])[0])]
 
-    def joined(self, run: Run) -> str:
+    def merged_piece(self, run: Run) -> str:
         """Returns the piece that would stand for a run of tokens."""
         return "".join(self.pieces[token] for token in run)
 
@@ -119,8 +119,8 @@ class Tokenizer(ABC):
     def _decode(self, ids: list[int]) -> str: ...
 
     @abstractmethod
-    def cut(self, piece: str) -> list[int]:
-        """Returns the ids that spell a new piece, which opens a word only if it has a ▁."""
+    def encode_piece(self, piece: str) -> list[int]:
+        """Returns the ids that spell a new piece, which starts a word only if it has a ▁."""
 
     @abstractmethod
     def for_transformers(self) -> Any:
@@ -131,11 +131,11 @@ class Tokenizer(ABC):
         """Returns a copy with a piece for each of the characters that it lacks."""
 
     @abstractmethod
-    def with_runs(self, runs: Sequence[Run]) -> "Tokenizer":
+    def with_merges(self, runs: Sequence[Run]) -> "Tokenizer":
         """Returns a copy with a piece for each run of tokens. A run's parts come before it."""
 
     @abstractmethod
-    def with_only(self, kept: Sequence[int]) -> "Tokenizer":
+    def restricted_to(self, kept: Sequence[int]) -> "Tokenizer":
         """Returns a copy that has the ids `kept`, in order."""
 
     def fast_for_transformers(self, backend: Any) -> Any:
@@ -147,5 +147,6 @@ class Tokenizer(ABC):
                  "sep": specials.end, "pad": specials.pad, "unk": specials.unknown,
                  "mask": specials.mask}  # fmt: skip
         names = {f"{role}_token": self.pieces[token] for role, token in roles.items()}
-        inputs = ["input_ids", *["token_type_ids"] * self.pair_layout[1], "attention_mask"]
+        types = ["token_type_ids"] if self.pair_layout[1] else []
+        inputs = ["input_ids", *types, "attention_mask"]
         return PreTrainedTokenizerFast(tokenizer_object=backend, model_input_names=inputs, **names)

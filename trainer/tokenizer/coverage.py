@@ -11,9 +11,10 @@ from unicoder.trainer.base.console import say, shortened
 from unicoder.trainer.tokenizer.base import Tokenizer
 
 MAX_UNKNOWN = 0.02  # the share of unknown tokens in a language that a vocabulary covers
-STRAY = 0.01  # the share of the texts that may be unreadable, as a few lines of any crawl are
-FEW_TEXTS = 10  # among more, a single one is a stray in any case
-FEWEST_LETTERS, SAMPLE = 2, 2_000  # the second is the characters of a text that are judged
+MAX_UNREADABLE = 0.01  # the share of the texts, as a few lines of any crawl are unreadable
+FEW_TEXTS = 10  # among more than these, one unreadable text is always allowed
+FEWEST_LETTERS = 2  # that are lost in an unreadable text
+CHECKED_CHARACTERS = 2_000  # of each text
 LONG_WORD = re.compile(r"(?<!\S)\S{101}")
 ADAPT = "teach it that language with `unicoder adapt`, or take another model"
 
@@ -49,24 +50,24 @@ class Tally:
 def count_unreadable(
     tokenizer: Tokenizer, texts: Iterable[str], where: object, remedy: str = ADAPT
 ) -> int:
-    """Counts the texts whose letters are mostly in unknown tokens, and refuses over a stray few."""
+    """Counts the texts whose letters are mostly in unknown tokens, and refuses more than a few."""
+    unknown = tokenizer.specials.unknown
 
     @cache
     def lacks(character: str) -> bool:
         character = character.lower()[0] if character.lower() in tokenizer.characters else character
         if not character.isalpha() or tokenizer.characters >= {*tokenizer.normalised(character)}:
             return False
-        return tokenizer.specials.unknown in tokenizer.encode([character])[0]  # or bytes spell it
+        return unknown in tokenizer.encode([character])[0]  # or bytes spell it
 
     def is_unreadable(text: str) -> bool:
         """WordPiece gives up on a whole word for one letter, or for its length."""
         if not (any(map(lacks, set(text))) or LONG_WORD.search(text)):
             return False
-        ids, spans = tokenizer.locate(text := text[:SAMPLE], None)
-        unknown = {
-            s for token, s in zip(ids, spans, strict=True) if token == tokenizer.specials.unknown
-        }
-        lost = sum(sum(map(str.isalpha, text[start:stop])) for start, stop in unknown)
+        text = text[:CHECKED_CHARACTERS]
+        ids, spans = tokenizer.locate(text, None)
+        gaps = {span for token, span in zip(ids, spans, strict=True) if token == unknown}
+        lost = sum(sum(map(str.isalpha, text[start:stop])) for start, stop in gaps)
         return lost >= FEWEST_LETTERS and 2 * lost > sum(map(str.isalpha, text))
 
     total, count, first = 0, 0, ""
@@ -75,8 +76,9 @@ def count_unreadable(
         if is_unreadable(text):
             count, first = count + 1, first or text
     found = f"the model lacks the script of {count:,} of the {total:,} text(s) in {where}"
-    if count > max(STRAY * total, total > FEW_TEXTS):
-        raise UserError(f"{found}, such as {shortened(first, 30)!r}; {remedy}")
+    found += f", such as {shortened(first, 30)!r}"
+    if count > max(MAX_UNREADABLE * total, 1 if total > FEW_TEXTS else 0):
+        raise UserError(f"{found}; {remedy}")
     if count:
-        say(f"{found}, such as {shortened(first, 30)!r}")
+        say(found)
     return count

@@ -10,7 +10,6 @@ from unicoder.trainer.base.files import check_format
 from unicoder.trainer.tokenizer.base import Specials, Tokenizer
 
 FORMAT = 1
-FIXED = "XLM's fastBPE vocabulary cannot be extended or trimmed; XLM-R's and ours can"
 
 
 class Moses(Tokenizer):
@@ -45,13 +44,12 @@ class Moses(Tokenizer):
     @classmethod
     def of(cls, theirs: Any) -> "Moses":
         """Builds one from an `XLMTokenizer` of `transformers`."""
+        merges = sorted(theirs.bpe_ranks, key=theirs.bpe_ranks.get)
         stored = {
             "format": FORMAT,
             "lower": theirs.do_lowercase_and_remove_accent,
             "pieces": sorted(theirs.encoder, key=theirs.encoder.get),
-            "merges": [
-                " ".join(pair) for pair in sorted(theirs.bpe_ranks, key=theirs.bpe_ranks.get)
-            ],
+            "merges": [" ".join(pair) for pair in merges],
         }
         return cls(json.dumps(stored, ensure_ascii=False).encode())
 
@@ -70,9 +68,9 @@ class Moses(Tokenizer):
         return "".join(self.pieces[token] for token in ids).replace("</w>", " ").strip()
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise UserError(FIXED)
+        raise UserError("XLM's vocabulary cannot be extended or trimmed; XLM-R's and ours can")
 
-    with_characters = with_runs = with_only = cut = _refuse
+    with_characters = with_merges = restricted_to = encode_piece = _refuse
 
     def for_transformers(self) -> Any:
         return self._theirs

@@ -32,7 +32,7 @@ def train_bpe(words: Mapping[str, int], size: int, **options: Any) -> bytes:
     return model.getvalue()
 
 
-class Pieces(Tokenizer):
+class SentencePiece(Tokenizer):
     """The SentencePiece BPE tokenizer that `unicoder prepare` trains."""
 
     file_name = "tokenizer.model"
@@ -62,7 +62,7 @@ class Pieces(Tokenizer):
         found = self._processor.encode(re.sub(r"\s", " ", text), out_type="offset_mapping")
         return found["ids"], found["offsets"]
 
-    def cut(self, piece: str) -> list[int]:
+    def encode_piece(self, piece: str) -> list[int]:
         return list(self._unprefixed.encode(piece.replace("▁", " ")))
 
     @cached_property
@@ -79,10 +79,10 @@ class Pieces(Tokenizer):
     def with_characters(self, characters: Sequence[str]) -> Tokenizer:
         return self._edited(range(len(self)), characters)
 
-    def with_runs(self, runs: Sequence[Run]) -> Tokenizer:
-        return self._edited(range(len(self)), list(map(self.joined, runs)))
+    def with_merges(self, runs: Sequence[Run]) -> Tokenizer:
+        return self._edited(range(len(self)), list(map(self.merged_piece, runs)))
 
-    def with_only(self, kept: Sequence[int]) -> Tokenizer:
+    def restricted_to(self, kept: Sequence[int]) -> Tokenizer:
         return self._edited(kept, [])
 
     def _edited(self, kept: Sequence[int], added: Sequence[str]) -> Tokenizer:
@@ -94,7 +94,7 @@ class Pieces(Tokenizer):
         added = [piece for piece in dict.fromkeys(added) if piece not in present]
         for rank, piece in enumerate(added, 1):  # merged after all the old ones
             new.pieces.add(piece=piece, score=lowest - rank)
-        return Pieces(new.SerializeToString())
+        return SentencePiece(new.SerializeToString())
 
     def for_transformers(self) -> Any:
         from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors

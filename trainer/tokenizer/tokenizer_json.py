@@ -20,7 +20,8 @@ NAMES = {
 }
 WITHIN_A_WORD = "##"  # WordPiece's mark, where SentencePiece marks the start of a word
 PREFIX = "continuing_subword_prefix"  # where a tokenizer.json gives that mark
-JOINING_BONUS, LONGEST_WORD = 1e-3, 100  # of Unigram's log-probability; tokens
+MERGE_BONUS = 1e-3  # what a Unigram piece gains in log-probability over its parts, for each merge
+LONGEST_WORD = 100  # in tokens
 
 
 class TokenizerJson(Tokenizer):
@@ -70,14 +71,12 @@ class TokenizerJson(Tokenizer):
         found, specials = self._backend.encode(text, add_special_tokens=False), self.specials
         return [specials.unknown if i in specials.ids else i for i in found.ids], found.offsets
 
-    def cut(self, piece: str) -> list[int]:
-        if self._kind != "WordPiece":
-            return [token.id for token in self._backend.model.tokenize(piece)]
-        ids = [
-            token.id for token in self._backend.model.tokenize(piece.removeprefix(WITHIN_A_WORD))
-        ]
-        inner = self._backend.token_to_id(WITHIN_A_WORD + self.pieces[ids[0]]) if ids else None
-        return [inner, *ids[1:]] if inner and piece.startswith(WITHIN_A_WORD) else ids
+    def encode_piece(self, piece: str) -> list[int]:
+        text = piece.removeprefix(WITHIN_A_WORD) if self._kind == "WordPiece" else piece
+        ids = [token.id for token in self._backend.model.tokenize(text)]
+        if ids and text != piece:  # its first part is within a word too, if there is such a piece
+            ids[0] = self._backend.token_to_id(WITHIN_A_WORD + self.pieces[ids[0]]) or ids[0]
+        return ids
 
     def normalised(self, text: str) -> str:
         normalizer = self._backend.normalizer
@@ -88,7 +87,7 @@ class TokenizerJson(Tokenizer):
         parts = groupby(zip(found.word_ids, found.ids, strict=True), itemgetter(0))
         return [tuple(token for _, token in part) for _, part in parts]
 
-    def joined(self, run: Run) -> str:
+    def merged_piece(self, run: Run) -> str:
         first, *rest = (self.pieces[token] for token in run)
         prefix = getattr(self._backend.model, PREFIX, None) or ""
         return first + "".join(piece.removeprefix(prefix) for piece in rest)
@@ -107,10 +106,10 @@ class TokenizerJson(Tokenizer):
         added = {piece: lowest for piece in forms if piece not in present}
         return self._edited(stored, self.pieces, added) if added else self
 
-    def with_runs(self, runs: Sequence[Run]) -> Tokenizer:
+    def with_merges(self, runs: Sequence[Run]) -> Tokenizer:
         stored = json.loads(self._backend.to_str())  # which has each merge as a list
         model, present, added = stored["model"], set(self.pieces), dict[str, float]()
-        scores, piece_of = dict(model["vocab"]), self.joined
+        scores, piece_of = dict(model["vocab"]), self.merged_piece
         for rank, run in enumerate(runs):
             if (piece := piece_of(run)) in present:
                 continue
@@ -120,12 +119,12 @@ class TokenizerJson(Tokenizer):
                     continue
                 model["merges"] += merges
             # Unigram then prefers it to its parts, and to nothing that beat those.
-            bonus = JOINING_BONUS * (len(run) - 1 - rank / len(runs) / LONGEST_WORD)
+            bonus = MERGE_BONUS * (len(run) - 1 - rank / len(runs) / LONGEST_WORD)
             added[piece] = sum(scores.get(self.pieces[token], 0) for token in run) + bonus
             present.add(piece)
         return self._edited(stored, self.pieces, added)
 
-    def with_only(self, kept: Sequence[int]) -> Tokenizer:
+    def restricted_to(self, kept: Sequence[int]) -> Tokenizer:
         if self._kind == "BPE":
             raise UserError(
                 "a BPE tokenizer.json cannot be trimmed; use it as it is, "
@@ -157,10 +156,8 @@ class TokenizerJson(Tokenizer):
 
         backend = Backend.from_str(self._backend.to_str())
         if not backend.encode("").ids:  # it leaves out the tokens that we put around a text
-            around = [
-                (self.pieces[token], token) for token in (self.specials.start, self.specials.end)
-            ]
-            (start, _), (end, _) = around
+            start, end = self.pieces[self.specials.start], self.pieces[self.specials.end]
+            around = [(start, self.specials.start), (end, self.specials.end)]
             pair = f"{start} $A {end} {end} $B {end}"
             backend.post_processor = TemplateProcessing(f"{start} $A {end}", pair, around)
         return self.fast_for_transformers(backend)

@@ -44,7 +44,7 @@ def demo(
     from unicoder.api.pretrain import pretrain
     from unicoder.trainer.base.outputs import Outputs
     from unicoder.trainer.runtime.run_folder import TENSORBOARD
-    from unicoder.trainer.sample.phrases import demo_files
+    from unicoder.trainer.sample import demo_files
 
     torch.set_num_threads(1)  # so small a model gains little from more, and loses much if they wait
     out = Path(out)
