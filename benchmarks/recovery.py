@@ -42,7 +42,7 @@ def main() -> None:
         streams = ExampleStreams(dataset, objectives_named(["wr"]), languages, 0, "held_out")
         true, losses = [streams[pick] for pick in streams.first(EXAMPLES).singles], []
         for examples in (true, with_other_sentences(true)):
-            batch = to_device(pack(examples, gist=model.config.gist), model.output_bias.device)
+            batch = to_device(pack(examples), model.output_bias.device)
             weights = torch.ones(len(languages), device=batch.tokens.device)
             losses.append(f"{model(batch, weights)[0] / len(batch.words.rows):.2f}")
         rows.append([name, *losses])

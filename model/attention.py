@@ -10,7 +10,7 @@ from unicoder.model.parallel import ColumnLinear, RowLinear, TensorParallel
 
 
 def rotary_cos_sin(positions: Tensor, head_size: int, base: float) -> Tensor:
-    """Returns the cosines and then the sines by which each row is turned, [T, d] in fp32."""
+    """Returns the cosines and then the sines of each row's rotary angles, [T, d] in fp32."""
     exponents = torch.arange(0, head_size, 2, device=positions.device).float() / head_size
     angles = positions[:, None].float() * (1 / base**exponents)
     return torch.cat([angles.cos(), angles.sin()], dim=1)

@@ -126,46 +126,47 @@ class Encoder(nn.Module):
         layers: Sequence[int],
         positions: Tensor | None = None,
         rows: Tensor | None = None,
-        apart: Packing | None = None,
+        lower_packing: Packing | None = None,
     ) -> list[Tensor]:
         """Returns the states [T, h] after each of `layers`, numbered as in `transformers`.
 
-        With `rows`, the deepest of them has only those, and zeros elsewhere. `apart` stands for
-        `packing` up to the sentence layer.
+        With `rows`, the deepest of them has only those, and zeros elsewhere. `lower_packing`
+        replaces `packing` in the blocks up to the sentence layer.
         """
         if self.pre_norm and not self.config.switches.normed_input:
             residual = F.dropout(x, self.dropout, self.training)
             normed = self.norm(residual)
         else:
             residual = normed = F.dropout(self.norm(x), self.dropout, self.training)
-        states, views = {}, self._views(packing, positions)
-        lower = self._views(apart, positions) if apart else views
+        upper = self._attention_inputs(packing, positions)
+        lower = self._attention_inputs(lower_packing, positions) if lower_packing else upper
+        states = {}
         for depth, block in enumerate(islice(self.blocks, max(layers))):
             if depth in layers:
                 states[depth] = residual
-            seen = lower if depth < self.config.sentence_layer else views
-            view = *seen[self.config.is_local(depth)], rows if depth + 1 == max(layers) else None
+            by_kind = lower if depth < self.config.sentence_layer else upper
+            kept_rows = rows if depth + 1 == max(layers) else None
+            inputs = residual, normed, *by_kind[self.config.is_local(depth)], kept_rows
             if self.recompute and self.training and torch.is_grad_enabled():
                 # The non-reentrant form checks saved parameters' shapes, which ZeRO-3 changes.
-                residual, normed = checkpoint(block, residual, normed, *view, use_reentrant=True)
+                residual, normed = checkpoint(block, *inputs, use_reentrant=True)
             else:
-                residual, normed = block(residual, normed, *view)
+                residual, normed = block(*inputs)
         last = normed if max(layers) == len(self.blocks) else residual
         if rows is not None and max(layers):
             last = last.new_zeros(x.shape).index_copy(0, rows, last)
         states[max(layers)] = last
         return [states[layer] for layer in layers]
 
-    def _views(
+    def _attention_inputs(
         self, packing: Packing, positions: Tensor | None
     ) -> list[tuple[Packing, Tensor | None]]:
-        """Returns the packing and the rotary cos_sin of a global block, and then of a local one."""
+        """Returns the packing and the rotary table of a global block, and then of a local one."""
         config = self.config
         if positions is None or not config.switches.rotary:
             return [(packing, None)]
-        size, packings = (
-            config.hidden // config.heads,
-            (packing, replace(packing, window=config.window)),
-        )
-        cos_sin = [rotary_cos_sin(positions, size, base) for base in config.rotary_bases]
-        return list(zip(packings, cos_sin, strict=True))
+        size, (global_base, local_base) = config.hidden // config.heads, config.rotary_bases
+        return [
+            (packing, rotary_cos_sin(positions, size, global_base)),
+            (replace(packing, window=config.window), rotary_cos_sin(positions, size, local_base)),
+        ]

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -13,13 +13,14 @@ from unicoder.model.config import ModelConfig
 from unicoder.model.embeddings import Embeddings
 from unicoder.model.encoder import Encoder
 from unicoder.model.heads import HEADS
+from unicoder.model.heads.contrastive import ContrastiveOptions
 from unicoder.model.heads.head import Encoded
 from unicoder.model.ops import PLAIN, Kernels
 from unicoder.model.parallel import TensorParallel, new_parameter, split_of
 from unicoder.model.recovery import WordRecovery
 
 INIT_STD = 0.02
-# The weights that a saved model may lack, as imported ones lack these two small heads.
+# The weights that a saved model may lack. An imported one has none of them.
 OPTIONAL_WEIGHTS = ("word_recovery.", *(f"{h.attribute}." for h in HEADS.values() if h.optional))
 TASK_WEIGHTS = tuple(f"{head.attribute}." for head in HEADS.values() if head.of_a_task)
 
@@ -29,18 +30,17 @@ class TrainingPlan:
     """How a model is to be trained. None of it is stored with the weights."""
 
     # Names in `HEADS`, and `recovery`. A model with labels trains its task's head in any case.
-    heads: frozenset[str] = frozenset({"words", "recovery", "pairs", "contrast"})
+    heads: frozenset[str] = frozenset({"words", "recovery", "pairs"})
     freeze_embeddings: bool = False
-    recompute: bool = False
-    margin: float = 0
-    head_rate: float = 1  # a task's head learns this many times as fast as the encoder
-    embedding_rate: float = 1  # and the token table so many times
+    recompute: bool = False  # activation checkpointing
+    contrastive: ContrastiveOptions = field(default_factory=ContrastiveOptions)
     muon: bool = False  # whether Muon trains the blocks' matrices, and Adam only the rest
-    link_weight: float = 0  # of contrastive's loss on words: see heads/circles.py
-    anchor_weight: float = 0  # of its loss on the distance from a teacher's vectors, likewise
-    new_rows: tuple[int, ...] = ()  # of a frozen token table, which learn all the same
-    row_rate: float = 10  # those learn this many times as fast as the encoder
-    learning_blocks: int | None = None  # if given, only so many of the lowest learn, and new rows
+    new_rows: tuple[int, ...] = ()  # rows of the token table that learn even if it is frozen
+    learning_blocks: int | None = None  # if given, only the lowest so many learn, and `new_rows`
+    # Learning rates, as multiples of the encoder's.
+    head_rate: float = 1  # of a fine-tuning task's head
+    embedding_rate: float = 1  # of the token table
+    row_rate: float = 10  # of `new_rows`
 
 
 class Unicoder(nn.Module):
@@ -66,15 +66,15 @@ class Unicoder(nn.Module):
             if head.build:
                 setattr(self, head.attribute, head.build(config))
         self.active = self.plan.heads | {config.task_head} - {None}
-        if config.gist and self.active & {"words", "pairs"}:
-            self.active |= {"gist"}
         self._freeze_what_is_unused()
 
     @property
     def depth(self) -> int:
         """The number of blocks that training runs."""
-        only_vectors = self.active and self.active <= {"contrast", "distill"}
-        return self.config.sentence_layer if only_vectors else self.config.layers
+        heads = [head for name, head in HEADS.items() if name in self.active]
+        if heads and not any(head.reads_last for head in heads):
+            return self.config.sentence_layer
+        return self.config.layers
 
     def _freeze_what_is_unused(self) -> None:
         """Freezes what the plan does not train, which saves gradients, Adam state and traffic."""
@@ -82,8 +82,10 @@ class Unicoder(nn.Module):
         idle = {head.attribute for head in HEADS.values()} - used
         unused = [getattr(self, attribute, None) for attribute in idle]
         unused += list(self.encoder.blocks)[self.depth :]
-        unused += [self.embeddings.tokens] * self.plan.freeze_embeddings
-        unused += [self.word_recovery] * ("recovery" not in self.active)
+        if self.plan.freeze_embeddings:
+            unused.append(self.embeddings.tokens)
+        if "recovery" not in self.active:
+            unused.append(self.word_recovery)
         for module in filter(None, unused):
             module.requires_grad_(False)
         self.output_bias.requires_grad_("words" in self.active)
@@ -120,15 +122,16 @@ class Unicoder(nn.Module):
             embedded = torch.cat([ordinary, recovered])
         positions = batch.positions[: len(embedded)]
         rows = batch.packing.bounds[:-1].long() if firsts_only else None
-        apart = batch.apart if "gist" in self.active else None
-        states: list[Tensor] = self.encoder(embedded, batch.packing, layers, positions, rows, apart)
+        states: list[Tensor] = self.encoder(
+            embedded, batch.packing, layers, positions, rows, batch.lower_packing
+        )
         return states
 
     def forward(self, batch: Batch, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the loss, and each group's sums of losses and right answers, [groups, 2].
 
         A target counts `weights[its group]` in the loss. Every head of the plan runs, on zero rows
-        if need be, as ZeRO aborts if the ranks differ.
+        if need be, because ZeRO aborts if the ranks use different parameters.
         """
         layers = self.config.sentence_layer, self.depth
         firsts_only = self.active == {"classifier"} and not self.config.mean_pooling

@@ -1,5 +1,7 @@
 """Small models and batches, built without any data."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -46,15 +48,17 @@ def masked(length, targets, seed=0):
 
 
 def recovery(n, m, seed=0):
-    x = random_segment(n, 0, seed)
-    return Example(
-        (x,), np.arange(n, dtype=np.int32), x.tokens, recover_from=random_segment(m, 2, seed)
-    )
+    x, y = random_segment(n, 0, seed), random_segment(m, 2, seed)
+    return Example((x,), np.arange(n, dtype=np.int32), x.tokens, recover_from=y, objective="wr")
 
 
 def pair(label, seed=0):
     sides = random_segment(5, 0, seed), random_segment(4, 1, seed)
-    return Example(sides, label=label, judged=True)
+    return Example(sides, label=label, objective="pc")
+
+
+def in_set(pairs, number=0):
+    return [replace(pair, separate=True, set_number=number) for pair in pairs]
 
 
 def mixed_examples(seed=0):

@@ -1,4 +1,4 @@
-"""A second classifier, on a text's mean state, which only helps the first to start learning.
+"""An auxiliary classifier on a text's mean state, which helps the main one to start learning.
 
 A pre-trained encoder's first state says little about the text, so a classifier on it gets a weak
 gradient, and sits at chance for hundreds of steps. The mean says more. Nothing uses this head after
@@ -31,5 +31,4 @@ def build(config: ModelConfig) -> AuxiliaryHead | None:
 
 def score(encoded: Encoded) -> Scored:
     means = mean_pool(encoded.last, encoded.batch.packing, windows_in(encoded.batch))
-    loss, groups, scores = score_logits(encoded.model.helper(means), encoded)
-    return Scored(loss, groups[:0], scores[:0])  # what is reported is the classifier's alone
+    return Scored.unreported(score_logits(encoded.model.helper(means), encoded).loss)

@@ -1,69 +1,105 @@
-"""Matches each sentence's vector with its translation's, for `contrastive`."""
+"""The contrastive loss: a sentence must pick out its partner among in-batch negatives.
+
+It scores sets of pairs, in both directions. A pair may be a sentence and its translation, or a
+query and its document.
+"""
+
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from unicoder.model.batch import Contrast
 from unicoder.model.heads.head import Encoded, Scored, classify
 from unicoder.model.heads.pooling import pool_of
-from unicoder.model.heads.sub_batches import Circle, Words, circles
+from unicoder.model.heads.sub_batches import SubBatch, TokenStates, sub_batches
 
-SHARPNESS = 20  # cosines are multiplied by it
+NAME = "contrastive"
+INVERSE_TEMPERATURE = 20
 
 
-def set_logits(vectors: Tensor, contrast: Contrast, margin: float) -> Tensor:
-    """Scores each sentence against every sentence on the other side of its set, [C, P, 2, P].
+@dataclass(frozen=True)
+class ContrastiveOptions:
+    margin: float = 0  # of cosine, by which the right answer must win, as in LaBSE
+    # The weights of two of the losses in sub_batches.py.
+    alignment_weight: float = 0
+    anchor_weight: float = 0
 
-    The right answer for pair p is p. As in LaBSE, it must win by a `margin` of cosine.
+
+@dataclass(frozen=True)
+class PairSets:
+    """A batch's C sets of P pairs, whose sentences come first in the packing.
+
+    With a gradient cache, a batch instead has one run of pairs, cut from larger sets.
     """
-    x, y = F.normalize(vectors, dim=1).view(*contrast.groups.shape, vectors.shape[1]).unbind(2)
-    own = torch.eye(x.shape[1], dtype=torch.bool, device=x.device)
-    scores = (SHARPNESS * (x @ y.mT - margin * own)).masked_fill(
-        ~(own | contrast.rivals), -torch.inf
-    )
-    return torch.stack([scores, scores.mT], dim=2)
+
+    texts: Tensor  # [C, P, 2] a hash of each sentence
+    teacher_vectors: Tensor | None = None  # [C × P, width]
+    # From the gradient cache: the loss's gradient by each sentence's vector and each token's state.
+    gradients: Tensor | None = None  # [2P, width]
+    token_gradients: Tensor | None = None  # [tokens, h]
+
+
+def in_batch_logits(
+    queries: Tensor,
+    candidates: Tensor,
+    margin: float = 0,
+    negatives: Tensor | None = None,
+    first: int = 0,
+) -> Tensor:
+    """Scores unit `queries` [..., Q, width] against unit `candidates` [..., K, width].
+
+    The right answer of query i is candidate `first + i`. It competes with every other candidate,
+    or with those that are true in `negatives` [..., Q, K].
+    """
+    columns = torch.arange(candidates.shape[-2], device=queries.device)
+    is_answer = columns[first : first + queries.shape[-2], None] == columns
+    logits = INVERSE_TEMPERATURE * (queries @ candidates.mT - margin * is_answer)
+    return logits if negatives is None else logits.masked_fill(~(is_answer | negatives), -torch.inf)
+
+
+def score_sets(
+    vectors: Tensor, texts: Tensor, groups: Tensor, weights: Tensor, margin: float, rows: slice
+) -> Scored:
+    """Scores both sides of the pairs `rows` in each set, against the whole set.
+
+    `texts` and `groups` are [C, P, 2], and `vectors` has a row for each of those sentences.
+    """
+    x, y = F.normalize(vectors, dim=-1).view(*texts.shape, vectors.shape[-1]).unbind(2)
+    negatives = (texts[:, rows, None] != texts[:, None]).all(3)  # pairs that share no sentence
+    forward = in_batch_logits(x[:, rows], y, margin, negatives, rows.start)
+    if rows == slice(0, x.shape[1]):
+        backward = forward.mT
+    else:
+        backward = in_batch_logits(y[:, rows], x, margin, negatives, rows.start)
+    logits, groups = torch.stack([forward, backward], dim=2), groups[:, rows]
+    answers = torch.arange(rows.start, rows.stop, device=x.device)[:, None].expand_as(groups)
+    return classify(logits.flatten(0, 2), answers.flatten(), groups.flatten(), weights)
 
 
 def score(encoded: Encoded) -> Scored:
-    batch, plan, states = encoded.batch, encoded.model.plan, encoded.sentence
-    groups, pool = batch.contrast.groups, pool_of(encoded.model)
-    if batch.divided and (gradients := batch.divided.gradients) is not None:
-        # Their loss is already counted. This stand-in has the same gradient.
-        stand_in = (pool(states, batch.packing, len(gradients)) * gradients).sum()
-        if (by_token := batch.divided.by_token) is not None:
-            stand_in = stand_in + (states[: len(by_token)] * by_token).sum()
-        return Scored(stand_in, groups.flatten(), gradients.new_zeros(0, 2))
-    vectors = pool(states, batch.packing, groups.numel())
-    logits = set_logits(vectors, batch.contrast, plan.margin)
-    answers = torch.arange(groups.shape[1], device=groups.device)[:, None].expand_as(groups)
-    scored = classify(logits.flatten(0, 2), answers.flatten(), groups.flatten(), encoded.weights)
-    words = Words(states, batch.tokens, batch.packing) if plan.link_weight else None
-    if not (len(groups) and (words or batch.teachers is not None)):
+    batch, states, weights = encoded.batch, encoded.sentence, encoded.weights
+    sets: PairSets = batch.extras[NAME]
+    options: ContrastiveOptions = encoded.model.plan.contrastive
+    (set_count, size, _), sentences = sets.texts.shape, sets.texts.numel()
+    vectors = pool_of(encoded.model)(states, batch.packing, sentences)
+    if sets.gradients is not None:
+        # The gradient cache has counted the loss already. This surrogate has the same gradient.
+        surrogate = (vectors * sets.gradients).sum()
+        if sets.token_gradients is not None:
+            surrogate += (states[: len(sets.token_gradients)] * sets.token_gradients).sum()
+        return Scored.unreported(surrogate)
+
+    groups = batch.sentence_groups[:sentences].view_as(sets.texts)
+    scored = score_sets(vectors, sets.texts, groups, weights, options.margin, slice(0, size))
+    tokens = TokenStates(states, batch.tokens, batch.packing) if options.alignment_weight else None
+    if not set_count or (tokens is None and sets.teacher_vectors is None):
         return scored
-    pairs = vectors.unflatten(0, (-1, 2))
-    further = torch.cat(
-        [
-            Circle.among(circle, pairs, batch.teachers, words).losses(
-                plan.link_weight, plan.anchor_weight
-            )
-            for circle in circles(*groups.shape[:2])
-        ]
-    )
+    pairs = SubBatch(vectors.unflatten(0, (-1, 2)), sets.teacher_vectors, tokens)
+    parts = map(pairs.part, sub_batches(set_count, size))
+    extra = torch.cat([p.losses(options.alignment_weight, options.anchor_weight) for p in parts])
     return Scored(
-        scored.loss + further @ encoded.weights[scored.groups],
+        scored.loss + extra @ weights[scored.groups],
         scored.groups,
-        scored.scores + F.pad(further.detach()[:, None], (0, 1)),
+        scored.scores + F.pad(extra.detach()[:, None], (0, 1)),
     )
-
-
-def score_some(
-    vectors: Tensor, texts: Tensor, rows: Tensor, groups: Tensor, weights: Tensor, margin: float
-) -> Scored:
-    """Scores the pairs `rows` of one set, whose `vectors` are [P, 2, width] and `texts` [P, 2]."""
-    vectors = F.normalize(vectors, dim=2)
-    own = rows[:, None, None] == torch.arange(len(vectors), device=rows.device)  # [rows, 1, P]
-    rivals = (texts[rows, None] != texts).all(2)[:, None]
-    cosines = torch.einsum("rsw,psw->rsp", vectors[rows], vectors.flip(1))
-    logits = (SHARPNESS * (cosines - margin * own)).masked_fill(~(own | rivals), -torch.inf)
-    return classify(logits.flatten(0, 1), rows.repeat_interleave(2), groups.flatten(), weights)

@@ -2,19 +2,21 @@
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from unicoder.model.batch import Taught
 from unicoder.model.heads.head import Encoded, Scored
 from unicoder.model.heads.pooling import pool_of
 
+NAME = "distill"
 CLOSE = 0.8  # the cosine from which a vector counts as right
 
 
 def score(encoded: Encoded) -> Scored:
     batch = encoded.batch
-    taught = batch.taught or Taught(0, batch.tokens[:0], encoded.weights.new_zeros(0, 1))
-    count = taught.first + len(taught.groups)
-    vectors = pool_of(encoded.model)(encoded.sentence, batch.packing, count)[taught.first :]
-    cosines = F.cosine_similarity(vectors, taught.vectors)
+    teacher_vectors: Tensor = batch.extras[NAME]  # [N, width], of the last N scored sentences
+    count = len(batch.sentence_groups)
+    own = slice(count - len(teacher_vectors), count)
+    vectors = pool_of(encoded.model)(encoded.sentence, batch.packing, count)[own]
+    cosines, groups = F.cosine_similarity(vectors, teacher_vectors), batch.sentence_groups[own]
     scores = torch.stack([1 - cosines.detach(), cosines > CLOSE], dim=1)
-    return Scored(((1 - cosines) * encoded.weights[taught.groups]).sum(), taught.groups, scores)
+    return Scored(((1 - cosines) * encoded.weights[groups]).sum(), groups, scores)

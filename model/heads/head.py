@@ -27,7 +27,12 @@ class Scored(NamedTuple):
 
     loss: Tensor  # the weighted sum
     groups: Tensor  # [N]
-    scores: Tensor  # [N, 2] each target's loss, and whether it was predicted rightly
+    scores: Tensor  # [N, 2] each target's loss, and whether it was predicted correctly
+
+    @classmethod
+    def unreported(cls, loss: Tensor) -> "Scored":
+        """A loss that is trained on, but left out of the logged losses."""
+        return cls(loss, loss.new_zeros(0, dtype=torch.int64), loss.new_zeros(0, 2))
 
 
 class Head(NamedTuple):
@@ -38,7 +43,8 @@ class Head(NamedTuple):
     build: Callable[[ModelConfig], nn.Module | None] | None = None
     optional: bool = False  # whether a saved model may lack it, and then gets an untrained one
     of_a_task: bool = False  # whether fine-tuning makes it afresh
-    targets: str = ""  # the kind that it scores, all of them: the batch's `words` or `pairs`
+    targets: str = ""  # `words` or `pairs`, if it scores all of the batch's targets of that kind
+    reads_last: bool = True  # whether it needs the blocks above the sentence layer
 
 
 class Linear(nn.Module):

@@ -1,16 +1,8 @@
-"""Tells from the first token's state whether two sentences mean the same, for `pc`.
-
-With `--gist`, the cosine of the two sentences' vectors is added to its answer. From scratch, the
-first state alone stays at chance.
-"""
-
-import torch.nn.functional as F
+"""Tells from the first token's state whether two sentences mean the same, for `pc`."""
 
 from unicoder.model.config import ModelConfig
-from unicoder.model.heads.bag_of_words import side_means
+from unicoder.model.heads import bag_of_words
 from unicoder.model.heads.head import Encoded, Linear, Scored, classify
-
-SHARPNESS, UNDECIDED = 10, 0.5  # a cosine adds SHARPNESS × (cosine - UNDECIDED) to the log odds
 
 
 def build(config: ModelConfig) -> Linear:
@@ -18,11 +10,8 @@ def build(config: ModelConfig) -> Linear:
 
 
 def score(encoded: Encoded) -> Scored:
-    model, pairs, sides = encoded.model, encoded.batch.pairs, encoded.batch.judged
+    model, pairs = encoded.model, encoded.batch.pairs
     logits = model.pair_classifier(encoded.last.index_select(0, pairs.rows)).float()  # [P, 2]
-    if sides and "gist" in model.active:
-        vectors = side_means(encoded.sentence, sides)
-        cosines = F.cosine_similarity(vectors[::2], vectors[1::2])
-        odds = F.pad(SHARPNESS * (cosines[:, None] - UNDECIDED), (1, 0))
-        logits = logits.index_add(0, sides.among(pairs), odds)
+    if bag_of_words.NAME in model.active:
+        logits = bag_of_words.with_cosines(logits, encoded)
     return classify(logits, pairs.labels, pairs.groups, encoded.weights)

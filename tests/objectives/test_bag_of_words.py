@@ -1,4 +1,4 @@
-"""`--gist`, against its definition written out one sentence at a time."""
+"""The bag-of-words loss, against its definition written out one sentence at a time."""
 
 from dataclasses import replace
 
@@ -11,13 +11,20 @@ from torch.testing import assert_close
 from tests.models import masked, pair, random_segment, recovery, small_model
 from tests.training import refused, train
 from unicoder.model.heads.bag_of_words import LANGUAGE_GAIN
+from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.objectives.bag_of_words import collate
 
 SIDES = random_segment(6, 2), random_segment(3, 0)
-TLM = Example(SIDES, np.array([1, 7], np.int32), np.array([8, 9], np.int32), translated=True)
+TLM = Example(SIDES, np.array([1, 7], np.int32), np.array([8, 9], np.int32), objective="tlm")
 WR, TRUE, FALSE = recovery(7, 3), pair(True), pair(False, seed=1)
+
+
+def model_with_the_loss(architecture="megatron"):
+    plan = TrainingPlan(TrainingPlan().heads | {"bag_of_words"})
+    return small_model(architecture, config={"gist": True}, plan=plan)
 
 
 def literal_loss(model):
@@ -40,7 +47,7 @@ def literal_loss(model):
         x, y = example.segments
         loss += (bag(alone(x), x) + bag(alone(y), y)) / 2
         loss += example.label * (bag(alone(x), y) + bag(alone(y), x))
-        logits = model.pair_classifier(model.encode(pack([example], gist=True))[0])
+        logits = model.pair_classifier(model.encode(pack([example], [collate]))[0])
         odds = logits[1] - logits[0] + 10 * (F.cosine_similarity(alone(x), alone(y), 0) - 0.5)
         loss += F.softplus(-odds if example.label else odds)
     return loss
@@ -48,10 +55,10 @@ def literal_loss(model):
 
 @pytest.mark.parametrize("architecture", ["megatron", "modernbert"])
 def test_the_gradient_is_that_of_the_definition(architecture):
-    model = small_model(architecture, config={"gist": True})
+    model = model_with_the_loss(architecture)
     plain, stream = small_model(architecture), masked(20, 3)
     plain.load_state_dict(model.state_dict(), strict=False)
-    model(pack([WR, TRUE, stream, TLM, FALSE], gist=True), torch.ones(3))[0].backward()
+    model(pack([WR, TRUE, stream, TLM, FALSE], [collate]), torch.ones(3))[0].backward()
     ours = {name: parameter.grad for name, parameter in model.named_parameters()}
     model.zero_grad()
     literal_loss(model).backward()
@@ -63,21 +70,21 @@ def test_the_gradient_is_that_of_the_definition(architecture):
 
 
 def test_other_labelled_examples_are_scored_as_without_it():
-    model, plain = small_model(config={"gist": True}), small_model()
+    model, plain = model_with_the_loss(), small_model()
     plain.load_state_dict(model.state_dict(), strict=False)
     others = [Example(SIDES[:1], label=1), Example(SIDES, label=0)]
 
     def loss(model, examples):
-        return model(pack(examples, gist=True), torch.ones(3))[0]
+        return model(pack(examples, [collate]), torch.ones(3))[0]
 
     assert_close(loss(model, [*others, TRUE]), loss(plain, others) + loss(model, [TRUE]))
 
 
 def test_the_first_state_sees_the_second_sentence_only_above_the_sentence_layer():
-    model = small_model(config={"gist": True})
+    model = model_with_the_loss()
     other = replace(TRUE, segments=(TRUE.segments[0], FALSE.segments[1]))
     (low, high), (other_low, other_high) = (
-        model.encode_layers(pack([example], gist=True), [1, 2]) for example in (TRUE, other)
+        model.encode_layers(pack([example], [collate]), [1, 2]) for example in (TRUE, other)
     )
     assert_close(low[:5], other_low[:5])
     assert not torch.allclose(high[0], other_high[0], atol=1e-3)
@@ -96,5 +103,5 @@ def test_it_is_fixed_for_a_run_and_goes_on_only_from_a_model_that_had_it(data, t
     foreign = train(
         tmp_path / "foreign", data, steps=1, gist=True, init_from=trained.out, model=None
     )
-    assert "no gist, as the source model was not trained with it" in foreign.log
+    assert "(--gist), as the source model was not trained with it" in foreign.log
     assert "gist.table" not in SavedModel(str(foreign.out)).weights()

@@ -7,17 +7,18 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from tests.job import metrics
-from tests.models import masked, random_segment, small_model
+from tests.models import in_set, masked, random_segment, small_model
 from tests.training import assert_same_training, refused, train
-from unicoder.model.heads.contrastive import set_logits
-from unicoder.model.heads.pooling import mean_pool
+from unicoder.model.heads.contrastive import ContrastiveOptions
 from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.data.plan import ExampleStreams, Plan, ShardOffsets
 from unicoder.trainer.objectives import objectives_named
+from unicoder.trainer.objectives.contrastive import collate
 from unicoder.trainer.runtime.gradient_cache import GradientCache
 
+CONTRASTIVE = frozenset({"contrastive"})
 MIXED = {
     "objectives": "mlm,pc,contrastive",
     "shares": "contrastive=3",
@@ -32,7 +33,7 @@ def pairs(*seeds):
 
 @pytest.mark.parametrize("margin", [0, 0.3])
 def test_the_loss_is_each_sentences_choice_within_its_set(margin):
-    model = small_model(plan=TrainingPlan(margin=margin))
+    model = small_model(plan=TrainingPlan(CONTRASTIVE, contrastive=ContrastiveOptions(margin)))
     sets = [pairs((1, 1), (2, 2), (3, 3)), pairs((4, 4), (5, 5), (6, 6))]
     expected = 0
     for members in sets:
@@ -45,14 +46,16 @@ def test_the_loss_is_each_sentences_choice_within_its_set(margin):
         expected += sum(
             F.cross_entropy(s, torch.arange(3), reduction="sum") for s in (scores, scores.T)
         )
-    assert_close(
-        model(pack([masked(9, 0)], [0], sets), torch.ones(3))[0], expected, atol=1e-4, rtol=1e-5
+    batch = pack([masked(9, 0), *in_set(sets[0], 0), *in_set(sets[1], 1)], [collate])
+    assert_close(model(batch, torch.ones(3))[0], expected, atol=1e-4, rtol=1e-5)
+
+
+def test_another_translation_of_the_same_sentence_is_not_a_negative():
+    model = small_model(plan=TrainingPlan(CONTRASTIVE))
+    sharing, different = (
+        model(pack(in_set(pairs((1, 1), (x, 2))), [collate]), torch.ones(3))[0] for x in (1, 2)
     )
-
-
-def test_another_translation_of_the_same_sentence_is_not_a_rival():
-    rivals = pack([], [], [pairs((1, 1), (1, 2), (3, 3))]).contrast.rivals
-    assert rivals.int().tolist() == [[[0, 0, 1], [0, 0, 1], [1, 1, 0]]]
+    assert sharing == 0 < different
 
 
 def test_a_step_has_whole_sets_each_of_one_language_pair(dataset):
@@ -101,7 +104,7 @@ def test_a_batch_that_cannot_hold_the_sets_is_refused(data, tmp_path):
     ],
     ids=str,
 )
-def test_sets_are_divided_among_micro_batches(data, one_rank, tmp_path, layout):
+def test_sets_are_sharded_among_micro_batches(data, one_rank, tmp_path, layout):
     run = train(tmp_path / "run", data, micro_batch_size=1, **MIXED, **layout).out
     assert_same_training(run, one_rank)
 
@@ -110,9 +113,9 @@ def test_a_set_of_1024_pairs_on_three_ranks_has_one_processs_loss_and_gradient(d
     settings = {"objectives": "contrastive", "contrastive_pairs": 1024, "batch_size": 1024}
     settings |= {"contrastive_margin": 0.2, "dropout": 0, "steps": 3, "eval_every": 0}
     whole = train(tmp_path / "whole", data, micro_batch_size=1024, **settings)
-    divided = train(tmp_path / "parts", data, ranks=3, stage=2, micro_batch_size=100, **settings)
-    assert "in 4 micro-batch(es)" in divided.log
-    assert_same_training(divided.out, whole.out)
+    sharded = train(tmp_path / "parts", data, ranks=3, stage=2, micro_batch_size=100, **settings)
+    assert "in 4 micro-batch(es)" in sharded.log
+    assert_same_training(sharded.out, whole.out)
 
 
 def test_the_second_pass_has_the_dropout_of_the_first(monkeypatch):
@@ -121,32 +124,34 @@ def test_the_second_pass_has_the_dropout_of_the_first(monkeypatch):
     alone = SimpleNamespace(
         device=torch.device("cpu"), data_group=None, highest=lambda *n: n, watchdog=Mock()
     )
-    model = small_model(dropout=0.3, plan=TrainingPlan(frozenset({"contrast"}))).train()
+    model = small_model(dropout=0.3, plan=TrainingPlan(CONTRASTIVE)).train()
     parts = pairs((1, 1), (2, 2)), pairs((3, 3), (1, 4), (5, 5))
-    batches = [pack([], [], [part], divided=True) for part in parts]
+    batches = [pack(in_set(part), [collate]) for part in parts]
     sets = GradientCache(model, alone, batches, ShardOffsets(0, 1, 5), torch.ones(3))
-    watched = model.embeddings.tokens.weight
+    table = model.embeddings.tokens.weight
     ours = sum(
-        torch.autograd.grad(model(sets.replay(batch, n), torch.ones(3))[0], watched)[0]
+        torch.autograd.grad(model(sets.replay(batch, n), torch.ones(3))[0], table)[0]
         for n, batch in enumerate(batches)
     )
     states = torch.cat([model.encode(sets.replay(b, n), 1) for n, b in enumerate(batches)])
-    whole = pack([], [], [[*parts[0], *parts[1]]])
-    logits = set_logits(mean_pool(states, whole.packing, 10), whole.contrast, 0).flatten(0, 2)
-    loss = F.cross_entropy(logits, torch.arange(5).repeat_interleave(2), reduction="sum")
+    lengths = [length for batch in batches for length in batch.packing.lengths]
+    vectors = torch.stack([each.mean(0) for each in states.split(lengths)])
+    logits = 20 * F.cosine_similarity(vectors[::2, None], vectors[1::2], dim=2)
+    logits[[0, 3], [3, 0]] = -torch.inf  # these two pairs share a sentence
+    loss = sum(F.cross_entropy(s, torch.arange(5), reduction="sum") for s in (logits, logits.T))
     assert_close(sets.totals[:, 0].sum().float(), loss)
-    assert_close(ours, torch.autograd.grad(loss, watched)[0], atol=1e-4, rtol=1e-4)
+    assert_close(ours, torch.autograd.grad(loss, table)[0], atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("alternate", [False, True])
-@pytest.mark.parametrize("divide", [False, True])
-def test_each_rank_plans_only_its_share_of_the_one_batch(dataset, alternate, divide):
+@pytest.mark.parametrize("shard", [False, True])
+def test_each_rank_plans_only_its_share_of_the_one_batch(dataset, alternate, shard):
     objectives = objectives_named(["mlm", "tlm", "contrastive"])
     examples = ExampleStreams(dataset, objectives, dataset.manifest.languages, seed=1)
     plan = Plan(examples, 48, [0.7, 0.3], alternate=alternate, set_size=8, steps=8)
     for step in range(1, 9):
-        whole, shares = plan.ids(step), [plan.ids(step, r, 5, divide) for r in range(5)]
+        whole, shares = plan.ids(step), [plan.ids(step, r, 5, shard) for r in range(5)]
         assert [pick for share in shares for pick in share.singles] == whole.singles
         paired = [pick for share in shares for members in share.sets for pick in members]
         expected = [pick for members in whole.sets for pick in members]
-        assert paired == expected if divide else sorted(paired) == sorted(expected)
+        assert paired == expected if shard else sorted(paired) == sorted(expected)

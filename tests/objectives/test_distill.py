@@ -13,13 +13,14 @@ from torch.testing import assert_close
 
 import unicoder
 from tests.job import Job, metrics, weights
-from tests.models import masked, random_segment, small_model
+from tests.models import in_set, masked, random_segment, small_model
 from tests.training import assert_same_training, refused, start, train
 from unicoder.model.unicoder import TrainingPlan
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import pack
 from unicoder.trainer.data.plan import ExampleStreams, Plan
 from unicoder.trainer.objectives import objectives_named
+from unicoder.trainer.objectives.distill import collate
 from unicoder.trainer.pretrain import teacher as teaching
 from unicoder.trainer.pretrain.teacher import fitted, languages_read
 from unicoder.trainer.runtime.origin import history
@@ -57,8 +58,11 @@ def test_the_loss_is_each_sides_distance_from_the_one_vector():
         for pair, vector in zip(pairs, torch.tensor(vectors), strict=True)
         for side in pair.segments
     )
-    taught = [replace(pair, vector=v) for pair, v in zip(pairs, vectors, strict=True)]
-    batch = pack([masked(9, 0), *taught], None, [pairs])
+    taught = [
+        replace(pair, separate=True, teacher_vector=vector)
+        for pair, vector in zip(pairs, vectors, strict=True)
+    ]
+    batch = pack([masked(9, 0), *taught, *in_set(pairs)], [collate])
     assert_close(model(batch, torch.ones(3))[0], expected)
 
 
@@ -194,9 +198,11 @@ def test_resuming_takes_the_teacher_by_another_path_but_no_other(data, teacher, 
         {"ranks": 3, "stage": 3, "micro_batch_size": 9},
         {"ranks": 2, "stage": 2, "micro_batch_size": 40},
     ],
-    ids=["divided", "whole"],
+    ids=["sharded", "whole"],
 )
-def test_links_and_likenesses_are_the_same_on_any_layout(data, teacher, tmp_path, layout):
+def test_word_alignment_and_similarity_losses_are_the_same_on_any_layout(
+    data, teacher, tmp_path, layout
+):
     settings = {"objectives": "contrastive", "contrastive_pairs": 40, "batch_size": 80}
     settings |= {"teacher": teacher, "link_weight": 1, "shortest_of": 3, "dropout": 0, "steps": 4}
     whole = train(tmp_path / "whole", data, micro_batch_size=80, **settings)
@@ -213,3 +219,12 @@ def test_a_run_keeps_its_teacher_and_its_card_names_it_once(data, teacher, forei
     assert "holds a run with --teacher" in refused(run, data, steps=3, **settings)
     other = refused(run, data, steps=500, teacher=foreign["xlm-r"], **settings)
     assert "is not the model that made" in other
+
+
+def test_the_word_alignment_loss_trains_beside_other_objectives_on_sharded_sets(data, tmp_path):
+    """The later micro-batches then have no pair."""
+    settings = {"objectives": "mlm,contrastive", "link_weight": 1, "steps": 2, "eval_every": 0}
+    whole = train(tmp_path / "whole", data, **settings)
+    assert_same_training(
+        train(tmp_path / "parts", data, micro_batch_size=2, **settings).out, whole.out
+    )

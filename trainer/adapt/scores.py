@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from unicoder.model.heads.contrastive import SHARPNESS
+from unicoder.model.heads.contrastive import in_batch_logits
 from unicoder.trainer.base.console import progress
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.corpus.chunks import Languages
@@ -39,7 +39,7 @@ class Scores:
     @property
     def loss(self) -> float:
         """The contrastive loss, which tells models apart even at 100% retrieval."""
-        logits = [SHARPNESS * torch.from_numpy(x @ y.T) for x, y in self.vectors.values()]
+        logits = [in_batch_logits(*map(torch.from_numpy, pair)) for pair in self.vectors.values()]
         logits += [each.T for each in logits]
         return fmean(float(F.cross_entropy(each, torch.arange(len(each)))) for each in logits)
 

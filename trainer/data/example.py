@@ -32,12 +32,14 @@ class Example:
     target_tokens: Ints = field(default_factory=lambda: _NONE)
     label: int | None = None  # for the first token's state: 1 for a translation, or a class
     recover_from: Segment | None = None  # the translation that word recovery attends to
-    values: Sequence[float] | None = None  # in place of `label`'s class: a score, or 0 and 1
+    values: Sequence[float] | None = None  # a target that is no class: a score, or 0 and 1
     continues: bool = False  # whether it is a further window of the labelled text before it
-    second: int = 0  # if not 0, the place from which tokens are of BERT's second type
-    vector: NDArray[np.float32] | None = None  # a teacher's, of one of its segments
-    translated: bool = False  # whether its two segments translate each other
-    judged: bool = False  # whether its `label` says if they do
+    second: int = 0  # if not 0, the index at which BERT's second token type begins
+    teacher_vector: NDArray[np.float32] | None = None  # of one of its segments
+    separate: bool = False  # whether each segment is encoded alone, and scored by its vector
+    set_number: int | None = None  # which of its micro-batch's sets it is in, if any
+    objective: str = ""  # the name of the one that made it
+    first_group: int = 0  # a target's group is this, plus the id of its language
     restarts: bool = True  # whether positions start from 0 in each segment, or run on
 
     @property
@@ -46,7 +48,7 @@ class Example:
 
     @property
     def size(self) -> int:
-        """Its `length`, with that of the translation which word recovery attends to."""
+        """Its `length`, plus that of the translation which word recovery attends to."""
         return self.length + (len(self.recover_from.tokens) if self.recover_from else 0)
 
 

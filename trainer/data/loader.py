@@ -1,6 +1,6 @@
 """Builds one rank's slice of a global batch, as micro-batches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from unicoder.model.batch import Batch
 from unicoder.trainer.data.example import Example, segment
-from unicoder.trainer.data.packing import pack
+from unicoder.trainer.data.packing import Collator, pack
 from unicoder.trainer.data.plan import BatchIds, ExampleStreams, ShardOffsets, share_of
 
 # For a rank with nothing left to do, which must still join the others' collectives.
@@ -28,12 +28,12 @@ class Slicing:
         """Returns this rank's places in a batch of `total` sequences."""
         return share_of(total, self.rank, self.ranks)
 
-    def part(self, work: BatchIds) -> BatchIds:
-        """Returns this rank's share of a step's work."""
-        slots = self.slots(len(work.singles))
-        return BatchIds(work.singles[slots.start : slots.stop], work.sets[self.rank :: self.ranks])
+    def part(self, ids: BatchIds) -> BatchIds:
+        """Returns this rank's share of a batch whose sets stay whole."""
+        slots = self.slots(len(ids.singles))
+        return BatchIds(ids.singles[slots.start : slots.stop], ids.sets[self.rank :: self.ranks])
 
-    def divides(self, set_size: int, total: int) -> bool:
+    def must_shard(self, set_size: int, total: int) -> bool:
         """Tells whether a set is larger than a micro-batch, or than a rank's share of `total`."""
         return set_size > min(self.micro_batch_size, -(-total // self.ranks))
 
@@ -49,37 +49,38 @@ class LocalBatch:
     batches: list[Batch]
     targets: Tensor  # [objectives, languages] counts; a target's group is its flat index here
     cost: Tensor  # [3] tokens encoded, the sum of squared lengths, word targets
-    shard_offsets: ShardOffsets | None = None  # if the step's contrastive sets are divided
+    shard_offsets: ShardOffsets | None = None  # if the step's sets are sharded
 
 
-def load(
-    examples: ExampleStreams, work: BatchIds, micro_batches: int, gist: bool = False
-) -> LocalBatch:
-    """Builds the examples that `work` names, and packs them into `micro_batches` batches."""
-    shape = len(examples.objectives), len(examples.language_ids)
-    contrast_group = work.sets[0][0].objective * shape[1] if any(work.sets) else 0
+def load(examples: ExampleStreams, ids: BatchIds, micro_batches: int) -> LocalBatch:
+    """Builds the examples that `ids` names, and packs them into `micro_batches` batches."""
     batches = []
-    for picks, sets in _parts(work, micro_batches):
-        made = [(examples[pick], pick.objective * shape[1]) for pick in picks]
-        made.sort(key=lambda entry: -entry[0].length)  # equal lengths attend together
-        pairs = [[examples[pick] for pick in members] for members in sets]
-        if made or any(pairs):
-            singles, groups = [e for e, _ in made], [g for _, g in made]
-            batches.append(pack(singles, groups, pairs, contrast_group, bool(work.seats), gist))
-    return replace(local_batch(batches, micro_batches, shape, gist), shard_offsets=work.seats)
+    for part in _micro_batch_ids(ids, micro_batches):
+        built = [examples[each] for each in part.singles]
+        built.sort(key=lambda example: -example.length)  # equal lengths attend together
+        for number, members in enumerate(part.sets):
+            built += [replace(examples[each], set_number=number) for each in members]
+        if built:
+            batches.append(pack(built, examples.collators))
+    shape = len(examples.objectives), len(examples.language_ids)
+    local = local_batch(batches, micro_batches, shape, examples.collators)
+    return replace(local, shard_offsets=ids.shard_offsets)
 
 
-def _parts(work: BatchIds, count: int) -> Iterator[BatchIds]:
-    """Deals the work into micro-batches. Divided pairs fill the first, which are encoded twice."""
-    pairs = work.sets[0] if work.seats else []
-    for number, part in enumerate(np.array_split(np.arange(len(pairs) + len(work.singles)), count)):
-        picks = [work.singles[place - len(pairs)] for place in part if place >= len(pairs)]
+def _micro_batch_ids(ids: BatchIds, count: int) -> Iterator[BatchIds]:
+    """Splits a rank's examples. Sharded pairs are encoded twice, so they fill the first parts."""
+    pairs = ids.sets[0] if ids.shard_offsets else []
+    for number, part in enumerate(np.array_split(np.arange(len(pairs) + len(ids.singles)), count)):
+        singles = [ids.singles[place - len(pairs)] for place in part if place >= len(pairs)]
         own_pairs = [pairs[place] for place in part if place < len(pairs)]
-        yield BatchIds(picks, [own_pairs] if work.seats else work.sets[number::count])
+        yield BatchIds(singles, [own_pairs] if ids.shard_offsets else ids.sets[number::count])
 
 
 def local_batch(
-    batches: list[Batch], micro_batches: int, shape: tuple[int, int], gist: bool = False
+    batches: list[Batch],
+    micro_batches: int,
+    shape: tuple[int, int],
+    collators: Sequence[Collator] = (),
 ) -> LocalBatch:
     """Counts the targets and the cost of `batches`, and adds fillers up to `micro_batches`."""
     targets = torch.zeros(shape[0] * shape[1], dtype=torch.int64)
@@ -88,5 +89,5 @@ def local_batch(
     lengths = [length for batch in batches for length in batch.packing.lengths]
     words = sum(len(batch.words.rows) for batch in batches)
     cost = torch.tensor([sum(lengths), sum(length**2 for length in lengths), words])
-    fillers = [pack([_FILLER], gist=gist) for _ in range(micro_batches - len(batches))]
+    fillers = [pack([_FILLER], collators) for _ in range(micro_batches - len(batches))]
     return LocalBatch(batches + fillers, targets.view(shape), cost)

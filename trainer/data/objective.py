@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -9,7 +10,14 @@ from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.example import STREAM_LENGTH, Example
 from unicoder.trainer.data.manifest import Group, Manifest
 from unicoder.trainer.data.masking import Masker
+from unicoder.trainer.data.packing import Collator
 from unicoder.trainer.formats.kinds import Kind
+
+TEXT = {
+    "mono": "text in mono/",
+    "parallel": "pairs in parallel/",
+    "documents": "aligned documents in documents/",
+}
 
 
 @dataclass(frozen=True)
@@ -22,7 +30,7 @@ class Draw:
     mask: Masker
     rng: np.random.Generator  # this example's own
     length: int = STREAM_LENGTH  # the most tokens in a stream
-    draws: int = 0  # that the block gets in an epoch, if they are not one for each example
+    draws: int = 0  # how often the block is drawn in an epoch; 0 is once for each example
 
     def among(self, count: int) -> int:
         """Returns which of the block's `count` streams this is.
@@ -49,13 +57,21 @@ class Objective:
 
     build: Callable[[Draw], Example]
     kind: Kind
-    needs: str  # the text that it needs, in words for the user
     heads: tuple[str, ...] = ("words",)  # the model's heads that it trains
+    collators: tuple[Collator, ...] = ()  # which add those heads' own inputs to a batch
     unit: str = "examples"  # the count in a shard's index that numbers its draws
     repeats: int = 1  # draws of each unit in an epoch
-    in_sets: bool = False  # whether its examples are each other's rivals, and so stay together
+    in_sets: bool = False  # whether its examples are each other's negatives, and so stay together
     streams: bool = False  # whether its examples are running text, cut at the run's length
     masks: bool = False  # whether it predicts masked tokens
+    # What a teacher's vector stands for: both sides of a pair, or only the side that it read.
+    teacher: Literal["pair", "side"] | None = None
+    needs_teacher: bool = False
+
+    @property
+    def needs(self) -> str:
+        """The text that it needs, in words for the user."""
+        return f"like-sized {TEXT[self.kind]}" if self.unit == "negatives" else TEXT[self.kind]
 
     def size(self, group: Group) -> int:
         """Counts the units in a group's training text."""

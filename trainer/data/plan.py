@@ -28,42 +28,35 @@ from unicoder.trainer.settings.phases import phases
 
 SET_SIZE = 32
 SHORT_ENOUGH = 32  # tokens in a pair, under which `shortest_of` has no preference
-MOST_VALIDATION_GROUPS = 128  # groups of one kind that a held-out evaluation reads
+MOST_VALIDATION_GROUPS = 128  # of each kind of text
 
 
 class ExampleId(NamedTuple):
     """The address of one example, from which any process can build it."""
 
-    objective: int  # its place in the plan's objectives
-    group: int  # its place among that objective's groups
+    objective: int  # an index into the plan's objectives
+    group: int  # an index into that objective's groups
     place: int  # in that group's stream
 
 
 class ShardOffsets(NamedTuple):
-    """Where a rank's pairs lie among a step's contrastive sets, when those are divided."""
+    """Where a rank's examples lie among a step's sets, when each set is sharded over ranks."""
 
-    first: int  # the number of pairs before this rank's
+    first: int  # the number of examples before this rank's
     sets: int
-    size: int  # of a set, in pairs
-
-
-class Seated(list[ExampleId]):
-    """A rank's run of pairs from divided sets, which may be cut anywhere."""
-
-    def __init__(self, picks: Sequence[ExampleId], seats: ShardOffsets) -> None:
-        super().__init__(picks)
-        self.seats = seats
+    size: int  # of a set
 
 
 class BatchIds(NamedTuple):
     """The examples of a step, or one rank's share of them."""
 
     singles: list[ExampleId]
-    sets: list[list[ExampleId]]  # whole sets, or else one `Seated`
+    sets: list[list[ExampleId]]  # whole sets; or, with `shard_offsets`, one run cut from them
+    shard_offsets: ShardOffsets | None = None
 
     @property
-    def seats(self) -> ShardOffsets | None:
-        return next((pairs.seats for pairs in self.sets if isinstance(pairs, Seated)), None)
+    def size(self) -> int:
+        return len(self.singles) + sum(map(len, self.sets))
 
 
 def share_of(total: int, rank: int, ranks: int) -> range:
@@ -79,8 +72,8 @@ def language_mixture(
 ) -> Mixture:
     """Mixes the groups in proportion to their numbers of sentences, to the power `alpha`.
 
-    None gets more than its natural share times the entry in `limits` for its kind of text. That is
-    then multiplied by the entry in `shares` of each of the group's languages.
+    `limits` caps, for each kind of text, how many times its natural share a group may get. The
+    result is then multiplied by the entry in `shares` of each of the group's languages.
     """
 
     def share(group: Group) -> float:
@@ -93,16 +86,16 @@ def language_mixture(
     return Mixture([weight * share(group) for weight, group in zip(weights, groups, strict=True)])
 
 
-def validation_groups(groups: Sequence[Group], most: int = MOST_VALIDATION_GROUPS) -> list[int]:
-    """Chooses the groups to evaluate on, by their places: first those that add a language.
+def validation_groups(groups: Sequence[Group]) -> list[int]:
+    """Returns the indices of the groups to evaluate on, preferring those that add a language.
 
     100 languages may have thousands of pairs, which would take longer than the training.
     """
     seen, adding, others = set[str](), list[int](), list[int]()
-    for place in sorted(range(len(groups)), key=lambda place: -groups[place].sentences):
-        (others if seen.issuperset(groups[place].languages) else adding).append(place)
-        seen.update(groups[place].languages)
-    return sorted([*adding, *others][:most])
+    for index in sorted(range(len(groups)), key=lambda index: -groups[index].sentences):
+        (others if seen.issuperset(groups[index].languages) else adding).append(index)
+        seen.update(groups[index].languages)
+    return sorted([*adding, *others][:MOST_VALIDATION_GROUPS])
 
 
 class ExampleStreams:
@@ -121,9 +114,10 @@ class ExampleStreams:
         restarts: bool = True,
     ) -> None:
         self._length, self.shortest_of, self._restarts = length, shortest_of, restarts
-        # By objective: what completes its examples with something that the shards do not hold.
+        # By objective: a function that adds what the shards lack, such as a teacher's vector.
         self.additions: dict[str, Callable[[Example, Group], Example]] = {}
         self.objectives, self.table, self._seed = list(objectives), list(objectives.values()), seed
+        self.collators = list(dict.fromkeys(c for each in self.table for c in each.collators))
         self.language_ids = {language: number for number, language in enumerate(languages)}
         # The model may spell a language otherwise than the data does.
         self._in_model = {
@@ -132,51 +126,50 @@ class ExampleStreams:
         self.masker = Masker(dataset.token_counts(), dataset.tokenizer.specials, rarity)
         self.groups = [objective.groups(dataset.manifest, split) for objective in self.table]
         self.streams = [
-            [
-                Stream(
-                    dataset,
-                    getattr(group, split),
-                    objectives[name].unit,
-                    objectives[name].repeats,
-                    [*self._seed_of(name, group), 0],
-                    length if objectives[name].streams else STREAM_LENGTH,
-                )
-                for group in groups
-            ]
-            for name, groups in zip(objectives, self.groups, strict=True)
+            [self._stream(dataset, name, objective, group, split) for group in groups]
+            for (name, objective), groups in zip(objectives.items(), self.groups, strict=True)
         ]
+
+    def _stream(
+        self, dataset: Dataset, name: str, objective: Objective, group: Group, split: str
+    ) -> Stream:
+        shards, seed = getattr(group, split), [*self._seed_of(name, group), 0]
+        length = self._length if objective.streams else STREAM_LENGTH
+        return Stream(dataset, shards, objective.unit, objective.repeats, seed, length)
 
     def _seed_of(self, objective: str, group: Group) -> list[int]:
         """Seeds by name, so that leaving out an objective or a language reorders no other."""
         return [self._seed, zlib.crc32(f"{objective} {group.name}".encode())]
 
-    def __getitem__(self, pick: ExampleId) -> Example:
-        add, example = self.additions.get(self.objectives[pick.objective]), self.built(pick)
-        return add(example, self.groups[pick.objective][pick.group]) if add else example
+    def __getitem__(self, example_id: ExampleId) -> Example:
+        objective, group, _ = example_id
+        add, example = self.additions.get(self.objectives[objective]), self.built(*example_id)
+        return add(example, self.groups[objective][group]) if add else example
 
-    def built(self, pick: ExampleId) -> Example:
+    def built(self, objective: int, group: int, place: int) -> Example:
         """Returns an example as its objective builds it, without any of the `additions`.
 
         A pair is the shortest of `shortest_of` consecutive ones in its stream.
         """
-        if (count := self.shortest_of) == 1 or self.table[pick.objective].kind != "parallel":
-            return self._drawn(pick)
-        places = range(count * pick.place, count * (pick.place + 1))
-        drawn = (self._drawn(pick._replace(place=place)) for place in places)
+        if (count := self.shortest_of) == 1 or self.table[objective].kind != "parallel":
+            return self._drawn(objective, group, place)
+        places = range(count * place, count * (place + 1))
+        drawn = (self._drawn(objective, group, each) for each in places)
         return min(drawn, key=lambda example: max(example.size, SHORT_ENOUGH))
 
-    def _drawn(self, pick: ExampleId) -> Example:
-        name, group = self.objectives[pick.objective], self.groups[pick.objective][pick.group]
-        block, number, draws = self.streams[pick.objective][pick.group].locate(pick.place)
-        rng = np.random.default_rng([*self._seed_of(name, group), 1, pick.place])
+    def _drawn(self, objective: int, group_index: int, place: int) -> Example:
+        name, group = self.objectives[objective], self.groups[objective][group_index]
+        block, number, draws = self.streams[objective][group_index].locate(place)
+        rng = np.random.default_rng([*self._seed_of(name, group), 1, place])
         draw = Draw(block, number, self.languages_of(group), self.masker, rng, self._length, draws)
-        return replace(self.table[pick.objective].build(draw), restarts=self._restarts)
+        example, first_group = self.table[objective].build(draw), objective * len(self.language_ids)
+        return replace(example, objective=name, first_group=first_group, restarts=self._restarts)
 
     def languages_of(self, group: Group) -> list[int]:
         """Returns the model's id for the language of each side."""
         return [self.language_ids[self._in_model[tag]] for tag in group.languages]
 
-    def unselected(self) -> "ExampleStreams":
+    def unfiltered(self) -> "ExampleStreams":
         """Returns the same streams with every pair in them, whatever its length."""
         other = copy(self)
         other.shortest_of = 1
@@ -190,19 +183,19 @@ class ExampleStreams:
         return other
 
     def first(self, count: int, set_size: int = SET_SIZE) -> BatchIds:
-        """Picks about `count` distinct examples of each objective, equally from watched groups."""
-        work = BatchIds([], [])
+        """Returns about `count` examples of each objective, equally from the validation groups."""
+        ids = BatchIds([], [])
         for objective, streams in enumerate(self.streams):
             for group in (chosen := validation_groups(self.groups[objective])):
                 wanted = min(len(streams[group]), -(-count // len(chosen)))
                 if self.table[objective].in_sets:
                     turns = range(max(1, wanted // set_size))
-                    work.sets.extend(_set(objective, group, turn, set_size) for turn in turns)
+                    ids.sets.extend(_set(objective, group, turn, set_size) for turn in turns)
                 else:
-                    work.singles.extend(
+                    ids.singles.extend(
                         ExampleId(objective, group, place) for place in range(wanted)
                     )
-        return work
+        return ids
 
 
 def _set(objective: int, group: int, turn: int, size: int) -> list[ExampleId]:
@@ -212,8 +205,8 @@ def _set(objective: int, group: int, turn: int, size: int) -> list[ExampleId]:
 class Plan:
     """Decides which examples make up each step's global batch.
 
-    A pair counts as one sequence of the batch. Contrastive's share is rounded to whole sets.
-    `alpha` may have a value for each phase of a run of `steps`.
+    A pair counts as one sequence of the batch. The share of an objective that has sets is
+    rounded to whole sets. `alpha` may have a value for each phase of a run of `steps`.
     """
 
     def __init__(
@@ -229,16 +222,17 @@ class Plan:
         limits: Mapping[str, float] | None = None,
     ) -> None:
         self.batch_size, self._alternate, self._set_size = batch_size, alternate, set_size
-        self._sets = 0
+        self._sets = 0  # in a step
         weights = [(shares or {}).get(name, 1) for name in examples.objectives]
-        self._in_turn = list(range(len(weights)))
-        self._contrastive = next((at for at, o in enumerate(examples.table) if o.in_sets), -1)
-        if self._contrastive >= 0:
+        self._in_turn = list(range(len(weights)))  # the objectives that `_objectives` mixes
+        self._in_sets = next((at for at, o in enumerate(examples.table) if o.in_sets), -1)
+        if self._in_sets >= 0:
             whole_steps = alternate or len(weights) == 1
-            share = 1 if whole_steps else weights[self._contrastive] / sum(weights)
+            share = 1 if whole_steps else weights[self._in_sets] / sum(weights)
             self._sets = max(1, round(share * batch_size / set_size))
             left = batch_size - self._sets * set_size
-            if left != 0 if whole_steps else left < 1:
+            fits = left == 0 if whole_steps else left > 0
+            if not fits:
                 need = f"a multiple of {set_size}" if whole_steps else f"over {batch_size - left}"
                 raise UserError(
                     f"--batch-size {batch_size} must be {need}, "
@@ -246,88 +240,81 @@ class Plan:
                 )
             self._alternate = whole_steps
             if not whole_steps:
-                self._in_turn.remove(self._contrastive)
+                self._in_turn.remove(self._in_sets)
         self._objectives = Mixture([weights[objective] for objective in self._in_turn])
-        self._languages = [
-            Phased(
-                {
-                    self._turns_before(objective, step): language_mixture(
-                        groups, value, language_shares, limits
-                    )
-                    for step, value in phases(alpha, steps).items()
-                }
-            )
-            for objective, groups in enumerate(examples.groups)
-        ]
+        self._languages = []  # for each objective, the order in which its groups are drawn
+        for objective, groups in enumerate(examples.groups):
+            mixtures = {}
+            for step, value in phases(alpha, steps).items():
+                first_turn = self._turns_before(objective, step)
+                mixtures[first_turn] = language_mixture(groups, value, language_shares, limits)
+            self._languages.append(Phased(mixtures))
         lengths = [[*map(mean_length, groups)] for groups in examples.groups]
         means = [fmean(own) for own in lengths]
-        self._assigners = [
-            RankAssigner(
-                self._languages[at], own, means[at] if alternate else fmean(means, weights), at
-            )
-            for at, own in enumerate(lengths)
-        ]
+        self._assigners = []
+        for objective, own in enumerate(lengths):
+            mean = means[objective] if alternate else fmean(means, weights)
+            self._assigners.append(RankAssigner(self._languages[objective], own, mean, objective))
 
     @property
-    def contrasted(self) -> int:
-        """The pairs in a step that has contrastive's sets."""
+    def examples_in_sets(self) -> int:
+        """The number of them in a step that has sets."""
         return self._sets * self._set_size
 
     def _turns_before(self, objective: int, step: int) -> int:
         """Counts the sequences, or the sets, that an objective has had before a step."""
         if self._alternate:
-            each = self._sets if objective == self._contrastive else self.batch_size
+            each = self._sets if objective == self._in_sets else self.batch_size
             return each * int(self._objectives.turns_before(step - 1)[objective])
-        if objective == self._contrastive:
+        if objective == self._in_sets:
             return (step - 1) * self._sets
-        places = (step - 1) * (self.batch_size - self.contrasted)
+        places = (step - 1) * (self.batch_size - self.examples_in_sets)
         return int(self._objectives.turns_before(places)[self._in_turn.index(objective)])
 
-    def ids(self, step: int, rank: int = 0, ranks: int = 1, divide: bool = False) -> BatchIds:
+    def ids(self, step: int, rank: int = 0, ranks: int = 1, shard_sets: bool = False) -> BatchIds:
         """Returns a rank's share of a step's batch, and plans no other. Steps count from 1.
 
-        With `divide`, the ranks share contrastive's pairs, and not its sets.
+        With `shard_sets`, the ranks share the examples of the sets, and not whole sets.
         """
-        if not self._alternate:
-            singles = self.batch_size - self.contrasted
-            slots = share_of(singles, rank, ranks)
-            drawn = (self._objectives[(step - 1) * singles + slot] for slot in slots)
-            turns = [(self._in_turn[source], turn) for source, turn in drawn]
-            sets = self._sets_of(step - 1, rank, ranks, divide)
-            return BatchIds(self._picks(step, turns, ranks), sets)
-        objective, turn = self._objectives[step - 1]
-        if objective == self._contrastive:
-            return BatchIds([], self._sets_of(turn, rank, ranks, divide))
-        slots = share_of(self.batch_size, rank, ranks)
-        turns = [(objective, turn * self.batch_size + slot) for slot in slots]
-        return BatchIds(self._picks(step, turns, ranks), [])
+        if self._alternate:
+            objective, turn = self._objectives[step - 1]
+            if objective == self._in_sets:
+                return self._sets_of(turn, rank, ranks, shard_sets)
+            slots = share_of(self.batch_size, rank, ranks)
+            turns = [(objective, turn * self.batch_size + slot) for slot in slots]
+            return BatchIds(self._singles(step, turns, ranks), [])
+        singles = self.batch_size - self.examples_in_sets
+        slots = share_of(singles, rank, ranks)
+        drawn = (self._objectives[(step - 1) * singles + slot] for slot in slots)
+        turns = [(self._in_turn[source], turn) for source, turn in drawn]
+        sets = self._sets_of(step - 1, rank, ranks, shard_sets)
+        return sets._replace(singles=self._singles(step, turns, ranks))
 
     def places_drawn(self, objective: int, steps: int) -> list[int]:
         """Counts the examples that so many steps take from each group of an objective."""
         turns = self._turns_before(objective, steps + 1)
-        each = self._set_size if objective == self._contrastive else 1
+        each = self._set_size if objective == self._in_sets else 1
         return [each * int(count) for count in self._languages[objective].turns_before(turns)]
 
-    def _picks(self, step: int, turns: list[tuple[int, int]], ranks: int) -> list[ExampleId]:
-        """Finds the examples for a rank's turns, each of which is an objective and its count."""
+    def _singles(self, step: int, turns: list[tuple[int, int]], ranks: int) -> list[ExampleId]:
+        """Finds a rank's examples. Each of `turns` is an objective, and its draws before this."""
         if ranks <= FEW_RANKS:
-            return [
-                ExampleId(objective, *self._languages[objective][turn]) for objective, turn in turns
-            ]
-        dealt = {}
+            return [ExampleId(index, *self._languages[index][turn]) for index, turn in turns]
+        assigned = {}
         for objective, first in dict(reversed(turns)).items():
             whole = range(*(self._turns_before(objective, each) for each in (step, step + 1)))
-            dealt[objective] = self._assigners[objective].assign(whole, first)
-        return [ExampleId(objective, *next(dealt[objective])) for objective, _ in turns]
+            assigned[objective] = self._assigners[objective].assign(whole, first)
+        return [ExampleId(objective, *next(assigned[objective])) for objective, _ in turns]
 
-    def _sets_of(self, turn: int, rank: int, ranks: int, divide: bool) -> list[list[ExampleId]]:
-        size, first = self._set_size, turn * self._sets
-        objective, groups = self._contrastive, self._languages[self._contrastive]
-        if not (divide and self._sets):
+    def _sets_of(self, earlier_steps: int, rank: int, ranks: int, shard: bool) -> BatchIds:
+        """Returns a rank's share of the sets of a step, after so many steps that had sets."""
+        size, first = self._set_size, earlier_steps * self._sets
+        objective, groups = self._in_sets, self._languages[self._in_sets]
+        if not (shard and self._sets):
             own = range(first, first + self._sets)[rank::ranks]
-            return [_set(objective, *groups[number], size) for number in own]
-        seats, pairs = share_of(self._sets * size, rank, ranks), []
-        for seat in seats:
-            group, earlier_sets = groups[first + seat // size]
-            pairs.append(ExampleId(objective, group, earlier_sets * size + seat % size))
-        return [Seated(pairs, ShardOffsets(seats.start, self._sets, size))]
+            return BatchIds([], [_set(objective, *groups[number], size) for number in own])
+        slots, run = share_of(self._sets * size, rank, ranks), []
+        for slot in slots:
+            group, earlier_sets = groups[first + slot // size]
+            run.append(ExampleId(objective, group, earlier_sets * size + slot % size))
+        return BatchIds([], [run], ShardOffsets(slots.start, self._sets, size))

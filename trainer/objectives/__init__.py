@@ -8,7 +8,6 @@ from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.objectives import (
     contrastive,
     distill,
-    distill_long,
     mlm,
     paraphrase,
     tlm,
@@ -17,22 +16,14 @@ from unicoder.trainer.objectives import (
 )
 
 OBJECTIVES = {
-    "mlm": Objective(mlm.build, "mono", "text in mono/", streams=True, masks=True),
-    "tlm": Objective(tlm.build, "parallel", "pairs in parallel/", masks=True),
-    "wr": Objective(
-        word_recovery.build, "parallel", "pairs in parallel/", ("words", "recovery"), repeats=2
-    ),
-    "pc": Objective(
-        paraphrase.build, "parallel", "like-sized pairs in parallel/", ("pairs",), "negatives", 2
-    ),
-    "xmlm": Objective(
-        xmlm.build, "documents", "aligned documents in documents/", streams=True, masks=True
-    ),
-    "contrastive": Objective(
-        contrastive.build, "parallel", "pairs in parallel/", ("contrast",), in_sets=True
-    ),
-    "distill": Objective(distill.build, "parallel", "pairs in parallel/", ("distill",)),
-    "distill-long": Objective(distill_long.build, "parallel", "pairs in parallel/", ("distill",)),
+    "mlm": Objective(mlm.build, "mono", streams=True, masks=True),
+    "tlm": Objective(tlm.build, "parallel", masks=True),
+    "wr": Objective(word_recovery.build, "parallel", ("words", "recovery"), repeats=2),
+    "pc": Objective(paraphrase.build, "parallel", ("pairs",), unit="negatives", repeats=2),
+    "xmlm": Objective(xmlm.build, "documents", streams=True, masks=True),
+    "contrastive": contrastive.OBJECTIVE,
+    "distill": distill.OBJECTIVE,
+    "distill-long": distill.LONG_OBJECTIVE,
 }
 THE_PAPERS = "mlm", "tlm", "wr", "pc", "xmlm"
 DEFAULT_OBJECTIVES = {"paper": THE_PAPERS, "fast": (*THE_PAPERS, "contrastive")}

@@ -23,4 +23,4 @@ def build(draw: Draw) -> Example:
         segment(draw.languages[first], draw.start, x, draw.end),
         segment(draw.languages[1 - first], y, draw.end),
     )
-    return Example(sides, label=is_translation, judged=True)
+    return Example(sides, label=is_translation)

@@ -58,8 +58,8 @@ def decoded_examples(
     )
     decoded = {}
     for number, (name, groups) in enumerate(zip(objectives, examples.groups, strict=True)):
-        picks = [ExampleId(number, *divmod(turn, len(groups))[::-1]) for turn in range(count)]
-        decoded[name] = [_decode(examples[pick], dataset) for pick in picks]
+        ids = [ExampleId(number, n % len(groups), n // len(groups)) for n in range(count)]
+        decoded[name] = [_decode(examples[each], dataset) for each in ids]
     return decoded
 
 
@@ -72,7 +72,7 @@ def _decode(example: Example, dataset: Dataset) -> str:
     text = " ".join(map(show, example.segments))
     if example.recover_from:
         return f"from:    {show(example.recover_from)}\npredict: {text}"
-    if example.label is None and not len(example.target_tokens):
+    if example.separate:
         return f"match:   {text}"
     if example.label is not None:
         return f"input:   {text}\npredict: {'same' if example.label else 'different'} meaning"

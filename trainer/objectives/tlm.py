@@ -7,8 +7,6 @@
 Either side may come first.
 """
 
-from dataclasses import replace
-
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.example import SIDE_LENGTH, Example, segment
 from unicoder.trainer.data.objective import Draw
@@ -27,4 +25,4 @@ def build(draw: Draw) -> Example:
         segment(draw.languages[first], draw.start, x, draw.end),
         segment(draw.languages[1 - first], draw.end, y, draw.end),
     ]
-    return replace(draw.mask(sides, draw.rng), translated=True)
+    return draw.mask(sides, draw.rng)

@@ -1,7 +1,7 @@
 """A pre-training run: its data, its objectives and its model."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -14,12 +14,14 @@ from unicoder.errors import UserError, suggest
 from unicoder.model.config import ModelConfig
 from unicoder.model.embeddings import TOKENS
 from unicoder.model.heads import HEADS
+from unicoder.model.heads.contrastive import ContrastiveOptions
 from unicoder.model.unicoder import TrainingPlan, Unicoder
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import SIDE_LENGTH
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.data.manifest import Manifest
+from unicoder.trainer.data.objective import Objective
 from unicoder.trainer.data.remote import Cache
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.model_files.warm_start import (
@@ -27,7 +29,12 @@ from unicoder.trainer.model_files.warm_start import (
     new_config,
     resumed_config,
 )
-from unicoder.trainer.objectives import DEFAULT_OBJECTIVES, OBJECTIVES
+from unicoder.trainer.objectives import (
+    DEFAULT_OBJECTIVES,
+    OBJECTIVES,
+    bag_of_words,
+    objectives_named,
+)
 from unicoder.trainer.objectives.report import decoded_examples
 from unicoder.trainer.pretrain.advice import (
     epochs_by_language,
@@ -41,7 +48,7 @@ from unicoder.trainer.pretrain.hold import ANCHOR_WEIGHT, is_held, with_hold
 from unicoder.trainer.pretrain.new_rows import known_sides, translation_weights, with_rows_started
 from unicoder.trainer.pretrain.start import frequency_bias, from_rows, neighbour_start
 from unicoder.trainer.pretrain.task import PretrainTask
-from unicoder.trainer.pretrain.teacher import TAUGHT, Teacher
+from unicoder.trainer.pretrain.teacher import Teacher
 from unicoder.trainer.pretrain.translation_start import translation_rows
 from unicoder.trainer.runtime.checkpoint import saved_steps
 from unicoder.trainer.runtime.cluster import Cluster
@@ -105,14 +112,16 @@ class PretrainJob:
             f"{len(manifest.languages)} language(s), vocabulary {manifest.vocab_size:,}; "
             f"objectives {','.join(objectives)}{long_pairs(manifest, objectives)}"
         )
+        anchor_weight = ANCHOR_WEIGHT if is_held(settings) else 0
+        options = ContrastiveOptions(
+            settings.contrastive_margin, settings.link_weight, anchor_weight
+        )
         self.plan = TrainingPlan(
-            _heads_of(objectives),
+            _heads_of(objectives_named(objectives)),
             settings.freeze_embeddings,
             settings.activation_checkpointing,
-            settings.contrastive_margin,
+            options,
             muon=settings.optimizer == "muon",
-            link_weight=settings.link_weight,
-            anchor_weight=ANCHOR_WEIGHT * is_held(settings),
             embedding_rate=settings.embedding_rate,
         )
         self.decay = settings.decay
@@ -132,10 +141,11 @@ class PretrainJob:
             model = resumed_config(settings, self.dataset, saved)
         else:
             model = new_config(settings, self.dataset, self.source)
-        if settings.gist and {"tlm", "wr", "pc"} & {*settings.objectives}:
-            self.summary += (
-                "; gist" if model.gist else "; no gist, as the source model was not trained with it"
-            )
+        if model.gist:
+            objectives = bag_of_words.added_to(objectives_named(settings.objectives))
+            self.plan = replace(self.plan, heads=_heads_of(objectives))
+        if settings.gist and bag_of_words.APPLIES_TO & {*settings.objectives}:
+            self.summary += "; " + (bag_of_words.IS_ON if model.gist else bag_of_words.IS_OFF)
         self._known, self._new_rows = self.known_sides(model), self.new_rows(model)
         if settings.freeze_embeddings:
             self.plan = replace(self.plan, new_rows=self._new_rows)
@@ -160,10 +170,10 @@ class PretrainJob:
 
     def task(self, model: ModelConfig, slicing: Slicing) -> PretrainTask:
         slow = not torch.cuda.is_available() and self.evaluation_flops(model) > slicing.ranks * SLOW
-        at_once = not slow or bool(
-            self.settings.init_from
-        )  # or no loss to the source could be seen
-        task = PretrainTask(self.dataset, self.settings, model.languages, slicing, at_once)
+        # From a trained model, the first loss is the source's, which is worth waiting for.
+        at_once = not slow or self.settings.init_from is not None
+        settings = self.settings.model_copy(update={"gist": model.gist})
+        task = PretrainTask(self.dataset, settings, model.languages, slicing, at_once)
         if self.teacher:
             task.learn_from(self.teacher, self.settings.seed)
         return task
@@ -280,17 +290,19 @@ def _check_languages(settings: PretrainSettings, manifest: Manifest) -> None:
 
 
 def _check_teacher(settings: PretrainSettings) -> None:
-    for name in () if settings.teacher else {"distill", "distill-long"} & {*settings.objectives}:
-        raise UserError(f"{name} needs --teacher MODEL, such as sentence-transformers/LaBSE")
+    objectives = objectives_named(settings.objectives)
+    for name, objective in objectives.items():
+        if objective.needs_teacher and not settings.teacher:
+            raise UserError(f"{name} needs --teacher MODEL, such as sentence-transformers/LaBSE")
     for name in ("teacher", "teacher_lang", "teacher_prompt"):
-        if getattr(settings, name) and not set(TAUGHT) & set(settings.objectives):
+        if getattr(settings, name) and not any(each.teacher for each in objectives.values()):
             raise UserError(f"{flag(name)} is for distill or contrastive; add that to --objectives")
 
 
-def _heads_of(objectives: list[str]) -> frozenset[str]:
+def _heads_of(objectives: Mapping[str, Objective]) -> frozenset[str]:
     """Returns the heads that score these objectives, if they can share a run."""
-    heads = {head: name for name in objectives for head in OBJECTIVES[name].heads}
-    scoring: dict[str, str] = {}
+    heads = {head: name for name, objective in objectives.items() for head in objective.heads}
+    scoring: dict[str, str] = {}  # by kind of target, the objective whose head scores it
     for head, name in heads.items():
         if head not in HEADS and head != "recovery":
             raise UserError(f"the objective {name} names no head in {head}; {suggest(head, HEADS)}")

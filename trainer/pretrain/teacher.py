@@ -26,7 +26,7 @@ from unicoder.trainer.base.work_queue import digest
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.example import Example, text_hash
 from unicoder.trainer.data.manifest import Group, Manifest
-from unicoder.trainer.data.plan import ExampleId, ExampleStreams
+from unicoder.trainer.data.plan import ExampleStreams
 from unicoder.trainer.inference.batching import language_row
 from unicoder.trainer.inference.embedder import Embedder, prompt_text
 from unicoder.trainer.model_files.saved_model import SavedModel
@@ -38,7 +38,6 @@ from unicoder.trainer.runtime.stopping import Clock, Stop
 from unicoder.trainer.settings.pretrain import PretrainSettings
 
 FORMAT = 1
-TAUGHT = "distill", "distill-long", "contrastive"  # the objectives that learn from a teacher
 PIECE = 64, 1 << 14  # the fewest and the most pairs in a piece
 
 
@@ -124,16 +123,19 @@ class Teacher:
                 model = self.model.name
                 raise UserError(f"--teacher {model}: {error}; see --teacher-lang") from None
 
-    def will_need(
+    def teach(
         self, examples: ExampleStreams, objective: int, counts: Sequence[int], seed: object
     ) -> None:
-        """Plans the pieces that hold so many of each group's first examples.
+        """Adds vectors to an objective's examples, of which each group will draw `counts`.
 
-        Where those outnumber a group's pairs, the pieces hold each pair once.
+        Where those outnumber a group's pairs, each pair is embedded once.
         """
+        by_side = examples.table[objective].teacher == "side"
+        add = self._add_vector_to_own_side if by_side else self._add_vector
+        examples.additions[examples.objectives[objective]] = add
         for number, group in enumerate(examples.groups[objective]):
             count, total = counts[number], len(examples.streams[objective][number])
-            drawn = examples if count < total else examples.unselected()
+            drawn = examples if count < total else examples.unfiltered()
             shards = [shard.tar.sha256 for shard in (*group.train, *group.held_out)]
             order = examples.objectives[objective], drawn.shortest_of, seed
             terms: tuple[object, ...] = FORMAT, self._width, self.reads[group.name], shards, order
@@ -198,7 +200,7 @@ class Teacher:
             if clock.reason_to_stop():
                 return
             group = examples.groups[objective][number]
-            plain = (examples.built(ExampleId(objective, number, place)) for place in places)
+            plain = (examples.built(objective, number, place) for place in places)
             sentences = {text_hash(t := self._tokens(each, group)): t for each in plain}
             texts = [self._tokenizer.decode(tokens[1:-1]) for tokens in sentences.values()]
             vectors = embedder.embed(texts, self.reads[group.name], prompt=self._prompt)
@@ -235,13 +237,13 @@ class Teacher:
         """Keeps apart the same text in two languages, which a teacher may read differently."""
         return int(digest(self.reads[group.name])[:15], 16)
 
-    def add_vector_to_own_side(self, example: Example, group: Group) -> Example:
+    def _add_vector_to_own_side(self, example: Example, group: Group) -> Example:
         own = example.segments[group.languages.index(self.reads[group.name])]
-        return replace(self.add_vector(example, group), segments=(own,))
+        return replace(self._add_vector(example, group), segments=(own,))
 
-    def add_vector(self, example: Example, group: Group) -> Example:
+    def _add_vector(self, example: Example, group: Group) -> Example:
         if self._index is None:  # a dry run, which needs only the shape
-            return replace(example, vector=np.ones(self._width, np.float32))
+            return replace(example, teacher_vector=np.ones(self._width, np.float32))
         key = text_hash(self._tokens(example, group)) ^ self._salt(group)
         place = min(int(self._index[0].searchsorted(key)), self._index.shape[1] - 1)
         found, piece, row = self._index[:, place].tolist()
@@ -249,7 +251,7 @@ class Teacher:
             raise UserError(f"{self._folder} lacks a sentence; delete it, to have it made again")
         with _opened(self._pieces[piece].path) as file:
             vector = file.get_slice("vectors")[row : row + 1][0]
-        return replace(example, vector=vector.astype(np.float32))
+        return replace(example, teacher_vector=vector.astype(np.float32))
 
 
 def _stretches(needed: int, total: int) -> Iterator[range]:
