@@ -68,8 +68,10 @@ def test_the_whole_way_in_one_process_which_is_left_as_it_was(corpus, foreign, t
     assert state_of_run == json.loads(cli("inspect", tmp_path / "run", "--json")[1])
     assert (state_of_run["step"], state_of_run["restarts"]) == (6, 0)
     assert results == json.loads((tmp_path / "tuned/results.json").read_text())
-    assert (0 <= average <= 100, shape) == (True, [1, 32])
-    assert label in ("Bird", "Cat", "Dog") and 1 / 3 <= chance <= 1
+    here = unicoder.evaluate("retrieval", model=tmp_path / "run", data=tmp_path / "data")
+    assert (average, shape) == (pytest.approx(here["average"]), [1, 32])
+    (expected,) = unicoder.load(tmp_path / "tuned").predict(["Hi"], lang="en")
+    assert (label, chance) == (expected[0], pytest.approx(expected[1], abs=1e-4))
 
 
 THREADS = """
@@ -94,6 +96,7 @@ print(json.dumps([outcomes, "THE_APPLICATIONS_OWN" in os.environ]))
 """
 
 
+@pytest.mark.full
 def test_calls_on_threads_undo_nothing_and_never_share_an_output(trained, tmp_path):
     (tmp_path / "lines.txt").write_text("The old fox ran home to the wood.\n" * 5000)
     shown = subprocess.check_output([sys.executable, "-c", THREADS, trained.out], cwd=tmp_path)
@@ -116,7 +119,10 @@ except BaseException as error:
 
 @pytest.mark.parametrize(
     ("number", "said"),
-    [(signal.SIGINT, "KeyboardInterrupt"), (signal.SIGKILL, "")],
+    [
+        (signal.SIGINT, "KeyboardInterrupt"),
+        pytest.param(signal.SIGKILL, "", marks=pytest.mark.full),
+    ],
 )
 def test_a_run_saves_and_stops_when_its_caller_is_signalled_or_dies(data, tmp_path, number, said):
     words = [sys.executable, "-c", STOPPED, data]
@@ -128,6 +134,29 @@ def test_a_run_saves_and_stops_when_its_caller_is_signalled_or_dies(data, tmp_pa
     assert list(tmp_path.glob("run/checkpoints/step-*"))
 
 
+DRY_RUN = """
+import os, signal, threading, time, unicoder
+
+def interrupt_once_the_child_waits():
+    with open("ds.json", "w"):  # a pipe, which opens when the child has opened its end
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(600)
+
+os.mkfifo("ds.json")
+threading.Thread(target=interrupt_once_the_child_waits, daemon=True).start()
+try:
+    unicoder.pretrain(deepspeed_config="ds.json", dry_run=True)
+except BaseException as error:
+    print(type(error).__name__)
+"""
+
+
+def test_the_first_ctrl_c_ends_a_dry_run(tmp_path):
+    shown = subprocess.check_output([sys.executable, "-c", DRY_RUN], cwd=tmp_path, timeout=60)
+    assert shown.strip() == b"KeyboardInterrupt"
+
+
+@pytest.mark.full
 def test_the_notebook_runs_and_draws_its_plot(tmp_path):
     notebook = nbformat.read(ROOT / "examples/from_text_to_a_plot.ipynb", as_version=4)
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()

@@ -59,6 +59,7 @@ def test_the_demo_learns_to_match_sentences_and_to_label_other_languages(install
     assert f"--logdir {tmp_path}/run/tensorboard" in shown
 
 
+@pytest.mark.full
 def test_deepspeed_trains_from_the_folder_that_init_makes(installed, data, tmp_path):
     installed("unicoder", "init", tmp_path)
     launcher = Path(sys.executable).with_name("deepspeed"), "--master_port", free_port()

@@ -155,6 +155,7 @@ def hub_download(server, tmp_path, monkeypatch):
     return lambda: hf_hub_download(**file, **folders, token=False)
 
 
+@pytest.mark.full
 def test_the_hubs_library_will_not_use_a_mirror_when_offline(
     hub_download, download, server, tmp_path, monkeypatch
 ):
@@ -166,6 +167,7 @@ def test_the_hubs_library_will_not_use_a_mirror_when_offline(
     assert [path.read_bytes() for path in (tmp_path / "corpus/mono/ru").iterdir()] == [ARTICLES]
 
 
+@pytest.mark.full
 def test_the_hubs_library_starts_a_broken_download_again_and_leaves_files_of_its_own(
     hub_download, server, tmp_path, monkeypatch
 ):

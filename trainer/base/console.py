@@ -44,7 +44,7 @@ def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def shortened(text: str, length: int) -> str:
     """Returns the start of a text, without the control characters that a terminal would obey."""
     shown = "".join(" " if c < " " or "\x7f" <= c <= "\x9f" else c for c in text[:length])
-    return shown + "…" * (len(text) > length)
+    return f"{shown}…" if len(text) > length else shown
 
 
 def duration(seconds: float) -> str:

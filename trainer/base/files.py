@@ -21,7 +21,7 @@ PAUSES = (0.5, 1, 2, 4)  # seconds before each new attempt at a read
 
 
 def from_home(path: Any) -> Any:
-    """A path with its leading `~` spelt out, which no shell does in a recipe or in Python."""
+    """Expands a leading `~`, as no shell has done that for a recipe or a Python call."""
     is_home = isinstance(path, str | os.PathLike) and os.fspath(path).startswith("~")
     return os.path.expanduser(path) if is_home else path  # noqa: PTH111  Path's raises
 
@@ -108,7 +108,7 @@ def explain(error: OSError) -> str:
 
 
 def kind_of(error: OSError) -> type[UserError]:
-    """Tells the errors that may pass, as shared file systems and networks have bad moments."""
+    """Returns `TransientError` for the temporary faults of shared file systems and networks."""
     passing = error.errno in (errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ESHUTDOWN)
     return (
         TransientError

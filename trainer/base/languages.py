@@ -13,7 +13,7 @@ from unicoder.trainer.base.language_names import code_named
 _TAG = re.compile(r"[A-Za-z][A-Za-z0-9]{0,15}([-_][A-Za-z0-9]{1,15}){0,3}")
 _CODE = re.compile(r"([a-z]{2,3})([-_][A-Z][a-z]{3})?([-_]([A-Z]{2}|\d{3}))?")
 # What OPUS, mBART and FLORES write for languages that have a plainer tag.
-_HABITS = {"jp": "ja", "zhs": "zh", "zht": "zh-Hant", "zh-CN": "zh", "zh-Hans-CN": "zh",
+_ALIASES = {"jp": "ja", "zhs": "zh", "zht": "zh-Hant", "zh-CN": "zh", "zh-Hans-CN": "zh",
            "ko-Hang": "ko", "kor-Hang": "ko", "ar-AR": "ar"}  # fmt: skip
 # `langcodes` would turn these into Filipino, Akan and Serbian, which corpora keep apart from them.
 _DISTINCT = {"tl": "tl", "tgl": "tl", "tw": "tw", "twi": "tw", "sh": "sh", "hbs": "sh"}
@@ -44,7 +44,7 @@ def standard(text: str) -> str:
     if not (is_tag(text) and langcodes.tag_is_valid(text)):
         text = code_named(text) or text
     tag = canonical(text).replace("_", "-").removesuffix("-XX")
-    tag = _HABITS.get(tag, tag)
+    tag = _ALIASES.get(tag, tag)
     if tag == _ALEMANNIC or not langcodes.tag_is_valid(tag):
         return tag
     language = langcodes.get(tag).prefer_macrolanguage()
@@ -52,7 +52,7 @@ def standard(text: str) -> str:
     usual = script_of("-".join(filter(None, [code, language.territory]))) or "Latn"
     script = None if language.script == usual else language.script
     tag = language.update_dict({"language": code, "script": script}).to_tag()
-    return _HABITS.get(tag, tag)
+    return _ALIASES.get(tag, tag)
 
 
 @lru_cache(4096)
@@ -91,7 +91,7 @@ def closest(tag: str, known: Collection[str]) -> str | None:
     wanted = standard(tag)
     code = base_language(wanted)
     alike = [other for other in known if is_tag(other) and _script(other) == _script(wanted)]
-    for codes in ([code], [_USUAL_MEMBERS.get(code)], _kin(code)):
+    for codes in ([code], [_USUAL_MEMBERS.get(code)], _related_codes(code)):
         if found := min((t for t in alike if base_language(t) in codes), key=len, default=None):
             return found
     return None
@@ -101,7 +101,7 @@ def _script(tag: str) -> str | None:
     return script_of(standard(tag))
 
 
-def _kin(code: str) -> list[str | None]:
+def _related_codes(code: str) -> list[str | None]:
     """The codes that others use for the language: `fil` for `tl`, and `no` for `nb`."""
     return [{"tl": "fil", "fil": "tl", "tw": "ak"}.get(code)] + [
         macro for macro, member in _USUAL_MEMBERS.items() if member == code
@@ -114,7 +114,7 @@ def is_language(text: str, known: Collection[str] = (), letters: int = 2) -> boo
         return False
     tag = canonical(text)
     code = _CODE.fullmatch(tag)
-    is_registered = tag in _HABITS or langcodes.tag_is_valid(tag)
+    is_registered = tag in _ALIASES or langcodes.tag_is_valid(tag)
     return tag in known or bool(code and len(code[1]) <= letters and is_registered)
 
 

@@ -17,7 +17,7 @@ CALL = "UNICODER_CALL"  # counts the trainings that a program has started throug
 
 
 class Process:
-    is_ours = False  # whether it runs a command and nothing else, and so may change as it likes
+    is_ours = False  # whether it runs only a command, which may then change global state
 
 
 def own_the_process() -> None:

@@ -73,7 +73,7 @@ def _start(
     """Forks a worker, and forks again if it does not answer.
 
     A process that is forked while another thread holds a lock waits for that lock for ever. gloo's
-    threads take one of Python's own just after a collective, when they let go of its tensors.
+    threads take a lock of Python's just after a collective, as they release its tensors.
     """
     context = multiprocessing.get_context("fork")
     for seconds in STARTING:
@@ -143,7 +143,7 @@ def _receive(reader: Connection) -> Result:  # type: ignore[type-var]
 
 
 def in_a_thread(items: Iterable[Item]) -> Iterator[Item]:
-    """Yields the items, while a thread makes the next. That suits work that frees Python's lock."""
+    """Yields the items, while a thread makes the next. That suits work that releases the GIL."""
     remaining, end = iter(items), object()
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, remaining, end)
@@ -162,7 +162,8 @@ def in_bounded_chunks(
         if (total := total + characters(item)) >= CHUNK_CHARACTERS or len(chunk) == size:
             yield chunk
             chunk, total = [], 0
-    yield from [chunk] * bool(chunk)
+    if chunk:
+        yield chunk
 
 
 def in_chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

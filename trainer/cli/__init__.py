@@ -9,6 +9,7 @@ from contextlib import redirect_stdout
 from typing import NoReturn
 
 import unicoder
+from unicoder.api.process import saves_on_signals
 from unicoder.errors import StoppedError, TransientError, UserError
 from unicoder.trainer.base import launch
 from unicoder.trainer.base.address import without_secrets
@@ -49,7 +50,7 @@ def _run(argv: Sequence[str], default_command: str | None) -> int:
 
 def run(arguments: Namespace) -> None:
     name, given = arguments.command, keywords(arguments)
-    if name in ("pretrain", "adapt", "finetune") and not given.get("dry_run"):
+    if saves_on_signals(name, given):
         Signals().listen()  # before torch is imported, and until the process has ended
     as_json = getattr(arguments, "json", False)
     function = getattr(unicoder, name)
@@ -58,12 +59,14 @@ def run(arguments: Namespace) -> None:
         return
     with redirect_stdout(sys.stderr if as_json else sys.stdout):  # whatever a library prints
         result = function(**given)
-    if launch.is_leader() and (
-        shown := json.dumps(result) if as_json else describe(name, result, given)
-    ):
-        print(shown)
-        for warning in getattr(result, "warnings", []) * as_json:  # the table has them already
+    if not launch.is_leader():
+        return
+    if as_json:
+        print(json.dumps(result))
+        for warning in getattr(result, "warnings", []):  # which a table would have shown
             say(warning)
+    elif shown := describe(name, result, given):
+        print(shown)
 
 
 def _fail(error: UserError) -> int:

@@ -1,5 +1,6 @@
 """Each command's result, as people read it."""
 
+import math
 import shlex
 import shutil
 import sys
@@ -68,7 +69,8 @@ def describe_run(state: dict[str, Any]) -> str:
 
     left = "unknown" if state["seconds_left"] is None else duration(state["seconds_left"])
     fields = {
-        "step": f"{state['step']:,} of {state['steps']:,}" + ", finished" * state["finished"],
+        "step": f"{state['step']:,} of {state['steps']:,}"
+        + (", finished" if state["finished"] else ""),
         "time left": left,
         "tokens": f"{state['tokens']:,}, at {state['tokens_per_second'] or 0:,.0f} a second",
         "loss": losses(state["loss"]),
@@ -77,19 +79,15 @@ def describe_run(state: dict[str, Any]) -> str:
         "checkpoints": ", ".join(map(str, state["checkpoints"])) or "none",
         "restarts": state["restarts"],
     }
-    languages = state["held_out"]["languages"] if state["held_out"] else {}
+    if not (state["held_out"] and (languages := state["held_out"]["languages"])):
+        return _labelled(fields)
     header = ["worst first", "held-out loss", "from counts", "retrieval, %"]
+    forms = {"loss": ".3f", "baseline": ".3f", "retrieval": ".1f"}
     rows = [
-        [
-            name,
-            *(
-                "" if row.get(key) is None else f"{row[key]:{form}}"
-                for key, form in (("loss", ".3f"), ("baseline", ".3f"), ("retrieval", ".1f"))
-            ),
-        ]
+        [name, *(_cell(row.get(key), form) for key, form in forms.items())]
         for name, row in languages.items()
     ]
-    return "\n\n".join([_labelled(fields), *[table(header, rows)] * bool(rows)])
+    return f"{_labelled(fields)}\n\n{table(header, rows)}"
 
 
 def describe_inspection(report: dict[str, Any]) -> str:
@@ -111,12 +109,13 @@ def describe_scores(scores: Any, benchmark: str) -> str:
     names = sorted({name for each in columns.values() for name in each["languages"]})
     cells = [each["languages"] | each for each in columns.values()]
     rows = [
-        [name, *(f"{column[name]:.1f}" if name in column else "" for column in cells)]
+        [name, *(_cell(column.get(name), ".1f") for column in cells)]
         for name in (*names, "average", "untrained")
         if any(name in column for column in cells)
     ]
     measure = "accuracy" if benchmark == "retrieval" else "error rate"
-    return table(["\n" * ("models" in scores) + f"{measure} at layer", *columns], rows)
+    below_the_names = "\n" if "models" in scores else ""
+    return table([f"{below_the_names}{measure} at layer", *columns], rows)
 
 
 def describe_search(models: dict[str, Any]) -> str:
@@ -130,21 +129,18 @@ def describe_threshold(result: dict[str, Any], verb: str) -> str:
     """Shows the scores of `mine` or `score`, the highest first, with the threshold among them."""
     threshold, bins = result["min_score"], result["histogram"]
     line, most = f"{'-' * 8} --min-score {threshold:g}", max(1, *(each["pairs"] for each in bins))
-    lines = []
+    lines = [" score       pairs"]
     for each in reversed(bins):
-        start = "lower" if each["from"] is None else f"{each['from']:.3f}"
-        start += "+" * (each is bins[-1])
-        bar = "#" * -(-BAR * each["pairs"] // most)
-        lines += [f"{start:>6} {each['pairs']:>11,} {bar}".rstrip()]
-        lines += [line] * (each["from"] == round(threshold, 4))
-    samples = [
-        "\n       ".join(shortened(text, SAMPLE) for text in each["pair"])
-        for each in result["samples"]
-    ]
-    shown = [
-        f"{e['score']:6.3f} {text}" for e, text in zip(result["samples"], samples, strict=True)
-    ]
-    shown.insert(sum(each["score"] >= threshold for each in result["samples"]), line)
+        start = (_cell(each["from"], ".3f") or "lower") + ("+" if each is bins[-1] else "")
+        bar = "#" * math.ceil(BAR * each["pairs"] / most)
+        lines.append(f"{start:>6} {each['pairs']:>11,} {bar}".rstrip())
+        if each["from"] == round(threshold, 4):
+            lines.append(line)
+    samples = []
+    for each in result["samples"]:
+        first, second = (shortened(text, SAMPLE) for text in each["pair"])
+        samples.append(f"{each['score']:6.3f} {first}\n       {second}")
+    samples.insert(sum(each["score"] >= threshold for each in result["samples"]), line)
     counts = f"{result['kept']:,} of {result['pairs']:,} pairs reach {threshold:g}"
     if (expected := result["expected_precision"]) is not None:
         counts += f", and about {expected:.0f}% of them should be true"
@@ -153,7 +149,7 @@ def describe_threshold(result: dict[str, Any], verb: str) -> str:
         ending += (
             "\nEither there are none, or the model needs `unicoder adapt` for these languages."
         )
-    return "\n\n".join(["\n".join([" score       pairs", *lines]), "\n".join(shown), ending])
+    return "\n\n".join(["\n".join(lines), "\n".join(samples), ending])
 
 
 def describe_downloads(result: dict[str, Any]) -> str:
@@ -165,22 +161,15 @@ def describe_downloads(result: dict[str, Any]) -> str:
 
 def describe_demo(result: dict[str, Any]) -> str:
     moments, baseline = (result["before"], result["after"]), result["after"]["baseline"]
-    rows = [
-        [
-            f"{name} loss",
-            *(f"{each['loss'][name]:.2f}" for each in moments),
-            f"{baseline[name]:.2f}" if name in baseline else "",
-        ]
-        for name in moments[0]["loss"]
-    ]
+    rows = []
+    for name in result["before"]["loss"]:
+        losses = [*(each["loss"][name] for each in moments), baseline.get(name)]
+        rows.append([f"{name} loss", *(_cell(loss, ".2f") for loss in losses)])
     rows.append(["retrieval among 100, %", *(f"{each['retrieval']:.1f}" for each in moments), ""])
     learnt = table(["held out", *(f"step {each['step']}" for each in moments), "from counts"], rows)
     labels = "The classifier had labels in English only. Chance is 33.3."
-    program = (
-        "tensorboard"
-        if shutil.which("tensorboard")
-        else str(Path(sys.executable).with_name("tensorboard"))
-    )
+    beside_python = str(Path(sys.executable).with_name("tensorboard"))
+    program = "tensorboard" if shutil.which("tensorboard") else beside_python
     curves = shlex.join([program, "--logdir", result["tensorboard"]])
     parts = learnt, f"{labels}\n{result['classifier'].table}", f"See the curves: {curves}"
     return "\n" + "\n\n".join(parts)
@@ -207,6 +196,10 @@ def describe_adaptation(report: dict[str, Any]) -> str:
     from unicoder.trainer.adapt.report import describe  # which needs torch
 
     return "\n" + describe(report)
+
+
+def _cell(value: float | None, form: str) -> str:
+    return "" if value is None else format(value, form)
 
 
 def _labelled(fields: dict[str, Any]) -> str:

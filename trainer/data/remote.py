@@ -1,27 +1,20 @@
 """Fetches remote shards into a bounded cache that a node's ranks share."""
 
-import base64
 import hashlib
 import os
-import re
 import tempfile
-import urllib.error
-import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from http import HTTPStatus
-from http.client import HTTPException, InvalidURL
 from pathlib import Path
 from typing import IO, TypeVar
-from urllib.parse import unquote, urlsplit
 
 import webdataset
 from filelock import FileLock, Timeout
 
 from unicoder.errors import TransientError, UserError
 from unicoder.trainer.base.address import Address
-from unicoder.trainer.base.retries import retried
+from unicoder.trainer.base.http import fetched, open_url
 from unicoder.trainer.data.manifest import File
 
 Result = TypeVar("Result")
@@ -29,7 +22,6 @@ PAUSES = (0.5, 1, 2, 4, 8, 16, 32)  # seconds before each new attempt
 # Seconds. A dead server is reported well before the watchdog would take it for a hang.
 TIMEOUT, LOCK_TIMEOUT = 20, 240
 MAX_MANIFEST = 1 << 28
-_FINAL = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 
 @dataclass(frozen=True)
@@ -92,37 +84,21 @@ class Remote:
             cached.pop(0).unlink()
 
     def _fetch(self, name: str, consume: Callable[[IO[bytes]], Result]) -> Result:
+        url = _within(self._address.whole, name)
+        # webdataset would call curl, with no limit on a stalled transfer and no reason on failure.
+        is_http = url.lower().startswith(("http:", "https:"))
+
         def attempt() -> Result:
-            with _open_address(_within(self._address.whole, name)) as stream:
+            with open_url(url, TIMEOUT) if is_http else webdataset.gopen(url) as stream:
                 return consume(stream)
 
-        try:
-            return retried(attempt, _may_pass, PAUSES)
-        except (OSError, HTTPException, ValueError) as error:
-            kind = TransientError if _may_pass(error) else UserError
-            raise kind(f"cannot fetch {_within(self._address, name)}: {_cause(error)}") from None
+        return fetched(_within(self._address, name), attempt, PAUSES)
 
 
 def _within(address: str, name: str) -> str:
     """Returns the address of a file. A URL's query stays at its end."""
     folder, *query = [address] if address.startswith("pipe:") else address.split("?", 1)
     return "?".join([f"{folder.rstrip('/')}/{name}", *query])
-
-
-def _cause(error: Exception) -> str:
-    """Describes an error, without the address that some of them quote."""
-    if isinstance(error, InvalidURL | ValueError):
-        return "it is no valid URL; write any of / ? # and space in a password with %"
-    status = re.findall(r": exit (-?\d+) \(read\)", str(error))  # as webdataset says it
-    return f"its command ended with status {status[-1]}" if status else str(error)
-
-
-def _may_pass(error: BaseException) -> bool:
-    """Tells whether an error may be temporary, and so is worth another attempt."""
-    refused = isinstance(error, urllib.error.HTTPError) and error.code in _FINAL
-    return isinstance(error, OSError | HTTPException) and not (
-        refused or isinstance(error, InvalidURL)
-    )
 
 
 def _download(stream: IO[bytes], file: File, draft: Path) -> None:
@@ -134,19 +110,3 @@ def _download(stream: IO[bytes], file: File, draft: Path) -> None:
     if digest.hexdigest() != file.sha256:
         draft.unlink()
         raise OSError("it is truncated or altered: its checksum is not the manifest's")
-
-
-def _open_address(url: str) -> IO[bytes]:
-    stream: IO[bytes]
-    if url.lower().startswith(("http:", "https:")):
-        parts = urlsplit(url)
-        login, _, host = parts.netloc.rpartition("@")
-        request = urllib.request.Request(parts._replace(netloc=host).geturl())
-        if login:
-            encoded = base64.b64encode(unquote(login).encode()).decode()
-            request.add_unredirected_header("Authorization", f"Basic {encoded}")
-        # webdataset would call curl, with no limit on a stalled transfer and no reason on failure.
-        stream = urllib.request.urlopen(request, timeout=TIMEOUT)
-    else:
-        stream = webdataset.gopen(url)
-    return stream

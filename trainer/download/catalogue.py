@@ -12,8 +12,9 @@ import langcodes
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
+from unicoder.trainer.base.http import NotFoundError
 from unicoder.trainer.base.languages import is_language, matching, standard
-from unicoder.trainer.download.web import NotFoundError, Web
+from unicoder.trainer.download.web import Web
 
 PAPER_LANGUAGES = "en ar bg de el es fr hi ru sw th tr ur vi zh"
 # As XLM chose them. Unicoder's paper names no source of Urdu, so that one is XLM's.
@@ -145,9 +146,9 @@ def _tatoeba(language: str, web: Web) -> Downloads:
 
 def _paper(languages: Sequence[str], web: Web) -> Downloads:
     yield from _NAMED["wikipedia"](languages, web)
-    for corpus, its in PAPER_PAIRS.items():
+    for corpus, tags in PAPER_PAIRS.items():
         yield from _opus(
-            corpus, ["en", *(tag for tag in its.split() if matching(tag, languages))], web
+            corpus, ["en", *(tag for tag in tags.split() if matching(tag, languages))], web
         )
     for name in ("xnli", "xquad", "tatoeba"):
         yield from _NAMED[name](languages, web)

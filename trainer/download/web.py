@@ -1,34 +1,19 @@
-"""An HTTP client that asks for sizes and lists, and carries on a download that breaks.
-
-`huggingface_hub` cannot replace it: that refuses a mirror when offline, and drops a partial file.
-"""
+"""Asks publishers for lists and sizes, and fetches their files, resuming a broken download."""
 
 import json
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
-from typing import Any, TypeVar
-from urllib.error import HTTPError
+from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import Request, urlopen
 
-from unicoder.errors import TransientError, UserError
+from unicoder.errors import UserError
 from unicoder.trainer.base.console import progress
-from unicoder.trainer.base.retries import retried
-from unicoder.version import __version__
+from unicoder.trainer.base.http import fetched, open_url
 
-Result = TypeVar("Result")
 WAITS, TIMEOUT = (1, 2, 5, 15, 30), 60  # seconds
 MAX_REPLY, _BLOCK = 1 << 24, 1 << 20  # bytes
-
-
-class NotFoundError(UserError):
-    """The server answered 404."""
-
-    pass
 
 
 @dataclass(frozen=True)
@@ -37,15 +22,12 @@ class Web:
 
     mirror: str | None = None
 
-    @contextmanager
-    def _open(self, url: str, method: str = "GET", **headers: str) -> Iterator[HTTPResponse]:
+    def _open(self, url: str, method: str = "GET", **headers: str) -> HTTPResponse:
         for address in filter(None, (url, self.mirror)):
             if urlsplit(address).scheme not in ("http", "https"):
                 raise UserError(f"{address} is not an http or https address")
         url = f"{self.mirror.rstrip('/')}/{url.partition('://')[2]}" if self.mirror else url
-        headers["User-Agent"] = f"unicoder-trainer/{__version__}"
-        with urlopen(Request(url, headers=headers, method=method), timeout=TIMEOUT) as reply:
-            yield reply
+        return open_url(url, TIMEOUT, method, **headers)
 
     def json(self, url: str) -> Any:
         """Fetches and parses a reply in JSON."""
@@ -55,7 +37,7 @@ class Web:
                 return reply.read(MAX_REPLY)
 
         try:
-            return json.loads(_with_retries(url, read))
+            return json.loads(fetched(url, read, WAITS))
         except (ValueError, RecursionError):
             raise UserError(f"{url} did not answer in JSON; try again later") from None
 
@@ -66,13 +48,13 @@ class Web:
             with self._open(url, "HEAD") as reply:
                 return _length(reply)
 
-        return _with_retries(url, ask)
+        return fetched(url, ask, WAITS)
 
     def fetch(self, url: str, partial: Path) -> None:
         """Downloads into `partial`, carrying on from what it holds unless the file has changed."""
         partial.parent.mkdir(parents=True, exist_ok=True)
         partial.touch()
-        _with_retries(url, lambda: self._attempt(url, partial), lambda: partial.stat().st_size)
+        fetched(url, lambda: self._attempt(url, partial), WAITS, lambda: partial.stat().st_size)
 
     def _attempt(self, url: str, partial: Path) -> None:
         version = version_of(partial)
@@ -108,30 +90,3 @@ def version_of(partial: Path) -> Path:
 def _length(reply: HTTPResponse) -> int:
     length = reply.headers.get("Content-Length", "")
     return int(length) if length.isdecimal() else 0
-
-
-def _with_retries(url: str, work: Callable[[], Result], done: Callable[[], int] = int) -> Result:
-    """Retries `work`, and turns its last failure into an error for the user.
-
-    `done` measures progress. An attempt that gets further than any before it is not a failure.
-    """
-    while True:
-        before = done()
-        try:
-            return retried(work, lambda error: _may_pass(error) and done() <= before, WAITS)  # noqa: B023
-        except (OSError, HTTPException) as error:
-            cause = getattr(error, "reason", error)
-            cause = f"{error.code} {cause}" if isinstance(error, HTTPError) else cause
-            if not _may_pass(error):
-                kind = NotFoundError if getattr(error, "code", 0) == 404 else UserError
-                raise kind(f"{url} answered {cause}; check the name and the languages") from None
-            if done() <= before:
-                raise TransientError(
-                    f"cannot fetch {url}: {cause}. The same command carries on"
-                ) from None
-
-
-def _may_pass(error: BaseException) -> bool:
-    """Tells whether an error may be temporary, and so is worth another attempt."""
-    refused = isinstance(error, HTTPError) and error.code < 500 and error.code not in (408, 429)
-    return isinstance(error, OSError | HTTPException) and not refused

@@ -32,7 +32,7 @@ _OFFLOAD = (
     "pipeline_read", "pipeline_write", "ratio",
 )  # fmt: skip
 # By section, the keys that may have any value. DeepSpeed's others change how it holds the weights,
-# the gradients or their norm, all of which we read, so they are taken only as it has them anyway.
+# the gradients or their norm, all of which we read, so those must keep DeepSpeed's defaults.
 FREE_KEYS = {
     "zero_optimization": (
         "allgather_bucket_size", "allgather_partitions", "contiguous_gradients",
@@ -51,19 +51,16 @@ FREE_KEYS = {
     ),
     "data_types": ("grad_accum_dtype",),
 }  # fmt: skip
-# Those others are off by default, but for these.
-_DEFAULTS = dict.fromkeys(
-    [
-        "check_grad_overflow",
-        "compute_grad_norm",
-        "ignore_unused_parameters",
-        "override_module_apply",
-    ],
-    True,
-) | {"zero_hpz_partition_size": 1}
+_DEFAULTS = {  # DeepSpeed's, of the other keys that are not off by default
+    "check_grad_overflow": True,
+    "compute_grad_norm": True,
+    "ignore_unused_parameters": True,
+    "override_module_apply": True,
+    "zero_hpz_partition_size": 1,
+}
 OFFLOADS, MAX_DEPTH = ("offload_optimizer", "offload_param"), 20
-# DeepSpeed allocates its bucket anew in every step. At its default of 2 GB, the smallest block left
-# in the last one's place makes a heap that keeps its memory grow by as much again.
+# DeepSpeed allocates its gradient bucket anew in every step. On a CPU, at its default of 2 GB, that
+# fragments the heap, which then grows by 2 GB at a time.
 CPU_BUCKET = 5_000_000
 OPTIMIZERS = ("adam", "adamw", "fusedadam")  # checkpoints hold Adam's two moments
 SCHEDULERS = ("WarmupLR", "WarmupDecayLR", "WarmupCosineLR")
@@ -95,6 +92,8 @@ class Scheduler(_Checked):
 
 
 class _Owned(_Checked):
+    """The sections that we read and check. Those in `PASSED_ON` reach DeepSpeed as they are."""
+
     train_batch_size: Count | None = None
     train_micro_batch_size_per_gpu: Count | None = None
     gradient_accumulation_steps: Count | None = None
@@ -130,7 +129,7 @@ class DeepSpeedFile:
     @classmethod
     def of(cls, content: Section, name: str) -> "DeepSpeedFile":
         """Checks a file's content. Every key that is refused is named, in one message."""
-        if _depth(content) > MAX_DEPTH:
+        if _is_deeper(content, MAX_DEPTH):
             raise UserError(f"{name} is nested over {MAX_DEPTH} deep, which no DeepSpeed file is")
         content = copy.deepcopy(content)
         passed_on = {key: content.pop(key) for key in PASSED_ON if key in content}
@@ -143,13 +142,14 @@ class DeepSpeedFile:
                 break
             except ValidationError as error:
                 problems.append(_take_out(content, error.errors()[0]))
+        zero = file.owned.zero_optimization
         for older, key in zip(("cpu_offload", "cpu_offload_param"), OFFLOADS, strict=True):
-            if file.owned.zero_optimization.get(older) is True:  # DeepSpeed's older spelling
-                del file.owned.zero_optimization[older]
-                file.owned.zero_optimization.setdefault(key, {"device": "cpu"})
-            section = file.owned.zero_optimization.get(key) or {}
-            if isinstance(section, dict) and section.get("device", "none") in ("none", None):
-                file.owned.zero_optimization.pop(key, None)
+            if zero.get(older) is True:  # DeepSpeed's older spelling
+                del zero[older]
+                zero.setdefault(key, {"device": "cpu"})
+            section = zero.get(key) or {}
+            if isinstance(section, dict) and section.get("device") in ("none", None):
+                zero.pop(key, None)
         if problems := [*problems, *file._unsupported()]:
             raise UserError(f"{name}: " + "\n  ".join(problems))
         return file
@@ -268,16 +268,9 @@ class DeepSpeedFile:
         }, notes
 
 
-def _depth(content: Any) -> int:
-    depth, level = 0, [content]
-    while level := [
-        inner
-        for each in level
-        if isinstance(each, dict | list)
-        for inner in (each.values() if isinstance(each, dict) else each)
-    ]:
-        depth += 1
-    return depth
+def _is_deeper(content: Any, depth: int) -> bool:
+    values = list(content.values()) if isinstance(content, dict) else content
+    return depth < 0 or (isinstance(values, list) and any(_is_deeper(v, depth - 1) for v in values))
 
 
 def _take_out(content: Section, error: Any) -> str:

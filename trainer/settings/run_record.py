@@ -16,12 +16,12 @@ from unicoder.trainer.formats.text import read_settings_text, read_yaml
 from unicoder.trainer.settings.deepspeed_file import CPU_BUCKET, DeepSpeedFile
 
 CONFIG, FORMAT = "config.yaml", 2  # recipes share its format
-_OF_ONE_START = "ranks", "new_data", "profile"
+_NOT_RESUMED = "ranks", "new_data", "profile"  # these apply to one start of a run
 
 
 @dataclass(frozen=True)
 class RunRecord:
-    """A run's record, divided again between the settings and DeepSpeed's JSON."""
+    """A run's record, split again into the settings and DeepSpeed's JSON."""
 
     settings: dict[str, Any]
     deepspeed: dict[str, Any]
@@ -38,7 +38,7 @@ class RunRecord:
 
 
 def dump_run_record(record: Mapping[str, Any], chosen: Collection[str]) -> str:
-    """`chosen` are the settings that were left to the hardware, and so are on the next start."""
+    """`chosen` are the settings that the hardware decided. The next start decides them anew."""
     limit = record["time_limit"] and duration(record["time_limit"])
     more = {
         "time_limit": limit,
@@ -60,13 +60,13 @@ def read_run_record(path: Path) -> RunRecord:
         check_format(version := record.pop("format"), FORMAT, path)
         if "objectives" in record:
             record = migrations.pretraining_recipe(record, version)
-        return _divided(record)
+        return _split(record)
     except (KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged ({error}); restore it") from None
 
 
-def _divided(record: dict[str, Any]) -> RunRecord:
-    for name in (*_OF_ONE_START, *record.pop("chosen_for_the_hardware", ["kernels"])):
+def _split(record: dict[str, Any]) -> RunRecord:
+    for name in (*_NOT_RESUMED, *record.pop("chosen_for_the_hardware", ["kernels"])):
         record.pop(name, None)
     if record.get("init_from"):
         del record["model"]

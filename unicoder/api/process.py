@@ -5,7 +5,6 @@ tune malloc, and the watchdog may end the process. None of that can be reliably 
 """
 
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -13,98 +12,85 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
 from itertools import count
-from typing import Any, BinaryIO
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
 
+import unicoder
 from unicoder.errors import StoppedError, TransientError, UserError
 from unicoder.trainer.base import launch
 from unicoder.trainer.runtime.stopping import INTERRUPTED, SIGNALS, Signals, Stop
 
-TRAINING = "pretrain", "adapt", "finetune", "demo"  # the commands that save when they are signalled
-_calls = count()  # of those
+TRAINING = "pretrain", "adapt", "finetune", "demo"
+_calls = count()  # of those, as the ranks of each call must meet under a name of its own
 # It takes the caller's path by its arguments, as PYTHONPATH would reach other Pythons too.
-_PROGRAM = (
-    f"import sys; sys.path[:] = sys.argv[4:]; import {__name__} as it; it.serve(*sys.argv[1:4])"
-)
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as it; it.serve(sys.argv[1])"
+
+
+def saves_on_signals(name: str, keywords: Mapping[str, Any]) -> bool:
+    """Whether a call of that command answers a signal by saving a checkpoint first."""
+    return name in TRAINING and not keywords.get("dry_run")
 
 
 def in_child(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Returns what the command returns, or raises what it raises."""
     environment = os.environ | ({launch.CALL: str(next(_calls))} if name in TRAINING else {})
-    (theirs, request), (reply, answer) = os.pipe(), os.pipe()
-    with os.fdopen(request, "wb") as asking, os.fdopen(reply, "rb") as hearing:
-        words = [
-            sys.executable,
-            "-c",
-            _PROGRAM,
-            name,
-            str(theirs),
-            str(answer),
-            *map(str, sys.path),
-        ]
+    ours, theirs = Pipe()
+    with theirs:
+        words = [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)]
+        child = subprocess.Popen(words, env=environment, pass_fds=[theirs.fileno()])
+    passed_on = SIGNALS if saves_on_signals(name, keywords) else [signal.SIGINT]
+    with ours, _handling(passed_on, lambda number, _: child.send_signal(number)):
         try:
-            child = subprocess.Popen(words, env=environment, pass_fds=(theirs, answer))
-        finally:
-            os.close(theirs)
-            os.close(answer)
-        passed_on = SIGNALS if name in TRAINING else [signal.SIGINT]
-        try:
-            with _handling(passed_on, lambda number, _: child.send_signal(number)):
-                with suppress(BrokenPipeError):
-                    pickle.dump((arguments, keywords), asking)
-                    asking.flush()
-                outcome = _outcome(hearing, child)
+            ours.send((name, arguments, keywords))
+            outcome = ours.recv()
+        except (EOFError, ConnectionError):
+            outcome = _cause_of_death(child.wait())
         except BaseException:  # such as a timeout of the caller's own
             child.terminate()
-            child.wait()
             raise
+        finally:
+            child.wait()
     if isinstance(outcome, BaseException):
         raise outcome
     return outcome
 
 
-def _outcome(reply: BinaryIO, child: "subprocess.Popen[bytes]") -> Any:
-    try:
-        outcome = pickle.load(reply)
-    except (EOFError, pickle.UnpicklingError):
-        if (code := child.wait()) in (INTERRUPTED, -signal.SIGINT):
-            return KeyboardInterrupt()
-        cause = "was killed; is memory short?" if code < 0 else "has failed; see its last lines"
-        return TransientError(f"the process that did the work {cause}")
-    child.wait()
-    return outcome
+def _cause_of_death(code: int) -> BaseException:
+    if code in (INTERRUPTED, -signal.SIGINT):
+        return KeyboardInterrupt()
+    cause = "was killed; is memory short?" if code < 0 else "has failed; see its last lines"
+    return TransientError(f"the process that did the work {cause}")
 
 
-def serve(name: str, reading: str, writing: str) -> None:
-    """Is the child. It is given the numbers of two pipes."""
-    request, reply = os.fdopen(int(reading), "rb"), os.fdopen(int(writing), "wb")
+def serve(descriptor: str) -> None:
+    """Runs in the child: receives one call from the caller, and sends back its outcome."""
+    caller = Connection(int(descriptor))
     launch.own_the_process()
-    if name in TRAINING:
+    name, arguments, keywords = caller.recv()
+    if saves_on_signals(name, keywords):
         Signals().listen()
 
     def end_with_the_caller() -> None:
-        os.read(request.fileno(), 1)  # which returns once the caller has gone
+        caller.poll(None)  # which returns once the caller has gone
         os.kill(os.getpid(), signal.SIGTERM)
 
     try:
-        arguments, keywords = pickle.load(request)
         threading.Thread(target=end_with_the_caller, daemon=True).start()
-        outcome = getattr(import_module(f"unicoder.api.{name}"), name)(*arguments, **keywords)
-    except (UserError, StoppedError, KeyboardInterrupt, BrokenPipeError) as error:
+        outcome = getattr(unicoder, name)(*arguments, **keywords)
+    except (UserError, KeyboardInterrupt, BrokenPipeError) as error:
         outcome = error
     except Exception:
         outcome = RuntimeError(f"in the process of `{name}`:\n{traceback.format_exc()}")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with suppress(BrokenPipeError):
-        pickle.dump(outcome, reply)
-        reply.flush()
+    with suppress(ConnectionError):
+        caller.send(outcome)
     launch.leave(0)
 
 
 @contextmanager
 def _handling(numbers: Sequence[int], handle: Callable[[int, Any], None]) -> Iterator[None]:
-    """Only the main thread can handle signals."""
+    """Handles those signals within the block, if this is the main thread. No other thread can."""
     with ExitStack() as stack:
         for number in numbers if threading.current_thread() is threading.main_thread() else ():
             stack.callback(signal.signal, number, signal.signal(number, handle))
@@ -113,7 +99,7 @@ def _handling(numbers: Sequence[int], handle: Callable[[int, Any], None]) -> Ite
 
 @contextmanager
 def listening() -> Iterator[Signals]:
-    """Listens within the block, unless the process does already."""
+    """Turns signals into a request to stop. It keeps any request that was made before the block."""
     current = getattr(signal.getsignal(signal.SIGUSR1), "__self__", None)
     signals = current if isinstance(current, Signals) else Signals()
     with _handling(SIGNALS, signals.handle):
