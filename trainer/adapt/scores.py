@@ -39,7 +39,9 @@ class Scores:
     @property
     def loss(self) -> float:
         """The contrastive loss, which tells models apart even at 100% retrieval."""
-        logits = [in_batch_logits(*map(torch.from_numpy, pair)) for pair in self.vectors.values()]
+        logits = [
+            in_batch_logits(torch.tensor(x), torch.tensor(y)) for x, y in self.vectors.values()
+        ]
         logits += [each.T for each in logits]
         return fmean(float(F.cross_entropy(each, torch.arange(len(each)))) for each in logits)
 
