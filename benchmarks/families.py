@@ -12,7 +12,8 @@ from transformers import AutoModel, AutoTokenizer
 
 import unicoder
 from unicoder.trainer.formats.text import lines as lines_of
-from unicoder.trainer.inference.classifier import windows
+from unicoder.trainer.tasks.classify import windows
+from unicoder.trainer.tasks.task import Encoding
 
 LONG = 1200  # tokens, where the model has as many positions
 
@@ -26,7 +27,7 @@ def compare(name: str, lines: list[str]) -> dict[str, object]:
     sample, length, worst = lines[:: len(lines) // 100], min(LONG, config.positions), 0.0
     for texts in (sample[:1], sample[40:42], [" ".join(sample)]):
         inputs = tokenizer(*texts, truncation=True, max_length=length, return_tensors="pt")
-        (example,) = windows(ours.tokenizer, texts, None, 0, length, cut=True)
+        (example,) = windows(texts, Encoding.of(ours, None, length), truncate=True)
         ((_, _, (states,)),) = ours.states([example], [config.layers])
         worst = max(worst, float((states - theirs(**inputs).last_hidden_state[0]).abs().max()))
     found = {"lines with other ids": wrong, "tokens": example.length, "states": f"{worst:.0e}"}

@@ -24,7 +24,6 @@ from torch import Tensor
 from benchmarks.experiment import settings_in
 from unicoder.trainer.base.console import say, table
 from unicoder.trainer.finetune.experiment import PlannedModel, planned_models, protocol_of
-from unicoder.trainer.finetune.job import FinetuneJob
 from unicoder.trainer.finetune.protocol import Protocol
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.model_files.saved_model import SavedModel
@@ -42,16 +41,16 @@ STRIDE = 19  # through runs of 50 batches that go from long to short: any few st
 
 
 def planned(settings: FinetuneSettings) -> tuple[Protocol, PlannedModel]:
-    protocol = protocol_of("xnli", settings, SavedModel(settings.model).config, say)
-    return protocol, planned_models(protocol)[0]
+    source = SavedModel(settings.model)
+    protocol = protocol_of("xnli", settings, source, say)
+    return protocol, planned_models(protocol, source, DeepSpeedFile())[0]
 
 
 def ours(settings: FinetuneSettings, after_step: Callable[[], None]) -> None:
-    protocol, job = planned(settings)
+    _, model = planned(settings)
     with ExitStack() as stack:
         session = stack.enter_context(open_session(settings, DeepSpeedFile(), Signals()))
-        shared = SavedModel(settings.model), protocol.data.labels, session.file
-        loop = session.set_up(FinetuneJob(job.settings, job.train, job.dev, *shared), stack)
+        loop = session.set_up(model.job, stack)
         for step, load in enumerate(loop.loads, 1):
             loop.step(step, load)
             after_step()
@@ -84,8 +83,8 @@ def theirs(
 
     for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):  # ours, which it would take for a launcher's
         os.environ.pop(name, None)
-    protocol, job = planned(settings)
-    labels, adam = protocol.data.labels, AdamSettings.model_construct()
+    protocol, plan = planned(settings)
+    labels, adam = protocol.task.labels, AdamSettings.model_construct()
     tokenizer = transformers.AutoTokenizer.from_pretrained(settings.model)
 
     def encoded(*sets: list[Item], length: int = 512) -> list[Any]:
@@ -140,13 +139,13 @@ def theirs(
     )  # fmt: skip
     trainer = Peer(
         model, recipe, processing_class=tokenizer, callbacks=[Turns()],
-        train_dataset=encoded(*job.train.values(), length=settings.max_length),
-        eval_dataset=scored(*job.dev.values()),
+        train_dataset=encoded(*plan.job.train.values(), length=settings.max_length),
+        eval_dataset=scored(*plan.job.dev.values()),
         compute_metrics=lambda p: {"accuracy": 100 * fmean(p.predictions.argmax(1) == p.label_ids)},
     )  # fmt: skip
     trainer.train()
     found = {}
-    for trial in job.trials:
+    for trial in plan.trials:
         metrics = trainer.predict(scored(protocol.test(trial.tested_on))).metrics
         found[trial.column] = metrics["test_accuracy"]
         say(f"{trial.column}: {found[trial.column]:.1f}")

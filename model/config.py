@@ -1,11 +1,13 @@
 """The shape of a model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from unicoder.errors import UserError, suggest
 from unicoder.model.families import FAMILIES
 from unicoder.model.families.family import Architecture, Family
+
+REGRESSION, MULTI_LABEL = "regression", "multi_label_classification"  # as in `transformers`
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,7 @@ class ModelConfig:
     sentence_layer: int = 0  # the block whose mean output is a sentence's vector
     labels: tuple[str, ...] = ()  # the classes of a fine-tuned model
     paired: bool | None = False  # whether the classifier was trained on pairs; None is unknown
-    # What a fine-tuned model does, if not choose one label: scores, multilabel, tag or qa.
-    task: str = ""
+    task: str = ""  # the name of a fine-tuned model's, if it is known
     scale: tuple[float, float] = (0, 1)  # the mean and the deviation of the scores that it learnt
     unanswerable: bool = False  # whether it learnt that a question may have no answer
     # These three apply only to a family with rotary positions.
@@ -60,6 +61,8 @@ class ModelConfig:
     sentences: SentenceConfig | None = None  # without it, a sentence's vector is the plain mean
     gist: bool = False  # whether it is pre-trained with the help of heads/gist.py
     # The rest stay out of the `repr`, of which stored runs hold a digest.
+    head: str = field(default="classifier", repr=False)  # in `HEADS`, if the model has labels
+    problem_type: str = field(default="", repr=False)  # a classifier's, unless it picks one class
     attention_bias: bool = field(default=False, repr=False)  # in a family that has no biases
     mean_pooling: bool = field(default=False, repr=False)  # whether a classifier reads the mean
     links_at: int = field(default=0, repr=False)  # the `word_layer`, if it is not the usual one
@@ -88,6 +91,20 @@ class ModelConfig:
                 f"the sentence layer is {self.sentence_layer}, but the last is {self.layers}"
             )
 
+    def without_task(self) -> "ModelConfig":
+        """Returns the encoder's shape, without what fine-tuning has added."""
+        names = (
+            "labels",
+            "task",
+            "head",
+            "problem_type",
+            "scale",
+            "unanswerable",
+            "reads",
+            "sigmoid",
+        )
+        return replace(self, **{name: getattr(ModelConfig, name) for name in names})
+
     @property
     def family(self) -> Family:
         return FAMILIES[self.architecture]
@@ -95,7 +112,7 @@ class ModelConfig:
     @property
     def task_head(self) -> str | None:
         """The name, in the table of heads, of a fine-tuned model's."""
-        return {"tag": "tagger", "qa": "span"}.get(self.task, "classifier") if self.labels else None
+        return self.head if self.labels else None
 
     @property
     def switches(self) -> Architecture:

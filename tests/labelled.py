@@ -3,8 +3,27 @@
 import json
 
 from tests.corpora import write
+from unicoder.trainer.formats.labelled_folder import read_folder
+from unicoder.trainer.formats.labelled_sets import Request
+from unicoder.trainer.settings.finetune import FinetuneSettings
+from unicoder.trainer.tasks import TASKS
 
 NLI = "entailment", "neutral", "contradiction"
+
+
+def read_labelled(data, task="classify", known=(), say=print, **flags):
+    """Reads data as `finetune` does. The result's `task` has the labels."""
+    settings = FinetuneSettings(model="m", data=data, **flags)
+    request = Request(
+        known=known,
+        languages=settings.lang,
+        columns=settings.columns,
+        tag_names=settings.tag_names,
+        plain_classes=settings.plain_classes,
+    )
+    found = read_folder(data, TASKS[task].files, request, say)
+    found.task = TASKS[task].settle(found, settings, say)
+    return found
 
 
 def nli_rows(tag, count):

@@ -22,6 +22,10 @@ _LATER_SETTINGS: Stored = {
     "language_shares": {}, "shortest_of": 1, "optimizer": "adam", "embedding_rate": 1.0,
     "decay": "inverse-sqrt", "keep_best": False,
 }  # fmt: skip
+_FIRST_FINETUNING: Stored = {
+    "head_rate": 1, "helper_head": False, "min_steps": 0, "even_batches": False,
+    "plain_classes": True, "lr": 3e-5, "dropout": 0.1, "freeze_embeddings": False,
+}  # fmt: skip
 _LOG_FILES = (
     r"starts\.jsonl|config\.yaml|metrics\.jsonl|profile\.json|tensorboard/("
     r"events\.out\.tfevents\.\d+\.\d{5}|projector_config\.pbtxt|projector/(vectors|labels)\.tsv)"
@@ -81,3 +85,26 @@ def files_of_a_run(run: Path) -> Iterator[str]:
                 yield name
     if has_fields(run / "report.json", "format", "started_from", "trained"):
         yield from ("report.json", "results.json", "results.md", "results.png")
+
+
+def model_config(fields: Stored, version: int) -> dict[str, Any]:
+    """Under format 1, a config.json's `task` alone said which head a model has, and its loss."""
+    if version > 1:
+        return dict(fields)
+    by_task = {
+        "tag": {"head": "tagger"},
+        "qa": {"head": "span"},
+        "scores": {"problem_type": "regression"},
+        "multilabel": {"problem_type": "multi_label_classification"},
+    }
+    return {**fields, **by_task.get(fields.get("task", ""), {})}
+
+
+def finetuning_defaults(record: Stored) -> dict[str, Any]:
+    """Returns 0.1.0's defaults, if that release wrote this record of a run's training.json."""
+    return {} if not record or "--head-rate" in record else dict(_FIRST_FINETUNING)
+
+
+def finetuning_predates_windows(record: Stored) -> bool:
+    """Whether a run began under 0.1.0 or 0.2.0, which cut long texts and kept repeated examples."""
+    return bool(record and record.get("cutting of long texts", True))

@@ -4,15 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from unicoder.errors import UserError
-from unicoder.model.config import ModelConfig
+from unicoder.model.config import MULTI_LABEL, REGRESSION, ModelConfig
 from unicoder.model.families import FAMILIES
 
 # What their config.json has no place for is kept under a key of our own, for when it is reopened.
-OURS, _KEPT = (
-    "unicoder",
-    ("paired", "unanswerable", "sentence_layer", "new_pieces", "links_at", "reads"),
-)
-_PROBLEMS = {"scores": "regression", "multilabel": "multi_label_classification"}
+OURS = "unicoder"
+_KEPT = "task", "paired", "unanswerable", "sentence_layer", "new_pieces", "links_at", "reads"
 
 
 def config_from_transformers(theirs: Mapping[str, Any], source: str) -> ModelConfig:
@@ -43,14 +40,16 @@ def _task_of(theirs: Mapping[str, Any]) -> dict[str, Any]:
     names = theirs.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}  # which they leave unsaid
     labels = tuple(str(names[key]) for key in sorted(names, key=int))
     if kind.endswith("TokenClassification"):
-        return kept | {"labels": labels, "task": "tag"}
+        return kept | {"labels": labels, "head": "tagger"}
     if kind.endswith(("QuestionAnswering", "QuestionAnsweringSimple")):
-        return kept | {"labels": labels, "task": "qa"}
+        return kept | {"labels": labels, "head": "span"}
     pooling = theirs.get("summary_type") or "cls"  # of XLM's kinds, we have only this one
     if kind.endswith("SequenceClassification") and pooling in ("cls", "first"):
-        tasks = {problem: task for task, problem in _PROBLEMS.items()}
-        task = tasks.get(theirs.get("problem_type", ""), "scores" if len(labels) == 1 else "")
-        own = {"labels": labels, "task": task, "sigmoid": task == "scores" and _is_sigmoid(theirs)}
+        problem = theirs.get("problem_type")
+        if problem not in (REGRESSION, MULTI_LABEL):
+            problem = REGRESSION if len(labels) == 1 else ""
+        sigmoid = problem == REGRESSION and _is_sigmoid(theirs)
+        own = {"labels": labels, "problem_type": problem, "sigmoid": sigmoid}
         return {"paired": None} | kept | own
     return kept
 
@@ -68,8 +67,8 @@ def config_for_transformers(config: ModelConfig, ids: Mapping[str, int]) -> dict
     """Returns the content of a config.json. `ids` gives the bos, eos, pad, unk and mask tokens."""
     shared: dict[str, Any] = {"vocab_size": config.vocab_size, "layer_norm_eps": config.eps}
     shared |= {f"{role}_token_id": ids[role] for role in ("bos", "eos", "pad")}
-    if (kind := _PROBLEMS.get(config.task)) and not config.sigmoid:
-        shared["problem_type"] = kind
+    if config.problem_type and not config.sigmoid:
+        shared["problem_type"] = config.problem_type
     if config.labels:
         shared["id2label"] = dict(enumerate(config.labels))
         shared["label2id"] = {label: number for number, label in enumerate(config.labels)}

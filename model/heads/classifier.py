@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from unicoder.model.batch import Batch, Packing
-from unicoder.model.config import ModelConfig
+from unicoder.model.config import REGRESSION, ModelConfig
 from unicoder.model.heads.head import Encoded, Linear, Scored, classify
 from unicoder.model.heads.pooling import mean_pool
 from unicoder.model.heads.words import OutputTransform
@@ -56,10 +56,10 @@ def score_logits(logits: Tensor, encoded: Encoded) -> Scored:
     if (owners := encoded.batch.owners) is not None:
         shares = F.one_hot(owners, len(pairs.rows)).T.to(logits)
         logits = shares / shares.sum(1, keepdim=True) @ logits
-    if not (task := encoded.model.config.task):
+    if not (problem_type := encoded.model.config.problem_type):
         return classify(logits, pairs.labels, pairs.groups, encoded.weights)
     values = torch.zeros_like(logits) if values is None else values  # a batch with no target
-    if task == "scores":
+    if problem_type == REGRESSION:
         losses = (logits - values).square().mean(1)
         hits = 1 - losses  # whose mean is R²
     else:

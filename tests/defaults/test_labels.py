@@ -111,7 +111,7 @@ def test_the_batch_is_what_deepspeeds_arithmetic_gives(tmp_path, monkeypatch, ra
     assert settings.batch_size == 64 * ranks
 
 
-@pytest.mark.parametrize("windows", [3, 12])
+@pytest.mark.parametrize("windows", [3, pytest.param(12, marks=pytest.mark.full)])
 def test_a_class_that_only_the_end_of_a_text_shows_is_learnt(encoders, tmp_path, windows):
     def table(numbers):
         endings = [(f"{n} {'the ' * 14 * (windows - 1)}", n % 2) for n in numbers]

@@ -14,8 +14,9 @@ from tests.corpora import write
 from tests.labelled import tsv, write_animals
 from unicoder import UserError
 from unicoder.trainer.base import workers
-from unicoder.trainer.inference import classifier
 from unicoder.trainer.model_files.saved_model import tokenizer_of
+from unicoder.trainer.tasks import classify
+from unicoder.trainer.tasks.task import Encoding
 
 OPENING = "The old fox ran home. " * 150
 LONG = [OPENING + "A child was reading. " * 100, OPENING + "The river is cold. " * 100, "Hello."]
@@ -61,7 +62,7 @@ def test_predict_reads_the_end_of_a_long_text(tuned, tmp_path, capfd):
 def test_the_windows_of_a_pair_hold_every_token_and_none_is_too_long(encoders, a, b, length):
     tokenizer = tokenizer_of(str(encoders["bert"] / "tokenizer.json"))
     (the,), (le,) = tokenizer.encode(["the", "le"])
-    found = classifier.windows(tokenizer, ["the " * a, "le " * b], None, 0, length)
+    found = classify.windows(["the " * a, "le " * b], Encoding(None, tokenizer, None, 0, length))
     assert max(example.length for example in found) <= length
     tokens = np.concatenate([example.segments[0].tokens for example in found])
     for token, count in ((the, a), (le, b)):

@@ -11,10 +11,9 @@ from huggingface_hub import constants, file_download, hf_hub_download, hf_hub_ur
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from tests.corpora import parquet, sentences, zipped
-from tests.labelled import nli_rows, squad, tsv
+from tests.labelled import nli_rows, read_labelled, squad, tsv
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.download import catalogue
-from unicoder.trainer.formats.labelled_folder import read_folder
 from unicoder.trainer.formats.sources import find_sources
 
 EN, RU = sentences("en", 60), sentences("ru", 60)
@@ -107,7 +106,7 @@ def test_the_papers_recipe_leads_to_shards_that_lack_the_test_sentences(
         40,
         3,
     )
-    xnli = read_folder(tmp_path / "corpus/evaluation/xnli", "xnli", "en", [], [], print)
+    xnli = read_labelled(tmp_path / "corpus/evaluation/xnli", "xnli")
     assert xnli.languages("train") == xnli.languages("test") == ["en"]
     server.starts.clear()
     assert (download("paper", "--langs", "ru")[0], server.starts) == (0, [])

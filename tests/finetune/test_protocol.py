@@ -17,8 +17,8 @@ from unicoder import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.cli.arguments import parse_command
 from unicoder.trainer.data.loader import Slicing
-from unicoder.trainer.finetune.experiment import planned_models, protocol_of
-from unicoder.trainer.finetune.task import FinetuneTask, evenly_spread, steps_a_pass
+from unicoder.trainer.finetune import experiment
+from unicoder.trainer.finetune.training import Training, steps_per_epoch, stratified
 from unicoder.trainer.settings.finetune import FinetuneSettings
 
 MODEL = ModelConfig(
@@ -35,7 +35,14 @@ MODEL = ModelConfig(
 def plan(folder, task="xnli", languages=False, **flags):
     config = SimpleNamespace(languages=MODEL.languages[:3], language_embeddings=languages)
     settings = FinetuneSettings(model="m", data=folder, batch_size=7, **flags)
-    return protocol_of(task, settings, config, print)
+    return experiment.protocol_of(task, settings, SimpleNamespace(config=config), print)
+
+
+def planned_models(protocol):
+    """Returns each model's job, with its `trials`."""
+    source = SimpleNamespace(tokenizer=SimpleNamespace(encode=list))
+    models = experiment.planned_models(protocol, source, None)
+    return [SimpleNamespace(**vars(model.job), trials=model.trials) for model in models]
 
 
 def origins(items):
@@ -61,10 +68,16 @@ def test_each_setting_trains_and_tests_on_what_the_paper_says(xnli, dataset, set
     for job in planned_models(protocol):
         drawn = Counter()
         for rank in range(2):
-            task = FinetuneTask(
-                job.settings, job.train, job.dev, MODEL, dataset.tokenizer, Slicing(rank, 2, 3)
+            task = Training(
+                job.settings,
+                job.kind,
+                job.train,
+                job.dev,
+                MODEL,
+                dataset.tokenizer,
+                Slicing(rank, 2, 3),
             )
-            for step in range(1, steps_a_pass(job.train, 7) + 1):
+            for step in range(1, steps_per_epoch(job.train, 7) + 1):
                 for batch in task.load(step).batches:
                     sequences = batch.tokens.split(batch.packing.lengths)
                     for ids, row, label in zip(
@@ -292,7 +305,7 @@ def test_a_dev_question_is_not_dropped_for_sharing_a_mere_number(tmp_path):
 def test_any_stretch_of_a_pass_has_its_share_of_each_class(counts, seed):
     kinds = np.repeat(np.arange(len(counts)), counts)
     shuffled = np.random.default_rng(seed).permutation(len(kinds))
-    order = evenly_spread(shuffled, kinds)
+    order = stratified(shuffled, kinds)
     for kind, count in enumerate(counts):
         assert list(order[kinds[order] == kind]) == list(shuffled[kinds[shuffled] == kind])
         due = np.arange(1, len(kinds) + 1) * count / len(kinds)
@@ -305,7 +318,9 @@ def test_batches_have_even_classes_unless_that_is_turned_off(xnli, dataset):
     def unevenness(**flags):
         (job,) = planned_models(plan(xnli, **flags))
         slicing = Slicing(0, 1, 7)
-        task = FinetuneTask(job.settings, job.train, job.dev, MODEL, dataset.tokenizer, slicing)
+        task = Training(
+            job.settings, job.kind, job.train, job.dev, MODEL, dataset.tokenizer, slicing
+        )
         shares = Counter(item.label for item in job.train["en"])
         counts = [Counter(item.label for _, item in task.drawn(step)) for step in (1, 2, 3)]
         return max(

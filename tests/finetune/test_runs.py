@@ -1,3 +1,4 @@
+import html
 import json
 import os
 import re
@@ -8,18 +9,22 @@ import numpy as np
 import pytest
 import transformers
 import yaml
+from markdown_it import MarkdownIt
 
+import unicoder
 from tests.corpora import write
 from tests.job import Job, metrics, weights
 from tests.labelled import write_animals
 from tests.training import ROOT, assert_same_training
+from unicoder.trainer.finetune import predictions as predictions_module
 from unicoder.trainer.finetune.report import ModelResult, Report, Score
-from unicoder.trainer.finetune.task import Choice
-from unicoder.trainer.inference import predictions as predictions_module
+from unicoder.trainer.finetune.training import Choice
 from unicoder.trainer.inference import vectors
-from unicoder.trainer.inference.classifier import Classifier, windows
 from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.tasks.classify import Classify, windows
+from unicoder.trainer.tasks.task import Encoding
 
+pytestmark = pytest.mark.xdist_group("classifier")
 RECIPE = "--epochs 5 --lr 2e-3 --batch-size 9 --precision fp32 --log-every 1 --loader-workers 1"
 
 
@@ -69,6 +74,7 @@ def test_the_run_records_the_schedule_that_it_followed(tuned):
     assert rates == pytest.approx(np.interp(range(1, 71), [0, 7, 71], [0, 2e-3, 0]))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("ranks", "stage", "flags"),
     [(3, 1, ["--micro-batch-size", 2]), (2, 2, ["--tensor-parallel", 2])],
@@ -106,6 +112,7 @@ def signal_at(step, number):
     Loop.step = interrupted
 
 
+@pytest.mark.full
 def test_stopped_then_killed_it_ends_bit_for_bit_and_is_not_trained_twice(start, tmp_path):
     whole, out = start(tmp_path / "whole").finish().out, tmp_path / "run"
     assert start(out, first=partial(signal_at, 10, signal.SIGUSR1)).wait() == [75]
@@ -120,6 +127,7 @@ def test_stopped_then_killed_it_ends_bit_for_bit_and_is_not_trained_twice(start,
     assert (changed.wait(), "another --lr (0.002 → 0.001)" in changed.log) == ([2], True)
 
 
+@pytest.mark.full
 def test_the_best_epoch_is_chosen_by_dev_accuracy_alone(start, tmp_path):
     folder = write_animals(tmp_path / "data")
     wrong = (folder / "dev.en.tsv").read_text().replace("Cat", "X").replace("Dog", "Cat")
@@ -130,7 +138,7 @@ def test_the_best_epoch_is_chosen_by_dev_accuracy_alone(start, tmp_path):
     assert dev[40] < max(dev.values())
     assert Choice.read(out / "model").step == max(dev, key=dev.get)
     rows = [line.split("\t") for line in (folder / "dev.en.tsv").read_text().splitlines()[1:]]
-    found = Classifier.open(out).predict([row[:2] for row in rows], "en")
+    found = unicoder.load(out).predict([row[:2] for row in rows], "en")
     hits = sum(label == row[2] for (label, _), row in zip(found, rows, strict=True))
     assert hits / 24 == pytest.approx(max(dev.values()))
 
@@ -159,6 +167,18 @@ def test_a_collapse_is_flagged_and_seeds_give_a_spread():
     assert "m2 (seed 2) collapsed" in str(report)
 
 
+def test_the_markdown_names_its_measure_and_shows_labels_as_text(tmp_path):
+    labels = ["~~x~~", "a|b", "$1$", "<b>", "*y*", "https://x.example"]
+    measured = Classify(labels=labels).measure(labels, labels, "en")
+    scores = [Score("test", "fr", 100, {}, {}, "", 0, measured.others)]
+    trained = [ModelResult("m", 1, {}, {}, Choice(1, 1, 0), scores)]
+    Report("classify", "", ["test"], ["fr"], ["fr"], trained).write(tmp_path)
+    page = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    shown = page.render((tmp_path / "results.md").read_text())
+    assert "classify: accuracy, %" in shown
+    assert all(f">{html.escape(label)}</td>" in shown for label in labels)
+
+
 def test_predict_gives_a_line_for_each_row(cli, tuned, animals, tmp_path):
     kept = predictions(tuned.out)
     shown = cli("predict", "--model", tuned.out, animals / "test.fr.tsv", "--lang", "fr")[1]
@@ -168,11 +188,24 @@ def test_predict_gives_a_line_for_each_row(cli, tuned, animals, tmp_path):
     lines = map(json.loads, cli(*flags, "--lang", "fr")[1].splitlines())
     assert [line["label"] for line in lines] == [None, kept[1]["predicted"]]
     assert "--lang" in cli(*flags)[2]
+    rows = ["id,text,text_pair,language,x", "a,1 dort,cat,fr,-1e-5", ",,,,", "c,2 dort,dog,fr,a  b"]
+    table = "predict", "--model", tuned.out, tmp_path / "rows.csv", "--out", tmp_path / "out.csv"
+    write(tmp_path, {"rows.csv": rows})
+    assert cli(*table)[0] == 0
+    written = (tmp_path / "out.csv").read_text().splitlines()
+    assert [line.rsplit(",", 2)[0] for line in written] == rows
+    assert [line.endswith(",,") for line in written[1:]] == [False, True, False]
+    write(tmp_path, {"rows.csv": [*rows, "d,3 schläft,Hund,de,"]})
+    _, shown, error = cli(*table[:-2])
+    assert (shown, "has no de" in error) == ("", True)
     write(tmp_path, {"lines": ["one text"]})
     assert "line 1: the model was trained on 2" in cli(*flags, "--lang", "fr")[2]
 
 
-@pytest.mark.parametrize("architecture", ["megatron", "xlm", "xlm-r"])
+@pytest.mark.parametrize(
+    "architecture",
+    ["megatron", *(pytest.param(name, marks=pytest.mark.full) for name in ("xlm", "xlm-r"))],
+)
 def test_a_pipeline_gives_the_same_predictions(cli, start, tuned, foreign, tmp_path, architecture):
     run = tuned.out
     if architecture in foreign:
@@ -192,7 +225,9 @@ def test_a_pipeline_gives_the_same_predictions(cli, start, tuned, foreign, tmp_p
 def test_a_long_pair_is_cut_as_transformers_cuts_it(foreign, words):
     texts, ours = ["the cat " * count + "sat" for count in words], SavedModel(str(foreign["xlm-r"]))
     theirs = transformers.AutoTokenizer.from_pretrained(foreign["xlm-r"])
-    (segment,) = windows(ours.tokenizer, texts, "en", 0, 25, cut=True)[0].segments
+    (segment,) = windows(texts, Encoding(ours.config, ours.tokenizer, "en", 0, 25), truncate=True)[
+        0
+    ].segments
     assert segment.tokens.tolist() == theirs(*texts, truncation=True, max_length=25)["input_ids"]
 
 

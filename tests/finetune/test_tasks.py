@@ -5,7 +5,6 @@ import json
 import random
 import signal
 import unicodedata
-from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -20,11 +19,12 @@ from tests.finetune.test_runs import signal_at
 from tests.job import Job, weights
 from tests.labelled import tsv, write_animals
 from unicoder.trainer.finetune.job import FinetuneJob
-from unicoder.trainer.finetune.targets import examples_of
 from unicoder.trainer.formats.items import Item
-from unicoder.trainer.inference import answerer, tagger
+from unicoder.trainer.formats.words import word_spans
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.settings.finetune import FinetuneSettings
+from unicoder.trainer.tasks import TASKS, classify, qa, tag
+from unicoder.trainer.tasks.task import Encoding
 
 FILLER = "the was in and she he to on it of".split()
 NAMED = {"cat": "PET", "dog": "PET", "river": "PLACE"}
@@ -141,7 +141,13 @@ def test_its_export_loads_in_the_stock_class_with_our_outputs(tuned, tmp_path):
         assert model(**inputs).logits.item() == pytest.approx(ours["score"], abs=1e-2)
 
 
-@pytest.mark.parametrize(("task", "stage"), [("tag", 3), ("qa", 2), ("scores", 1)])
+@pytest.mark.parametrize(
+    ("task", "stage"),
+    [
+        ("tag", 3),
+        *(pytest.param(*case, marks=pytest.mark.full) for case in [("qa", 2), ("scores", 1)]),
+    ],
+)
 def test_two_ranks_that_stop_and_resume_end_as_one_process_does(trained, tmp_path, task, stage):
     from safetensors.torch import load
 
@@ -166,12 +172,12 @@ def test_windows_tag_every_word_once_at_its_first_piece_that_is_no_space(dataset
     assert spelt[0] == ["▁", "校"]
 
     def targets(*tags):
-        cut = tagger.windows(dataset.tokenizer, words, "en", 0, length, *tags)
+        cut = tag.windows(words, Encoding(None, dataset.tokenizer, "en", 0, length), *tags)
         assert max(example.length for example in cut) <= length
         return [
-            (pieces[each.segments[0].tokens[place]], tag)
+            (pieces[each.segments[0].tokens[place]], label)
             for each in cut
-            for place, tag in zip(each.target_places, each.target_tokens, strict=True)
+            for place, label in zip(each.target_places, each.target_tokens, strict=True)
         ]
 
     assert [piece for piece, _ in targets()] == [own[own[0] == "▁"] for own in spelt]
@@ -180,12 +186,12 @@ def test_windows_tag_every_word_once_at_its_first_piece_that_is_no_space(dataset
     assert targets(range(count), True) == [(p, at) for at, own in enumerate(spelt) for p in own]
 
 
-@pytest.mark.parametrize(("tag", "every_piece"), [("NOUN", True), ("B-PER", False)])
-def test_only_entities_are_not_taught_at_every_piece(trained, tag, every_piece):
-    model = SavedModel(str(trained.out))
-    config = replace(model.config, task="tag", labels=(tag,))
-    item = Item("thexqxqx", "", tag, "1", 1, "1")
-    (example,) = examples_of(item, "en", config, model.tokenizer, 32)
+@pytest.mark.parametrize(("label", "every_piece"), [("NOUN", True), ("B-PER", False)])
+def test_only_entities_are_not_taught_at_every_piece(dataset, label, every_piece):
+    item = Item("thexqxqx", "", label, "1", 1, "1")
+    (example,) = tag.Tag(labels=(label,)).encode(
+        item, Encoding(None, dataset.tokenizer, "en", 0, 32)
+    )
     assert example.length > 5
     assert (len(example.target_places) == example.length - 2) == every_piece
 
@@ -194,7 +200,7 @@ def test_only_entities_are_not_taught_at_every_piece(trained, tag, every_piece):
 def test_some_window_holds_the_answer_wherever_it_is(dataset, before, after, length):
     passage = "he " * before + "the cat" + "\nand" * after
     span = 3 * before, 3 * before + 7
-    cut = answerer.windows(dataset.tokenizer, ("Who?", passage), "en", 0, length, span)
+    cut = qa.windows(("Who?", passage), Encoding(None, dataset.tokenizer, "en", 0, length), span)
     assert max(window.example.length for window in cut) <= length
     found = {
         passage[
@@ -209,7 +215,10 @@ def test_some_window_holds_the_answer_wherever_it_is(dataset, before, after, len
 
 def test_words_are_found_in_any_script(dataset):
     def words(text):
-        return [text[start:end] for start, end in tagger.words_in(text, dataset.tokenizer, None)]
+        return [
+            text[start:end]
+            for start, end in word_spans(text, lambda word: dataset.tokenizer.locate(word, None)[1])
+        ]
 
     expected = ["Dr", ".", "Müller", "'", "s", "3.5", "किताबें", ",", "北", "京", "👩‍👧", "🇫🇷"]
     assert words("Dr. Müller's 3.5 किताबें,  北京👩‍👧🇫🇷") == expected
@@ -230,10 +239,11 @@ def test_words_are_found_in_any_script(dataset):
 def test_only_a_run_at_chance_is_warned_and_only_once(trained, tmp_path, losses, warned_at):
     settings = FinetuneSettings(model=str(trained.out), data=tmp_path, steps=200)
     train = {"en": [Item("text", "", label, "1", 1, "1") for label in "ab"]}
-    job = FinetuneJob(settings, train, train, SavedModel(settings.model), ("a", "b"), None)
+    job = FinetuneJob(settings, TASKS["classify"], train, train, SavedModel(settings.model), None)
     assert [step for step, loss in losses.items() if job.advise(step, loss)] == warned_at
 
 
+@pytest.mark.full
 def test_a_run_that_is_going_nowhere_says_so_early(trained, tmp_path):
     words = "classify", "--model", trained.out, "--data", write_animals(tmp_path / "data")
     flags = (
@@ -252,3 +262,24 @@ def test_a_run_that_is_going_nowhere_says_so_early(trained, tmp_path):
     assert job.until(lambda: "step 160/" in job.log)
     job.kill()
     assert "after 150 steps the loss is 1.1" in job.log
+
+
+def test_a_new_task_needs_only_its_class_and_its_line(trained, tmp_path, monkeypatch):
+    class Shout(classify.Classify):
+        fields = ("shout",)
+        one_class = False
+
+        def decode(self, output):
+            return {"shout": super().decode(output)["label"].upper()}
+
+        def measure(self, gold, predicted, lang):
+            return super().measure([label.upper() for label in gold], predicted, lang)
+
+    monkeypatch.setitem(TASKS, "shout", Shout())
+    own = {"data": write_animals(tmp_path / "data"), "out": tmp_path / "run", "steps": 30}
+    results = unicoder.finetune("shout", model=trained.out, lr=2e-3, loader_workers=0, **own)
+    assert results["test"]["en"] > 90
+    unicoder.export(tmp_path / "run", out=tmp_path / "exported", lang="en")
+    for model in ("run", "exported"):
+        found = unicoder.load(tmp_path / model).predict([("1 sleeps", "dog " * 8)], "en")
+        assert found == [{"shout": "DOG"}]

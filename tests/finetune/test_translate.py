@@ -9,10 +9,9 @@ import sentencepiece
 import transformers
 
 from tests.corpora import write
-from tests.labelled import nli_rows, squad, write_xnli
+from tests.labelled import nli_rows, read_labelled, squad, write_xnli
 from unicoder import UserError
 from unicoder.trainer.formats.items import shuffled
-from unicoder.trainer.formats.labelled_folder import read_folder
 from unicoder.trainer.formats.labelled_sets import Key
 from unicoder.trainer.formats.sources import find_sources
 from unicoder.trainer.formats.texts import open_texts
@@ -40,7 +39,7 @@ def translate(cli, monkeypatch, tmp_path):
 
 
 def read(folder, task="xnli"):
-    return read_folder(folder, task, "en", [], [], print).sets
+    return read_labelled(folder, task).sets
 
 
 def shouted(rows):

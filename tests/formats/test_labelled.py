@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.corpora import parquet, write
-from tests.labelled import NLI, nli_rows, squad, tsv
+from tests.labelled import NLI, nli_rows, read_labelled, squad, tsv
 from unicoder import UserError
-from unicoder.trainer.formats.labelled_folder import read_folder
 from unicoder.trainer.formats.labelled_sets import Key
 from unicoder.trainer.formats.sentences import sentences, spans
 from unicoder.trainer.formats.tables import as_text, open_table
@@ -20,7 +19,7 @@ CLEAN = [("Good, very good", "", "pos"), ('Not "good"', "", "neg")]
 @pytest.fixture
 def read(tmp_path, capsys):
     def run(files, task="classify", columns=()):
-        data = read_folder(write(tmp_path, files), task, "en", ["swh"], list(columns), print)
+        data = read_labelled(write(tmp_path, files), task, ["swh"], columns=list(columns))
         return {key: [item[:3] for item in items] for key, items in data.sets.items()}
 
     return run

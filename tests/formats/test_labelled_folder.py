@@ -7,11 +7,10 @@ import shlex
 import pytest
 
 from tests.corpora import workbook, write, zipped
+from tests.labelled import read_labelled
 from tests.prose import DE, EN, FR, ID, RU, table
 from unicoder import UserError
-from unicoder.trainer.formats.labelled_folder import read_folder
 from unicoder.trainer.formats.labelled_sets import Key
-from unicoder.trainer.settings.finetune import FinetuneSettings
 
 LABELS = ["yes", "no", "yes", "no"]
 NONSENSE = ["qq zz", "xx vv", "kk jj", "ww qq"]
@@ -24,12 +23,10 @@ def labelled(texts, labels=LABELS):
 @pytest.fixture
 def read(tmp_path):
     def run(files, data="", known=(), **flags):
-        settings, said = (
-            FinetuneSettings(model="m", data=write(tmp_path, files) / data, **flags),
-            [],
+        said = []
+        run.found = read_labelled(
+            write(tmp_path, files) / data, "classify", known, said.append, **flags
         )
-        options = settings.columns, said.append, None, None, settings.lang
-        run.found = read_folder(settings.data, "classify", "en", known, *options)
         run.said = "\n".join(said)
         return {str(key): [item.first for item in items] for key, items in run.found.sets.items()}
 
@@ -111,24 +108,24 @@ def test_a_number_is_one_class_and_a_missing_value_or_a_second_header_is_none(re
             + labelled(["a", "b"], ["NaN", '"0,0"'])
         }
     )
-    assert read.found.labels == ("0", "1")
+    assert read.found.task.labels == ("0", "1")
     assert re.search(r"skipped 1 in \S+: the header again\nskipped 2 in \S+: no label", read.said)
 
 
 @pytest.mark.parametrize(
-    ("labels", "task", "outputs"),
+    ("labels", "measure", "outputs"),
     [
-        ([0.25, 3.8, 1, 2.2], "scores", 1),
-        (["sport;politics", "sport", "art", "art"], "multilabel", 3),
-        (["a|b", "a", "b", "b"], "multilabel", 2),
-        ([0.5, 1, 4.5, 1], "", 3),
-        (['"Arts, culture"', "Sport", "Sport", "None"], "", 3),
+        ([0.25, 3.8, 1, 2.2], "Pearson's r", 1),
+        (["sport;politics", "sport", "art", "art"], "micro-F1", 3),
+        (["a|b", "a", "b", "b"], "micro-F1", 2),
+        ([0.5, 1, 4.5, 1], "accuracy", 3),
+        (['"Arts, culture"', "Sport", "Sport", "None"], "accuracy", 3),
     ],
 )
-def test_scores_and_lists_of_labels_are_not_taken_for_classes(read, labels, task, outputs):
+def test_scores_and_lists_of_labels_are_not_taken_for_classes(read, labels, measure, outputs):
     read({"train.csv": labelled(EN, labels)})
-    assert (read.found.task, len(read.found.labels)) == (task, outputs)
-    assert ("the labels are" in read.said) == bool(task)
+    assert (read.found.task.measure_name, len(read.found.task.labels)) == (measure, outputs)
+    assert ("the labels are" in read.said) == (measure != "accuracy")
 
 
 def test_a_word_among_numbers_is_warned_of(read):
@@ -166,4 +163,45 @@ def test_test_data_with_no_labels_is_kept_to_be_predicted(read, lines):
     ],
 )
 def test_the_forms_that_prepare_reads(read, files):
-    assert (read(files), read.found.labels) == ({"train in en": EN}, ("0", "1"))
+    assert (read(files), read.found.task.labels) == ({"train in en": EN}, ("0", "1"))
+
+
+@pytest.mark.parametrize(
+    ("heading", "labels"),
+    [
+        ("category", [f"{a}.{b}" for a in range(1, 5) for b in range(1, 5)]),
+        ("label", [f"{a}.{b}" for a in range(1, 5) for b in range(1, 5)] * 5),
+        ("label", [f"1.{b}" for b in range(1, 15)] * 5),
+        ("class", [f"{250 + 7 * n}.{n % 3}1" for n in range(20)] * 2),
+    ],
+)
+def test_numbers_that_may_be_codes_are_a_question(read, heading, labels):
+    files = {
+        "train.csv": table(f"text,{heading}", [f"text {n}" for n in range(len(labels))], labels)
+    }
+    with pytest.raises(UserError, match="give --plain-classes or --scores"):
+        read(files)
+    read(files, plain_classes=True)
+    assert set(read.found.task.labels) == set(labels)
+    read(files, scores=True)
+    assert read.found.task.measure_name == "Pearson's r"
+
+
+@pytest.mark.parametrize("footer", ["Total,4", "4,Total", "Source: our survey,2024"])
+def test_a_row_under_the_examples_is_set_aside_and_counted(read, footer):
+    files = {"train.csv": [*labelled(EN), footer], "test.fr.csv": [*labelled(FR), footer]}
+    assert read(files) == {"train in en": EN, "test in fr": FR}
+    assert read.found.task.labels == ("no", "yes")
+    assert len(re.findall(r"skipped 1 in \S+: the only example of its class", read.said)) == 2
+
+
+def test_a_class_of_one_example_stays_if_it_is_tested(read):
+    rare = ["maybe", "no", "yes", "no"]
+    read({"train.csv": [*labelled(EN), "Perhaps,maybe"], "test.fr.csv": labelled(FR, rare)})
+    assert read.found.task.labels == ("maybe", "no", "yes")
+
+
+def test_a_sum_under_scores_is_set_aside(read):
+    texts, scores = [f"text {n}" for n in range(20)], [n / 8 for n in range(20)]
+    found = read({"train.csv": labelled([*texts, "Total"], [*scores, sum(scores)])})
+    assert found == {"train in en": texts}

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.corpora import parquet, workbook, write
+from tests.labelled import read_labelled
 from unicoder import UserError
-from unicoder.trainer.formats.labelled_folder import read_folder
 from unicoder.trainer.formats.labelled_sets import Key
 from unicoder.trainer.formats.output import write_records
 from unicoder.trainer.formats.sources import find_sources
@@ -143,7 +143,7 @@ def test_a_labelled_set(tmp_path_factory, data):
         name = scheme.format(split, draw(st.sampled_from(SPELLINGS[tag])))
         files |= saved(draw, name + suffix, save(["Text", "label"], rows))
     folder = write(tmp_path_factory.mktemp("labels"), files)
-    sets = read_folder(folder, "classify", "en", [], [], lambda _: None).sets
+    sets = read_labelled(folder, say=lambda _: None).sets
     assert {key: [(item.first, item.label) for item in sets[key]] for key in sets} == expected
 
 

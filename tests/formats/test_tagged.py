@@ -7,22 +7,23 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from seqeval.scheme import IOB1, IOB2, IOBES, Entities
+from seqeval.metrics.sequence_labeling import get_entities
 
 from tests.corpora import write
-from tests.labelled import squad
-from unicoder.errors import UserError
-from unicoder.trainer.formats import tag_schemes
-from unicoder.trainer.formats.labelled_folder import read_folder
+from tests.labelled import read_labelled, squad
+from unicoder import UserError
+from unicoder.trainer.formats.labelled_sets import Key
 from unicoder.trainer.formats.questions import question_items
 from unicoder.trainer.formats.squad import answer_place
-from unicoder.trainer.formats.tagged import tagged_items
+from unicoder.trainer.formats.tag_schemes import tags_in
 
 WORDS = ["Ada", "King", "Bob", "saw", "#", "Rome"]
 SCHEMES = {
     "IOB2": "B-PER I-PER B-PER O O B-LOC",
     "IOB1": "I-PER I-PER B-PER O O I-LOC",
     "BIOES": "B-PER E-PER S-PER O O S-LOC",
+    "suffixes": "PER-B PER-I PER-B O O LOC-B",
+    "underscores": "b_per i_per b_per o o b_loc",
     "BILOU": "B-PER L-PER U-PER O O U-LOC",
 }
 LAYOUTS = {
@@ -41,8 +42,9 @@ TREEBANK = """# text = Vámonos al mar
 """
 
 
-def read(tmp_path, lines, columns=()):
-    items, _ = tagged_items(write(tmp_path, {"train.txt": lines}) / "train.txt", columns)
+def read(tmp_path, lines, columns=(), name="train.txt", **flags):
+    file = write(tmp_path, {name: lines}) / name
+    (items,) = read_labelled(file, "tag", columns=list(columns), **flags).sets.values()
     return [(item.first.split("\t"), item.label) for item in items]
 
 
@@ -58,8 +60,6 @@ def test_every_layout_and_scheme_gives_the_same_sentences(tmp_path, layout, sche
 def test_records(tmp_path):
     record = {"id": 1, "tokens": WORDS, "ner_tags": SCHEMES["BIOES"].split()}
     assert read(tmp_path, [json.dumps(record)]) == [(WORDS, SCHEMES["IOB2"])]
-    with pytest.raises(UserError, match=r"line 1: 'Ada' has the tag 3; use a name"):
-        read(tmp_path, [json.dumps(record | {"ner_tags": [3] * 6})])
 
 
 def test_a_treebank_gives_the_words_that_conllu_finds(tmp_path):
@@ -75,10 +75,7 @@ def test_a_treebank_gives_the_words_that_conllu_finds(tmp_path):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["a B-PER", "b O", "c I-PER"], "line 3: in IOB2, I-PER follows O"),
-        (["a B-PER", "b I-LOC"], "line 2: in IOB2, I-LOC follows B-PER"),
-        (["a S-LOC", "b B-PER", "", "c O"], "line 2: in BIOES, B-PER is not closed"),
-        (["a O", "b O", "c PER"], "line 3: the tag 'PER' is neither O nor"),
+        (["a B-PER", "b O", "c PER"], "line 3: the tag 'PER' is neither O nor"),
         (["a O", "b O", "c"], "line 3: 1 column"),
     ],
 )
@@ -87,22 +84,162 @@ def test_a_wrong_tag_is_named_with_its_line(tmp_path, lines, message):
         read(tmp_path, lines)
 
 
-@given(st.lists(st.tuples(st.sampled_from(["", "A", "B"]), st.integers(1, 3)), min_size=1))
-def test_each_scheme_marks_the_entities_that_seqeval_finds_in_it(runs):
-    written = {IOB1: [], IOB2: [], IOBES: []}
-    for (before, _), (kind, size) in zip([("", 0), *runs], runs, strict=False):
-        first = "B" if before == kind else "I"
-        letters = (
-            first + "I" * (size - 1),
-            "B" + "I" * (size - 1),
-            f"B{'I' * (size - 2)}E" if size > 1 else "S",
-        )
-        for tags, own in zip(written.values(), letters, strict=True):
-            tags += [f"{letter}-{kind}" if kind else "O" for letter in own]
-    expected = [(e.tag, e.start, e.end) for e in Entities([written[IOB2]], IOB2).entities[0]]
-    for tags in written.values():
-        assert not list(tag_schemes.faults(tags, tag_schemes.scheme_of([tags])))
-        assert tag_schemes.entities(tag_schemes.as_iob2(tags)) == expected
+TAGS = st.sampled_from(["O", *(f"{letter}-{kind}" for letter in "BIES" for kind in "XY")])
+
+
+@given(st.lists(TAGS, min_size=1, max_size=8))
+def test_any_tags_mark_the_entities_that_seqeval_finds(tmp_path_factory, tags):
+    ((_, label),) = read(tmp_path_factory.mktemp("tags"), [f"w{n} {t}" for n, t in enumerate(tags)])
+    assert get_entities(label.split()) == get_entities(tags)
+    assert all(label.split()[first].startswith("B-") for _, first, _ in get_entities(tags))
+
+
+def test_a_stray_inside_tag_opens_an_entity_and_is_counted(tmp_path, capsys):
+    lines = ["Lena B-PER", "left O", "last O", "week I-DATE", "", "Oslo I-LOC"]
+    assert [label for _, label in read(tmp_path, lines)] == ["B-PER O O B-DATE", "B-LOC"]
+    assert "line 4: an entity's tags break IOB2. Each of 2 such" in capsys.readouterr().out
+
+
+LENA = [(["Lena", "sings"], "B-PER O"), (["Oslo"], "B-LOC")]
+PANDAS = [
+    "\tsentence_id\twords\tlabels",
+    "0\t0\tLena\tB-PER",
+    "1\t0\tsings\tO",
+    "2\t1\tOslo\tB-LOC",
+]
+MARKED = [("Lena sings", 0, 4, "PER"), ("Oslo", 0, 4, "LOC")]
+
+
+def studio(text, start, end, label):
+    value = {"start": start, "end": end, "text": text[start:end], "labels": [label]}
+    return {"id": 7, "data": {"text": text}, "annotations": [{"result": [{"value": value}]}]}
+
+
+def lines_of(record):
+    return [json.dumps(record(*marked)) for marked in MARKED]
+
+
+FILES = {
+    "pandas.tsv": PANDAS,
+    "pandas.csv": [line.replace("\t", ",") for line in PANDAS],
+    "no-header.tsv": PANDAS[1:],
+    "ids.txt": ["7 Lena B-PER", "7 sings O", "8 Oslo B-LOC"],
+    "filled-down.csv": [
+        "Sentence #,Word,POS,Tag",
+        "S 1,Lena,NNP,B-PER",
+        ",sings,VBZ,O",
+        "S 2,Oslo,NNP,B-LOC",
+    ],
+    "lists.csv": [
+        "tokens,ner_tags",
+        "\"['Lena', 'sings']\",\"['B-PER', 'O']\"",
+        "['Oslo'],['B-LOC']",
+    ],
+    "spaced.csv": ["words,tags", "Lena sings,B-PER O", "Oslo,B-LOC"],
+    "wikiann.txt": ["en:Lena\tB-PER", "en:sings\tO", "", "en:Oslo\tB-LOC"],
+    "no-prefixes.txt": ["Lena PER", "sings O", "", "Oslo LOC"],
+    "doccano.jsonl": lines_of(lambda text, *span: {"text": text, "label": [span], "Comments": []}),
+    "relations.jsonl": lines_of(
+        lambda text, a, b, c: {
+            "text": text,
+            "entities": [{"label": c, "start_offset": a, "end_offset": b}],
+        }
+    ),
+    "prodigy.jsonl": [
+        *lines_of(
+            lambda text, a, b, c: {
+                "text": text,
+                "tokens": [{"text": word} for word in text.split()],
+                "spans": [{"start": a, "end": b, "label": c}],
+                "answer": "accept",
+            }
+        ),
+        json.dumps({"text": "Wrong", "spans": [], "answer": "reject"}),
+    ],
+    "studio.json": [
+        json.dumps([*(studio(*m) for m in MARKED), {"data": {"text": "Later"}, "annotations": []}])
+    ],
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_files_as_tools_write_them(tmp_path, name):
+    assert read(tmp_path, FILES[name], name=f"train.en.{name}") == LENA
+
+
+def test_spans_cut_words_and_the_longer_of_two_stays(tmp_path, capsys):
+    record = {
+        "text": "在北京 Oslos main  park",
+        "label": [[1, 3, "LOC"], [4, 8, "LOC"], [9, 20, "X"], [16, 20, "Y"]],
+    }
+    assert read(tmp_path, [json.dumps(record), json.dumps({"text": "No, sir", "label": []})]) == [
+        (["在", "北", "京", "Oslo", "s", "main", "park"], "O B-LOC I-LOC B-LOC O B-X I-X"),
+        (["No", ",", "sir"], "O O O"),
+    ]
+    assert "an entity that overlaps a longer one" in capsys.readouterr().out
+    wrong = {
+        "text": "Lena sings",
+        "spans": [{"start": 1, "end": 5, "text": "Lena", "label": "PER"}],
+    }
+    with pytest.raises(UserError, match=r"line 1: .*1 to 5 is 'ena ', and not 'Lena'"):
+        read(tmp_path, [json.dumps(wrong)])
+
+
+def test_other_published_tags(tmp_path):
+    assert read(tmp_path, ["王 B-PER", "小 M-PER", "明 E-PER"])[0][1] == "B-PER I-PER I-PER"
+    ((words, label),) = read(
+        tmp_path, ["-DOCSTART- -X- O", "In -X- _ O", "Oslo -X- _ B-Place name"]
+    )
+    assert (words, tags_in(label)) == (["In", "Oslo"], ["O", "B-Place name"])
+
+
+def test_two_columns_of_entities_are_a_question(tmp_path):
+    lines = ["#\tnews\t[2009]", "1\tLena\tB-PER\tO", "2\tjoined\tO\tO", "3\tLyon\tB-ORG\tB-LOC"]
+    with pytest.raises(UserError, match=r"(?s)--columns 2,3.*Lena.*B-PER.*--columns 2,4"):
+        read(tmp_path, lines)
+    assert read(tmp_path, lines, "23") == [(["Lena", "joined", "Lyon"], "B-PER O B-ORG")]
+
+
+def test_tags_that_are_numbers_need_their_names(tmp_path):
+    rows = [
+        {"tokens": ["Lena", "sings"], "ner_tags": [1, 0]},
+        {"tokens": ["Oslo"], "ner_tags": [2]},
+    ]
+    for lines in (["Lena 1", "sings 0", "", "Oslo 2"], list(map(json.dumps, rows))):
+        with pytest.raises(UserError, match=r"line 1: the tags are numbers.*--tag-names"):
+            read(tmp_path, lines)
+        assert read(tmp_path, lines, tag_names="O,B-PER,B-LOC") == LENA
+        assert read(tmp_path, lines, plain_classes=True)[0][1] == "1 0"
+    features = {"ner_tags": {"feature": {"names": ["O", "B-PER", "B-LOC"], "_type": "ClassLabel"}}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pyarrow.parquet.write_table(
+        pyarrow.Table.from_pylist(rows, metadata=metadata), tmp_path / "t.parquet"
+    )
+    assert read(tmp_path, (tmp_path / "t.parquet").read_bytes(), name="train.parquet") == LENA
+
+
+@pytest.mark.parametrize(
+    ("task", "record"),
+    [
+        ("tag", {"tokens": ["Lena"], "tags": ["B-PER"]}),
+        (
+            "qa",
+            {
+                "question": "Who?",
+                "context": "Lena",
+                "answers": [{"text": "Lena", "answer_start": 0}],
+            },
+        ),
+    ],
+)
+def test_a_record_gives_its_own_language_and_split(tmp_path, task, record):
+    own = [{"language": "en"}, {"language": "Swahili"}, {"lang": "sw", "split": "test"}]
+    file = write(tmp_path, {"all.jsonl": [json.dumps(record | each) for each in own]}) / "all.jsonl"
+    assert list(read_labelled(file, task).sets) == [
+        Key("train", "en"),
+        Key("train", "sw"),
+        Key("test", "sw"),
+    ]
 
 
 def questions(tmp_path, **change):
@@ -125,25 +262,24 @@ def test_an_answer_that_is_not_at_its_offset_is_named_with_its_line(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("labels", "task", "names", "first"),
+    ("labels", "measure", "names", "first"),
     [
-        ([f"{n / 7:.2f}" for n in range(1, 40)], "scores", ("score",), "0.14"),
-        (["Sport;news", "news", "sport", "sport"], "multilabel", ("news", "sport"), "news;sport"),
-        ([[], ["a", "b"], ["b"]], "multilabel", ("a", "b"), ";"),
-        (["a;b, c", "a", "b, c"], "multilabel", ("a", "b, c"), "a;b, c"),
-        (["[]", "a", "b"], "multilabel", ("a", "b"), ";"),
-        (["[other]", "ham", "spam"], "", ("[other]", "ham", "spam"), "[other]"),
-        (["1", "1.5", "2"] * 4, "", ("1.5", "1", "2"), "1"),
+        ([f"{n / 7:.2f}" for n in range(1, 40)], "Pearson's r", ("score",), "0.14"),
+        (["Sport;news", "news", "sport", "sport"], "micro-F1", ("news", "sport"), "news;sport"),
+        ([[], ["a", "b"], ["b"]], "micro-F1", ("a", "b"), ";"),
+        (["a;b, c", "a", "b, c"], "micro-F1", ("a", "b, c"), "a;b, c"),
+        (["[]", "a", "b"], "micro-F1", ("a", "b"), ";"),
+        (["[other]", "ham", "spam"], "accuracy", ("[other]", "ham", "spam"), "[other]"),
+        (["1", "1.5", "2"] * 4, "accuracy", ("1.5", "1", "2"), "1"),
     ],
 )
-def test_labels_say_whether_they_are_classes_scores_or_lists(tmp_path, labels, task, names, first):
+def test_labels_say_whether_they_are_classes_scores_or_lists(
+    tmp_path, labels, measure, names, first
+):
     rows = [json.dumps({"text": f"text {at}", "label": x}) for at, x in enumerate(labels)]
-    found = read_folder(write(tmp_path, {"train.jsonl": rows}), "classify", "en", [], [], print)
-    assert (found.task, found.labels, next(iter(found.sets.values()))[0].label) == (
-        task,
-        names,
-        first,
-    )
+    found = read_labelled(write(tmp_path, {"train.jsonl": rows}))
+    assert (found.task.measure_name, found.task.labels) == (measure, names)
+    assert found.sets[Key("train", "en")][0].label == first
 
 
 def test_a_word_that_starts_with_a_hash_is_no_comment_and_a_header_is_no_word(tmp_path):
@@ -162,7 +298,7 @@ def test_quotes_are_taken_off_only_if_every_cell_has_them(tmp_path):
 
 def test_tags_before_their_words_are_not_taken_for_words(tmp_path):
     lines = [f"NOUN {word}" for word in ("cat", "dog", "owl")]
-    with pytest.raises(UserError, match="as in --columns 2,1"):
+    with pytest.raises(UserError, match="--columns 2,1"):
         read(tmp_path, lines)
     assert read(tmp_path, lines, ["2", "1"]) == [(["cat", "dog", "owl"], "NOUN NOUN NOUN")]
 
@@ -170,11 +306,11 @@ def test_tags_before_their_words_are_not_taken_for_words(tmp_path):
 def test_dev_and_test_tags_are_checked_against_the_training_tags(tmp_path):
     files = {"train.txt": ["a B-PER", "b O", "c B-PER", "d B-Per"], "dev.txt": ["a B-PERSON"]}
     said = []
-    found = read_folder(write(tmp_path, files), "tag", "en", [], [], said.append)
-    assert found.labels == ("B-PER", "O")
+    found = read_labelled(write(tmp_path, files), "tag", say=said.append)
+    assert found.task.labels == ("B-PER", "O")
     assert any("dev.txt has tags that the training data lacks" in line for line in said)
     with pytest.raises(UserError, match=r"test.txt has tags like 'NOUN'"):
-        read_folder(write(tmp_path, {"test.txt": ["a NOUN"]}), "tag", "en", [], [], print)
+        read_labelled(write(tmp_path, {"test.txt": ["a NOUN"]}), "tag")
 
 
 def test_a_record_for_each_question_reads_as_squad_does(tmp_path):
@@ -205,5 +341,4 @@ def test_an_answer_keeps_its_offset_where_its_matches_overlap():
 
 def test_plain_classes_overrules_the_guess(tmp_path):
     write(tmp_path, {"train.tsv": ["text\tlabel", "one\ta;b", "two\ta", "three\tb"]})
-    found = read_folder(tmp_path, "classify", "en", [], [], print, plain_classes=True)
-    assert (found.task, found.labels) == ("", ("a", "a;b", "b"))
+    assert read_labelled(tmp_path, plain_classes=True).task.labels == ("a", "a;b", "b")

@@ -18,9 +18,10 @@ from tests.training import train
 from unicoder.errors import UserError
 from unicoder.model.families import FAMILIES
 from unicoder.trainer.corpus.vocabulary_edits import extended, trimmed
-from unicoder.trainer.inference.classifier import windows
 from unicoder.trainer.model_files.model_folder import write_model
 from unicoder.trainer.model_files.saved_model import SavedModel, tokenizer_of
+from unicoder.trainer.tasks.classify import windows
+from unicoder.trainer.tasks.task import Encoding
 from unicoder.trainer.tokenizer.tokenizer_json import TokenizerJson
 
 TEXTS = ["L'été, the cat's owner didn't sleep.", "The old fox ran home. " * 9]
@@ -53,7 +54,7 @@ def test_ids_and_states_of_texts_and_pairs_are_those_of_transformers(models, nam
     for texts in (TEXTS[:1], TEXTS, [TEXTS[1] * 20] if "bert" in name[1:] else TEXTS[1:]):
         inputs, example = (
             tokenizer(*texts, return_tensors="pt"),
-            windows(ours.tokenizer, texts, None, 0, 8192)[0],
+            windows(texts, Encoding.of(ours, None))[0],
         )
         assert example.segments[0].tokens.tolist() == inputs["input_ids"][0].tolist()
         expected = theirs(**inputs, output_hidden_states=True).hidden_states

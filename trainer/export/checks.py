@@ -9,9 +9,10 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.inference.batching import language_row
-from unicoder.trainer.inference.classifier import Classifier, windows
 from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.tasks import task_of
+from unicoder.trainer.tasks.classify import TextTask, windows
+from unicoder.trainer.tasks.task import Encoding
 
 PROBES = ["The cat, they say, slept for 14 hours.", "Ça va très bien", "Кошка спит."]
 CLASSES = {
@@ -28,6 +29,12 @@ def their_class(config: ModelConfig) -> Any:
     return getattr(transformers, f"AutoModelFor{CLASSES[config.task_head]}")
 
 
+def _opened(folder: Path, config: ModelConfig) -> tuple[Any, Any]:
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder), their_class(config).from_pretrained(folder)
+
+
 def largest_difference(folder: Path, ours: Embedder, lang: str | None, sentences: bool) -> float:
     """Returns the export's largest error on a few texts, as a share of our largest output."""
     checks = {None: _model_outputs, "classifier": _label_outputs}
@@ -39,12 +46,7 @@ def largest_difference(folder: Path, ours: Embedder, lang: str | None, sentences
 @torch.no_grad()
 def _model_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
     """Returns our logits and the export's, each computed through its own tokenizer."""
-    from transformers import AutoModelForMaskedLM, AutoTokenizer
-
-    tokenizer, model = (
-        AutoTokenizer.from_pretrained(folder),
-        AutoModelForMaskedLM.from_pretrained(folder),
-    )
+    tokenizer, model = _opened(folder, ours.model.config)
     pairs, own = [], ours.model
     for probe in PROBES:
         ids = tokenizer(probe, return_tensors="pt")["input_ids"]
@@ -54,11 +56,8 @@ def _model_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple
         row = (getattr(model.config, "lang2id", None) or {}).get(lang)
         theirs = model(ids, **({} if row is None else {"langs": torch.full_like(ids, row)})).logits
         states = torch.from_numpy(ours.token_states([our_ids], lang, [own.config.layers])[0][0])
-        states = (
-            own.get_submodule("transform")(states)
-            if own.config.switches.output_transform
-            else states
-        )
+        if own.config.switches.output_transform:
+            states = own.get_submodule("transform")(states)
         logits = F.linear(states, own.embeddings.tokens.weight, own.output_bias)
         pairs.append((_centred(logits), _centred(theirs[0, 1:-1])))
     return pairs
@@ -73,31 +72,24 @@ def _label_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple
     from transformers import pipeline
 
     theirs = pipeline("text-classification", str(folder), device="cpu", top_k=None)
-    classifier, pairs = Classifier(ours.model, ours.tokenizer), []
+    task, pairs = task_of(ours.model.config), []
+    assert isinstance(task, TextTask)
     for texts in (PROBES[:1], PROBES[1:]):
         (scores,) = theirs([dict(zip(("text", "text_pair"), texts, strict=False))])
         found = {score["label"]: score["score"] for score in scores}
-        own = torch.from_numpy(classifier.probabilities([texts], lang)[0])
-        pairs.append((own, torch.tensor([found[label] for label in classifier.labels])))
+        own = task.outputs(ours, [texts], lang)[0][0]
+        pairs.append((own, torch.tensor([found[label] for label in task.labels])))
     return pairs
 
 
 @torch.no_grad()
 def _token_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
     """Returns our scores of each token and theirs, for a tagger or for answer spans."""
-    from transformers import AutoTokenizer
-
-    config, pairs = ours.model.config, []
-    tokenizer, model = (
-        AutoTokenizer.from_pretrained(folder),
-        their_class(config).from_pretrained(folder),
-    )
+    (tokenizer, model), pairs = _opened(folder, ours.model.config), []
     for texts in (PROBES[:1], PROBES[1:]):
         outputs = model(**tokenizer(*texts, return_tensors="pt"))
-        theirs = outputs.logits if config.task == "tag" else torch.stack(outputs[:2], dim=2)
-        (example,) = windows(
-            ours.tokenizer, texts, None, language_row(config, lang), config.positions
-        )
+        theirs = outputs.logits if "logits" in outputs else torch.stack(outputs[:2], dim=2)
+        (example,) = windows(texts, Encoding.of(ours, lang))
         if example.length != theirs.shape[1]:
             raise UserError(f"the exported tokenizer cuts {texts} differently, so it is not kept")
         pairs.append((ours.token_scores([example])[0], theirs[0]))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from unicoder.errors import UserError
-from unicoder.model.config import ModelConfig, SentenceConfig
+from unicoder.model.config import REGRESSION, ModelConfig, SentenceConfig
 from unicoder.model.convert import POSITIONS, to_transformers
 from unicoder.model.convert.configs import config_for_transformers
 from unicoder.model.families.family import LANGUAGES
@@ -48,8 +48,8 @@ def export(name: str, out: Path, lang: str | None, library: str | None) -> float
     sentences = library == "sentence-transformers" if library else is_sentence_encoder
     require("sentence_transformers" if sentences else "transformers", "export")
     if sentences:
-        config = replace(config, labels=(), task="")
-    if config.task == "scores":  # which were learnt standardised
+        config = config.without_task()
+    if config.problem_type == REGRESSION:  # which were learnt standardised
         (mean, deviation), head = config.scale, "classifier.scores"
         weights[f"{head}.weight"] = deviation * weights[f"{head}.weight"]
         weights[f"{head}.bias"] = deviation * weights[f"{head}.bias"] + mean

@@ -1,30 +1,32 @@
 """`unicoder finetune`: every model that the settings need, trained once, and then tested."""
 
 import json
-from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
 
-from unicoder.errors import UserError
-from unicoder.model.config import ModelConfig
+from unicoder.errors import UserError, suggest
+from unicoder.trainer import migrations
 from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.base.lock import exclusive
-from unicoder.trainer.evaluation.task_measures import measure, measure_name
-from unicoder.trainer.finetune import targets
-from unicoder.trainer.finetune.job import PREDICTIONS, FinetuneJob, began_earlier, held_in
+from unicoder.trainer.finetune.job import (
+    PREDICTIONS,
+    FinetuneJob,
+    begun_in,
+    has_weights,
+    stored_record,
+)
 from unicoder.trainer.finetune.protocol import Protocol, Trial
 from unicoder.trainer.finetune.report import REPORT_FILES, ModelResult, Report, Score
-from unicoder.trainer.finetune.splits import Sets
-from unicoder.trainer.finetune.task import Choice, steps_a_pass
-from unicoder.trainer.formats.items import Item, TaskName
+from unicoder.trainer.finetune.training import Choice, predict_on_all_ranks, steps_per_epoch
+from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.labelled_folder import read_folder
-from unicoder.trainer.formats.labelled_sets import Key, Labelled
+from unicoder.trainer.formats.labelled_sets import Key, Request
 from unicoder.trainer.formats.text import Hints
-from unicoder.trainer.inference.predictor import Predictor
+from unicoder.trainer.inference.batching import Inference
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.metrics import read_lines
@@ -33,7 +35,7 @@ from unicoder.trainer.runtime.session import Session, open_session
 from unicoder.trainer.runtime.stopping import Signals, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.finetune import FinetuneSettings
-from unicoder.trainer.tokenizer import Tokenizer
+from unicoder.trainer.tasks import TASKS
 from unicoder.trainer.tokenizer.coverage import ADAPT, count_unreadable
 
 LARGE_BATCH = 1024  # up to this, a batch may be larger than the training set
@@ -43,71 +45,59 @@ LARGE_BATCH = 1024  # up to this, a batch may be larger than the training set
 class PlannedModel:
     """One model, and the cells of the table that it fills."""
 
-    settings: FinetuneSettings  # with its own seed, folder, steps and warm-up
-    train: Sets
-    dev: Sets
+    job: FinetuneJob
     trials: list[Trial]
-    dropped: int = 0  # training examples that are dev or test examples too
+    dropped: int  # training examples that are dev or test examples too
 
 
 def finetune(
-    task: TaskName, settings: FinetuneSettings, file: DeepSpeedFile, signals: Signals
+    task: str, settings: FinetuneSettings, file: DeepSpeedFile, signals: Signals
 ) -> tuple[Stop, Report | None]:
     """Trains and tests what is still to do. There is a report once all is finished."""
+    if task not in TASKS:
+        raise UserError(f"unknown task {task}; {suggest(task, TASKS)}")
     with open_session(settings, file, signals) as session, ExitStack() as stack:
         cluster = session.cluster
         cluster.by_leader(lambda: _check_out(settings))
         source = cluster.patiently(lambda: SavedModel(settings.model))
-        protocol = cluster.together(lambda: protocol_of(task, settings, source.config, cluster.say))
-        models = cluster.together(lambda: planned_models(protocol))
+        protocol = cluster.together(lambda: protocol_of(task, settings, source, cluster.say))
+        models = cluster.together(lambda: planned_models(protocol, source, file))
         tests = cluster.together(
             lambda: {trial.tested_on: protocol.test(trial.tested_on) for trial in protocol.trials}
         )
-        data = protocol.data
-        cluster.by_leader_patiently(lambda: _check_scripts(source.tokenizer, models, tests))
-        new_job = partial(
-            FinetuneJob,
-            source=source,
-            labels=data.labels,
-            file=file,
-            task_kind=data.task,
-            is_earlier=protocol.is_earlier,
-        )
-        jobs = cluster.together(lambda: [new_job(m.settings, m.train, m.dev) for m in models])
-        cluster.by_leader(lambda: [job.is_finished() for job in jobs])
+        cluster.by_leader_patiently(lambda: _check_scripts(source, models, tests))
+        cluster.by_leader(lambda: [model.job.is_finished() for model in models])
         lock = exclusive(settings.out / ".finetune.lock", settings.out)
         cluster.by_leader(lambda: stack.enter_context(lock))
 
         trained: list[ModelResult] = []
-        for number, (model, job) in enumerate(zip(models, jobs, strict=True), 1):
-            cluster.say(f"model {number} of {len(models)}, in {model.settings.out}")
-            if stop := job.run(session) or _test(model, data, tests, session, trained):
+        for number, model in enumerate(models, 1):
+            cluster.say(f"model {number} of {len(models)}, in {model.job.settings.out}")
+            if stop := model.job.run(session) or _test(model, tests, session, trained):
                 cluster.say(f"stopped {stop.cause}, and saved; the same command resumes")
                 return stop, None
-        _predict_unlabelled(protocol, models[0].settings.out, cluster)
+        predict = _predictor(models[0].job, cluster)
+        for key, items in protocol.unlabelled.items():
+            path = _predictions_path(models[0].job, key).with_suffix(".unlabelled.jsonl")
+            predict(key.language, items, path)
+            cluster.say(f"wrote {len(items):,} predictions, which cannot be scored, to {path}")
         rows = list(dict.fromkeys(trial.row for trial in protocol.trials))
-        report = Report(
-            task,
-            settings.model,
-            rows,
-            protocol.columns,
-            protocol.averaged,
-            trained,
-            measure_name(data.task, data.labels),
-        )
+        cells = rows, protocol.columns, protocol.averaged
+        measure = protocol.task.measure_name, protocol.task.lowest_score
+        report = Report(task, settings.model, *cells, trained, *measure)
         cluster.by_leader(lambda: report.write(settings.out))
         cluster.say(f"wrote results.json, results.md and results.png in {settings.out}")
         return Stop.NO, report
 
 
 def _check_scripts(
-    tokenizer: Tokenizer, models: list[PlannedModel], tests: dict[Key, list[Item]]
+    source: SavedModel, models: list[PlannedModel], tests: dict[Key, list[Item]]
 ) -> None:
-    sets = {f"the training data in {k}": v for model in models for k, v in model.train.items()}
+    sets = {f"the training data in {k}": v for model in models for k, v in model.job.train.items()}
     sets |= {f"the test data in {key.language}": items for key, items in tests.items()}
     remedy = f"{ADAPT}; or leave it out with --source and --target"
     for where, items in sets.items():
-        count_unreadable(tokenizer, (item.first + item.second for item in items), where, remedy)
+        count_unreadable(source.tokenizer, (i.first + i.second for i in items), where, remedy)
 
 
 def _check_out(settings: FinetuneSettings) -> None:
@@ -120,46 +110,51 @@ def _check_out(settings: FinetuneSettings) -> None:
 
 
 def protocol_of(
-    task: TaskName, settings: FinetuneSettings, config: ModelConfig, say: Callable[[str], None]
+    name: str, settings: FinetuneSettings, source: SavedModel, say: Callable[[str], None]
 ) -> Protocol:
-    known, hints = _spellings(settings, config), Hints(settings.encoding, settings.sheet)
-    read = partial(
-        read_folder,
-        out=settings.out,
-        hints=hints,
-        overrides=settings.lang,
-        plain_classes=settings.plain_classes,
-    )
-    data = read(settings.data, task, (settings.source or ["en"])[0], known, settings.columns, say)
-
-    def knows(language: str) -> bool:
-        return not config.language_embeddings or language in config.languages
-
-    if is_earlier := began_earlier(settings.out):
+    """Reads the data of the task that has this name."""
+    record = stored_record(settings.out)
+    if has_weights(settings.out) and migrations.finetuning_predates_windows(record):
+        settings = settings.as_before_0_3()
         say(
             "this run began under an earlier release, and keeps its training data, with any "
             "repeats of dev or test examples; for a run without them, choose another --out"
         )
-    return Protocol(task, data, settings, knows, say, config.languages, is_earlier)
-
-
-def _spellings(settings: FinetuneSettings, config: ModelConfig) -> list[str]:
-    """The languages that an earlier run, the model or a flag names, as the first spells them."""
-    _, trained_on = held_in(settings.out) or (0, ())
-    known = [*trained_on, *(tag for tag in config.languages if not matching(tag, trained_on))]
+    # A language is spelt as an earlier run, the model or a flag spells it, in that order.
+    _, trained_on = begun_in(settings.out) or (0, ())
+    known = list(trained_on)
     named = map(standard, (*settings.source, *settings.target, *settings.train_langs))
-    return known + [tag for tag in named if not matching(tag, known)]
+    for tags in (source.config.languages, named):
+        known += [tag for tag in tags if not matching(tag, known)]
+    request = Request(
+        source=(settings.source or ["en"])[0],
+        known=known,
+        languages=settings.lang,
+        hints=Hints(settings.encoding, settings.sheet),
+        columns=settings.columns,
+        tag_names=settings.tag_names,
+        plain_classes=settings.plain_classes,
+        locate=lambda text: source.tokenizer.locate(text, None)[1],
+    )
+    data = read_folder(settings.data, TASKS[name].files, request, say, settings.out)
+    task = TASKS[name].settle(data, settings, say)
+    if task.labels[1:] and not TASKS[name].labels:
+        shown = ", ".join(task.labels[:20]) + (", …" if task.labels[20:] else "")
+        say(f"{len(task.labels):,} labels: {shown}")
+    return Protocol(replace(task, name=name), data, settings, source.config, say)
 
 
-def planned_models(protocol: Protocol) -> list[PlannedModel]:
-    """The first ever trained has the run's own folder, and the others folders inside it."""
+def planned_models(
+    protocol: Protocol, source: SavedModel, file: DeepSpeedFile
+) -> list[PlannedModel]:
+    """The first model ever trained has the run's own folder, and the others folders inside it."""
     settings, models = protocol.settings, list[PlannedModel]()
     splits = {
         languages: protocol.splits.train_and_dev(languages)
         for languages in dict.fromkeys(trial.trained_on for trial in protocol.trials)
     }
     wanted = list(product(range(settings.seed, settings.seed + settings.seeds), splits))
-    first = held if (held := held_in(settings.out)) in wanted else wanted[0]
+    first = begun if (begun := begun_in(settings.out)) in wanted else wanted[0]
     for seed, languages in wanted:
         name = "+".join(languages) if len(languages) <= 3 else f"{len(languages)}-languages"
         out = settings.out / "others" / f"{name}.seed-{seed}"
@@ -167,67 +162,49 @@ def planned_models(protocol: Protocol) -> list[PlannedModel]:
         trials = [trial for trial in protocol.trials if trial.trained_on == languages]
         train, dev, dropped = splits[languages]
         fewest = 0 if "epochs" in settings.model_fields_set else settings.min_steps
-        steps = settings.steps or max(
-            fewest, settings.epochs * steps_a_pass(train, settings.batch_size)
-        )
+        usual = max(fewest, settings.epochs * steps_per_epoch(train, settings.batch_size))
         if settings.batch_size > max(LARGE_BATCH, examples := sum(map(len, train.values()))):
             raise UserError(
                 f"--batch-size {settings.batch_size}: there are only {examples:,} examples"
             )
+        steps = settings.steps or usual
         warmup = steps // 10 if settings.warmup is None else settings.warmup
-        own = {"seed": seed, "out": out, "steps": steps, "warmup": warmup}
-        models.append(PlannedModel(settings.model_copy(update=own), train, dev, trials, dropped))
+        changed = {"seed": seed, "out": out, "steps": steps, "warmup": warmup}
+        own = settings.model_copy(update=changed)
+        job = FinetuneJob(own, protocol.task, train, dev, source, file)
+        models.append(PlannedModel(job, trials, dropped))
     return models
 
 
 def _test(
-    model: PlannedModel,
-    data: Labelled,
-    tests: dict[Key, list[Item]],
-    session: Session,
-    trained: list[ModelResult],
+    model: PlannedModel, tests: dict[Key, list[Item]], session: Session, trained: list[ModelResult]
 ) -> Stop:
     """Adds the model's scores to `trained`. What an earlier attempt predicted is not done again."""
-    cluster, out, scores = session.cluster, model.settings.out, []
-    predictor = cache(lambda: Predictor.open(out / "model", str(cluster.device)))
+    cluster, job, scores = session.cluster, model.job, []
+    predict, task, folder = _predictor(job, cluster), job.kind, job.settings.out / "model"
     for trial in model.trials:
         key, items = trial.tested_on, tests[trial.tested_on]
-        name = "-to-".join(filter(None, [key.translated_from, key.language]))
-        path = out / PREDICTIONS / f"{name}.jsonl"
+        path = _predictions_path(job, key)
         predicted = cluster.by_leader(partial(_kept_predictions, path, items))
         if predicted is None:
             if stop := Stop(*cluster.highest(session.clock.reason_to_stop())):
                 return stop
-            cluster.say(f"testing on {len(items):,} in {name}")
-            predicted = _predict(cluster.together(predictor), key.language, items, path, cluster)
+            cluster.say(f"testing on {len(items):,} in {path.stem}")
+            predicted = predict(key.language, items, path)
         gold = [item.label for item in items]
-        _, percent, margin, others = measure(data.task, data.labels, gold, predicted, key.language)
-        counts = _counts(data.task, predicted), _counts(data.task, gold)
+        percent, margin, others = task.measure(gold, predicted, key.language)
+        counts = dict(task.count_classes(predicted)), dict(task.count_classes(gold))
         scores.append(Score(trial.row, trial.column, percent, *counts, str(path), margin, others))
-    choice = cluster.by_leader(lambda: Choice.read(out / "model"))
-    train, dev = (
-        {language: len(items) for language, items in s.items()} for s in (model.train, model.dev)
-    )
-    seed = model.settings.seed
-    trained.append(ModelResult(str(out / "model"), seed, train, dev, choice, scores, model.dropped))
+    choice = cluster.by_leader(lambda: Choice.read(folder))
+    train, dev = ({lang: len(items) for lang, items in s.items()} for s in (job.train, job.dev))
+    seed = job.settings.seed
+    trained.append(ModelResult(str(folder), seed, train, dev, choice, scores, model.dropped))
     return Stop.NO
 
 
-def _counts(task: str, labels: list[str]) -> dict[str, int]:
-    """Counts each class or tag, so that a model that gives only one can be flagged."""
-    if task == "tag":
-        return dict(Counter(" ".join(labels).split()))
-    return {} if task else dict(Counter(labels))
-
-
-def _predict_unlabelled(protocol: Protocol, run: Path, cluster: Cluster) -> None:
-    """Labels the test data that has no labels of its own, with the model in `run`."""
-    predictor = cache(lambda: Predictor.open(run / "model", str(cluster.device)))
-    for key, items in protocol.unlabelled.items():
-        name = "-to-".join(filter(None, [key.translated_from, key.language]))
-        path = run / PREDICTIONS / f"{name}.unlabelled.jsonl"
-        _predict(cluster.together(predictor), key.language, items, path, cluster)
-        cluster.say(f"wrote {len(items):,} predictions, which cannot be scored, to {path}")
+def _predictions_path(job: FinetuneJob, key: Key) -> Path:
+    name = "-to-".join(filter(None, [key.translated_from, key.language]))
+    return job.settings.out / PREDICTIONS / f"{name}.jsonl"
 
 
 def _described(item: Item) -> dict[str, str]:
@@ -241,21 +218,19 @@ def _kept_predictions(path: Path, items: list[Item]) -> list[str] | None:
     return [line["predicted"] for line in lines] if same else None
 
 
-def _predict(
-    predictor: Predictor, language: str, items: list[Item], path: Path, cluster: Cluster
-) -> list[str]:
-    found = targets.predicted_together(predictor, items, language, cluster)
+def _predictor(job: FinetuneJob, cluster: Cluster) -> Callable[[str, list[Item], Path], list[str]]:
+    """Returns a function that labels examples with the job's model, and writes them to a file."""
+    out = job.settings.out
+    opened = cache(lambda: Inference.open(out / "model", str(cluster.device)))
 
-    def write() -> None:
-        writing = outputs_of(path.parents[1]).writing(f"{PREDICTIONS}/{path.name}")
-        with writing as draft, draft.open("w", encoding="utf-8") as file:
-            for item, (label, probability) in zip(items, found, strict=True):
-                line = {
-                    **_described(item),
-                    "predicted": label,
-                    "probability": round(probability, 4),
-                }
-                file.write(json.dumps(line, ensure_ascii=False) + "\n")
+    def predict(language: str, items: list[Item], path: Path) -> list[str]:
+        found = predict_on_all_ranks(job.kind, cluster.together(opened), items, language, cluster)
+        records = (
+            _described(item) | {"predicted": label, "probability": round(probability, 4)}
+            for item, (label, probability) in zip(items, found, strict=True)
+        )
+        text = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+        cluster.by_leader(lambda: outputs_of(out).write_text(f"{PREDICTIONS}/{path.name}", text))
+        return [label for label, _ in found]
 
-    cluster.by_leader(write)
-    return [label for label, _ in found]
+    return predict

@@ -1,4 +1,4 @@
-"""Training one classifier, in a run's folder of its own: from the start, or from where it was."""
+"""Trains one model in a folder of its own, from the start or from where it stopped."""
 
 import gc
 from collections.abc import Iterable
@@ -15,12 +15,12 @@ from torch import Tensor
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.unicoder import TrainingPlan, Unicoder
+from unicoder.trainer import migrations
 from unicoder.trainer.base import files
 from unicoder.trainer.base.outputs import has_fields
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.finetune.splits import Sets
-from unicoder.trainer.finetune.targets import fitted, loss_of_guessing
-from unicoder.trainer.finetune.task import MOST_WINDOWS, FinetuneTask
+from unicoder.trainer.finetune.training import MOST_WINDOWS, Training
 from unicoder.trainer.formats.items import fingerprint
 from unicoder.trainer.model_files.model_folder import CONFIG
 from unicoder.trainer.model_files.saved_model import SavedModel
@@ -35,85 +35,66 @@ from unicoder.trainer.runtime.stopping import Clock, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.settings.run import flag
+from unicoder.trainer.tasks.task import Task
 
-TERMS, PREDICTIONS, FORMAT = "training.json", "predictions", 1
-CUTS = "cutting of long texts"
+RECORD, PREDICTIONS, FORMAT = "training.json", "predictions", 1
 _FIXED = (
     "epochs", "steps", "batch_size", "seed", "max_length", "freeze_embeddings", "helper_head",
     "even_batches",
 )  # fmt: skip
 # These may change, to save a run that diverged.
 _WHILE_UNFINISHED = "lr", "head_rate", "warmup", "decay", "dropout"
-PATIENCE = 150, 500  # the fewest and the most steps after which a run is judged
+PATIENCE = 150, 500  # the fewest and the most steps before a run is compared with chance
 
 
 @dataclass(frozen=True)
-class Terms:
+class Record:
     """What decides the model that a folder holds, so that no other is taken for it."""
 
     terms: dict[str, Any]
 
 
-def _read_terms(out: Path) -> dict[str, Any]:
-    return files.parse_record((out / TERMS).read_bytes(), Terms, FORMAT, out / TERMS).terms
-
-
-def recipe_of(out: Path) -> dict[str, Any]:
-    """Returns the defaults of release 0.1.0, if the run in `out` began with those."""
-    if not has_fields(out / TERMS, "format", "terms") or "--head-rate" in _read_terms(out):
+def stored_record(out: Path) -> dict[str, Any]:
+    """Returns the record of the training that has begun in a folder, or an empty one."""
+    if not has_fields(path := out / RECORD, "format", "terms"):
         return {}
-    plain = {
-        "head_rate": 1,
-        "helper_head": False,
-        "min_steps": 0,
-        "even_batches": False,
-        "plain_classes": True,
-    }
-    return plain | {"lr": 3e-5, "dropout": 0.1, "freeze_embeddings": False}
+    return files.parse_record(path.read_bytes(), Record, FORMAT, path).terms
 
 
-def began_earlier(out: Path) -> bool:
-    """Whether the run in `out` is of a release before 0.3.0, whose choice of data it then keeps."""
-    has_begun = (out / "model" / CONFIG).exists() or bool(checkpoint.saved_steps(out))
-    return (
-        has_begun
-        and has_fields(out / TERMS, "format", "terms")
-        and _read_terms(out).get(CUTS, True)
-    )
+def has_weights(out: Path) -> bool:
+    return (out / "model" / CONFIG).exists() or bool(checkpoint.saved_steps(out))
 
 
-def held_in(out: Path) -> tuple[int, tuple[str, ...]] | None:
+def begun_in(out: Path) -> tuple[int, tuple[str, ...]] | None:
     """Returns the seed and the languages of the training that has begun there, if one has."""
-    outputs_of(out).check(TERMS)
-    terms = _read_terms(out) if (out / TERMS).exists() else None
-    return (terms["--seed"], tuple(terms["training set"])) if terms else None
+    outputs_of(out).check(RECORD)
+    record = stored_record(out)
+    return (record["--seed"], tuple(record["training set"])) if record else None
 
 
 @dataclass
 class FinetuneJob:
-    """The training of one classifier, as a `Job` for the session."""
+    """The training of one model, as a `Job` for the session."""
 
     settings: FinetuneSettings  # with its own seed, folder, steps and warm-up
+    kind: Task
     train: Sets
     dev: Sets
     source: SavedModel
-    labels: tuple[str, ...]
     file: DeepSpeedFile
-    task_kind: str = ""  # as `ModelConfig.task`
-    is_earlier: bool = False  # as in `FinetuneTask`
     extensible: bool = False
-    fingerprints: dict[str, str] = field(default_factory=dict)  # `terms` has them
+    fingerprints: dict[str, str] = field(default_factory=dict)  # `record` has them
 
     def __post_init__(self) -> None:
         self.tokenizer, settings = self.source.tokenizer, self.settings
         self.summary = f"training on {_sizes(self.train)}; choosing by {_sizes(self.dev)}"
         self.decay = settings.decay
         self._items = list(chain(*self.train.values()))
-        if not self.is_earlier:
+        if not settings.began_before_0_3:
             self.settings = settings.with_longest(self._usual_length())
         self._losses: list[float] = []
-        self._is_judged = False
-        has_helper = settings.helper_head and self.task_kind not in ("tag", "qa")
+        self._has_advised = False
+        has_helper = settings.helper_head and self.kind.auxiliary_head
         self.plan = TrainingPlan(
             frozenset(["auxiliary"] if has_helper else []),
             settings.freeze_embeddings,
@@ -142,20 +123,20 @@ class FinetuneJob:
     def is_finished(self) -> bool:
         """Whether its folder has its model already. A folder that holds another run is refused."""
         out = self.settings.out
-        outputs_of(out).check(TERMS, BEST, PREDICTIONS)
-        if not outputs_of(out).names() & {TERMS, f"model/{CONFIG}"}:
+        outputs_of(out).check(RECORD, BEST, PREDICTIONS)
+        if not outputs_of(out).names() & {RECORD, f"model/{CONFIG}"}:
             check_run_folder(out)
-        finished = (out / "model" / CONFIG).exists()
-        if not (finished or checkpoint.saved_steps(out)):
+        if not has_weights(out):
             return False
-        if not (out / TERMS).exists():
+        if not (stored := stored_record(out)):
             raise UserError(f"{out} holds a model that was not fine-tuned; choose another --out")
+        finished = (out / "model" / CONFIG).exists()
         free = [] if finished else map(flag, _WHILE_UNFINISHED)
-        changes(out, _read_terms(out), self.terms, self.terms.keys() - free)
+        changes(out, stored, self.record, self.record.keys() - free)
         return finished
 
     @cached_property
-    def terms(self) -> dict[str, Any]:
+    def record(self) -> dict[str, Any]:
         def described(sets: Sets) -> dict[str, str]:
             return {lang: f"{len(items)}, {fingerprint(items)}" for lang, items in sets.items()}
 
@@ -163,25 +144,29 @@ class FinetuneJob:
             "--model": self.source.version,
             "training set": described(self.train),
             "dev set": described(self.dev),
-            CUTS: self.is_earlier,
-            "list of labels": list(self.labels),
+            "cutting of long texts": self.settings.began_before_0_3,
+            "list of labels": list(self.kind.labels),
             "optimizer": self.file.owned.optimizer.params.model_dump(mode="json", exclude={"lr"}),
             "scheduler": self.file.owned.scheduler and self.file.owned.scheduler.model_dump(),
             **{flag(name): getattr(self.settings, name) for name in (*_FIXED, *_WHILE_UNFINISHED)},
         }
 
     def config(self, saved: ModelConfig | None) -> ModelConfig:
-        languages = tuple(dict.fromkeys([*self.source.config.languages, *self.train]))
-        paired = any(items[0].second for items in self.train.values())
-        new = replace(self.source.config, languages=languages, labels=self.labels, paired=paired)
-        is_windowed = not self.is_earlier and self.task_kind not in ("tag", "qa")
-        reads = min(self.settings.max_length, new.positions) * is_windowed
-        return saved or fitted(replace(new, task=self.task_kind, reads=reads), self._items)
-
-    def task(self, model: ModelConfig, slicing: Slicing) -> FinetuneTask:
-        return FinetuneTask(
-            self.settings, self.train, self.dev, model, self.tokenizer, slicing, self.is_earlier
+        source, settings = self.source.config, self.settings
+        new = replace(
+            source.without_task(),
+            languages=tuple(dict.fromkeys([*source.languages, *self.train])),
+            paired=any(items[0].second for items in self.train.values()),
+            task=self.kind.name,
+            head=self.kind.head,
+            labels=self.kind.labels,
         )
+        length = 0 if settings.began_before_0_3 else min(settings.max_length, new.positions)
+        return saved or self.kind.configure(new, self._items, length)
+
+    def task(self, model: ModelConfig, slicing: Slicing) -> Training:
+        sets = self.train, self.dev
+        return Training(self.settings, self.kind, *sets, model, self.tokenizer, slicing)
 
     def prepare(self, cluster: Cluster, afresh: bool, clock: Clock) -> None:
         return None
@@ -197,10 +182,10 @@ class FinetuneJob:
         due = min(max(self.settings.steps // 3, PATIENCE[0]), PATIENCE[1])
         if step > due // 2:  # the first losses are high in any run
             self._losses.append(loss)
-        if self._is_judged or step < due or len(self._losses) < 3:
+        if self._has_advised or step < due or len(self._losses) < 3:
             return None
-        self._is_judged = True
-        guessing = loss_of_guessing(self.config(None), self._items)
+        self._has_advised = True
+        guessing = self.kind.chance_loss([item.label for item in self._items])
         if (recent := fmean(self._losses[-5:])) < 0.97 * guessing:
             return None
         return (
@@ -217,12 +202,10 @@ class FinetuneJob:
             outputs.remove(PREDICTIONS)
             trained_on = f"It was fine-tuned on labelled examples: {_sizes(self.train)}."
             record_origin(self.settings.out, self.settings.model, [trained_on])
-        # A run of release 0.1.0 stays one, and so keeps its defaults however often it resumes.
-        old = recipe_of(self.settings.out)
-        terms = {
-            name: value for name, value in self.terms.items() if not (old and name == "--head-rate")
-        }
-        outputs.write_text(TERMS, files.dump_record(Terms(terms), FORMAT))
+        record = dict(self.record)
+        if migrations.finetuning_defaults(stored_record(self.settings.out)):
+            del record["--head-rate"]  # so that the run keeps those defaults when it next resumes
+        outputs.write_text(RECORD, files.dump_record(Record(record), FORMAT))
         return {}
 
 

@@ -16,12 +16,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from unicoder.errors import UserError
+from unicoder.model.config import ModelConfig
 from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.finetune.splits import Splits, translates
-from unicoder.trainer.formats.items import IN_THE_TEXT, Item, TaskName, originals
+from unicoder.trainer.formats.items import Item, originals
 from unicoder.trainer.formats.labelled_sets import Key, Labelled
 from unicoder.trainer.formats.text import suffix_of
 from unicoder.trainer.settings.finetune import FinetuneSettings
+from unicoder.trainer.tasks.task import Task
 
 
 class Trial(NamedTuple):
@@ -37,19 +39,16 @@ class Trial(NamedTuple):
 class Protocol:
     """The trials that the settings ask for, checked against the data and the model."""
 
-    task: TaskName
+    task: Task
     data: Labelled
     settings: FinetuneSettings
-    knows: Callable[[str], bool]  # whether the model can read a language
+    model: ModelConfig
     say: Callable[[str], None]
-    model_languages: tuple[str, ...] = ()
-    is_earlier: bool = False  # whether the run began under a release before 0.3.0
 
     @cached_property
     def sources(self) -> tuple[str, ...]:
         trainable = self.data.languages("train")
-        sources = tuple(self._tags(self.settings.source))
-        sources = sources or self._usual_sources()
+        sources = tuple(self._tags(self.settings.source)) or self._usual_sources()
         for language in sources:
             if language not in trainable:
                 raise UserError(
@@ -69,7 +68,7 @@ class Protocol:
         original = [tag for tag in trainable if tag not in data.translations]
         english = matching("en", original)
         compares = settings.transfers != ["test"] or settings.language_counts
-        if english and (compares or self.is_earlier or self.task in ("xnli", "xqa")):
+        if english and (compares or settings.began_before_0_3 or self.task.is_benchmark):
             return (english,)
         own: list[str] = []
         for language in sorted(original, key=lambda tag: tag != english):
@@ -90,27 +89,20 @@ class Protocol:
 
     @cached_property
     def splits(self) -> Splits:
-        limits = self.settings.max_train, self.settings.max_eval
-        return Splits(self.task, self.data, self.sources, *limits, self.say, not self.is_earlier)
+        return Splits(self.task, self.data, self.sources, self.settings, self.say)
 
     @cached_property
     def columns(self) -> list[str]:
         """The table's columns: the targets and, unless those were chosen, the sources too."""
-        self._check_known(self._tags(self.settings.target))
-        tested = (
-            self.data.languages("train")
-            if self.splits.carves_tests
-            else list(self.splits.test_keys)
-        )
-        predicted = {key.language for key in self.data.unlabelled} - set(tested)
-        if not (
-            chosen := [tag for tag in self._tags(self.settings.target) if tag not in predicted]
-        ):
-            if not any(map(self.knows, tested)):
-                self._check_known(tested)
-            for language in (language for language in tested if not self.knows(language)):
-                self.say(f"skipping {language}: {self._model_has}")
-            chosen = sorted(filter(self.knows, tested), key=lambda name: name not in self.sources)
+        targets = self._tags(self.settings.target)
+        self._check_known(targets)
+        holds_out = self.splits.holds_out_tests
+        tested = self.data.languages("train") if holds_out else list(self.splits.test_keys)
+        only_predicted = {key.language for key in self.data.unlabelled} - set(tested)
+        chosen = [tag for tag in targets if tag not in only_predicted]
+        if not chosen:
+            chosen = sorted(self._known(tested), key=lambda name: name not in self.sources)
+            self._check_known(chosen or tested)
         elif shared := [tag for tag in chosen if tag in self._tags(self.settings.source)]:
             raise UserError(
                 f"{shared[0]} is both a source and a target, and the two must not intersect; "
@@ -130,8 +122,7 @@ class Protocol:
 
     @property
     def averaged(self) -> list[str]:
-        """As in the paper, XNLI's average has the source in it, and XQA's has not."""
-        return self.columns if self.task == "xnli" else self.targets or self.columns
+        return self.columns if self.task.averages_source else self.targets or self.columns
 
     @cached_property
     def trials(self) -> list[Trial]:
@@ -161,11 +152,8 @@ class Protocol:
     @cached_property
     def unlabelled(self) -> dict[Key, list[Item]]:
         """The test data that has no labels, in the languages that the model can read."""
-        for key in (key for key in self.data.unlabelled if not self.knows(key.language)):
-            self.say(f"skipping {key.language}: {self._model_has}")
-        return {
-            key: items for key, items in self.data.unlabelled.items() if self.knows(key.language)
-        }
+        known = self._known([key.language for key in self.data.unlabelled])
+        return {key: items for key, items in self.data.unlabelled.items() if key.language in known}
 
     def test(self, key: Key) -> list[Item]:
         return self._translated_test(key) if key.translated_from else self.splits.test(key.language)
@@ -175,16 +163,27 @@ class Protocol:
         present = [key.language for key in (*self.data.sets, *self.data.unlabelled)]
         return list(dict.fromkeys(matching(tag, present) or standard(tag) for tag in given))
 
-    @property
-    def _model_has(self) -> str:
-        return f"the model's languages are {', '.join(self.model_languages)}"
+    def _unknown(self, languages: Iterable[str]) -> list[str]:
+        """Returns those that a model with language embeddings has no row for."""
+        model = self.model
+        return [
+            tag for tag in languages if model.language_embeddings and tag not in model.languages
+        ]
+
+    def _known(self, languages: list[str]) -> list[str]:
+        """Leaves out, and says so, the languages that the model cannot read."""
+        if unknown := self._unknown(languages):
+            has = ", ".join(self.model.languages)
+            self.say(f"skipping {', '.join(unknown)}: the model's languages are {has}")
+        return [tag for tag in languages if tag not in unknown]
 
     def _check_known(self, languages: Iterable[str]) -> None:
-        for language in (language for language in languages if not self.knows(language)):
+        if unknown := self._unknown(languages):
             raise UserError(
-                f"{self.settings.model} has language embeddings, and none for {language}: "
-                f"{self._model_has}. Choose among them with --source and --target, correct a "
-                f"file's language with --lang, or pre-train on {language} with --init-from"
+                f"{self.settings.model} has language embeddings, and none for {unknown[0]}: the "
+                f"model's languages are {', '.join(self.model.languages)}. Choose among them with "
+                "--source and --target, correct a file's language with --lang, or pre-train on "
+                f"{unknown[0]} with --init-from"
             )
 
     @cached_property
@@ -199,29 +198,26 @@ class Protocol:
 
     def _translated_test(self, key: Key) -> list[Item]:
         """The translations of exactly the examples that the other settings are tested on."""
-        original = Key("test", key.translated_from or "")
-        translated, whole = (
-            self.data.sets[key],
-            self.data.sets[self.splits.test_keys[original.language]],
-        )
-        found = originals(translated, whole, self.task not in IN_THE_TEXT)
+        origin = key.translated_from or ""
+        translated, whole = self.data.sets[key], self.data.sets[self.splits.test_keys[origin]]
+        found = originals(translated, whole, not self.task.marks_text)
         pairs = zip(found or [], translated, strict=False)
         by_row = {source.row: item for source, item in pairs if source}
-        wanted, file = self.splits.test(original.language), self.data.files[key][0]
+        wanted, file = self.splits.test(origin), self.data.files[key][0]
         if lacking := sum(item.row not in by_row for item in wanted):
             raise UserError(
                 f"{file} lacks {lacking:,} of the {len(wanted):,} test examples in "
-                f"{original.language}, or their labels differ; make it again:"
+                f"{origin}, or their labels differ; make it again:"
                 f"\n  {self._command(key)}"
             )
         if all(by_row[item.row].first == item.first for item in wanted):
-            raise UserError(f"{file} still has the text in {original.language}, untranslated")
+            raise UserError(f"{file} still has the text in {origin}, untranslated")
         return [by_row[item.row] for item in wanted]
 
     def _check(self, trials: list[Trial]) -> None:
         trained = dict.fromkeys(language for trial in trials for language in trial.trained_on)
         self._check_known([*trained, *self.columns])
-        if self.splits.carves_tests and any(trial.tested_on.translated_from for trial in trials):
+        if self.splits.holds_out_tests and any(trial.tested_on.translated_from for trial in trials):
             raise UserError("translate-test needs files of test data, such as test.fr.csv")
         needed = [Key("train", language) for language in trained]
         needed += [trial.tested_on for trial in trials if trial.tested_on.translated_from]
@@ -241,7 +237,7 @@ class Protocol:
         source = key.translated_from or self.sources[0]
         original = self.splits.test_keys[source] if key.translated_from else Key("train", source)
         files, commands = self.data.files[original], []
-        if self.task in IN_THE_TEXT:  # `translate` cannot move a label to its new words
+        if self.task.marks_text:  # `translate` cannot move a label to its new words
             name = f"{key.split}.{source}-to-{key.language}{suffix_of(files[0])}"
             return f"translate {files[0]}, with its labels, into {self.data.folder / name}"
         for number, file in enumerate(files):

@@ -1,7 +1,8 @@
-"""Reports the accuracies on the terminal, as JSON, as Markdown and as a bar chart."""
+"""Reports the scores on the terminal, as JSON, as Markdown and as a bar chart."""
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from unicoder.trainer.base.console import markdown, table
 from unicoder.trainer.base.files import dump_record
-from unicoder.trainer.finetune.task import Choice
+from unicoder.trainer.finetune.training import Choice
 from unicoder.trainer.runtime.run_folder import outputs_of
 
 FORMAT, AVERAGE, FLAG = 1, "average", "†"
@@ -34,14 +35,9 @@ class Score:
     def collapsed(self) -> bool:
         if not self.predicted:  # the task has no classes
             return abs(self.accuracy) < 1
-        commonest, total = (
-            max(self.predicted, key=self.predicted.__getitem__),
-            sum(self.gold.values()),
-        )
-        return (
-            self.predicted[commonest] >= COLLAPSED * total
-            and self.gold.get(commonest, 0) < 0.9 * total
-        )
+        ((commonest, count),) = Counter(self.predicted).most_common(1)
+        total = sum(self.gold.values())
+        return count >= COLLAPSED * total and self.gold.get(commonest, 0) < 0.9 * total
 
 
 @dataclass(frozen=True)
@@ -64,6 +60,7 @@ class Report:
     averaged: list[str]
     trained: list[ModelResult]
     measure: str = "accuracy"
+    lowest_score: float = 0
 
     def _scores(self, row: str, column: str) -> Iterator[tuple[int, Score]]:
         wanted = self.averaged if column == AVERAGE else [column]
@@ -89,16 +86,12 @@ class Report:
         flagged = any(score.collapsed for _, score in self._scores(row, column))
         # Test sets are often translations of one another, so averaging does not narrow it.
         mean, margin = fmean(values), fmean(s.margin for _, s in self._scores(row, column))
-        lowest = -100 if self.measure == "Pearson's r" else 0
-        interval = (
-            f" ({max(lowest, mean - margin):.1f} to {min(100, mean + margin):.1f})"
-            if margin
-            else ""
-        )
+        low, high = max(self.lowest_score, mean - margin), min(100, mean + margin)
+        interval = f" ({low:.1f} to {high:.1f})" if margin else ""
         return f"{mean:.1f}{spread}{FLAG * flagged}{interval}"
 
     def warnings(self) -> list[str]:
-        has_classes = self.measure in ("accuracy", "entity F1")
+        has_classes = any(score.predicted for score in self.trained[0].scores)
         fault = (
             "it gives nearly everything one label" if has_classes else "it scores next to nothing"
         )
@@ -135,46 +128,36 @@ class Report:
                 ]
                 for name, own in score.others.get("classes", {}).items()
             ]
-            yield from [markdown(header, rows)] if rows else []
+            if rows:
+                yield markdown(header, rows)
 
     def _notes(self) -> list[str]:
-        left_out = [column for column in self.columns if column not in self.averaged]
-        has_intervals = any(score.margin for model in self.trained for score in model.scores)
-        notes = [f"The average leaves out {', '.join(left_out)}."] * bool(left_out)
+        notes = []
+        if left_out := [column for column in self.columns if column not in self.averaged]:
+            notes.append(f"The average leaves out {', '.join(left_out)}.")
         if dropped := max(model.dropped for model in self.trained):
             notes.append(
                 f"Not trained on: {dropped:,} example(s) that are in dev or test data too."
             )
-        return notes + ["In brackets is the 95% confidence interval."] * has_intervals
+        if any(score.margin for model in self.trained for score in model.scores):
+            notes.append("In brackets is the 95% confidence interval.")
+        return [*notes, *self.warnings()]
+
+    def _grid(self) -> list[list[str]]:
+        """Returns the table's header, and a line for each language and each further measure."""
+        lines = [[c, *(self._cell(row, c) for row in self.rows)] for c in [*self.columns, AVERAGE]]
+        return [[f"{self.measure}, %", *self.rows], *lines, *self._second_measures()]
 
     def __str__(self) -> str:
-        """Returns a table with a line for each language, as columns would not fit a terminal."""
-        lines = [[c, *(self._cell(row, c) for row in self.rows)] for c in [*self.columns, AVERAGE]]
-        return "\n".join(
-            [
-                table([f"{self.measure}, %", *self.rows], [*lines, *self._second_measures()]),
-                *self._notes(),
-                *self.warnings(),
-            ]
-        )
+        header, *lines = self._grid()
+        return "\n".join([table(header, lines), *self._notes()])
 
     def write(self, out: Path) -> None:
-        columns = [*self.columns, AVERAGE]
-        lines = [[row, *(self._cell(row, column) for column in columns)] for row in self.rows]
-        names = []
-        for name, *values in self._second_measures():
-            names.append(name)
-            lines = [[*line, value] for line, value in zip(lines, values, strict=True)]
+        header, *lines = map(list, zip(*self._grid(), strict=True))  # a column for each language
+        header[0] = f"{self.task}: {header[0]}"
         contents = {
             "report.json": dump_record(self, FORMAT),
-            "results.md": "\n\n".join(
-                [
-                    markdown([self.task, *columns, *names], lines),
-                    *self._notes(),
-                    *self.warnings(),
-                    *self._classes(),
-                ]
-            ),
+            "results.md": "\n\n".join([markdown(header, lines), *self._notes(), *self._classes()]),
             "results.json": json.dumps(self.results(), indent=1),
         }
         with outputs_of(out).writing("results.png") as draft:
@@ -202,4 +185,4 @@ class Report:
 
 def _inert(label: str) -> str:
     """Escapes a user's label, so that Markdown takes it for text."""
-    return re.sub(r"[\\`*_\[\]<>|&!]", lambda mark: f"\\{mark[0]}", label)
+    return re.sub(r"[\\`*_\[\]<>|&!~$#^=:@]", lambda mark: f"\\{mark[0]}", label)

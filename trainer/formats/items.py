@@ -4,22 +4,13 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-TaskName = Literal["xnli", "xqa", "classify", "tag", "qa"]
-IN_THE_TEXT = "tag", "qa"  # the tasks whose labels mark parts of the text
 ALIGNED = 0.98  # the share of common rows whose labels agree, if one set translates another
 
 
 class Item(NamedTuple):
-    """One text, or a pair, with its label.
-
-    task         first               second     label
-    scores       a text              or none    a number
-    multilabel   a text              or none    its classes, parted by ;
-    tag          words, with tabs               their tags, with spaces
-    qa           a question          passage    its answers, as JSON: [[start, text], …]
-    """
+    """One text, or a pair, with its label. What a label's string holds is up to the task."""
 
     first: str
     second: str  # empty for a single text

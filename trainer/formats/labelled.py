@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
@@ -10,9 +10,12 @@ from typing import NamedTuple
 from unicoder.errors import UserError
 from unicoder.trainer.base.languages import standard
 from unicoder.trainer.formats.columns import LANGUAGES
-from unicoder.trainer.formats.items import Item, TaskName
+from unicoder.trainer.formats.items import Item
+from unicoder.trainer.formats.labelled_sets import Contents, Request
 from unicoder.trainer.formats.labels import label_in
 from unicoder.trainer.formats.layout import IsHeader, column_name
+from unicoder.trainer.formats.listing import Reading
+from unicoder.trainer.formats.naming import Named
 from unicoder.trainer.formats.squad import is_squad, squad_records
 from unicoder.trainer.formats.tables import (
     GLANCE,
@@ -189,30 +192,67 @@ def language_of(record: Record, columns: Columns, place: str) -> str | None:
         raise UserError(f"{place}: {error}") from None
 
 
-def items_in(
-    examples: Examples, task: TaskName, skipped: Counter[str]
-) -> dict[tuple[str | None, str], list[Item]]:
-    """A file's examples, by what their `language` and `split` columns say, if it has them.
+def part_of(record: Record, place: str, columns: Columns | None = None) -> tuple[str | None, str]:
+    """Returns the language and the split that a record's own columns give, if they do."""
+    columns = columns or Columns((), None)
+    return language_of(record, columns, place), _cell(record, ["split"], columns).lower()
 
-    One that has no label has an empty string for it.
+
+def read_examples(
+    file: File, named: Named, request: Request, spellings: Mapping[str, str] | None = None
+) -> Contents:
+    """Reads a table of texts and labels. An example with no label has an empty string for it.
+
+    A benchmark of pairs gives the `spellings` of its labels, and no other label is taken.
     """
-    items: dict[tuple[str | None, str], list[Item]] = defaultdict(list)
+    contents = Contents(Reading([str(file)], "", "", {}))
+    examples, reading = _open(file, named, request, contents.skipped), contents.reading
+    table = examples.table
+    contents.skipped.clear()  # of what the first look has counted
     rows, groups = Counter[str | None](), defaultdict[str | None, dict[str, str]](dict)
     for number, record, columns in examples:
-        place = examples.table.place(number)
-        language = language_of(record, columns, place)
+        place = table.place(number)
+        language, split = part_of(record, place, columns)
         rows[language] += 1
-        label = label_in(record.get(columns.label or ""), task, place)
-        if task != "classify" and len(columns.texts) < 2:
-            raise UserError(f"{place}: {task} needs two texts; for one, use `finetune classify`")
+        label = label_in(record.get(columns.label or ""))
+        if spellings and len(columns.texts) < 2:
+            raise UserError(f"{place}: this task needs two texts; for one, use `finetune classify`")
+        if spellings and label:
+            if label.lower() not in spellings:
+                known = ", ".join(dict.fromkeys(filter(None, spellings.values())))
+                raise UserError(f"{place}: the label {label[:40]!r} is none of {known}")
+            label = spellings[label.lower()]
+        if not reading.sample:
+            roles = dict.fromkeys(columns.texts, "text") | {columns.label or "": "label"}
+            reading.sample = {
+                f"{table.column(name)}, {role}": cell_text(record[name])
+                for name, role in roles.items()
+                if name
+            }
+            reading.unused, contents.label_column = examples.unused(columns), columns.label or ""
         if not all(cell_text(record[name]) for name in columns.texts):
-            skipped["an empty text" if label else "no label"] += 1
+            contents.skipped["an empty text" if label else "no label"] += 1
             continue
         item = to_item(record, columns, label, rows[language], groups[language] if label else {})
-        items[language, _cell(record, ["split"], columns).lower()].append(item)
-    if repeated := examples.table.repeated_headers:
-        skipped["the header again"] += repeated
-    return items
+        contents.parts[language, split].append(item)
+    reading.form = table.form
+    contents.skipped["the header again"] += table.repeated_headers
+    return contents
+
+
+def _open(file: File, named: Named, request: Request, skipped: Counter[str]) -> Examples:
+    """Opens a file of examples. One of test data may lack the column of labels."""
+    lang, columns = named.language or request.source, request.columns
+    try:
+        next(iter(examples := Examples(file, lang, columns, True, skipped)), None)
+    except NoHeaderError as error:
+        if named.split != "test":
+            raise
+        try:
+            next(iter(examples := Examples(file, lang, columns[:-1], False, skipped)), None)
+        except NoHeaderError:
+            raise error from None
+    return examples
 
 
 def to_item(record: Record, columns: Columns, label: str, row: int, groups: dict[str, str]) -> Item:

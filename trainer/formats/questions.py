@@ -2,26 +2,34 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from unicoder.errors import UserError
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.json_records import read_json
-from unicoder.trainer.formats.squad import LAYOUT, answer_place
+from unicoder.trainer.formats.labelled import part_of
+from unicoder.trainer.formats.labelled_sets import Contents, Request
+from unicoder.trainer.formats.listing import Reading
+from unicoder.trainer.formats.naming import Named
+from unicoder.trainer.formats.squad import LAYOUT, answer_place, is_squad
 from unicoder.trainer.formats.tables import cell_text, open_table, valid_text
-from unicoder.trainer.formats.text import File, is_parquet, open_text, suffix_of
+from unicoder.trainer.formats.text import File, is_parquet, open_text, opening
 
 
-def question_items(file: File) -> tuple[list[Item], list[str]]:
-    """Returns the questions, and warnings of answers that are empty or away from their offsets.
+def read_questions(file: File, named: Named, request: Request) -> Contents:
+    """Returns a file's questions, with warnings of answers that are empty or off their offsets.
 
     A question with no `answers` has no label, and one with an empty list is unanswerable.
     """
-    items, moved, blank, groups = list[Item](), [], [], dict[str, str]()
+    contents, moved, blank = Contents(Reading([str(file)], "SQuAD", "", {})), [], []
+    rows, groups = Counter[str | None](), dict[str, str]()
     try:
         for context, question in _questions(file):
-            name, answers = str(question.get("id", len(items) + 1)), []
+            language, split = part_of(question, f"{file}, question {rows.total() + 1}")
+            name, answers = str(question.get("id", rows[language] + 1)), []
             for answer in [] if question.get("is_impossible") else question.get("answers", []):
                 text, given = answer["text"].strip(), int(answer["answer_start"])
                 if not text:
@@ -38,23 +46,35 @@ def question_items(file: File) -> tuple[list[Item], list[str]]:
             is_labelled = "answers" in question or question.get("is_impossible")
             label = json.dumps(answers, ensure_ascii=False) if is_labelled else ""
             text, group = cell_text(question["question"]), groups.setdefault(context, name)
-            items.append(Item(text, context, label, name, len(items) + 1, group))
+            rows[language] += 1
+            contents.parts[language, split].append(
+                Item(text, context, label, name, rows[language], group)
+            )
+            sample = {"question": text, "passage": context, "answers": label}
+            contents.reading.sample = contents.reading.sample or sample
     except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
         raise UserError(
-            f"{file}, question {len(items) + 1}: expected {LAYOUT} ({error!r})"
+            f"{file}, question {rows.total() + 1}: expected {LAYOUT} ({error!r})"
         ) from None
-    if blank and all(item.label == "[]" for item in items):  # as test sets hide their answers
-        return [item._replace(label="") for item in items], []
-    warnings = [
-        f"{_place(file, name)}: the answer is empty. Of {len(blank):,} such, each is taken to mean "
-        "that the passage has none"
-        for name in blank[:1]
-    ]
-    return items, warnings + [
-        f"{_place(file, name)}: the answer {fault}. "
-        f"Of {len(moved):,} such, each is taken where its text is nearest"
-        for name, fault in moved[:1]
-    ]
+    if blank and all(item.label == "[]" for items in contents.parts.values() for item in items):
+        for items in contents.parts.values():  # as test sets hide their answers
+            items[:] = [item._replace(label="") for item in items]
+    elif blank:
+        contents.reading.warnings.append(
+            f"{_place(file, blank[0])}: the answer is empty. Of {len(blank):,} such, each is taken "
+            "to mean that the passage has none"
+        )
+    if moved:
+        contents.reading.warnings.append(
+            f"{_place(file, moved[0][0])}: the answer {moved[0][1]}. Of {len(moved):,} such, each "
+            "is taken where its text is nearest"
+        )
+    return contents
+
+
+def question_items(file: File) -> tuple[list[Item], list[str]]:
+    contents = read_questions(file, Named(None, None), Request())
+    return list(chain(*contents.parts.values())), contents.reading.warnings
 
 
 def _questions(file: File) -> Iterator[tuple[str, Any]]:
@@ -65,7 +85,7 @@ def _questions(file: File) -> Iterator[tuple[str, Any]]:
 
 def _passages(file: File) -> Iterator[Any]:
     """Yields SQuAD's paragraphs, also of the Hugging Face form: a record for each question."""
-    if not is_parquet(file) and suffix_of(file) not in (".jsonl", ".ndjson"):
+    if is_squad(opening(file)):
         yield from (each for article in read_json(file)["data"] for each in article["paragraphs"])
         return
     for _, record in open_table(file, bool):

@@ -1,160 +1,233 @@
-"""Reading tagged words: CoNLL's columns, CoNLL-U, and records with a list of each."""
+"""Reads tagged sentences: a word a row, lists of words and of tags, or a text and its spans."""
 
+import ast
+import json
 import re
-from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from unicoder.errors import UserError
-from unicoder.trainer.formats import tag_schemes
+from unicoder.trainer.formats import conll, spans, tag_schemes
 from unicoder.trainer.formats.items import Item
-from unicoder.trainer.formats.json_records import is_json_array, is_json_lines
+from unicoder.trainer.formats.labelled import part_of
+from unicoder.trainer.formats.labelled_sets import Contents, Labelled, Request
 from unicoder.trainer.formats.layout import column_name
-from unicoder.trainer.formats.tables import cell_text, open_table
-from unicoder.trainer.formats.text import File, is_parquet, opening, raw_lines
+from unicoder.trainer.formats.listing import Reading
+from unicoder.trainer.formats.naming import Named
+from unicoder.trainer.formats.tables import Record, cell_text, holds_records, open_table
+from unicoder.trainer.formats.tag_schemes import as_iob2, marks_entities, tag_label, tags_in
+from unicoder.trainer.formats.text import File, suffix_of
+from unicoder.trainer.formats.words import Locate
 
-SUFFIXES = ".conll", ".conllu", ".iob", ".iob1", ".iob2", ".bio", ".bioes", ".ner"
-WORDS, TAGS = ("tokens", "words"), ("ner_tags", "tags", "labels", "ner", "upos", "pos_tags")
-CONLLU_COLUMNS, UPOS = 10, 3
-Line = tuple[int, list[str]]  # its number and its cells
-_METADATA = re.compile(r"# [^=]+ =( |$)")  # as in `# text = …`, which may hold tabs
-_QUOTED = re.compile(r'".+"')
-_NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's multi-word tokens and empty nodes
-
-
-class Word(NamedTuple):
-    line: int
-    text: str
-    tag: str
+SUFFIXES = ".conll", ".conllu", ".iob", ".iob1", ".iob2", ".bio", ".bioes", ".bmes", ".ner"
+SENTENCE_IDS = "sentence_id", "sent_id", "sentence", "sentence_#", "sentence_idx", "sentence_no"
+Records = Iterable[tuple[str, Record]]  # each with its place in the file
 
 
-def tagged_items(file: File, chosen: Sequence[str]) -> tuple[list[Item], str]:
-    """Returns the sentences, with any entities in IOB2, and says how the file was read."""
-    start = opening(file)
-    are_records = is_parquet(file) or is_json_lines(start) or is_json_array(start)
-    sentences, form = (_records if are_records else _columns)(file, chosen)
-    tags = [[word.tag for word in words] for words in sentences]
-    odd = [
-        word for words in sentences for word in words if not tag_schemes.marks_entities([word.tag])
-    ]
-    if 2 * len(odd) < sum(map(len, tags)):
-        if odd:
-            raise UserError(
-                f"{file}, line {odd[0].line}: the tag {odd[0].tag!r} is neither O nor like B-PER; "
-                "correct it"
+@dataclass
+class Sentence:
+    words: list[str]
+    tags: list[str]
+    places: list[str]  # of each word
+    record: Record  # the first, which may give the language and the split
+
+
+def read_tagged(file: File, named: Named, request: Request) -> Contents:
+    """Returns a file's sentences, with any entities in IOB2."""
+    contents = Contents(Reading([str(file)], "", "", {}))
+    sentences = _sentences(*_records(file, request), request, contents.skipped)
+    _remove_language_prefixes(sentences)
+    contents.reading.form = _settle_scheme(sentences, request, contents.reading.warnings)
+    rows, groups = Counter[str | None](), defaultdict[str | None, dict[str, str]](dict)
+    for each in sentences:
+        language, split = part_of(each.record, each.places[0])
+        rows[language] += 1
+        text, row = "\t".join(cell_text(word) or "_" for word in each.words), rows[language]
+        group = groups[language].setdefault(text, str(row))
+        item = Item(text, "", tag_label(each.tags), str(row), row, group)
+        contents.parts[language, split].append(item)
+        contents.reading.sample = contents.reading.sample or {"words": text, "tags": item.label}
+    return contents
+
+
+def _records(file: File, request: Request) -> tuple[Records, dict[str, Any]]:
+    """Also returns the features that a parquet file from the Hugging Face hub describes."""
+    chosen = list(map(column_name, request.columns))
+    if not holds_records(file) or suffix_of(file) == ".tsv":
+        lines = conll.conll_lines(file)
+    else:
+        by_number = bool(chosen) and all(map(str.isdecimal, chosen))
+
+        def is_header(names: list[str]) -> bool:
+            if chosen and not by_number:
+                return set(chosen) <= set(names)
+            return conll.is_header(names) or (
+                "text" in names and bool(set(names) & set(spans.SPANS))
             )
-        scheme = tag_schemes.scheme_of(tags)
-        for words, own in zip(sentences, tags, strict=True):
-            if first := next(tag_schemes.faults(own, scheme), None):
-                at, fault = first
-                raise UserError(f"{file}, line {words[at].line}: in {scheme}, {fault}")
-        tags, form = list(map(tag_schemes.as_iob2, tags)), f"{form}, {scheme}"
-    items, groups = [], dict[str, str]()
-    for row, (words, own) in enumerate(zip(sentences, tags, strict=True), 1):
-        text = "\t".join(word.text for word in words)
-        items.append(
-            Item(text, "", " ".join(own), str(row), row, groups.setdefault(text, str(row)))
-        )
-    return items, form
+
+        table = open_table(file, is_header, 2)
+        if table.has_header:
+            features = json.loads(getattr(table, "metadata", {}).get("huggingface", "{}"))
+            records = ((table.place(number), record) for number, record in table)
+            return records, features.get("info", {}).get("features", {})
+        lines = [(n, list(record.values()) if any(record.values()) else []) for n, record in table]
+    return ((f"{file}, line {n}", r) for n, r in conll.word_records(file, lines, chosen)), {}
 
 
-def _word(file: File, line: int, text: object, tag: object) -> Word:
-    if not isinstance(tag, str) or not re.fullmatch(r"\S+", tag := tag.strip()) or tag == "_":
+def _sentences(
+    records: Records, features: dict[str, Any], request: Request, skipped: Counter[str]
+) -> list[Sentence]:
+    """A sentence that has a row for each word ends at a blank row, or where another id begins."""
+    chosen = [column_name(name) for name in request.columns if not name.isdecimal()]
+    roles = [chosen[:1], chosen[1:]] if chosen else [conll.WORDS, conll.TAGS + conll.POS]
+    sentences, open_id = list[Sentence](), None
+    for place, record in records:
+        word_key, tag_key = (next((key for key in role if key in record), "") for role in roles)
+        words, tags = _listed(record.get(word_key)), _listed(record.get(tag_key))
+        if isinstance(tags, str) and len(tags.split()) == len(str(words).split()) > 1:
+            words, tags = str(words).split(), tags.split()
+        names = request.tag_names or features.get(tag_key, {}).get("feature", {}).get("names", ())
+        if not any(map(cell_text, record.values())):
+            open_id = None
+        elif not (word_key and tag_key) or _are_spans(tags) or (chosen and tags == []):
+            sentences += _from_spans(place, record, chosen, request.locate, skipped)
+        elif isinstance(tags, list):
+            if not isinstance(words, list) or len(words) != len(tags):
+                raise UserError(f"{place}: expected a list of words and a tag for each; correct it")
+            tags = [_tag(place, *pair, names) for pair in zip(words, tags, strict=True)]
+            sentences.append(
+                Sentence(list(map(cell_text, words)), tags, [place] * len(tags), record)
+            )
+        else:
+            own_id = next((cell_text(record[key]) for key in SENTENCE_IDS if key in record), "")
+            if open_id is None or own_id not in ("", open_id):
+                sentences.append(Sentence([], [], [], record))
+                open_id = own_id
+            sentences[-1].words.append(cell_text(words))
+            sentences[-1].tags.append(_tag(place, words, tags, names))
+            sentences[-1].places.append(place)
+    return [sentence for sentence in sentences if sentence.words]
+
+
+def _listed(value: Any) -> Any:
+    """Parses a list that stands in a cell, as pandas and Label Studio write one in a CSV."""
+    if isinstance(value, str) and re.fullmatch(r"""\[(['"{[\d].*['"}\]\d]|\d)?\]""", value, re.S):
+        try:
+            return ast.literal_eval(value)
+        except (ValueError, SyntaxError, RecursionError, MemoryError):
+            return value
+    return value
+
+
+def _are_spans(tags: Any) -> bool:
+    return isinstance(tags, list) and any(isinstance(tag, list | tuple | dict) for tag in tags)
+
+
+def _tag(place: str, word: object, tag: object, names: Sequence[str]) -> str:
+    text = cell_text(tag)
+    if names and text.isdecimal():
+        text = names[int(text)] if int(text) < len(names) else ""
+    if text in ("", "_"):
         raise UserError(
-            f"{file}, line {line}: {text!r} has the tag {tag!r}; use a name like B-PER or NOUN"
+            f"{place}: {word!r} has the tag {tag!r}, which has no name like B-PER or NOUN"
         )
-    if re.fullmatch(r"o|[biesluBIESLU]-\S+", tag):
-        tag = tag.upper() if tag.islower() else tag
-    return Word(line, cell_text(text) or "_", tag)
+    return text
 
 
-def _records(file: File, chosen: Sequence[str]) -> tuple[list[list[Word]], str]:
-    table, sentences, form = open_table(file, bool), [], ""
-    wanted = [[column_name(name)] for name in chosen] if len(chosen) == 2 else (WORDS, TAGS)
-    for number, record in table:
-        names = [next((name for name in some if name in record), "") for some in wanted]
-        words, tags = (record.get(name) for name in names)
-        if not (isinstance(words, list) and isinstance(tags, list)):
-            raise UserError(
-                f"{table.place(number)}: expected `tokens` and `tags`, two lists; "
-                "name yours with --columns WORDS,TAGS"
-            )
-        if len(words) != len(tags):
-            raise UserError(
-                f"{table.place(number)}: {len(words)} words and {len(tags)} tags; give each a tag"
-            )
-        if words:
-            sentences.append([_word(file, number, *pair) for pair in zip(words, tags, strict=True)])
-        form = f"{table.form}: words in {names[0]}, tags in {names[1]}"
-    return sentences, form
-
-
-def _columns(file: File, chosen: Sequence[str]) -> tuple[list[list[Word]], str]:
-    blocks = _blocks(file)
-    rows = [cells for block in blocks for _, cells in block]
-    if not rows:
-        return [], "empty"
-    width = max(2, Counter(map(len, rows)).most_common(1)[0][0])
-    for line, cells in (row for block in blocks for row in block):
-        if len(cells) != width:
-            raise UserError(
-                f"{file}, line {line}: {len(cells)} column(s), where a word and its tag need "
-                f"{width}; part them by tabs or spaces, and sentences by blank lines"
-            )
-    is_numbered = width > 2 and all(re.fullmatch(r"\d+([-.]\d+)?", cells[0]) for cells in rows)
-    word, tag = int(is_numbered), UPOS if is_numbered and width == CONLLU_COLUMNS else width - 1
-    for column in range(word + 1, width) if tag == width - 1 else ():  # the last with entities
-        if 2 * sum(tag_schemes.marks_entities([cells[column]]) for cells in rows) > len(rows):
-            tag = column
-    if chosen:
-        if len(chosen) != 2 or not all(n.isdecimal() and 1 <= int(n) <= width for n in chosen):
-            raise UserError(
-                f"--columns: number the words' and the tags' column of {file}, from 1 to {width}"
-            )
-        word, tag = (int(number) - 1 for number in chosen)
-    elif len({cells[tag] for cells in rows}) > 2 * len({cells[word] for cells in rows}):
+def _from_spans(
+    place: str, record: Record, chosen: Sequence[str], locate: Locate, skipped: Counter[str]
+) -> list[Sentence]:
+    """Returns the record's one sentence, or none if nobody has annotated and accepted it."""
+    text = record.get(chosen[0]) if chosen else spans.text_of(record)
+    lists = [_listed(record[key]) or [] for key in chosen[1:] or spans.SPANS if key in record]
+    may_have_none = "answer" in record or "annotation_id" in record  # Prodigy's and Label Studio's
+    if not isinstance(text, str) or not (lists or may_have_none):
         raise UserError(
-            f"{file}: column {word + 1} has far fewer values than column {tag + 1}, so it may hold "
-            "the tags; number the words' column and then the tags', "
-            f"as in --columns {tag + 1},{word + 1}"
+            f"{place}: expected the lists `tokens` and `tags`, or a `text` and its `entities`; "
+            "name yours with --columns WORDS,TAGS"
         )
-    sentences = [
-        [
-            _word(file, line, cells[word], cells[tag])
-            for line, cells in block
-            if not (is_numbered and _NO_WORD.fullmatch(cells[0]))
-        ]
-        for block in blocks
-    ]
-    return list(filter(None, sentences)), f"words in column {word + 1}, tags in column {tag + 1}"
+    try:
+        marked = spans.annotated(text, next(filter(None, lists), []))
+    except (ValueError, TypeError, KeyError, IndexError, AttributeError) as error:
+        raise UserError(f"{place}: an entity needs a start, an end and a label: {error}") from None
+    is_untouched = "data" in record and record.get("annotations") == []
+    if marked is None or is_untouched or record.get("answer", "accept") != "accept":
+        skipped["no accepted annotation"] += 1
+        return []
+    words, found = spans.on_words(text, marked, locate)
+    skipped["an entity that overlaps a longer one"] += len(marked) - len(found)
+    return [Sentence(words, as_iob2(found, len(words)), [place] * len(words), record)]
 
 
-def _blocks(file: File) -> list[list[Line]]:
-    """Returns each sentence's lines, without comments, a header and marks of documents."""
-    lines = [
-        (number, line.strip(" \t").split("\t") if "\t" in line.strip() else line.split())
-        for number, line in enumerate(raw_lines(file), 1)
-    ]
-    if all(_QUOTED.fullmatch(cell) for _, cells in lines for cell in cells):  # by a spreadsheet
-        lines = [(at, [cell[1:-1].replace('""', '"') for cell in cells]) for at, cells in lines]
-    usual = {(len(cells), cells[-1]) for _, cells in lines if cells and cells[0][0] != "#"}
-    widths = {width for width, _ in usual}
-
-    def is_comment(cells: list[str]) -> bool:
-        """A word may start with # too, but then its line is like the others."""
-        has_tag = cells[-1].isupper() or tag_schemes.marks_entities(cells[-1:])
-        is_word = (len(cells), cells[-1]) in usual or (len(cells) in widths and has_tag)
-        return cells[0][0] == "#" and (bool(_METADATA.match(" ".join(cells))) or not is_word)
-
-    blocks: list[list[Line]] = [[]]
-    for number, cells in lines:
-        if not cells or cells[0] == "-DOCSTART-":
-            blocks.append([])
-        elif blocks[-1] or not (is_comment(cells) or (number == 1 and _is_header(cells))):
-            blocks[-1].append((number, cells))
-    return list(filter(None, blocks))
+def _remove_language_prefixes(sentences: list[Sentence]) -> None:
+    """WikiANN writes every word after its language, as in `en:Lena`."""
+    if all(
+        re.match(r"[a-z]{2,3}(-[a-z]+)*:.|simple:.", word) for s in sentences for word in s.words
+    ):
+        for sentence in sentences:
+            sentence.words = [word.partition(":")[2] for word in sentence.words]
 
 
-def _is_header(cells: list[str]) -> bool:
-    names = {name for cell in cells for name in (column_name(cell), f"{column_name(cell)}s")}
-    return not (names.isdisjoint(WORDS) or names.isdisjoint(TAGS))
+def _settle_scheme(sentences: list[Sentence], request: Request, warnings: list[str]) -> str:
+    """Rewrites the tags of entities as IOB2, and returns the name of the scheme that they had."""
+    counts = Counter(tag for sentence in sentences for tag in sentence.tags)
+    if counts and all(map(str.isdecimal, counts)) and not request.plain_classes:
+        raise UserError(
+            f"{sentences[0].places[0]}: the tags are numbers. Name them from 0 up, as in "
+            "--tag-names O,B-PER,I-PER; or, if each is a class of one word, give --plain-classes"
+        )
+    spelt = {tag: own for tag in counts if (own := tag_schemes.as_bioes(tag))}
+    bare = counts.keys() - spelt.keys()
+    if set(spelt.values()) == {"O"} and not request.plain_classes and all(tag[1:] for tag in bare):
+        spelt |= {tag: f"I-{tag}" for tag in bare}  # as in PER PER O
+    elif 2 * sum(counts[tag] for tag in bare) >= counts.total() or not (
+        "O" in spelt.values() or marks_entities(spelt)
+    ):
+        return "a class for each word"
+    for each in sentences:
+        for tag, place in zip(each.tags, each.places, strict=True):
+            if tag not in spelt:
+                raise UserError(f"{place}: the tag {tag!r} is neither O nor like B-PER; correct it")
+        each.tags = [spelt[tag] for tag in each.tags]
+    scheme, repaired = tag_schemes.scheme_of([each.tags for each in sentences]), list[str]()
+    for each in sentences:
+        found = tag_schemes.entities(each.tags)
+        repaired += (
+            each.places[a] for _, a, b in found if tag_schemes.breaks(scheme, each.tags[a:b])
+        )
+        each.tags = as_iob2(found, len(each.tags))
+    if repaired:
+        warnings.append(
+            f"{repaired[0]}: an entity's tags break {scheme}. Each of {len(repaired):,} such "
+            "is repaired as seqeval reads it"
+        )
+    return f"entities in {scheme}"
+
+
+def respell_tags(data: Labelled, say: Callable[[str], None]) -> tuple[str, ...]:
+    """Returns the training tags, and checks the dev and test data against them."""
+    tags = Counter(tag for label in data.training_labels() for tag in tags_in(label))
+    if has_entities := marks_entities(tags):
+        kinds = {tag[1:].casefold(): tag[1:] for tag, _ in reversed(tags.most_common())}
+
+        def spelt(tag: str) -> str:
+            return tag[0] + kinds.get(tag[1:].casefold(), tag[1:])
+
+        data.respell(lambda label: tag_label(list(map(spelt, tags_in(label)))))
+        tags = Counter(map(spelt, tags))
+    for key, items in data.sets.items():
+        own, file = {tag for item in items for tag in tags_in(item.label)}, data.files[key][0]
+        if not (unknown := sorted(own - tags.keys())):
+            continue
+        if marks_entities(own) != has_entities:
+            raise UserError(
+                f"{file} has tags like {unknown[0]!r}, and the training data like {min(tags)!r}; "
+                "choose the same column of both with --columns, or move the file away"
+            )
+        say(
+            f"warning: {file} has tags that the training data lacks, so they can never be "
+            f"predicted: {', '.join(unknown[:10])}"
+        )
+    return tuple(sorted(tags))

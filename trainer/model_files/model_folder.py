@@ -14,10 +14,12 @@ from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
+from unicoder.trainer import migrations
 from unicoder.trainer.base.files import dump_record, parse_record, sha256
 from unicoder.trainer.tokenizer import Tokenizer
 
-CONFIG, FORMAT = "config.json", 1
+CONFIG, CONFIG_FORMAT = "config.json", 2
+FORMAT = 1  # of the other records
 WEIGHTS, PICKLED_WEIGHTS = "model.safetensors", "pytorch_model.bin"  # only others' models have that
 CHECKPOINTS, STEP = "checkpoints/step-*", "step.txt"
 CHECKSUMS, SCORES = "checksums.json", "scores.json"
@@ -44,7 +46,10 @@ def read_scores(folder: Path) -> Scores | None:
 
 def description(config: ModelConfig, tokenizer: Tokenizer) -> dict[str, bytes]:
     """Returns the files that lie beside the weights, by name."""
-    return {CONFIG: dump_record(config, FORMAT).encode(), tokenizer.file_name: tokenizer.content}
+    return {
+        CONFIG: dump_record(config, CONFIG_FORMAT).encode(),
+        tokenizer.file_name: tokenizer.content,
+    }
 
 
 def write_model(
@@ -121,7 +126,10 @@ def find_model(path: Path) -> Path:
 
 
 def read_config(folder: Path) -> ModelConfig:
-    return parse_record((folder / CONFIG).read_bytes(), ModelConfig, FORMAT, folder / CONFIG)
+    path = folder / CONFIG
+    return parse_record(
+        path.read_bytes(), ModelConfig, CONFIG_FORMAT, path, migrations.model_config
+    )
 
 
 def read_tensors(folder: Path, prefix: str = "model") -> Iterator[tuple[str, Tensor]]:

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from unicoder.errors import UserError
-from unicoder.model.config import ModelConfig, SentenceConfig
+from unicoder.model.config import REGRESSION, ModelConfig, SentenceConfig
 from unicoder.trainer.model_files.huggingface import read_tensor_files
 
 MODULES = "modules.json"
@@ -64,7 +64,7 @@ def with_sentences(config: ModelConfig, folder: Path, name: str) -> ModelConfig:
     """Adds the folder's way of making a sentence's vector to `config`, if it has one."""
     if config.labels:  # a reranker, whose last function newer versions of that library keep here
         named = _read(folder / "config_sentence_transformers.json").get("activation_fn")
-        is_score = named and config.task == "scores"
+        is_score = named and config.problem_type == REGRESSION
         return replace(config, sigmoid=named.endswith("Sigmoid")) if is_score else config
     if not (folder / MODULES).exists():
         return config

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator
 
-from unicoder.trainer.formats.items import TaskName
 from unicoder.trainer.settings.run import (
     Count,
     Natural,
@@ -18,7 +17,6 @@ from unicoder.trainer.settings.run import (
 )
 
 Transfer = Literal["test", "translate-test", "translate-train", "multilingual"]
-TASKS: tuple[TaskName, ...] = get_args(TaskName)
 TRANSFERS: tuple[Transfer, ...] = get_args(Transfer)
 Names = Annotated[list[str], Words]
 
@@ -74,6 +72,12 @@ class FinetuneSettings(RunSettings):
     plain_classes: bool = setting(
         "data", "take each label for one class, even if it looks like a score or a list", False
     )
+    scores: bool = setting(
+        "data", "take the labels for numbers, even if they look like codes", False
+    )
+    tag_names: Annotated[list[str], BeforeValidator(_headings)] = setting(
+        "data", "the names of tags that are written as numbers, from 0 up", []
+    )
     max_train: Count | None = setting("data", "examples of each language", None)
     max_eval: Count | None = setting("data", "dev and test examples of each language", None)
     max_length: int = setting("data", "tokens of a window of a long text", 256, ge=8)
@@ -108,6 +112,17 @@ class FinetuneSettings(RunSettings):
     )
 
     _longest: int = 256
+    _began_before_0_3: bool = False
+
+    @property
+    def began_before_0_3(self) -> bool:
+        """Whether the run keeps its release's ways: it truncates texts, and chooses by accuracy."""
+        return self._began_before_0_3
+
+    def as_before_0_3(self) -> Self:
+        copy = self.model_copy()
+        copy._began_before_0_3 = True
+        return copy
 
     @property
     def longest(self) -> int:

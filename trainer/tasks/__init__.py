@@ -1,1 +1,24 @@
-"""The fine-tuning tasks."""
+"""The fine-tuning tasks. Each is one file, and one line here."""
+
+from dataclasses import replace
+
+from unicoder.errors import UserError
+from unicoder.model.config import ModelConfig
+from unicoder.trainer.tasks import classify, qa, tag
+from unicoder.trainer.tasks.task import Task
+
+TASKS: dict[str, Task] = {
+    "classify": classify.Classify(),
+    "tag": tag.Tag(),
+    "qa": qa.Answer(),
+    "xnli": classify.XNLI,
+    "xqa": classify.XQA,
+}
+
+
+def task_of(config: ModelConfig) -> Task:
+    """Returns a fine-tuned model's task. An imported model gets the first that has its head."""
+    if not config.labels:
+        raise UserError("this model has no labels; train it with `unicoder finetune`")
+    task = TASKS.get(config.task) or next(t for t in TASKS.values() if t.head == config.task_head)
+    return replace(task, labels=config.labels).of_model(config)

@@ -46,7 +46,7 @@ class Encoder:
         )
         self.scorer: Callable[[], Scorer] = cache(lambda: Scorer(self.embedder(), layer, prompt))
 
-    def check(self, *languages: str) -> None:
+    def check(self, *languages: str | None) -> None:
         for language in languages:
             language_row(self._saved.config, language)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from unicoder.api.command import command_with
 from unicoder.api.options import DeepSpeedConfig, StrPath
 from unicoder.api.process import listening, raise_if_stopped
-from unicoder.trainer.formats.items import TaskName
+from unicoder.trainer import migrations
 from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.settings.loading import Layers, load_settings
 from unicoder.trainer.settings.run import Word
@@ -20,7 +20,7 @@ class Results(dict[str, dict[str, float]]):
 
 @command_with(FinetuneSettings)
 def finetune(
-    task: Annotated[TaskName, Word, "classify, tag, qa, xnli or xqa"],
+    task: Annotated[str, Word, "classify, tag, qa, xnli or xqa"],
     *,
     deepspeed_config: DeepSpeedConfig = None,
     recipe: Annotated[StrPath | None, "a YAML file of settings; or paper"] = None,
@@ -45,6 +45,6 @@ def finetune(
 
 
 def _inherit(first: FinetuneSettings) -> Layers:
-    from unicoder.trainer.finetune.job import recipe_of
+    from unicoder.trainer.finetune.job import stored_record
 
-    return {str(first.out): recipe_of(first.out)}
+    return {str(first.out): migrations.finetuning_defaults(stored_record(first.out))}

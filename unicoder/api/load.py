@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,15 +13,15 @@ from pydantic import InstanceOf
 from unicoder.api.command import command
 from unicoder.api.options import AnyModel
 from unicoder.errors import UserError, suggest
-from unicoder.model.ops.backends import select_kernels
-from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.inference.embedder import Embedder
-from unicoder.trainer.inference.predictor import Predictor
+from unicoder.trainer.model_files.saved_model import for_inference
 from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
+from unicoder.trainer.tasks import task_of
+from unicoder.trainer.tasks.classify import TextTask
 from unicoder.trainer.tokenizer.coverage import count_unreadable
 
 
-class Model(Embedder, Predictor):
+class Model(Embedder):
     """A trained model, which can `embed`; and `predict`, if it was fine-tuned.
 
     Its `model` is a plain `torch.nn.Module`.
@@ -44,47 +45,54 @@ class Model(Embedder, Predictor):
             precision = native_precisions(self.model.output_bias.device)[0]
         if precision not in DTYPES:
             raise UserError(f"--precision {precision}: {suggest(precision, ['auto', *DTYPES])}")
-        sentences = self._checked(sentences, pairs=False)
+        sentences = [text for (text,) in self._checked(sentences, pairs=False)]
         embedder = self if precision == "fp32" else self._rounded(DTYPES[precision])
         return Embedder.embed(embedder, sentences, lang, layer, prompt=prompt)
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return task_of(self.model.config).labels
+
     def predict(self, texts: Sequence[Sequence[str]], lang: str | None = None) -> list[Any]:
         """Returns a label and its probability for each text or pair; for other tasks, a record."""
-        texts = self._checked(texts, pairs=True)
-        return (self.predictions if self.model.config.task else super().predict)(texts, lang)
+        task = task_of(self.model.config)
+        if task.one_class:
+            rows = self.probabilities(texts, lang)
+            return [(task.labels[row.argmax()], float(row.max())) for row in rows]
+        return task.predict(self, self._checked(texts, pairs=True), lang)
 
     def probabilities(
         self, texts: Sequence[Sequence[str]], lang: str | None = None
     ) -> NDArray[np.float32]:
         """Returns each label's probability, [texts, labels]."""
-        return super().probabilities(self._checked(texts, pairs=True), lang)
+        if not isinstance(task := task_of(self.model.config), TextTask):
+            raise UserError("this model's labels mark parts of a text; use `predict`")
+        return task.outputs(self, self._checked(texts, pairs=True), lang)[0].numpy()
 
-    def _checked(self, texts: Iterable[Any], pairs: bool) -> list[Any]:
+    def _checked(self, texts: Iterable[Any], pairs: bool) -> list[list[str]]:
+        """Returns each row as a list of one text, or of two if `pairs` are allowed."""
         if isinstance(texts, str):
             raise TypeError("give a list of texts, not one string")
-        strings, rows = [], list(texts)
-        for row, text in enumerate(rows):
+        rows = list[list[str]]()
+        for text in texts:
             is_pair = pairs and isinstance(text, list | tuple | np.ndarray) and 0 < len(text) <= 2
             parts = list(text) if is_pair else [text]
             if not all(isinstance(part, str) for part in parts):
                 raise UserError(
-                    f"row {row} (counted from 0) is {text!r:.60}, which is no text; "
+                    f"row {len(rows)} (counted from 0) is {text!r:.60}, which is no text; "
                     'leave it out, or put "" in its place'
                 )
-            strings += parts
-        count_unreadable(self.tokenizer, strings, "the list")
+            rows.append(parts)
+        count_unreadable(self.tokenizer, chain(*rows), "the list")
         return rows
 
     def _rounded(self, dtype: torch.dtype) -> Embedder:
         """Makes a copy in that precision, which is kept for the next call."""
         copies: dict[torch.dtype, Embedder] = vars(self).setdefault("_copies", {})
         if dtype not in copies:
-            kernels = select_kernels("auto", self.model.output_bias.device, dtype)
-            with torch.device("meta"):
-                model = Unicoder(self.model.config, kernels)
-            weights = {name: weight.to(dtype) for name, weight in self.model.state_dict().items()}
-            model.load_state_dict(weights, assign=True)
-            copies[dtype] = Embedder(model.eval(), self.tokenizer)
+            device = str(self.model.output_bias.device)
+            model = for_inference(self.model.config, self.model.state_dict(), device, dtype)
+            copies[dtype] = Embedder(model, self.tokenizer)
         return copies[dtype]
 
 

@@ -11,7 +11,6 @@ from pydantic import InstanceOf
 
 from unicoder.api.command import Result, command
 from unicoder.api.options import Columns, Lang, Overwrite, Precision, Reading, StrPath, names_in
-from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import check_output
 from unicoder.trainer.base.launch import has_peers, is_leader
@@ -38,17 +37,13 @@ def predict(
     from unicoder.api.encoder import Encoder
     from unicoder.trainer.base.outputs import OutputFile
     from unicoder.trainer.base.work_queue import digest
+    from unicoder.trainer.finetune.predictions import FilePredictor
     from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
     from unicoder.trainer.formats.squad import is_squad
     from unicoder.trainer.formats.text import Hints, content_of, opening
     from unicoder.trainer.formats.texts import open_questions, open_texts
-    from unicoder.trainer.inference.predictions import (
-        predictions,
-        shared_predictions,
-        write_predictions,
-    )
-    from unicoder.trainer.inference.predictor import Prediction, Predictor
     from unicoder.trainer.inference.shared_work import Output
+    from unicoder.trainer.tasks import task_of
 
     path = Path(out) if isinstance(out, str | PathLike) else None
     check_output(path, Path(file))
@@ -59,35 +54,35 @@ def predict(
         suffix = path.suffix.lower() if path.suffix.lower() in (*DELIMITED, *JSON) else suffix
     shared = has_peers() and path is not None
     encoder = Encoder(model, None, precision, shared)
-    predictor = encoder.opened_as(Predictor)
-    if not (config := predictor.model.config).labels:
-        raise UserError(f"{model} has no labels; train it with `unicoder finetune`")
+    loaded = encoder.embedder()
+    task = task_of(config := loaded.model.config)
     hints, per_line = Hints(**reading), 1 if config.paired is False else 2
-    if config.task == "qa" and is_squad(opening(hints.on(Path(file)))):
+    if task.marks_text and is_squad(opening(hints.on(Path(file)))):
         texts = open_questions(hints.on(Path(file)), lang)
     else:
         texts = open_texts(Path(file), lang, names_in(columns), hints, per_line)
-    texts.survey(say if is_leader() or not shared else lambda _: None)
+    encoder.check(*texts.survey(say if is_leader() or not shared else lambda _: None))
     encoder.count_unreadable(texts.strings(), file)
+    predictor = FilePredictor(texts, loaded)
     if not out:
-        return list(predictions(texts, predictor))
+        return list(predictor.predictions())
 
-    def fill(found: Iterable[Prediction], draft: Path) -> None:
+    def fill(found: Iterable[Result], draft: Path) -> None:
         with draft.open("w", encoding="utf-8", newline="") as opened:
-            write_predictions(opened, suffix, texts, predictor, found)
+            predictor.write(opened, suffix, found)
 
     if target and shared:
         terms = encoder.terms, content_of(hints.on(Path(file))), lang, names_in(columns), suffix
         output = Output(target, digest(terms))
         output.make(
             lambda work: output.publish(
-                partial(fill, shared_predictions(texts, predictor, work, terms)), {"out": str(path)}
+                partial(fill, predictor.shared_predictions(work, terms)), {"out": str(path)}
             )
         )
     elif target:
         with target.writing() as draft:
-            fill(predictions(texts, predictor), draft)
+            fill(predictor.predictions(), draft)
     else:
         assert isinstance(out, TextIOBase)
-        write_predictions(out, suffix, texts, predictor, predictions(texts, predictor))
+        predictor.write(out, suffix, predictor.predictions())
     return []

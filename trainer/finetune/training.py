@@ -1,4 +1,4 @@
-"""Fine-tuning as a task for the loop: its batches, and the choice of the best epoch."""
+"""What the loop needs to fine-tune one model: its batches, and the choice of the best epoch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,22 +17,21 @@ from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.loader import LocalBatch, Slicing, local_batch
 from unicoder.trainer.data.packing import pack
-from unicoder.trainer.evaluation.task_measures import measure, measure_name
+from unicoder.trainer.data.plan import share_of
 from unicoder.trainer.finetune.splits import Sets
-from unicoder.trainer.finetune.targets import examples_of, predicted_together
 from unicoder.trainer.formats.items import Item
-from unicoder.trainer.inference.predictor import Predictor
+from unicoder.trainer.inference.batching import Inference
 from unicoder.trainer.model_files.saved_model import for_inference
+from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.engine import WEIGHT
 from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.runtime.run_folder import BEST
 from unicoder.trainer.settings.finetune import FinetuneSettings
+from unicoder.trainer.tasks.task import Encoding, Task
 from unicoder.trainer.tokenizer import Tokenizer
 
 CHOICE, FORMAT = "choice.json", 1
-MOST_WINDOWS = (
-    8  # of one text in one step of a classifier. A longer text has a fresh sample each time.
-)
+MOST_WINDOWS = 8  # that share one label in one step. A longer text gives a fresh sample each time.
 Drawn = tuple[str, Item]  # with its language
 
 
@@ -50,30 +49,39 @@ class Choice:
         return parse_record((folder / CHOICE).read_bytes(), cls, FORMAT, folder / CHOICE)
 
 
-def steps_a_pass(train: Sets, batch_size: int) -> int:
+def steps_per_epoch(train: Sets, batch_size: int) -> int:
     return -(-sum(map(len, train.values())) // batch_size)
 
 
-def evenly_spread(order: NDArray[np.int64], kinds: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Interleaves the kinds, so that any stretch has its share of each. A kind keeps its order."""
-    grouped = np.argsort(kinds[order], kind="stable")  # places in `order`, a kind at a time
-    own, counts = kinds[order[grouped]], np.bincount(kinds)
+def stratified(order: NDArray[np.int64], strata: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Interleaves the strata, so that any stretch has its share of each. Each keeps its order."""
+    grouped = np.argsort(strata[order], kind="stable")  # places in `order`, a stratum at a time
+    own, counts = strata[order[grouped]], np.bincount(strata)
     starts, sizes = (counts.cumsum() - counts)[own], counts[own]
     within = np.arange(len(own)) - starts
-    # Each kind starts where chance put its first, or all the rare ones would meet in the middle.
+    # Each starts where chance put its first, or all the rare ones would meet in the middle.
     offsets = grouped[starts] * sizes / len(own) % 1
     return order[grouped[np.argsort((within + offsets) / sizes, kind="stable")]]
 
 
+def predict_on_all_ranks(
+    task: Task, model: Inference, items: Sequence[Item], language: str, cluster: Cluster
+) -> list[tuple[str, float]]:
+    """Returns each example's predicted label and its probability. Each rank computes its share."""
+    share = [items[at] for at in share_of(len(items), cluster.rank, cluster.size)]
+    found = cluster.patiently(lambda: task.predict_labels(model, share, language))
+    return list(chain.from_iterable(cluster.gather(found)))
+
+
 @dataclass
-class FinetuneTask:
-    settings: FinetuneSettings  # of one training, with its steps
+class Training:
+    settings: FinetuneSettings  # of this model, with its steps
+    task: Task
     train: Sets
     dev: Sets
     model: ModelConfig
     tokenizer: Tokenizer
     slicing: Slicing
-    is_earlier: bool = False  # if so, as in 0.2.0, it cuts long texts and goes by accuracy
 
     def __post_init__(self) -> None:
         self._pool = _pooled(self.train)
@@ -81,17 +89,17 @@ class FinetuneTask:
 
     def _order_of(self, epoch: int) -> NDArray[np.int64]:
         order = np.random.default_rng([self.settings.seed, epoch + 1]).permutation(len(self._pool))
-        if self.settings.even_batches and not self.model.task:
+        if self.settings.even_batches and self.task.one_class:
             labels = [item.label for _, item in self._pool]
             both = [f"{language} {item.label}" for language, item in self._pool]
-            for kinds in (both, labels):
-                order = evenly_spread(order, np.unique(kinds, return_inverse=True)[1])
+            for strata in (both, labels):
+                order = stratified(order, np.unique(strata, return_inverse=True)[1])
         return order
 
     def drawn(self, step: int) -> list[Drawn]:
-        """Returns a step's global batch, of mixed languages. A pass ends on a smaller batch."""
+        """Returns a step's global batch, of mixed languages. An epoch ends on a smaller one."""
         size = self.settings.batch_size
-        epoch, place = divmod(step - 1, steps_a_pass(self.train, size))
+        epoch, place = divmod(step - 1, steps_per_epoch(self.train, size))
         order = self._order(epoch)
         return [self._pool[number] for number in order[place * size : (place + 1) * size]]
 
@@ -101,28 +109,25 @@ class FinetuneTask:
         length = min(self.settings.max_length, self.model.positions)
         return self._load(self.drawn(step), micro_batches, length, step)
 
-    def _windows(self, drawn: Drawn, length: int, step: int, slot: int) -> list[Example]:
-        """Dev data, which is step 0, is always read whole."""
+    def _windows(self, drawn: Drawn, length: int, step: int, slot: int) -> list[list[Example]]:
+        """Returns an example's windows, in groups that share a label. Step 0 is for dev data."""
         language, item = drawn
-        found = examples_of(item, language, self.model, self.tokenizer, length, self.is_earlier)
-        if not step or len(found) <= MOST_WINDOWS or self.model.task_head != "classifier":
-            return found
+        row = self.model.languages.index(language)
+        found = self.task.encode(item, Encoding(self.model, self.tokenizer, language, row, length))
+        if not found[-1].continues:
+            return [[window] for window in found]
+        if not step or len(found) <= MOST_WINDOWS:
+            return [found]
+        rng = np.random.default_rng([self.settings.seed, step, slot])
         stretches = np.array_split(np.arange(len(found)), MOST_WINDOWS)
-        first, *rest = (
-            found[at]
-            for at in map(np.random.default_rng([self.settings.seed, step, slot]).choice, stretches)
-        )
-        return [replace(found[0], segments=first.segments, second=first.second), *rest]
+        first, *rest = (found[rng.choice(stretch)] for stretch in stretches)
+        return [[replace(found[0], segments=first.segments, second=first.second), *rest]]
 
     def _load(
         self, drawn: Sequence[Drawn], micro_batches: int, length: int, step: int
     ) -> LocalBatch:
-        texts = [
-            self._windows(drawn[slot], length, step, slot)
-            for slot in self.slicing.slots(len(drawn))
-        ]
-        if self.model.task_head != "classifier":  # whose windows alone must stay together
-            texts = [[window] for window in chain(*texts)]
+        slots = self.slicing.slots(len(drawn))
+        texts = [own for slot in slots for own in self._windows(drawn[slot], length, step, slot)]
         texts.sort(key=lambda own: -own[0].length)  # equal lengths attend together
         parts = ([*chain(*texts[number::micro_batches])] for number in range(micro_batches))
         batches = [pack(part) for part in parts if part]
@@ -150,8 +155,8 @@ class FinetuneTask:
         for language in self.dev:
             row = self.model.languages.index(language)
             values[f"eval/accuracy/{language}"] = float(totals[row, 1] / targets[0, row])
-        by_accuracy = self.is_earlier or not self.model.task
-        name = "accuracy" if by_accuracy else measure_name(self.model.task, self.model.labels)
+        by_accuracy = self.task.one_class or self.settings.began_before_0_3
+        name = "accuracy" if by_accuracy else self.task.measure_name
         values["eval/score"] = values["eval/accuracy"] if by_accuracy else self._measured(run)
         choice = Choice(self._epochs_done(run.step), run.step, 100 * values["eval/score"], name)
         cluster.say(f"epoch {choice.epoch}: dev {name} {choice.dev_accuracy:.1f}%")
@@ -162,13 +167,14 @@ class FinetuneTask:
 
     def _measured(self, run: Run) -> float:
         """Scores the dev data as the tests will be, by a copy of the model as it is now."""
-        cluster, config, scores = run.engine.cluster, self.model, []
+        cluster, scores = run.engine.cluster, []
         weights = {name: tensor.to("cpu", copy=True) for name, tensor in run.engine.read(WEIGHT)}
-        model = for_inference(config, weights, str(cluster.device), torch.float32)
+        copy = for_inference(self.model, weights, str(cluster.device), torch.float32)
+        model = Inference(copy, self.tokenizer)
         for language, items in self.dev.items():
-            found = predicted_together(Predictor(model, self.tokenizer), items, language, cluster)
-            labels = [item.label for item in items], [label for label, _ in found]
-            scores.append(measure(config.task, config.labels, *labels, language).percent / 100)
+            found = predict_on_all_ranks(self.task, model, items, language, cluster)
+            gold, predicted = [item.label for item in items], [label for label, _ in found]
+            scores.append(self.task.measure(gold, predicted, language).percent / 100)
         return fmean(scores, [len(items) for items in self.dev.values()])
 
     @cached_property
