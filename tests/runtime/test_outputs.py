@@ -60,7 +60,7 @@ def test_a_users_own_deepspeed_file(data, dataset, tmp_path):
         zero_optimization={"stage": 2, "reduce_bucket_size": "auto",
                            "offload_optimizer": {"device": "cpu"}},
     )  # fmt: skip
-    unset = dict.fromkeys(["batch_size", "lr", "warmup"]) | {"recipe": "paper"}
+    unset = dict.fromkeys(["batch_size", "lr", "warmup"]) | {"recipe": "paper", "eval_every": 0}
     run = train(tmp_path / "run", data, stage=config, ranks=2, steps=6, dropout=0, **unset).out
     resolved = yaml.safe_load((run / "config.yaml").read_text())
     assert (resolved["batch_size"], resolved["adam"]["weight_decay"]) == (12, 0.1)

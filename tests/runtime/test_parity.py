@@ -1,16 +1,28 @@
 """However the work is divided, the training is the same. Every run is real DeepSpeed processes."""
 
+import signal
+from functools import partial
+
 import pytest
 import torch
 from safetensors.torch import load
 
 from tests.job import metrics, weights
-from tests.training import assert_same_training, curve, full, train, write_config
+from tests.runtime.test_faults import before_steps, send
+from tests.training import assert_same_training, curve, full, start, train, write_config
 from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.data.loader import load as load_picks
 from unicoder.trainer.data.plan import ExampleStreams, Plan
 from unicoder.trainer.model_files.model_folder import read_config
 from unicoder.trainer.objectives import THE_PAPERS, objectives_named
+from unicoder.trainer.runtime.stopping import RESUMABLE
+
+SHORT = {"steps": 5, "warmup": 2, "dropout": 0}
+
+
+@pytest.fixture(scope="module")
+def short_reference(data, tmp_path_factory):
+    return train(tmp_path_factory.mktemp("short") / "run", data, **SHORT).out
 
 
 def test_one_rank_takes_the_steps_that_plain_torch_takes(data, dataset, tmp_path):
@@ -39,9 +51,23 @@ def test_one_rank_takes_the_steps_that_plain_torch_takes(data, dataset, tmp_path
 
 
 @pytest.mark.parametrize("stage", [0, 1, 2, 3])
-@pytest.mark.parametrize(
-    ("ranks", "micro_batch_size"), [full(1, 3), (2, 3), full(2, 5), full(3, 1)]
-)
+def test_two_ranks_match_one_under_each_stage(data, short_reference, tmp_path, stage):
+    job = train(tmp_path / "run", data, ranks=2, stage=stage, micro_batch_size=3, **SHORT)
+    assert f"ZeRO {stage}, tensor parallel 1; batch 10 in 2 micro" in job.log
+    assert_same_training(job.out, short_reference)
+
+
+def test_a_run_moves_from_tensor_parallelism_to_one_rank(data, short_reference, tmp_path):
+    stop = partial(before_steps, [3], 0, partial(send, signal.SIGUSR1, 1))
+    job = start(tmp_path / "run", data, ranks=2, stage=1, tensor_parallel=2, first=stop, **SHORT)
+    assert job.wait() == [RESUMABLE] * 2, job.log
+    assert "changed ranks: 2 → 1" in train(job.out, data, stage=3, **SHORT).log
+    assert_same_training(job.out, short_reference)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("stage", [0, 1, 2, 3])
+@pytest.mark.parametrize(("ranks", "micro_batch_size"), [(1, 3), (2, 5), (3, 1)])
 def test_ranks_stages_and_micro_batches(data, reference, tmp_path, ranks, stage, micro_batch_size):
     """Three ranks get 3, 3 and 4 sequences, so two of them run a micro-batch with no target."""
     layout = {"ranks": ranks, "stage": stage, "micro_batch_size": micro_batch_size}
@@ -50,16 +76,17 @@ def test_ranks_stages_and_micro_batches(data, reference, tmp_path, ranks, stage,
     assert_same_training(job.out, reference)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "layout",
     [
-        full({"ranks": 2, "tensor_parallel": 2}),
+        {"ranks": 2, "tensor_parallel": 2},
         {"ranks": 2, "tensor_parallel": 2, "stage": 1, "kernels": "plain"},
-        full({"ranks": 4, "tensor_parallel": 2, "stage": 2, "micro_batch_size": 2}),
-        full({"ranks": 4, "tensor_parallel": 2, "stage": 3}),
-        full({"ranks": 2, "stage": "zero3_offload", "micro_batch_size": 2}),
-        full({"ranks": 2, "stage": 3, "activation_checkpointing": True, "micro_batch_size": 2}),
-        full({"ranks": 1, "stage": "zero2_fp16", "precision": "fp32", "loader_workers": 0}),
+        {"ranks": 4, "tensor_parallel": 2, "stage": 2, "micro_batch_size": 2},
+        {"ranks": 4, "tensor_parallel": 2, "stage": 3},
+        {"ranks": 2, "stage": "zero3_offload", "micro_batch_size": 2},
+        {"ranks": 2, "stage": 3, "activation_checkpointing": True, "micro_batch_size": 2},
+        {"ranks": 1, "stage": "zero2_fp16", "precision": "fp32", "loader_workers": 0},
     ],
     ids=lambda layout: " ".join(f"{key}={value}" for key, value in layout.items()),
 )

@@ -53,6 +53,7 @@ def test_eight_steps_extended_to_ten_are_ten_bit_for_bit_with_dropout(data, tmp_
     assert weights(parts.out) == weights(whole)
 
 
+@pytest.mark.full
 def test_a_run_moves_between_ranks_stages_and_tensor_parallel_sizes(data, reference, tmp_path):
     for steps, layout in {
         4: {"ranks": 2, "stage": 1},

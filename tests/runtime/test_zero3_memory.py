@@ -24,6 +24,7 @@ def test_under_zero_3_no_rank_builds_the_whole_model(data, tmp_path):
         ranks=3,
         stage=3,
         steps=1,
+        eval_every=0,
         first=partial(count_what_is_held, tmp_path),
     )
     whole = int(job.log.split(" parameters")[0].split()[-1].replace(",", ""))
