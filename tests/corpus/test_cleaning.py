@@ -20,11 +20,6 @@ FAULTS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def short_dan(monkeypatch):
-    monkeypatch.setattr("unicoder.trainer.corpus.negatives.FEWEST_STEPS", 1)
-
-
 @pytest.fixture
 def prepare(cli, tmp_path):
     def run(files, *flags):

@@ -1,16 +1,20 @@
 """Preparing in several processes, in several attempts, and in several instalments."""
 
 import errno
+import io
 import multiprocessing
 import os
+import resource
 import signal
 import tracemalloc
+from contextlib import redirect_stderr
 from functools import partial
 
 import numpy as np
 import pytest
 
 from tests.corpora import contents, epoch, sentences, texts, write, zipped
+from unicoder import UserError
 from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.corpus import stages, vocabulary
 from unicoder.trainer.corpus.options import Options, Sizes
@@ -26,8 +30,7 @@ def pairs(name, rows, kind="parallel"):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.setattr("unicoder.trainer.corpus.negatives.FEWEST_STEPS", 1)
+def run(tmp_path):
     write(tmp_path / "corpus", pairs("b", slice(200)) | {"mono/en/a": sentences("en", 300, 1)})
     return lambda out="data", **options: prepare(
         Options(tmp_path / "corpus", tmp_path / out, SIZES, **options)
@@ -144,6 +147,27 @@ def test_files_of_one_name_in_a_zip_are_all_read(tmp_path):
     corpus = write(tmp_path / "corpus", {"mono/en/a.zip": archive})
     (group,) = prepare(Options(corpus, tmp_path / "data", SIZES)).groups
     assert group.sentences + group.held_out_sentences == 300
+
+
+def test_a_write_that_fails_is_an_error_and_leaves_no_short_file(tmp_path):
+    """At this limit, the first file that does not fit is the small array of the lines' hashes."""
+    corpus = write(tmp_path / "corpus", {"mono/en/a": ["abc"] * 200})
+    options, limits = (
+        Options(corpus, tmp_path / "data", SIZES),
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+
+    def limited():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+        with pytest.raises(UserError, match="File too large"), redirect_stderr(io.StringIO()):
+            prepare(options)
+
+    task = multiprocessing.get_context("fork").Process(target=limited)
+    task.start()
+    task.join()
+    assert task.exitcode == 0
+    (group,) = prepare(options).groups
+    assert group.sentences == 200
 
 
 def test_workers_need_no_locks(run, calls, tmp_path, monkeypatch, capsys):

@@ -95,7 +95,7 @@ def test_a_later_format_of_xlms_tokenizer_is_refused(foreign):
 @pytest.mark.parametrize("piece", ["▁thecat", "thecat"])
 def test_a_new_piece_opens_a_word_only_if_it_says_so(foreign, dataset, piece):
     for tokenizer in (SavedModel(str(foreign["xlm-r"])).tokenizer, dataset.tokenizer):
-        assert "".join(tokenizer.pieces[part] for part in tokenizer.cut(piece)) == piece
+        assert "".join(tokenizer.pieces[part] for part in tokenizer.encode_piece(piece)) == piece
 
 
 def test_xlm_tokenises_by_the_language(foreign):

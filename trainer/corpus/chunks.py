@@ -3,6 +3,7 @@
 A chunk has the text of one shard. The later stages read the chunks, and never the sources.
 """
 
+import io
 import json
 from array import array
 from collections import Counter
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from unicoder.trainer.corpus.cleaning import Passage, passages
 from unicoder.trainer.corpus.options import Options
@@ -44,11 +45,11 @@ class Chunk:
 
     def hashes(self) -> Hashes:
         """Returns each text's hash, [rows, sides]."""
-        return cast(Hashes, np.load(f"{self.stem}.hashes.npy"))
+        return cast(Hashes, np.load(self.stem.with_suffix(".hashes.npy")))
 
     def starts(self) -> Mask:
         """Tells whether each row is the first of a passage."""
-        return cast(Mask, np.load(f"{self.stem}.starts.npy"))
+        return cast(Mask, np.load(self.stem.with_suffix(".starts.npy")))
 
     def has_status(self, status: int) -> Mask:
         found = np.load(self.status_file) if self.status_file else np.full(len(self.starts()), KEPT)
@@ -56,14 +57,14 @@ class Chunk:
 
     def rows(self, wanted: Mask) -> Iterator[Row]:
         if wanted.any():
-            with open_bytes(Path(f"{self.stem}.zst")) as file:
+            with open_bytes(self.stem.with_suffix(".zst")) as file:
                 for line, is_wanted in zip(file, wanted.tolist(), strict=True):
                     if is_wanted:
                         yield tuple(line[:-1].decode().split("\t"))
 
     def write(self, some: Iterable[Passage], max_bytes: float = np.inf) -> None:
         hashes, starts, size = array("Q"), bytearray(), 0
-        with zstd.open(f"{self.stem}.zst", "wb", level=1) as file:
+        with zstd.open(self.stem.with_suffix(".zst"), "wb", level=1) as file:
             for passage in some:
                 size += file.write("".join("\t".join(row) + "\n" for row, _ in passage).encode())
                 hashes.extend(chain.from_iterable(keys for _, keys in passage))
@@ -71,8 +72,8 @@ class Chunk:
                 if size >= max_bytes:
                     break
         by_side = np.array(hashes, np.uint64).reshape(-1, len(self.languages))
-        np.save(f"{self.stem}.hashes.npy", by_side)
-        np.save(f"{self.stem}.starts.npy", np.array(starts, bool))
+        save_array(self.stem.with_suffix(".hashes.npy"), by_side)
+        save_array(self.stem.with_suffix(".starts.npy"), np.array(starts, bool))
 
 
 def write_chunks(source: Source, options: Options, folder: Path) -> None:
@@ -112,6 +113,12 @@ def sample(chunks: Sequence[Chunk], languages: Languages, size: int) -> list[Row
         for key, row in zip(keys[wanted].tolist(), chunk.rows(wanted), strict=True):
             rows.setdefault(key, tuple(row[side][:MAX_CHARACTERS] for side in own))
     return [rows[key] for key in lowest.tolist()]
+
+
+def save_array(path: Path, values: ArrayLike) -> None:
+    """Given a file, `np.save` may leave it cut short on a full disk, and raise no error."""
+    np.save(content := io.BytesIO(), values)
+    path.write_bytes(content.getbuffer())
 
 
 def is_in(keys: Hashes, ordered: Hashes) -> Mask:

@@ -19,7 +19,7 @@ from scipy.optimize import linear_sum_assignment
 
 from unicoder.model.dan import DAN
 from unicoder.trainer.base.console import progress
-from unicoder.trainer.corpus.chunks import Chunk, Hashes, Mask, is_in, sample
+from unicoder.trainer.corpus.chunks import Chunk, Hashes, Mask, is_in, sample, save_array
 from unicoder.trainer.data.block import Ints
 from unicoder.trainer.tokenizer import Tokenizer
 
@@ -40,8 +40,8 @@ def save_true_pairs(hashes: Hashes, folder: Path) -> None:
     """Records the sentences that have several translations, none of which is a negative."""
     pairs, places = np.unique(pair_hashes(*hashes.T), return_index=True)
     firsts, counts = np.unique(hashes[places, 0], return_counts=True)
-    np.save(folder / AMBIGUOUS, firsts[counts > 1])
-    np.save(folder / TRUE_PAIRS, pairs[is_in(hashes[places, 0], firsts[counts > 1])])
+    save_array(folder / AMBIGUOUS, firsts[counts > 1])
+    save_array(folder / TRUE_PAIRS, pairs[is_in(hashes[places, 0], firsts[counts > 1])])
 
 
 def train_dan(chunks: Sequence[Chunk], tokenizer: Tokenizer, folder: Path) -> None:

@@ -27,6 +27,7 @@ from unicoder.trainer.corpus.chunks import (
     Languages,
     Mask,
     is_in,
+    save_array,
 )
 from unicoder.trainer.corpus.cleaning import Passage
 from unicoder.trainer.corpus.negatives import pair_hashes, save_true_pairs
@@ -154,7 +155,7 @@ class Selection:
                 status[is_repeat[-len(hashes) :]] = DUPLICATE
             ends = np.cumsum([len(chunk.starts()) for chunk in chunks])
             for chunk, own in zip(chunks, np.split(status, ends[:-1]), strict=True):
-                np.save(folder / f"{chunk.name}.npy", own)
+                save_array(folder / f"{chunk.name}.npy", own)
         np.savez(folder / SEEN, **seen)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from unicoder.trainer.base.files import dump_record, parse_record, sha256
 from unicoder.trainer.base.workers import in_chunks
-from unicoder.trainer.corpus.chunks import DUPLICATE, HELD_OUT, KEPT, Chunk
+from unicoder.trainer.corpus.chunks import DUPLICATE, HELD_OUT, KEPT, Chunk, save_array
 from unicoder.trainer.corpus.negatives import Miner
 from unicoder.trainer.data.block import INDEX, Block
 from unicoder.trainer.data.example import LONGEST_SIDE
@@ -78,8 +78,8 @@ def write_shard(
             rows += passages[-1]
             long_rows += int((lengths.reshape(-1, sides) > LONGEST_SIDE).any(1).sum())
     index = np.array(entries, INDEX)
-    np.save(folder / "shard.index.npy", index)
-    np.save(folder / COUNTS, [np.flatnonzero(token_counts), token_counts[token_counts > 0]])
+    save_array(folder / "shard.index.npy", index)
+    save_array(folder / COUNTS, [np.flatnonzero(token_counts), token_counts[token_counts > 0]])
     files = describe(folder, "shard.tar"), describe(folder, "shard.index.npy")
     shard = Shard(*files, int(index["examples"].sum()), int(index["negatives"].sum()))
     group = Group(

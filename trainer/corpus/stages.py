@@ -17,7 +17,14 @@ from unicoder.trainer.base.outputs import replacing_folder
 from unicoder.trainer.base.work_queue import WorkQueue, digest
 from unicoder.trainer.corpus import negatives, provenance, vocabulary
 from unicoder.trainer.corpus.assembly import joined_group, link
-from unicoder.trainer.corpus.chunks import KEPT, Chunk, Languages, read_chunks, write_chunks
+from unicoder.trainer.corpus.chunks import (
+    KEPT,
+    Chunk,
+    Languages,
+    read_chunks,
+    save_array,
+    write_chunks,
+)
 from unicoder.trainer.corpus.options import Options
 from unicoder.trainer.corpus.provenance import Provenance, side_files
 from unicoder.trainer.corpus.selection import SEEN, Selection
@@ -173,9 +180,9 @@ class Stages:
             counts = np.load(out / counts_file) if is_kept else np.zeros_like(token_counts)
             for tokens, occurrences in (np.load(folder / COUNTS) for folder in new):
                 counts[tokens] += occurrences
-            np.save(root / counts_file, counts)
+            save_array(root / counts_file, counts)
             token_counts += counts
-        np.save(root / TOKEN_COUNTS, token_counts)
+        save_array(root / TOKEN_COUNTS, token_counts)
         (root / tokenizer.file_name).write_bytes(tokenizer.content)
         (root / provenance.RECORD).write_text(
             dump_record(self.provenance, provenance.FORMAT), "utf-8"
