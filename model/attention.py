@@ -33,7 +33,7 @@ class Attention(nn.Module):
         qkv = self.qkv(x).unflatten(1, (-1, 3, self.head_size))  # [T, heads, 3, d]
         qkv = qkv if cos_sin is None else self.kernels.rotate(qkv, cos_sin)
         with self.parallel.private_randomness(x.device):
-            mixed = self.kernels.attention(qkv, packing, self.dropout * self.training)
+            mixed = self.kernels.attention(qkv, packing, self.dropout if self.training else 0.0)
         mixed = mixed if rows is None else mixed.index_select(0, rows)
         output: Tensor = self.output(mixed.flatten(1))  # [T or rows, h]
         return output

@@ -45,7 +45,7 @@ class ModelConfig:
     language_embeddings: bool = True
     positions: int = 512
     dropout: float = 0.1
-    # 0 stands for the usual value of each of these.
+    # For these three, 0 selects the default.
     feed_forward: int = 0
     eps: float = 0
     sentence_layer: int = 0  # the block whose mean output is a sentence's vector
@@ -57,18 +57,18 @@ class ModelConfig:
     # These three apply only to a family with rotary positions.
     rotary_bases: tuple[float, float] = (160_000, 10_000)  # of the global blocks, and the local
     window: int = 64  # the tokens on each side that a local block attends to
-    global_every: int = 3  # the first block, and each so many after it, attend to all
+    global_every: int = 3  # the first block and every n-th after it attend globally
     sentences: SentenceConfig | None = None  # without it, a sentence's vector is the plain mean
-    gist: bool = False  # whether it is pre-trained with the help of heads/gist.py
-    # The rest stay out of the `repr`, of which stored runs hold a digest.
+    gist: bool = False  # whether it is pre-trained with the bag-of-words loss
+    # Stored runs hold a digest of the `repr`, so these later fields stay out of it.
     head: str = field(default="classifier", repr=False)  # in `HEADS`, if the model has labels
     problem_type: str = field(default="", repr=False)  # a classifier's, unless it picks one class
     attention_bias: bool = field(default=False, repr=False)  # in a family that has no biases
     mean_pooling: bool = field(default=False, repr=False)  # whether a classifier reads the mean
-    links_at: int = field(default=0, repr=False)  # the `word_layer`, if it is not the usual one
+    links_at: int = field(default=0, repr=False)  # the `word_layer`, if not the default
     reads: int = field(default=0, repr=False)  # the tokens of a classifier's window, if not all
-    sigmoid: bool = field(default=False, repr=False)  # whether a score is one, as a reranker's is
-    new_pieces: int = field(default=0, repr=False)  # the last, which its source model lacked
+    sigmoid: bool = field(default=False, repr=False)  # applied to a single score, as in a reranker
+    new_pieces: int = field(default=0, repr=False)  # how many were appended to the vocabulary
 
     def __post_init__(self) -> None:
         if self.architecture not in FAMILIES:
@@ -78,7 +78,7 @@ class ModelConfig:
             raise UserError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads})")
         if self.switches.rotary and self.hidden // self.heads % 2:
             raise UserError(f"{self.architecture} needs hidden / heads to be an even number")
-        gated = 32 * -(-self.hidden // 12)  # 8/3 of the width, so that the weights are as many
+        gated = 32 * -(-self.hidden // 12)  # 8/3 of the width, for the same number of weights
         usual = {
             "feed_forward": gated if self.switches.gated else 4 * self.hidden,
             "eps": self.switches.eps,
@@ -130,7 +130,7 @@ class ModelConfig:
 
     @property
     def word_layer(self) -> int:
-        """The block at which words are linked. A sentence encoder's upper half has blurred them."""
+        """The block whose states align words. A sentence encoder's upper half blurs them."""
         usual = -(-self.layers // 2) if self.sentences else self.sentence_layer
         return min(self.links_at or usual, self.layers)
 

@@ -15,7 +15,7 @@ Weights = Iterable[tuple[str, Tensor]]
 
 
 class NewRows(Embedding):
-    """Some rows of a frozen token table, held apart so that they alone have Adam's state.
+    """Some rows of a frozen token table, kept in a parameter of their own so that they learn.
 
     They stand in for the table's own in training. A stored model has them back in the table.
     """
@@ -27,12 +27,12 @@ class NewRows(Embedding):
         self.rows = sorted(rows)
         self.register_buffer("ids", torch.tensor(self.rows), persistent=False)
 
-    def over(self, looked_up: Tensor, tokens: Tensor) -> Tensor:
+    def patched_lookup(self, looked_up: Tensor, tokens: Tensor) -> Tensor:
         """Replaces the table's vectors [T, h] of those `tokens` that are among these rows."""
         places = torch.searchsorted(self.ids, tokens).clamp(max=len(self.rows) - 1)
         return torch.where((self.ids[places] == tokens)[:, None], self(places), looked_up)
 
-    def within(self, table: Embedding) -> Tensor:
+    def patched_table(self, table: Embedding) -> Tensor:
         """Returns this rank's part of the table, with these rows in their places."""
         first, stop = (bisect_left(self.rows, end) for end in (table.share.start, table.share.stop))
         rows = table.parallel.fan_out(self.weight)[first:stop]
@@ -61,7 +61,7 @@ class Embeddings(nn.Module):
         switches, hidden = config.switches, config.hidden
         self.new_rows = NewRows(new_rows, hidden) if new_rows else None
         self.tokens = Embedding(config.vocab_size, hidden, parallel)
-        self.first_position = 2 * switches.roberta_input
+        self.first_position = 2 if switches.roberta_input else 0
         rows = self.first_position + config.positions
         self.positions = None if switches.rotary else Embedding(rows, hidden)
         self.types = 2 if switches.segments else int(switches.roberta_input)
@@ -75,12 +75,12 @@ class Embeddings(nn.Module):
     ) -> Tensor:
         total: Tensor = self.tokens(tokens)  # [T, h]
         if self.new_rows is not None:
-            total = self.new_rows.over(total, tokens)
+            total = self.new_rows.patched_lookup(total, tokens)
         if self.positions is not None:
             total = total + self.positions(positions + self.first_position)
         if self.token_type is not None:
-            table = self.token_type
-            total = total + (
-                table[:1] if types is None or self.types == 1 else F.embedding(types, table)
-            )
+            if types is None or self.types == 1:
+                total = total + self.token_type[:1]
+            else:
+                total = total + F.embedding(types, self.token_type)
         return total if self.languages is None else total + self.languages(languages)

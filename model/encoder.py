@@ -49,7 +49,7 @@ class AddNorm(nn.Module):
         self.shift = new_parameter(config.hidden) if config.switches.biases else None
 
     def forward(self, x: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-        dropout = self.dropout * self.training
+        dropout = self.dropout if self.training else 0.0
         bias, shift = _or_zeros(self.bias, x), _or_zeros(self.shift, x)
         return self.kernels.add_norm(
             x, bias, residual, self.gain, shift, self.eps, dropout, self.pre_norm

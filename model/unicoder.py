@@ -99,7 +99,7 @@ class Unicoder(nn.Module):
         """Returns this rank's rows of the tied output, their bias, and the first one's token."""
         tokens = self.embeddings.tokens
         bias, share, new_rows = self.output_bias, tokens.share, self.embeddings.new_rows
-        table = new_rows.within(tokens) if new_rows else tokens.weight
+        table = new_rows.patched_table(tokens) if new_rows else tokens.weight
         if len(share) < len(bias):  # this rank's part of the vocabulary is padded
             return table[: len(share)], bias[: len(share)], share.start
         return table, bias, share.start

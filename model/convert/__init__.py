@@ -15,11 +15,11 @@ Weights = dict[str, Tensor]
 QKV = "attention.qkv"
 POSITIONS, TYPES = "embeddings.positions.weight", "embeddings.token_type"
 LANGUAGE_MODEL = "transform.", "output_bias"  # our weights that a bare encoder lacks
-_SPARE = ".pooler.", "position_ids", "token_type_ids"
-_OLDER = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+_IGNORED = ".pooler.", "position_ids", "token_type_ids"
+_OLD_SUFFIXES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
-class _Same(NamedTuple):
+class _Match(NamedTuple):
     """Tensors of ours and of theirs that hold the same rows, once each side's are joined."""
 
     ours: tuple[str, ...]
@@ -48,7 +48,7 @@ def _task_names(config: ModelConfig) -> dict[str, str]:
     return names
 
 
-def _candidates(config: ModelConfig) -> Iterator[_Same]:
+def _candidates(config: ModelConfig) -> Iterator[_Match]:
     """Yields the names of every weight that the family might have."""
     names = {**config.family.names, **_task_names(config)}
     for layer in range(config.layers):
@@ -56,9 +56,9 @@ def _candidates(config: ModelConfig) -> Iterator[_Same]:
         *qkv, output, first_norm, up, down, second_norm = config.family.block(layer, config.layers)
         for part in ("weight", "bias"):
             theirs = tuple(f"{module}.{part}" for module in dict.fromkeys(qkv))
-            yield _Same((f"{block}.{QKV}.{part}",), theirs)
+            yield _Match((f"{block}.{QKV}.{part}",), theirs)
         inner = ("up", "gate") if config.switches.gated else ("up",)
-        yield _Same(tuple(f"{block}.feed_forward.{m}.weight" for m in inner), (f"{up}.weight",))
+        yield _Match(tuple(f"{block}.feed_forward.{m}.weight" for m in inner), (f"{up}.weight",))
         names |= {
             f"{block}.attention.output.weight": f"{output}.weight",
             f"{block}.after_attention.bias": f"{output}.bias",
@@ -69,17 +69,17 @@ def _candidates(config: ModelConfig) -> Iterator[_Same]:
             f"{block}.after_feed_forward": second_norm,
         }
     for module in names.items():
-        yield from (_Same((our,), (their,)) for our, their in _tensors(*module))
+        yield from (_Match((our,), (their,)) for our, their in _tensors(*module))
 
 
-def _names(config: ModelConfig) -> list[_Same]:
+def _names(config: ModelConfig) -> list[_Match]:
     with torch.device("meta"):
         own = Unicoder(config).state_dict()
-    return [same for same in _candidates(config) if same.ours[0] in own]
+    return [match for match in _candidates(config) if match.ours[0] in own]
 
 
-def _unused_types(config: ModelConfig) -> str | None:
-    """Their table of token types, if it stands for language embeddings that this model lacks."""
+def _spare_type_table(config: ModelConfig) -> str | None:
+    """Names their token-type table, if it stands for language embeddings that this model lacks."""
     unused = not (config.language_embeddings or config.family.takes_languages)
     return config.family.names.get(LANGUAGES) if unused else None
 
@@ -92,11 +92,11 @@ def to_transformers(config: ModelConfig, weights: Mapping[str, Tensor]) -> Weigh
     """
     converted: Weights = {}
     for ours, theirs in _names(config):
-        whole = torch.cat([weights[name] for name in ours]) if ours[1:] else weights[ours[0]]
+        whole = torch.cat([weights[name] for name in ours]) if len(ours) > 1 else weights[ours[0]]
         if QKV in ours[0]:
             whole = whole.unflatten(0, (config.heads, 3, -1)).transpose(0, 1).flatten(0, 2)
-        converted |= _divided(whole, theirs)
-    if types := _unused_types(config):
+        converted |= _split(whole, theirs)
+    if types := _spare_type_table(config):
         converted[types] = torch.zeros(1, config.hidden)
     return converted
 
@@ -107,14 +107,14 @@ def from_transformers(config: ModelConfig, weights: Mapping[str, Tensor], source
     All of the encoder must be there, with nothing left over. The language-model head may be
     missing as a whole, and other heads are passed over.
     """
-    base, types = f"{config.family.base}.", _unused_types(config)
-    weights, names = _respelt(weights, base), _names(config)
-    head = [same for same in names if same.ours[0].startswith(LANGUAGE_MODEL)]
+    base, types = f"{config.family.base}.", _spare_type_table(config)
+    weights, names = _with_current_names(weights, base), _names(config)
+    head = [match for match in names if match.ours[0].startswith(LANGUAGE_MODEL)]
     if config.labels or config.family.names["output_bias"] not in weights:
-        names = [same for same in names if same not in head]
-    expected = {name for same in names for name in same.theirs} | ({types} if types else set())
+        names = [match for match in names if match not in head]
+    expected = {name for match in names for name in match.theirs} | ({types} if types else set())
     left = (name for name in weights.keys() - expected if name.startswith(base))
-    unexpected = [name for name in left if not any(part in name for part in _SPARE)]
+    unexpected = [name for name in left if not any(part in name for part in _IGNORED)]
     for problem, found in (("lacks", expected - weights.keys()), ("has unexpected", unexpected)):
         if found:
             raise UserError(
@@ -125,13 +125,14 @@ def from_transformers(config: ModelConfig, weights: Mapping[str, Tensor], source
     for ours, theirs in names:
         parts = [weights[name].float() for name in theirs]
         if QKV in ours[0]:
-            shape = [3 * config.hidden // len(parts), *[config.hidden] * ours[0].endswith("weight")]
+            outputs = 3 * config.hidden // len(parts)
+            shape = [outputs, config.hidden] if ours[0].endswith("weight") else [outputs]
             for name, part in zip(theirs, parts, strict=True):
                 if list(part.shape) != shape:
                     raise UserError(f"{source}: {name} is {list(part.shape)}, not {shape}")
             by_head = torch.cat(parts).unflatten(0, (3, config.heads, -1)).transpose(0, 1)
             parts = [by_head.flatten(0, 2)]
-        converted |= _divided(parts[0], ours)
+        converted |= _split(parts[0], ours)
     if TYPES in converted:  # a model with one row gets it for the second text too
         rows = [0, min(1, len(converted[TYPES]) - 1)]
         converted[TYPES] = converted[TYPES][rows[: 1 + config.switches.segments]]
@@ -140,16 +141,16 @@ def from_transformers(config: ModelConfig, weights: Mapping[str, Tensor], source
     return converted
 
 
-def _divided(whole: Tensor, names: tuple[str, ...]) -> Weights:
-    parts = map(torch.clone, whole.tensor_split(len(names))) if names[1:] else [whole]
+def _split(whole: Tensor, names: tuple[str, ...]) -> Weights:
+    parts = map(torch.clone, whole.tensor_split(len(names))) if len(names) > 1 else [whole]
     return dict(zip(names, parts, strict=True))
 
 
-def _respelt(weights: Mapping[str, Tensor], base: str) -> Weights:
+def _with_current_names(weights: Mapping[str, Tensor], base: str) -> Weights:
     """Gives a bare encoder's weights, and the first BERT's, the names of today's classes."""
     prefix = "" if any(name.startswith(base) for name in weights) else base
-    respelt = {}
+    renamed = {}
     for name, tensor in weights.items():
-        ending = ".".join(name.split(".")[-2:])
-        respelt[prefix + name.removesuffix(ending) + _OLDER.get(ending, ending)] = tensor
-    return respelt
+        suffix = ".".join(name.split(".")[-2:])
+        renamed[prefix + name.removesuffix(suffix) + _OLD_SUFFIXES.get(suffix, suffix)] = tensor
+    return renamed

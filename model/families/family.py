@@ -1,4 +1,4 @@
-"""What the one encoder class, and the converter, need to know of a family of models."""
+"""What the encoder and the converter need to know of a family of models."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -32,8 +32,8 @@ class Family(NamedTuple):
     switches: Architecture
     model_type: str  # in their config.json
     names: Mapping[str, str]  # of the weights outside the blocks
-    # Given a block's number, and how many there are, the names of its query, key, value, output,
-    # first norm, up, down and second norm. A module that fuses the first three is named for each.
+    # Takes a block's number and the count of blocks, and names its query, key, value, output, first
+    # norm, up, down and second norm modules. One that fuses the first three is listed three times.
     block: Callable[[int, int], list[str]]
     classifier: Mapping[str, str]
     write_config: Callable[[Any, Mapping[str, int]], dict[str, Any]]  # takes a `ModelConfig`
@@ -42,38 +42,3 @@ class Family(NamedTuple):
     takes_languages: bool = False  # whether their class can be told each token's language
     base: str = ""  # the prefix of the encoder's own weights, which a model with no head omits
     span: str = "qa_outputs"  # their layer that scores an answer's start and end
-
-
-def bert_block(block: str, first_norm: str, second_norm: str) -> list[str]:
-    """Names a block's modules as BERT and its descendants do."""
-    return [
-        *(f"{block}.attention.self.{part}" for part in ("query", "key", "value")),
-        f"{block}.attention.output.dense", first_norm,
-        f"{block}.intermediate.dense", f"{block}.output.dense", second_norm,
-    ]  # fmt: skip
-
-
-def bert_config(config: Any, _: Mapping[str, int]) -> dict[str, Any]:
-    """Writes a model's shape as BERT and its descendants do."""
-    return {
-        "num_hidden_layers": config.layers,
-        "hidden_size": config.hidden,
-        "num_attention_heads": config.heads,
-        "intermediate_size": config.feed_forward,
-        "max_position_embeddings": config.positions + 2 * config.switches.roberta_input,
-        "type_vocab_size": 1 + config.switches.segments,
-    }
-
-
-def read_bert_config(theirs: Mapping[str, Any], first_position: int = 0) -> dict[str, Any]:
-    """Returns the fields of `ModelConfig` that the config.json of BERT or a descendant gives."""
-    return {
-        "vocab_size": theirs["vocab_size"],
-        "languages": (),
-        "layers": theirs["num_hidden_layers"],
-        "hidden": theirs["hidden_size"],
-        "heads": theirs["num_attention_heads"],
-        "language_embeddings": False,
-        "positions": theirs["max_position_embeddings"] - first_position,
-        "feed_forward": theirs["intermediate_size"],
-    }

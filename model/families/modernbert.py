@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from unicoder.model.families.family import Architecture, Family, bert_config, read_bert_config
+from unicoder.model.families import bert
+from unicoder.model.families.family import Architecture, Family
 
 GLOBAL, LOCAL = "full_attention", "sliding_attention"
 
@@ -17,16 +18,14 @@ def block(layer: int, layers: int) -> list[str]:
 
 def read_config(theirs: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the fields of `ModelConfig`, as `transformers` 4 or 5 spells them."""
-    shape, rope = read_bert_config(theirs), theirs.get("rope_parameters") or {}
+    shape, rope = bert.read_config(theirs), theirs.get("rope_parameters") or {}
     every = theirs.get("global_attn_every_n_layers", 3)
     if kinds := theirs.get("layer_types"):
         every = [*kinds[1:], GLOBAL].index(GLOBAL) + 1
         if kinds != [LOCAL if layer % every else GLOBAL for layer in range(shape["layers"])]:
             raise ValueError("layer_types must have global attention at even intervals")
-    if theirs.get("rope_scaling") or {r.get("rope_type") for r in rope.values()} - {
-        "default",
-        None,
-    }:
+    rope_types = {each.get("rope_type") for each in rope.values()}
+    if theirs.get("rope_scaling") or rope_types - {"default", None}:
         raise ValueError("scaled rotary positions are not supported")
     wide = rope.get(GLOBAL, {}).get("rope_theta") or theirs.get("global_rope_theta", 160_000)
     near = rope.get(LOCAL, {}).get("rope_theta") or theirs.get("local_rope_theta", 10_000) or wide
@@ -42,7 +41,7 @@ def read_config(theirs: Mapping[str, Any]) -> dict[str, Any]:
 
 def write_config(config: Any, ids: Mapping[str, int]) -> dict[str, Any]:
     """Returns the entries of config.json, in the older spelling, which both versions read."""
-    return bert_config(config, ids) | {
+    return bert.write_config(config, ids) | {
         "norm_eps": config.eps,
         "global_rope_theta": float(config.rotary_bases[0]),
         "local_rope_theta": float(config.rotary_bases[1]),

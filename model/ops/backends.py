@@ -19,7 +19,7 @@ class UnavailableError(Exception):
 
 
 def select_kernels(name: str, device: torch.device, dtype: torch.dtype) -> Kernels:
-    """The back end `name`; or for "auto" the first that works, falling back to the plain one."""
+    """Returns the back end `name`. "auto" takes the first that works, or else the plain one."""
     for candidate in PREFERENCE.get(device.type, ("plain",)) if name == "auto" else (name,):
         try:
             return BACKENDS[candidate](device, dtype)
@@ -54,9 +54,9 @@ def _cpp(device: torch.device, dtype: torch.dtype) -> Kernels:
     summary = "fused C++ LayerNorm, GELU, attention and output loss, torch's fused Adam"
     kernels = _fused("cpp", summary, cpu.launch, cpu.Attention.apply)
     if dtype == torch.float32 and onednn.is_faster():
-        return replace(kernels, summary=f"{summary}, oneDNN's products", linear=onednn.Linear.apply)
+        return replace(kernels, summary=f"{summary}, oneDNN's matmul", linear=onednn.Linear.apply)
     if dtype == torch.bfloat16 and cpu.has_matmul():
-        summary = summary.replace("C++", "C++ products,")
+        summary = summary.replace("C++", "C++ matmul,")
         return replace(kernels, summary=summary, linear=cpu.Linear.apply, matmul=cpu.matmul)
     if dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("amx_bf16"):
         return replace(kernels, linear=cpu.Linear.apply)

@@ -55,9 +55,8 @@ def _compile(command: list[str]) -> bytes:
     except FileNotFoundError:
         raise OSError(f"no C++ compiler ({command[0]}); install g++, or set CXX") from None
     if result.returncode:
-        raise OSError(
-            f"{command[0]} failed: {result.stderr.decode(errors='replace')[:200].strip()}"
-        )
+        message = result.stderr.decode(errors="replace")[:200].strip()
+        raise OSError(f"{command[0]} failed: {message}")
     return result.stdout
 
 
@@ -97,13 +96,13 @@ class Attention(torch.autograd.Function):
 
 def transposed(x: Tensor) -> Tensor:
     """Returns `x.T.contiguous()` by the C++ kernel."""
-    turned = x.new_empty(x.shape[::-1])
-    launch("transpose", len(x), x.contiguous(), turned, len(turned))
-    return turned
+    result = x.new_empty(x.shape[::-1])
+    launch("transpose", len(x), x.contiguous(), result, len(result))
+    return result
 
 
 def has_matmul() -> bool:
-    """Tells whether our bf16 product is built here, and beats oneDNN's, as it does without AMX."""
+    """Tells whether our bf16 matmul is built here, and beats oneDNN's, as it does without AMX."""
     amx = torch.cpu.get_capabilities().get("amx_bf16")
     return hasattr(library(torch.bfloat16), "matmul") and not amx
 
@@ -133,7 +132,7 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None 
 
 
 class Linear(torch.autograd.Function):
-    """`F.linear` in bf16, with no transposed first operand, as that makes a product slow."""
+    """`F.linear` in bf16, with no transposed first operand, as that makes a matmul slow."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

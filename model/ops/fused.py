@@ -96,7 +96,7 @@ class BiasGelu(torch.autograd.Function):
 
 
 class Rotate(torch.autograd.Function):
-    """Computes `reference.rotate` with one kernel. Its gradient is turned the other way."""
+    """Computes `reference.rotate` with one kernel. Its gradient is the inverse rotation."""
 
     @staticmethod
     def forward(ctx: Any, launch: Launch, qkv: Tensor, cos_sin: Tensor) -> Tensor:

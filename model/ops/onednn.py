@@ -12,14 +12,10 @@ def is_faster() -> bool:
 
     It goes by the processor's make, as a timing could differ when a run resumes.
     """
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
     info = Path("/proc/cpuinfo")
-    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return (
-        wide
-        and torch.backends.mkldnn.is_available()
-        and info.exists()
-        and "AMD" in info.read_text()
-    )
+    return torch.backends.mkldnn.is_available() and info.exists() and "AMD" in info.read_text()
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -1,7 +1,7 @@
 """The tied output projection and cross-entropy in one, which never holds the full logits.
 
 Each chunk of rows is projected, scored, and turned in place into its gradient, which is at once
-multiplied back. So the backward pass only scales what the forward pass found, and no product is
+multiplied back. So the backward pass only scales what the forward pass found, and no matmul is
 computed twice. Under tensor parallelism a rank holds a share of the vocabulary, and the ranks
 exchange three numbers a row.
 """
@@ -14,7 +14,7 @@ from torch import Tensor
 from unicoder.model.ops import Kernels
 from unicoder.model.parallel import TensorParallel
 
-# A CPU wants its chunk in cache; a GPU wants products large enough to fill it.
+# A CPU wants its chunk in cache; a GPU wants matmuls large enough to fill it.
 CPU_CHUNK_ROWS, GPU_CHUNK_ROWS = 256, 8192
 # cuBLAS takes its fast kernels only for aligned rows, whatever the vocabulary's size.
 ROW_ALIGNMENT = 8
@@ -50,9 +50,8 @@ def _score(
     """Returns each row's log-sum-exp over the whole vocabulary, and its loss and hit [rows, 2]."""
     columns = labels.clamp(0, logits.shape[1] - 1)
     picked = logits.gather(1, columns[:, None]).T.float() * (columns == labels)  # [1, rows]
-    shares = parallel.stack(
-        torch.cat([kernels.logit_statistics(logits), picked])
-    )  # [ranks, 3, rows]
+    own = torch.cat([kernels.logit_statistics(logits), picked])
+    shares = parallel.stack(own)  # [ranks, 3, rows]
     log_total, best, picked = shares[:, 0].logsumexp(0), shares[:, 1].amax(0), shares[:, 2].sum(0)
     return log_total, torch.stack([log_total - picked, picked >= best], dim=1)
 

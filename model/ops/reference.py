@@ -49,9 +49,8 @@ def attention(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
     """
     runs = [(len(list(run)), length) for length, run in groupby(packing.lengths)]
     mixed = []
-    for shape, rows in zip(
-        runs, qkv.split([count * length for count, length in runs]), strict=True
-    ):
+    sizes = [count * length for count, length in runs]
+    for shape, rows in zip(runs, qkv.split(sizes), strict=True):
         q, k, v = rows.unflatten(0, shape).transpose(1, 2).unbind(3)  # [count, heads, length, d]
         if packing.window:
             output = _local_attention(q, k, v, packing.window, dropout)
@@ -73,15 +72,15 @@ def _local_attention(q: Tensor, k: Tensor, v: Tensor, window: int, dropout: floa
 
 
 def rotate(qkv: Tensor, cos_sin: Tensor) -> Tensor:
-    """Turns the queries and keys in [T, heads, 3, d] by their positions (Su and others, 2021).
+    """Rotates the queries and keys in [T, heads, 3, d] by their positions (Su and others, 2021).
 
     `cos_sin` [T, d] holds the cosine of each pair's angle, and then its sine, in fp32. A pair is a
     value in a head's first half, and the same one in its second.
     """
     cos, sin = cos_sin[:, None, None].chunk(2, dim=3)
     a, b = qkv[:, :, :2].chunk(2, dim=3)
-    turned = torch.cat([a * cos - b * sin, b * cos + a * sin], dim=3)
-    return torch.cat([turned.to(qkv.dtype), qkv[:, :, 2:]], dim=2)
+    rotated = torch.cat([a * cos - b * sin, b * cos + a * sin], dim=3)
+    return torch.cat([rotated.to(qkv.dtype), qkv[:, :, 2:]], dim=2)
 
 
 def logit_statistics(logits: Tensor) -> Tensor:

@@ -195,5 +195,5 @@ def rotate(
     x, partner = _load(qkv + at, inside), _load(qkv + at + tl.where(is_first, half, -half), inside)
     angle = cos_sin + row * size + columns % half
     sine = _load(angle + half, inside) * tl.where(is_first, -direction, direction)
-    turned = x * _load(angle, inside) + partner * sine
-    tl.store(output + at, tl.where(columns // size % 3 == 2, x, turned), mask=inside)
+    rotated = x * _load(angle, inside) + partner * sine
+    tl.store(output + at, tl.where(columns // size % 3 == 2, x, rotated), mask=inside)

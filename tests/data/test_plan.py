@@ -18,9 +18,9 @@ from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.data.block import Block
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.data.loader import Slicing, load
-from unicoder.trainer.data.order import OPEN_SHARDS, Mixture, Phased, Stream
+from unicoder.trainer.data.order import OPEN_SHARDS, Mixture, PhasedMixture, Stream
 from unicoder.trainer.data.plan import BatchIds, ExampleId, ExampleStreams, Plan, language_mixture
-from unicoder.trainer.data.rank_assignment import ALIKE, RankAssigner
+from unicoder.trainer.data.rank_assignment import BAND_WIDTH, RankAssigner
 from unicoder.trainer.evaluation.retrieval import held_out_pairs
 from unicoder.trainer.objectives import OBJECTIVES, THE_PAPERS, objectives_named
 from unicoder.trainer.objectives.report import counts
@@ -60,19 +60,19 @@ def test_any_number_of_ranks_shares_a_batch_exactly(batch, ranks, micro):
     st.integers(0, 10**12),
     st.lists(st.integers(0, 30), min_size=1, max_size=9),
 )
-def test_dealing_keeps_the_batch_and_the_lengths_that_each_rank_has(sources, start, sizes):
+def test_rank_assignment_keeps_the_batch_and_the_lengths_that_each_rank_has(sources, start, sizes):
     shares, lengths = zip(*sources, strict=True)
-    mixture, edges = Phased({0: Mixture(shares)}), np.cumsum([start, *sizes]).tolist()
+    mixture, edges = PhasedMixture({0: Mixture(shares)}), np.cumsum([start, *sizes]).tolist()
     assigner, step = RankAssigner(mixture, lengths, 20, len(sizes)), range(start, edges[-1])
-    dealt = [
+    assigned = [
         each
         for at, size in enumerate(sizes)
         for each in islice(assigner.assign(step, edges[at]), size)
     ]
     in_turn = [mixture[turn] for turn in step]
-    assert sorted(dealt) == sorted(in_turn)
-    for (ours, _), (plain, _) in zip(dealt, in_turn, strict=True):
-        assert lengths[ours] == pytest.approx(lengths[plain], abs=20 * ALIKE + 1e-9)
+    assert sorted(assigned) == sorted(in_turn)
+    for (ours, _), (plain, _) in zip(assigned, in_turn, strict=True):
+        assert lengths[ours] == pytest.approx(lengths[plain], abs=20 * BAND_WIDTH + 1e-9)
 
 
 @pytest.mark.parametrize("alternate", [False, True])
@@ -83,8 +83,8 @@ def test_many_ranks_build_the_one_batch_and_each_reads_few_languages(dataset, al
     for step in range(1, 9):
         shares = [plan.ids(step, rank, 41).singles for rank in range(41)]
         assert sorted(chain(*shares)) == sorted(plan.ids(step).singles)
-        for groups, picks in zip(read, shares, strict=True):
-            groups.update(pick.group for pick in picks if pick.objective == 0)
+        for groups, ids in zip(read, shares, strict=True):
+            groups.update(each_id.group for each_id in ids if each_id.objective == 0)
     assert median(map(len, read)) <= 2 < len(examples.groups[0])
 
 
@@ -100,7 +100,7 @@ def many_shards(tmp_path_factory):
 @given(st.integers(0, 2**32 - 1), st.integers(0, 10**9))
 def test_an_epoch_anywhere_in_a_stream_has_each_example_once(many_shards, seed, epoch):
     stream = Stream(many_shards, many_shards.manifest.groups[0].train, "examples", 1, [seed])
-    seen = [stream[place] for place in range(epoch * 400, epoch * 400 + 401)]
+    seen = [stream.locate(place)[:2] for place in range(epoch * 400, epoch * 400 + 401)]
     seen = [(block.tokens.tobytes(), number) for block, number in seen]
     assert len(set(seen[:400])) == 400
     assert seen[400] in seen[:400]
@@ -133,7 +133,9 @@ def test_three_uneven_shards_two_ranks_two_workers_each(tmp_path):
 
 def test_a_step_depends_on_the_seed_and_its_number_and_not_on_the_history(dataset):
     def step(examples, number):
-        return [fingerprint(examples[pick]) for pick in Plan(examples, 20).ids(number).singles]
+        return [
+            fingerprint(examples[each_id]) for each_id in Plan(examples, 20).ids(number).singles
+        ]
 
     used = examples_of(dataset)
     earlier = [step(used, number) for number in range(1, 30)]
@@ -143,13 +145,15 @@ def test_a_step_depends_on_the_seed_and_its_number_and_not_on_the_history(datase
 
 def test_objectives_and_languages_are_drawn_equally_unless_told_otherwise(dataset):
     examples = examples_of(dataset)
-    equal = Counter(pick[:2] for pick in Plan(examples, 500).ids(7).singles)
+    equal = Counter(each_id[:2] for each_id in Plan(examples, 500).ids(7).singles)
     assert list(equal.values()) == [20] * 25
     weighted = Counter(p.objective for p in Plan(examples, 70, shares={"tlm": 3}).ids(1).singles)
     assert weighted == {0: 10, 1: 30, 2: 10, 3: 10, 4: 10}
     alternating = Plan(examples, 8, alternate=True)
     steps = [alternating.ids(step).singles for step in range(1, 8)]
-    assert [{pick.objective for pick in step} for step in steps] == [{n % 5} for n in range(7)]
+    assert [{each_id.objective for each_id in step} for step in steps] == [
+        {n % 5} for n in range(7)
+    ]
     assert not set(steps[0]) & set(steps[5])
 
 
@@ -165,9 +169,9 @@ def test_the_share_of_a_small_language_and_what_inspect_says_of_it(dataset, alph
 
 def test_no_position_is_padding(dataset):
     examples = examples_of(dataset)
-    picks = Plan(examples, 64).ids(1).singles
-    loaded = load(examples, BatchIds(picks, []), micro_batches=3)
-    real = sum(examples[pick].length for pick in picks)
+    ids = Plan(examples, 64).ids(1).singles
+    loaded = load(examples, BatchIds(ids, []), micro_batches=3)
+    real = sum(examples[each_id].length for each_id in ids)
     assert sum(sum(batch.packing.lengths) for batch in loaded.batches) == real == loaded.cost[0]
     assert not torch.cat([batch.tokens == 1 for batch in loaded.batches]).any()
 
@@ -216,9 +220,11 @@ def test_evaluation_of_every_pair_of_100_languages_is_bounded_and_misses_no_lang
     large = copy(dataset)
     large.manifest = replace(dataset.manifest, languages=tuple(names), groups=tuple(groups))
     objectives = objectives_named(["tlm", "contrastive"])
-    work = ExampleStreams(large, objectives, names, 0, "held_out").first(256, 2)
-    assert (len(work.singles), len(work.sets)) == (256, 128)
-    assert {name for pick in work.singles for name in groups[pick.group].languages} == set(names)
+    batch_ids = ExampleStreams(large, objectives, names, 0, "held_out").first(256, 2)
+    assert (len(batch_ids.singles), len(batch_ids.sets)) == (256, 128)
+    assert {
+        name for each_id in batch_ids.singles for name in groups[each_id.group].languages
+    } == set(names)
     assert len(held_out_pairs(large, 2, validation_only=True)) == 128
 
 

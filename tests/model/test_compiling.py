@@ -39,7 +39,9 @@ def compile_all(capability, half):
             print(name)
 
 
-@pytest.mark.parametrize(("capability", "half"), [(80, "*fp16"), (90, "*bf16")])
+@pytest.mark.parametrize(
+    ("capability", "half"), [pytest.param(80, "*fp16", marks=pytest.mark.full), (90, "*bf16")]
+)
 def test_every_kernel_compiles(capability, half, tmp_path):
     """In a process of its own, as Triton is either an interpreter or a compiler for life."""
     env = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}

@@ -63,10 +63,10 @@ def test_a_step_has_whole_sets_each_of_one_language_pair(dataset):
         dataset, objectives_named(["mlm", "contrastive"]), dataset.manifest.languages, seed=1
     )
     steps = [Plan(examples, 50, set_size=8).ids(step) for step in range(1, 6)]
-    assert {(len(work.singles), len(work.sets)) for work in steps} == {(26, 3)}
-    sets = [members for work in steps for members in work.sets]
-    assert [len({pick.group for pick in members}) for members in sets] == [1] * 15
-    assert len({pick for members in sets for pick in members}) == 15 * 8
+    assert {(len(batch_ids.singles), len(batch_ids.sets)) for batch_ids in steps} == {(26, 3)}
+    sets = [members for batch_ids in steps for members in batch_ids.sets]
+    assert [len({each_id.group for each_id in members}) for members in sets] == [1] * 15
+    assert len({each_id for members in sets for each_id in members}) == 15 * 8
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +74,7 @@ def one_rank(data, tmp_path_factory):
     return train(tmp_path_factory.mktemp("contrastive") / "run", data, **MIXED).out
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "layout",
     [
@@ -100,7 +101,7 @@ def test_a_batch_that_cannot_hold_the_sets_is_refused(data, tmp_path):
     "layout",
     [
         {"stage": 1, "activation_checkpointing": True},
-        {"ranks": 4, "stage": 2, "tensor_parallel": 2},
+        pytest.param({"ranks": 4, "stage": 2, "tensor_parallel": 2}, marks=pytest.mark.full),
     ],
     ids=str,
 )
@@ -109,6 +110,7 @@ def test_sets_are_sharded_among_micro_batches(data, one_rank, tmp_path, layout):
     assert_same_training(run, one_rank)
 
 
+@pytest.mark.full
 def test_a_set_of_1024_pairs_on_three_ranks_has_one_processs_loss_and_gradient(data, tmp_path):
     settings = {"objectives": "contrastive", "contrastive_pairs": 1024, "batch_size": 1024}
     settings |= {"contrastive_margin": 0.2, "dropout": 0, "steps": 3, "eval_every": 0}
@@ -151,7 +153,7 @@ def test_each_rank_plans_only_its_share_of_the_one_batch(dataset, alternate, sha
     plan = Plan(examples, 48, [0.7, 0.3], alternate=alternate, set_size=8, steps=8)
     for step in range(1, 9):
         whole, shares = plan.ids(step), [plan.ids(step, r, 5, shard) for r in range(5)]
-        assert [pick for share in shares for pick in share.singles] == whole.singles
-        paired = [pick for share in shares for members in share.sets for pick in members]
-        expected = [pick for members in whole.sets for pick in members]
+        assert [each_id for share in shares for each_id in share.singles] == whole.singles
+        paired = [each_id for share in shares for members in share.sets for each_id in members]
+        expected = [each_id for members in whole.sets for each_id in members]
         assert paired == expected if shard else sorted(paired) == sorted(expected)

@@ -22,7 +22,7 @@ from unicoder.trainer.data.plan import ExampleStreams, Plan
 from unicoder.trainer.objectives import objectives_named
 from unicoder.trainer.objectives.distill import collate
 from unicoder.trainer.pretrain import teacher as teaching
-from unicoder.trainer.pretrain.teacher import fitted, languages_read
+from unicoder.trainer.pretrain.teacher import languages_read, projected
 from unicoder.trainer.runtime.origin import history
 from unicoder.trainer.runtime.stopping import RESUMABLE
 
@@ -76,8 +76,8 @@ def test_the_first_loss_is_the_distance_from_the_vectors_of_transformers(
     tokenizer = transformers.AutoTokenizer.from_pretrained(teacher)
     model = transformers.AutoModel.from_pretrained(teacher).eval()
     layer, distances = round(2 * model.config.num_hidden_layers / 3), []
-    for pick in Plan(examples, 10).ids(1).singles:
-        sides = {languages[s.language]: s.tokens[1:-1] for s in examples[pick].segments}
+    for each_id in Plan(examples, 10).ids(1).singles:
+        sides = {languages[s.language]: s.tokens[1:-1] for s in examples[each_id].segments}
         read = languages_read(dataset.manifest, None)["-".join(sides)]
         encoded = tokenizer(dataset.tokenizer.decode(sides[read]), return_tensors="pt")
         theirs = model(**encoded, output_hidden_states=True).hidden_states[layer][0].mean(0)
@@ -87,9 +87,13 @@ def test_the_first_loss_is_the_distance_from_the_vectors_of_transformers(
     assert metrics(run)[0]["loss/distill"] == pytest.approx(np.mean(distances), abs=2e-4)
 
 
-def test_it_learns_and_the_ranks_do_not_change_the_training(data, teacher, one_rank, tmp_path):
+def test_it_learns(one_rank):
     first, *_, last = metrics(one_rank.out)
     assert last["eval/loss/distill"] < 0.8 * first["eval/loss/distill"]
+
+
+@pytest.mark.full
+def test_the_ranks_do_not_change_the_training(data, teacher, one_rank, tmp_path):
     layout = {"ranks": 3, "stage": 3, "micro_batch_size": 2}
     assert_same_training(
         train(tmp_path / "run", data, **mixed(teacher), **layout).out, one_rank.out
@@ -106,7 +110,7 @@ def test_a_run_keeps_its_vectors_and_resumes_without_the_teacher(data, teacher, 
     assert weights(second.out) == weights(one_rank.out)
 
 
-@pytest.mark.parametrize("shortest_of", [1, 3])
+@pytest.mark.parametrize("shortest_of", [pytest.param(1, marks=pytest.mark.full), 3])
 def test_epochs_after_the_first_find_their_vectors(data, dataset, teacher, tmp_path, shortest_of):
     pairs = sum(group.sentences for group in dataset.manifest.groups if group.kind == "parallel")
     settings = {
@@ -119,7 +123,7 @@ def test_epochs_after_the_first_find_their_vectors(data, dataset, teacher, tmp_p
     assert f"embeds {pairs:,} sentences" in job.log
 
 
-def test_a_changed_teacher_and_a_damaged_piece_are_refused(data, teacher, foreign, tmp_path):
+def test_a_changed_teacher_and_a_damaged_chunk_are_refused(data, teacher, foreign, tmp_path):
     copy, run = shutil.copytree(teacher, tmp_path / "teacher"), tmp_path / "run"
     train(run, data, steps=1, **mixed(copy))
     first, second, *_ = sorted((run / "teacher").iterdir())
@@ -158,23 +162,23 @@ def test_the_teacher_reads_the_language_that_it_is_told_to(dataset):
 @pytest.mark.parametrize(("width", "tolerance"), [(512, 1e-5), (300, 1e-5), (200, 0.2)])
 def test_another_width_keeps_the_cosines(width, tolerance):
     vectors = np.random.default_rng(1).standard_normal((20, 300), np.float32) + 1
-    unit, new = vectors / np.linalg.norm(vectors, axis=1, keepdims=True), fitted(vectors, width)
+    unit, new = vectors / np.linalg.norm(vectors, axis=1, keepdims=True), projected(vectors, width)
     assert new.shape == (20, width)
     np.testing.assert_allclose(new @ new.T, unit @ unit.T, atol=tolerance)
 
 
-def signal_at_the_first_piece():
-    original = teaching.fitted
+def signal_at_the_first_chunk():
+    original = teaching.projected
 
-    def fitted_then_signalled(*arguments):
+    def projected_then_signalled(*arguments):
         os.kill(os.getpid(), signal.SIGUSR1)
         return original(*arguments)
 
-    teaching.fitted = fitted_then_signalled
+    teaching.projected = projected_then_signalled
 
 
 def test_a_signal_stops_the_teacher_and_its_work_is_kept(data, teacher, one_rank, tmp_path):
-    job = start(tmp_path / "run", data, first=signal_at_the_first_piece, **mixed(teacher))
+    job = start(tmp_path / "run", data, first=signal_at_the_first_chunk, **mixed(teacher))
     assert job.wait() == [RESUMABLE], job.log
     assert len(list((job.out / "teacher").iterdir())) == 1
     assert weights(train(job.out, data, **mixed(teacher)).out) == weights(one_rank.out)
@@ -185,6 +189,7 @@ def test_a_users_own_folder_named_teacher_is_refused(data, teacher, tmp_path):
     assert "did not write" in refused(tmp_path / "run", data, **mixed(own))
 
 
+@pytest.mark.full
 def test_resuming_takes_the_teacher_by_another_path_but_no_other(data, teacher, foreign, tmp_path):
     relative = mixed(teacher.name) | {"first": partial(os.chdir, teacher.parent), "steps": 1}
     run = train(tmp_path / "run", data, **relative).out
@@ -196,7 +201,7 @@ def test_resuming_takes_the_teacher_by_another_path_but_no_other(data, teacher, 
     "layout",
     [
         {"ranks": 3, "stage": 3, "micro_batch_size": 9},
-        {"ranks": 2, "stage": 2, "micro_batch_size": 40},
+        pytest.param({"ranks": 2, "stage": 2, "micro_batch_size": 40}, marks=pytest.mark.full),
     ],
     ids=["sharded", "whole"],
 )
@@ -209,6 +214,7 @@ def test_word_alignment_and_similarity_losses_are_the_same_on_any_layout(
     assert_same_training(train(tmp_path / "parts", data, **settings, **layout).out, whole.out)
 
 
+@pytest.mark.full
 def test_a_run_keeps_its_teacher_and_its_card_names_it_once(data, teacher, foreign, tmp_path):
     settings = {"objectives": "contrastive", "batch_size": 32, "shortest_of": 3, "eval_every": 0}
     for steps in (1, 2):

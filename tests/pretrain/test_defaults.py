@@ -90,7 +90,7 @@ def test_the_rate_falls_with_the_width_and_the_length(data):
     assert rate(steps=4000) == pytest.approx(rate() / 10**0.32, rel=0.01)
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+@pytest.mark.parametrize("optimizer", ["adam", pytest.param("muon", marks=pytest.mark.full)])
 def test_a_short_run_from_a_trained_model_reaches_its_rate(data, trained, tmp_path, optimizer):
     unset = dict.fromkeys(["model", "lr", "warmup"])
     job = train(tmp_path / "run", data, init_from=trained.out, optimizer=optimizer, **unset)
@@ -105,8 +105,10 @@ def test_a_short_run_from_a_trained_model_reaches_its_rate(data, trained, tmp_pa
 def test_any_batch_size_needs_no_other_flag(data, dataset, size, schedule):
     settings = job_of(data, batch_size=size, schedule=schedule).settings
     plan = PretrainTask(dataset, settings, dataset.manifest.languages, Slicing(0, 1, 8))._plan
-    works = [plan.ids(step) for step in range(1, 8)]
-    assert {len(work.singles) + sum(map(len, work.sets)) for work in works} == {size}
+    batches = [plan.ids(step) for step in range(1, 8)]
+    assert {len(batch_ids.singles) + sum(map(len, batch_ids.sets)) for batch_ids in batches} == {
+        size
+    }
 
 
 def test_the_papers_recipe_is_implied_by_its_model_and_by_a_recipe_of_format_1(tmp_path):
@@ -141,7 +143,7 @@ def test_a_new_run_of_the_papers_recipe_is_that_of_release_0_2_0(released, tmp_p
     assert [line["loss"] for line in metrics(run)] == pytest.approx(released, abs=1e-3)
 
 
-@pytest.mark.parametrize("recipe", ["", "--recipe fast"])
+@pytest.mark.parametrize("recipe", ["", pytest.param("--recipe fast", marks=pytest.mark.full)])
 def test_an_earlier_releases_run_resumes_with_its_own_settings(released, tmp_path, recipe):
     flags = f"{recipe} --data shards --precision fp32 --model tiny --layers 2 --hidden 16 --heads 2"
     for steps in (5, 6):  # the second time, from a checkpoint of this release

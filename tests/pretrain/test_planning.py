@@ -61,7 +61,7 @@ def test_epochs_are_those_that_the_step_plan_draws(dataset):
     )
     examples = ExampleStreams(dataset, objectives_named(["mlm"]), dataset.manifest.languages, 1)
     plan = Plan(examples, 20, alpha=0.5)
-    drawn = Counter(pick.group for step in range(1, 51) for pick in plan.ids(step).singles)
+    drawn = Counter(each_id.group for step in range(1, 51) for each_id in plan.ids(step).singles)
     expected = {
         group.name: pytest.approx(drawn[number] / len(examples.streams[0][number]), rel=0.02)
         for number, group in enumerate(examples.groups[0])
@@ -80,7 +80,7 @@ def test_settings_that_cannot_work_are_warned_of_at_the_start(data, trained, tmp
 
 
 @pytest.mark.parametrize(("steps", "peak"), [(20, "50%"), (40, "80%"), (60, None)])
-def test_a_warm_up_that_runs_into_the_ending_is_warned_of_with_its_true_peak(steps, peak):
+def test_a_warm_up_that_runs_into_the_decay_phase_is_warned_of_with_its_true_peak(steps, peak):
     assert re.findall(r"\d+%", "".join(warm_up_warning("wsd", 30, steps))) == [peak] * bool(peak)
 
 

@@ -87,7 +87,11 @@ def test_a_run_follows_torchs_muon_and_adamw_which_spare_norms_and_biases(data, 
     ("first", "then"),
     [
         ({"ranks": 3, "stage": 1}, {"ranks": 2, "stage": 3, "micro_batch_size": 3}),
-        ({"ranks": 4, "stage": 2, "tensor_parallel": 2}, {"ranks": 2, "stage": 0}),
+        pytest.param(
+            {"ranks": 4, "stage": 2, "tensor_parallel": 2},
+            {"ranks": 2, "stage": 0},
+            marks=pytest.mark.full,
+        ),
     ],
     ids=str,
 )
@@ -98,7 +102,7 @@ def test_muon_is_the_same_on_any_layout_and_resumes_across_them(fast, data, tmp_
     assert_close(*(SavedModel(str(each)).weights() for each in (run, fast)), atol=1e-4, rtol=0)
 
 
-def test_an_extended_run_goes_on_from_before_its_ending(fast, data, tmp_path):
+def test_an_extended_run_goes_on_from_before_its_decay_phase(fast, data, tmp_path):
     run, saving = tmp_path / "run", {"keep_checkpoints": 1, "save_every": 1}
     train(run, data, **FAST | saving | {"steps": 7})
     assert saved_steps(run) == [4, 7]
@@ -111,7 +115,7 @@ def test_an_extended_run_goes_on_from_before_its_ending(fast, data, tmp_path):
     assert [line["loss"] for line in metrics(run)] == [line["loss"] for line in metrics(fast)]
 
 
-def test_only_a_run_that_had_an_ending_goes_back_and_only_if_it_can(
+def test_only_a_run_that_had_a_decay_phase_goes_back_and_only_if_it_can(
     fast, trained, tmp_path, capsys
 ):
     def step_to_resume(run, **flags):
@@ -136,10 +140,15 @@ def streams(dataset, objectives, **options):
 def test_as_alpha_changes_no_example_is_skipped_or_repeated(dataset, steps, alternate, alphas):
     examples = streams(dataset, ["mlm", "tlm", "contrastive"])
     plan = Plan(examples, 12, alphas, {"mlm": 2}, alternate, 4, steps=steps)
-    works, seen = [plan.ids(step) for step in range(1, steps + 1)], Counter()
-    for pick in (pick for work in works for some in (work.singles, *work.sets) for pick in some):
-        assert pick.place == seen[pick[:2]]
-        seen[pick[:2]] += 1
+    batches, seen = [plan.ids(step) for step in range(1, steps + 1)], Counter()
+    for each_id in (
+        each_id
+        for batch_ids in batches
+        for some in (batch_ids.singles, *batch_ids.sets)
+        for each_id in some
+    ):
+        assert each_id.place == seen[each_id[:2]]
+        seen[each_id[:2]] += 1
     assert seen.total() == 12 * steps
 
 
@@ -147,12 +156,12 @@ def test_the_mask_rate_and_alpha_fall_over_the_second_half(dataset):
     examples = streams(dataset, ["mlm"])
     plan, rates = Plan(examples, 500, [1, 0], steps=16), phases([0.3, 0.15, 0.05], 16)
     for step, rate in {1: 0.3, 8: 0.3, 9: 0.15, 12: 0.15, 13: 0.05, 16: 0.05}.items():
-        picks = plan.ids(step).singles
-        made = [examples.at_mask_rate(value_at(step, rates))[pick] for pick in picks[:50]]
+        ids = plan.ids(step).singles
+        made = [examples.at_mask_rate(value_at(step, rates))[each_id] for each_id in ids[:50]]
         ordinary = sum((example.segments[0].tokens > 2).sum() for example in made)
         assert sum(len(e.target_places) for e in made) / ordinary == pytest.approx(rate, abs=0.005)
         sizes = [group.sentences ** (step <= 8) for group in examples.groups[0]]
-        counts = Counter(pick.group for pick in picks)
+        counts = Counter(each_id.group for each_id in ids)
         assert [counts[at] for at in range(5)] == pytest.approx(
             [500 * n / sum(sizes) for n in sizes], abs=1.5
         )

@@ -28,14 +28,14 @@ class Masker:
         candidates = np.flatnonzero(weights)
         # Rounding at random keeps the share right for short sequences too.
         count = max(1, int(self.rate * len(candidates) + rng.random()))
-        # The first to finish an exponential race are a weighted draw without replacement.
-        race = rng.standard_exponential(len(candidates)) / weights[candidates]
-        places = np.sort(candidates[race.argsort()[:count]]).astype(np.int32)
+        # The lowest of these keys are a weighted draw without replacement (exponential sort).
+        keys = rng.standard_exponential(len(candidates)) / weights[candidates]
+        places = np.sort(candidates[keys.argsort()[:count]]).astype(np.int32)
 
-        originals, fate = tokens[places], rng.random(len(places))
+        originals, action = tokens[places], rng.random(len(places))
         replacements = self.ordinary[rng.integers(len(self.ordinary), size=len(places))]
-        unmasked = np.where(fate < MASKED + REPLACED, replacements, originals)
-        tokens[places] = np.where(fate < MASKED, self.specials.mask, unmasked)
+        unmasked = np.where(action < MASKED + REPLACED, replacements, originals)
+        tokens[places] = np.where(action < MASKED, self.specials.mask, unmasked)
 
         corrupted, start = [], 0
         for segment in segments:

@@ -20,7 +20,7 @@ OPEN_BLOCKS = 8  # examples are shuffled among this many blocks, which memory mu
 def capped(weights: Sequence[float], sizes: Sequence[float], most: float) -> list[float]:
     """Turns weights into shares, none of which is over `most` times its share of the `sizes`.
 
-    What a source may not have goes to the others, in proportion, as in UniMax (Chung and others).
+    A source's excess goes to the others, in proportion, as in UniMax (Chung and others).
     """
     total = sum(sizes)
     limits = [most * size / total for size in sizes]
@@ -61,8 +61,8 @@ class Mixture:
         return np.array(cycle * self._counts + begun, np.int64)
 
 
-class Phased:
-    """Mixtures of the same sources, each from its first place on. A source's turns run on."""
+class PhasedMixture:
+    """Switches between mixtures of the same sources. A source's count of turns carries over."""
 
     def __init__(self, by_first_place: Mapping[int, Mixture]) -> None:
         self._firsts, self._mixtures = list(by_first_place), list(by_first_place.values())
@@ -86,8 +86,8 @@ class Phased:
 class Stream:
     """The examples of some shards, each once an epoch, in a new order every epoch.
 
-    `unit` is the index's column that counts them, and each counts `repeats` times. Streams of
-    another `length` than the index's are as many fewer, or more.
+    `unit` is the index's column that counts them, and each counts `repeats` times. The index counts
+    sequences of 256 tokens, so at another `length` the count is scaled.
     """
 
     def __init__(
@@ -114,12 +114,8 @@ class Stream:
     def __len__(self) -> int:
         return int(self._counts.sum())
 
-    def __getitem__(self, place: int) -> tuple[Block, int]:
-        """Returns the block that holds the example at `place`, and the example's number in it."""
-        return self.locate(place)[:2]
-
     def locate(self, place: int) -> tuple[Block, int, int]:
-        """Also returns the number of draws that the block gets in an epoch."""
+        """Returns the block at `place`, the example's number in it, and its draws in an epoch."""
         if not 0 <= place - self._start < len(self._order):
             self._open_window(place)
         example = self._order[place - self._start]
@@ -165,7 +161,7 @@ class Stream:
 def _window(
     counts: NDArray[np.int64], width: int, offset: int, seed: list[int]
 ) -> tuple[NDArray[np.int64], int, list[int]]:
-    """Shuffles the parts, deals them into windows of at most `width`, and finds that at `offset`.
+    """Shuffles the parts, cuts them into windows of at most `width`, and finds that at `offset`.
 
     Returns the window's parts, the offset within it, and a seed of its own.
     """

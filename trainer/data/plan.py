@@ -22,7 +22,7 @@ from unicoder.trainer.data.example import STREAM_LENGTH, Example
 from unicoder.trainer.data.manifest import Group
 from unicoder.trainer.data.masking import RARITY, Masker
 from unicoder.trainer.data.objective import Draw, Objective
-from unicoder.trainer.data.order import Mixture, Phased, Stream, capped
+from unicoder.trainer.data.order import Mixture, PhasedMixture, Stream, capped
 from unicoder.trainer.data.rank_assignment import FEW_RANKS, RankAssigner, mean_length
 from unicoder.trainer.settings.phases import phases
 
@@ -248,7 +248,7 @@ class Plan:
             for step, value in phases(alpha, steps).items():
                 first_turn = self._turns_before(objective, step)
                 mixtures[first_turn] = language_mixture(groups, value, language_shares, limits)
-            self._languages.append(Phased(mixtures))
+            self._languages.append(PhasedMixture(mixtures))
         lengths = [[*map(mean_length, groups)] for groups in examples.groups]
         means = [fmean(own) for own in lengths]
         self._assigners = []

@@ -1,9 +1,10 @@
-"""Which rank builds which of a step's examples. The step's batch is the same however they fall.
+"""Assigns a step's examples to the ranks. The step's batch is the same under any assignment.
 
-Dealt in turn, a rank's examples would come from every language, and in a large job lie so far apart
-that each needs a block of its own to be read. So languages whose examples are of like length trade
-places, until a rank has runs from a few of them, and from the same few at every step. It keeps its
-number of examples from each band of lengths, so no rank is left with the long ones.
+Assigned in the order in which they are drawn, a rank's examples would come from every language.
+In a large job they would lie so far apart that each needs its own block to be read. So languages
+whose examples are of similar length swap places, until a rank has runs from a few of them, and from
+the same few at every step. A rank keeps its number of examples from each band of lengths, so none
+is left with all the long ones.
 """
 
 from bisect import bisect
@@ -13,10 +14,10 @@ from itertools import chain, count
 import numpy as np
 
 from unicoder.trainer.data.manifest import Group
-from unicoder.trainer.data.order import Phased
+from unicoder.trainer.data.order import PhasedMixture
 
-ALIKE = 0.25  # lengths that differ by under this share of the batch's mean length form a band
-FEW_RANKS = 16  # up to this many ranks, dealing in turn is as fast, and a little more even
+BAND_WIDTH = 0.25  # as a share of the batch's mean length
+FEW_RANKS = 16  # up to this many ranks, the order of drawing is as fast, and a little more even
 
 
 def mean_length(group: Group) -> float:
@@ -24,16 +25,18 @@ def mean_length(group: Group) -> float:
 
 
 class RankAssigner:
-    """Deals the turns of one objective's `mixture`, whose sources have these mean `lengths`.
+    """Assigns the draws of one objective's `mixture`, whose sources have these mean `lengths`.
 
-    `mean` is the length of the whole batch's mean example. Bands run from short to long and back by
-    turns, starting by the objective's `number`, so that no rank has the longest of every band.
+    `mean` is the length of the whole batch's mean example. Alternate bands are reversed, by the
+    objective's `number`, so that no rank has the longest of every band.
     """
 
-    def __init__(self, mixture: Phased, lengths: Sequence[float], mean: float, number: int) -> None:
+    def __init__(
+        self, mixture: PhasedMixture, lengths: Sequence[float], mean: float, number: int
+    ) -> None:
         bands: list[list[int]] = []
         for source in sorted(range(len(lengths)), key=lengths.__getitem__):
-            if not bands or lengths[source] > lengths[bands[-1][0]] + ALIKE * mean:
+            if not bands or lengths[source] > lengths[bands[-1][0]] + BAND_WIDTH * mean:
                 bands.append([])
             bands[-1].append(source)
         for band in bands[number % 2 :: 2]:
@@ -43,7 +46,7 @@ class RankAssigner:
         self._band_of = {source: at for at, band in enumerate(bands) for source in band}
 
     def assign(self, step: range, first: int) -> Iterator[tuple[int, int]]:
-        """Yields a source and a place in it for each of the `step`'s turns, from `first` on."""
+        """Yields a source and a place in it for each of the `step`'s draws, from `first` on."""
         before, reached, after = (
             self._mixture.turns_before(turn)[self._line] for turn in (step.start, first, step.stop)
         )

@@ -17,20 +17,19 @@ MANY_EPOCHS = 100
 
 
 def epochs_by_language(manifest: Manifest, settings: PretrainSettings) -> dict[str, float]:
-    """Says how often the whole run reads each language's tokens, on average; the highest first."""
-    read, held = defaultdict[str, float](float), defaultdict[str, dict[str, float]](dict)
+    """Says how often the whole run reads each language's tokens, on average, highest first."""
+    read, sizes = defaultdict[str, float](float), defaultdict[str, dict[str, float]](dict)
     limits = upsampling_limits(settings, manifest)
     for name, draws in draws_a_step(settings).items():
         objective = OBJECTIVES[name]
         groups = objective.groups(manifest)
         for group, share in zip(groups, _mean_shares(groups, settings, limits), strict=True):
             passes = settings.steps * draws * share / objective.size(group)
+            tokens = group.tokens / len(group.languages)
             for language in group.languages:
-                held[language][f"{group.kind} {group.name}"] = tokens = group.tokens / len(
-                    group.languages
-                )
+                sizes[language][f"{group.kind} {group.name}"] = tokens
                 read[language] += passes * tokens
-    epochs = {language: read[language] / sum(held[language].values()) for language in read}
+    epochs = {language: read[language] / sum(sizes[language].values()) for language in read}
     return dict(sorted(epochs.items(), key=lambda item: -item[1]))
 
 
@@ -47,7 +46,7 @@ def _mean_shares(
 
 def repetition(epochs: Mapping[str, float]) -> Iterator[str]:
     if often := [f"{name} {count:,.0f}" for name, count in epochs.items() if count >= MANY_EPOCHS]:
-        more = f", and {len(often) - 5} more" if often[5:] else ""
+        more = f", and {len(often) - 5} more" if len(often) > 5 else ""
         yield (
             "some languages are read so many times that they may be learnt by heart "
             f"({', '.join(often[:5])}{more}); "
@@ -58,7 +57,7 @@ def repetition(epochs: Mapping[str, float]) -> Iterator[str]:
 def long_pairs(manifest: Manifest, objectives: list[str]) -> str:
     """Counts the pairs that training cuts, for the end of the line on the data."""
     has_pairs = any(OBJECTIVES[name].kind == "parallel" for name in objectives)
-    count = sum(group.long_pairs for group in manifest.groups) * has_pairs
+    count = sum(group.long_pairs for group in manifest.groups) if has_pairs else 0
     return f"; {count:,} pair(s) are cut to {LONGEST_SIDE} tokens a side" if count else ""
 
 

@@ -1,7 +1,7 @@
-"""The held-out masked losses of guessing from each language's counts, with no context.
+"""The unigram baseline: the held-out masked losses of guessing from each language's token counts.
 
-A model that has not gone below them has not begun to read. The guess is the best that one token
-allows: some targets are shown unchanged, so it leans towards an ordinary token that it is shown.
+A model whose loss is not below it has not begun to use context. Some targets are shown unchanged,
+so the guess also leans towards the token that stands in the target's place.
 """
 
 from collections import defaultdict
@@ -18,17 +18,19 @@ SAMPLE_BLOCKS = 512  # of an objective's text, about 32 million tokens
 PRIOR_COUNT = 0.1  # of every token, as the sample lacks some
 
 
-def guessing_losses(
-    dataset: Dataset, examples: ExampleStreams, picks: Iterable[ExampleId], languages: Sequence[str]
+def unigram_losses(
+    dataset: Dataset, examples: ExampleStreams, ids: Iterable[ExampleId], languages: Sequence[str]
 ) -> dict[str, float]:
     """Returns `eval/baseline/<objective>`, and the same by language, for those that mask."""
     targets = defaultdict[int, list[NDArray[np.int64]]](list)
-    for pick in (pick for pick in picks if examples.table[pick.objective].masks):
-        example = examples[pick]
+    for each in ids:
+        if not examples.table[each.objective].masks:
+            continue
+        example = examples[each]
         shown = np.concatenate([segment.tokens for segment in example.segments])
         rows = np.concatenate([[s.language] * len(s.tokens) for s in example.segments])
         places = example.target_places
-        targets[pick.objective].append(
+        targets[each.objective].append(
             np.stack([rows[places], shown[places], example.target_tokens])
         )
     values = {}
@@ -40,7 +42,8 @@ def guessing_losses(
             own = rows == row
             losses[own] = _losses(counts[row], shown[own], tokens[own], examples.masker)
             values[f"eval/baseline/{name}/{languages[row]}"] = float(losses[own].mean())
-        values |= {f"eval/baseline/{name}": float(losses.mean())} if len(losses) else {}
+        if len(losses):
+            values[f"eval/baseline/{name}"] = float(losses.mean())
     return values
 
 
@@ -50,9 +53,9 @@ def _counts(
     """Counts the tokens of a sample of the objective's training text, by language."""
     size = dataset.manifest.vocab_size
     counts = defaultdict[int, NDArray[np.float64]](lambda: np.full(size, PRIOR_COUNT))
-    groups = examples.groups[objective]
-    for group in (groups[at] for at in validation_groups(groups)):
-        for block in dataset.sample(group, SAMPLE_BLOCKS // len(validation_groups(groups))):
+    groups, chosen = examples.groups[objective], validation_groups(examples.groups[objective])
+    for group in (groups[at] for at in chosen):
+        for block in dataset.sample(group, SAMPLE_BLOCKS // len(chosen)):
             lengths = np.diff(block.sentences)
             sides = (np.arange(len(lengths)) % len(group.languages)).repeat(lengths)
             for side, row in enumerate(examples.languages_of(group)):

@@ -12,11 +12,11 @@ from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.runtime.run_folder import BEST, METRICS, MODEL, outputs_of
 
 LOSS = "eval/loss"
-TOLERANCE = 1.01  # the last model is delivered unless its loss is over so many times the best
+TOLERANCE = 1.01  # the last model is delivered unless its loss is over this multiple of the best
 
 
 def _basis(run: Run) -> str:
-    """Names all that may change as a run resumes, and would make its losses incomparable."""
+    """Hashes the settings that a resumed run may change, and that its losses depend on."""
     return digest(run.data, sorted(run.record["loss_weights"].items()), run.record["eval_examples"])
 
 

@@ -15,7 +15,7 @@ from unicoder.trainer.settings.pretrain import LARGEST_SET, PretrainSettings
 SHARES = {"contrastive": 2.0}
 LOSS_WEIGHTS = {"wr": 0.3, "pc": 0.3, "contrastive": 0.15}  # at 1, they swamp the masked losses
 EPOCHS, FEWEST_STEPS = 32, 20  # of a run whose length is not given
-LEEWAY = 1.5  # however long the run, a part of the text may be read this much more than the whole
+LEEWAY = 1.5  # in any run, a part of the text may be read this many times as often as the whole
 
 # The peak rate at that width, length and batch, by optimiser: from scratch, and from a model.
 RATES = {"muon": (1.2e-2, 5e-4), "adam": (3e-3, 2.5e-4)}
@@ -24,11 +24,11 @@ WIDTH, STEPS, SHORTEST, BATCH = 128, 400, 100, 56
 # constant. The exponent of the length is that of Bjorck and others (2025).
 WIDTH_EXPONENT, LENGTH_EXPONENT = -0.5, -0.32
 WARMUP_SHARE, LONGEST_WARMUP = 0.075, 2_000
-EVALUATIONS, EVAL_EVERY = 10, (100, 1_000)  # so many in a run, if that puts them so far apart
+EVALUATIONS, EVAL_EVERY = 10, (100, 1_000)  # the number in a run; limits on the steps between
 
 
 def completed(settings: PretrainSettings, manifest: Manifest) -> PretrainSettings:
-    """Fills in each setting that nothing has given. The objectives must be chosen already."""
+    """Fills in each setting that was not given. The objectives must be chosen already."""
     given = settings.model_fields_set
 
     def fill(**values: Any) -> PretrainSettings:
@@ -42,7 +42,7 @@ def completed(settings: PretrainSettings, manifest: Manifest) -> PretrainSetting
     settings = fill(steps=min(max(steps, FEWEST_STEPS), PRESETS[settings.model].steps))
     settings = fill(planned_steps=settings.steps)
     if settings.defaults == "fast":
-        for name, scale in _scarcity(settings, manifest).items():
+        for name, scale in _repetition_scales(settings, manifest).items():
             scale = 1 if name in shares else scale
             shares[name] = _rounded(settings.shares[name] * scale)
             # A mean over fewer targets is noisier, so it must count for less.
@@ -53,7 +53,7 @@ def completed(settings: PretrainSettings, manifest: Manifest) -> PretrainSetting
         lr=_peak_rate(settings),
         warmup=min(round(WARMUP_SHARE * steps), LONGEST_WARMUP),
         eval_every=min(max(steps // EVALUATIONS, EVAL_EVERY[0]), EVAL_EVERY[1]),
-        contrastive_pairs=_one_set(settings),
+        contrastive_pairs=_set_size(settings),
     )
 
 
@@ -69,8 +69,8 @@ def _rounded(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def _one_set(settings: PretrainSettings) -> int:
-    """Returns contrastive's share of a step, all of which is best spent on one set.
+def _set_size(settings: PretrainSettings) -> int:
+    """Returns the pairs in a contrastive set. One set of all a step's pairs works best.
 
     The paper's defaults have sets of `SET_SIZE`, if the batch can hold them.
     """
@@ -93,7 +93,7 @@ def _fractions(settings: PretrainSettings) -> dict[str, float]:
 
 
 def draws_a_step(settings: PretrainSettings) -> dict[str, float]:
-    """Returns how many of the examples that a shard's index counts each objective uses up."""
+    """Returns the examples that each objective uses in a step, as a shard's index counts them."""
     draws = {}
     for name, fraction in _fractions(settings).items():
         objective, longer = OBJECTIVES[name], settings.sequence_length / STREAM_LENGTH
@@ -128,15 +128,15 @@ def _fractions_by_kind(settings: PretrainSettings) -> dict[str, float]:
     return by_kind
 
 
-def _upsampling(settings: PretrainSettings, epochs_a_step: float) -> float:
-    """How many times as often as the whole of some text any part of it may be read."""
+def _most_upsampling(settings: PretrainSettings, epochs_a_step: float) -> float:
+    """Returns how many times as often as the whole text any part of it may be read."""
     return max(settings.max_epochs / (settings.planned_steps * epochs_a_step), LEEWAY)
 
 
-def _scarcity(settings: PretrainSettings, manifest: Manifest) -> dict[str, float]:
+def _repetition_scales(settings: PretrainSettings, manifest: Manifest) -> dict[str, float]:
     """Returns the factor, up to 1, that keeps each objective's text within `max_epochs`."""
     wanted, sizes = _fractions_by_kind(settings), [*_steps_an_epoch(settings, manifest).values()]
-    most = _upsampling(settings, 1 / sum(sizes)) if settings.max_epochs else inf
+    most = _most_upsampling(settings, 1 / sum(sizes)) if settings.max_epochs else inf
     allowed = zip(wanted, capped([*wanted.values()], sizes, most), strict=True)
     scales = {kind: share / wanted[kind] for kind, share in allowed}
     highest = max(scales.values())
@@ -146,4 +146,4 @@ def _scarcity(settings: PretrainSettings, manifest: Manifest) -> dict[str, float
 def upsampling_limits(settings: PretrainSettings, manifest: Manifest) -> dict[str, float]:
     """Returns, by kind of text, how many times its natural share a language may have."""
     epochs = _epochs_a_step(settings, manifest) if settings.max_epochs else {}
-    return {kind: _upsampling(settings, each) for kind, each in epochs.items()}
+    return {kind: _most_upsampling(settings, each) for kind, each in epochs.items()}

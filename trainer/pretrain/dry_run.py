@@ -4,6 +4,7 @@ On this machine the cost is measured, from a few steps of the real engine on par
 other GPUs it is computed.
 """
 
+import math
 import os
 import shutil
 import time
@@ -40,6 +41,7 @@ from unicoder.trainer.settings.pretrain import PretrainSettings
 SAMPLE = 2000  # sequences, from which a step's tokens are counted
 TIMED_SECONDS, TIMED_STEPS = 5, 30  # steps are timed until either is reached
 MONITORS = "tensorboard", "csv_monitor", "wandb", "comet"  # DeepSpeed's own, which would write
+CHECKPOINT_BYTES = 12  # for each parameter: its weight and Adam's two moments, in fp32
 COPY_SPEED, DISK_SPEED = 2e9, 300e6  # bytes a second, to copy a checkpoint, and to write it
 
 
@@ -85,17 +87,13 @@ def dry_run(
                 f"the teacher first embeds {sentences:,} sentences, which is not timed here"
             )
         left = max(0, settings.steps - (saved.step if saved else 0))
+        size = CHECKPOINT_BYTES * costs.parameters_of(model)
         seconds = left * cost.seconds_per_step
-        saves = (
-            max(left / (settings.save_every or 1e30), seconds / 60 / settings.save_minutes) + 1.3
-        )
-        evaluations = (
-            left // settings.eval_every + 1 + task.evaluates(1) if settings.eval_every else 0
-        )
-        seconds += evaluations * job.evaluation_flops(model) / step.flops * cost.seconds_per_step
-        size = 12 * costs.parameters_of(model)
-        seconds += saves * size / COPY_SPEED
-        seconds += 1.3 * size / DISK_SPEED  # only the last is waited for
+        seconds += _saving_seconds(settings, left, seconds, size)
+        if settings.eval_every:
+            evaluations = left // settings.eval_every + 1 + task.evaluates(1)
+            steps_each = job.evaluation_flops(model) / step.flops
+            seconds += evaluations * steps_each * cost.seconds_per_step
         kept = settings.keep_checkpoints + bool(settings.turning_step)
         disk = (kept + 1.4 + settings.keep_best / 3) * size  # with the one being written
         return {
@@ -124,6 +122,14 @@ def seconds_a_step(session: Session, job: PretrainJob) -> float:
         return max(session.cluster.gather(_measured(engine, task, layout, step, size)[1]))
 
 
+def _saving_seconds(settings: PretrainSettings, steps: int, seconds: float, size: int) -> float:
+    """Training waits while each checkpoint is copied, but only the last is waited for on disk."""
+    by_steps = steps / settings.save_every if settings.save_every else 0
+    periodic = max(by_steps, seconds / 60 / settings.save_minutes)
+    final = 1.3 * size  # the last checkpoint, and the model
+    return (periodic * size + final) / COPY_SPEED + final / DISK_SPEED
+
+
 def _nearest_folder(path: Path) -> Path:
     return next(folder for folder in (path.resolve(), *path.resolve().parents) if folder.exists())
 
@@ -133,7 +139,9 @@ def _check_files(settings: PretrainSettings, dataset: Dataset) -> None:
     check_run_folder(settings.out, bool(settings.profile))
     if not ((folder := _nearest_folder(settings.out)).is_dir() and os.access(folder, os.W_OK)):
         raise UserError(f"cannot write in {folder}; choose another --out")
-    for group in () if is_remote(settings.data) else dataset.manifest.groups:
+    if is_remote(settings.data):
+        return
+    for group in dataset.manifest.groups:
         for shard in (*group.train, *group.held_out):
             dataset.block(shard, dataset.index(shard)[0])
 
@@ -149,10 +157,8 @@ def _engine(job: PretrainJob, model: ModelConfig, layout: Layout, afresh: bool) 
     """Builds the run's engine, but for at most two micro-batches a step."""
     count = min(2, layout.deepspeed["gradient_accumulation_steps"])
     short = replace(layout, deepspeed=layout.deepspeed | {"gradient_accumulation_steps": count})
-    engine, source = (
-        short.engine(model, job.plan, job.settings.verbose),
-        job.source if afresh else None,
-    )
+    engine = short.engine(model, job.plan, job.settings.verbose)
+    source = job.source if afresh else None
     weights = layout.cluster.patiently(
         lambda: first_weights(engine.model, 0, source, job.tokenizer)
     )
@@ -164,10 +170,9 @@ def _measured(
     engine: Engine, task: PretrainTask, layout: Layout, step: costs.Step, batch_size: int
 ) -> Cost:
     """Times the micro-batches apart from the update, as only they grow with the batch."""
-    cluster, count = layout.cluster, min(2, layout.slicing.micro_batches(batch_size))
-    sequences = -(
-        -batch_size * count // (cluster.data_ranks * layout.slicing.micro_batches(batch_size))
-    )
+    cluster, micro_batches = layout.cluster, layout.slicing.micro_batches(batch_size)
+    count = min(2, micro_batches)
+    sequences = math.ceil(batch_size * count / (cluster.data_ranks * micro_batches))
     marks: list[float] = []
 
     def mark(*_: object) -> None:
@@ -180,16 +185,15 @@ def _measured(
     for number in range(TIMED_STEPS + 1):  # the first warms up
         load, _ = cluster.together(lambda: task.sample(number + 1, sequences, count))  # noqa: B023
         marks.clear()
-        started = time.perf_counter()  # before the first pass over any divided sets
+        started = time.perf_counter()  # before the first pass over any sharded sets
         engine.step(load.batches, task.weights(load.targets), 0, load.shard_offsets)
         mark()
         if number:
-            parts = [later - earlier for earlier, later in pairwise(marks)]
-            whole, flops = (
-                whole + marks[-1] - started,
-                flops + engine.model.config.flops(*load.cost.tolist()),
-            )
-            update += (parts[1] - parts[0]) if count == 2 else 0
+            whole += marks[-1] - started
+            flops += engine.model.config.flops(*load.cost.tolist())
+            if count == 2:  # the second micro-batch ends with the update
+                first, second, *_ = (later - earlier for earlier, later in pairwise(marks))
+                update += second - first
         if cluster.highest(whole > TIMED_SECONDS)[0]:
             break
     update = max(0, update)
@@ -199,11 +203,12 @@ def _measured(
         total = torch.cuda.get_device_properties(cluster.device).total_memory
         return Cost(name, seconds, hardware.peak_memory(cluster.device) / 1e9, total / 1e9)
     # The heap keeps what a step has used. Saving holds the rank's share of a checkpoint.
-    saving = min(HELD_BYTES, 12 * costs.parameters_of(engine.model.config) / cluster.size)
-    memory = psutil.Process().memory_info().rss + saving
-    return Cost(
-        name, seconds, memory / 1e9, psutil.virtual_memory().total / cluster.local_size / 1e9
+    saving = min(
+        HELD_BYTES, CHECKPOINT_BYTES * costs.parameters_of(engine.model.config) / cluster.size
     )
+    memory = psutil.Process().memory_info().rss + saving
+    available = psutil.virtual_memory().total / cluster.local_size
+    return Cost(name, seconds, memory / 1e9, available / 1e9)
 
 
 def _check_without_the_gpus(
@@ -225,22 +230,21 @@ def _computed(
     gpus: int,
     kind: str,
 ) -> Cost:
-    sharing, memory = settings.tensor_parallel, costs.GPU_MEMORY[kind]
-    if gpus % sharing or model.heads % sharing:
-        raise UserError(
-            f"--tensor-parallel {sharing} must divide --gpus, and the {model.heads} attention heads"
-        )
-    precision, ranks = settings.precision or file.precision or "bf16", gpus // sharing
+    tensor_ranks, memory = settings.tensor_parallel, costs.GPU_MEMORY[kind]
+    if gpus % tensor_ranks or model.heads % tensor_ranks:
+        heads = f"the {model.heads} attention heads"
+        raise UserError(f"--tensor-parallel {tensor_ranks} must divide --gpus, and {heads}")
+    precision, ranks = settings.precision or file.precision or "bf16", gpus // tensor_ranks
     most = settings.micro_batch_size or hardware.shortened(
         hardware.fitting_micro_batch(model, precision, memory), settings.longest
     )
     count = Slicing(0, ranks, most).micro_batches(settings.batch_size)
     stage, width = max(file.stage, precision != "fp32"), hardware.DTYPES[precision].itemsize
     tokens, recompute = step.tokens / ranks / count, settings.activation_checkpointing
-    needed = costs.state_bytes(model, stage, ranks, sharing)
+    needed = costs.state_bytes(model, stage, ranks, tensor_ranks)
     if "offload_optimizer" in file.owned.zero_optimization:
-        needed -= 12 * costs.parameters_of(model) / gpus
-    needed += costs.activation_bytes(model, tokens, width, recompute) / sharing
+        needed -= CHECKPOINT_BYTES * costs.parameters_of(model) / gpus
+    needed += costs.activation_bytes(model, tokens, width, recompute) / tensor_ranks
     # Recomputing is a second forward pass, and fp32 has no tensor cores.
     flops = step.flops * (4 / 3 if recompute else 1) * (15 if precision == "fp32" else 1)
     seconds = costs.gpu_seconds(model, flops, gpus, kind, stage, count)

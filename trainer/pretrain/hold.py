@@ -9,7 +9,7 @@ SHORTEST, LONGEST = 32, 512  # tokens in a long text
 
 
 def with_hold(settings: PretrainSettings) -> PretrainSettings:
-    """Spells out what `--hold` stands for, if the run is one that it applies to."""
+    """Expands `--hold` into a teacher, objectives and their weights, where it applies."""
     if not (settings.hold and settings.init_from) or settings.teacher or settings.batch_size < 3:
         return settings
     sentences = source_config(settings.init_from, settings.out).sentences
@@ -26,6 +26,6 @@ def with_hold(settings: PretrainSettings) -> PretrainSettings:
     return settings.model_copy(update=held)
 
 
-def is_held(settings: PretrainSettings) -> bool:
-    is_own_teacher = settings.hold and settings.teacher == settings.init_from
-    return is_own_teacher and "distill-long" in settings.objectives
+def is_own_teacher(settings: PretrainSettings) -> bool:
+    teaches_itself = settings.hold and settings.teacher == settings.init_from
+    return teaches_itself and "distill-long" in settings.objectives

@@ -44,9 +44,17 @@ from unicoder.trainer.pretrain.advice import (
 )
 from unicoder.trainer.pretrain.best import deliver_if_better
 from unicoder.trainer.pretrain.budget import completed
-from unicoder.trainer.pretrain.hold import ANCHOR_WEIGHT, is_held, with_hold
-from unicoder.trainer.pretrain.new_rows import known_sides, translation_weights, with_rows_started
-from unicoder.trainer.pretrain.start import frequency_bias, from_rows, neighbour_start
+from unicoder.trainer.pretrain.hold import ANCHOR_WEIGHT, is_own_teacher, with_hold
+from unicoder.trainer.pretrain.initialisation import (
+    neighbour_biases,
+    unigram_bias,
+    weights_for_rows,
+)
+from unicoder.trainer.pretrain.new_rows import (
+    known_sides,
+    translation_weights,
+    with_initialised_rows,
+)
 from unicoder.trainer.pretrain.task import PretrainTask
 from unicoder.trainer.pretrain.teacher import Teacher
 from unicoder.trainer.pretrain.translation_start import translation_rows
@@ -60,8 +68,7 @@ from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import flag
 
-# FLOPs. A CPU takes about ten seconds over so many, and step 1 does not wait for more.
-SLOW = 1.5e12
+SLOW = 1.5e12  # FLOPs, or ten seconds of a CPU. Step 1 skips an evaluation that needs more.
 LINES = {"mono": "sentences", "parallel": "sentence pairs", "documents": "pairs in documents"}
 
 
@@ -71,28 +78,23 @@ def pretrain(settings: PretrainSettings, file: DeepSpeedFile, signals: Signals) 
         cluster = session.cluster
         job = cluster.together(lambda: PretrainJob(settings, cluster.say))
         loop, settings = session.set_up(job, stack), job.settings
+        run, say = loop.run, cluster.say
         if stop := loop.train():
-            cluster.say(
-                f"stopped {stop.cause}, and saved step {loop.run.step}; the same command resumes"
+            say(f"stopped {stop.cause}, and saved step {run.step}; the same command resumes")
+            return stop
+        if run.step > settings.steps:
+            say(
+                f"warning: the run is already past --steps {settings.steps}; "
+                "for a shorter one, choose another --out"
+            )
+        if settings.keep_best and (best := cluster.by_leader(lambda: deliver_if_better(run))):
+            say(
+                f"the held-out loss was lowest at step {best.step}, and has risen since, "
+                "so that step's model is the one delivered"
             )
         else:
-            if loop.run.step > settings.steps:
-                cluster.say(
-                    f"warning: the run is already past --steps {settings.steps}; "
-                    "for a shorter one, choose another --out"
-                )
-            if settings.keep_best and (
-                best := cluster.by_leader(lambda: deliver_if_better(loop.run))
-            ):
-                cluster.say(
-                    f"the held-out loss was lowest at step {best.step}, and has risen since, "
-                    "so that step's model is the one delivered"
-                )
-            else:
-                loop.run.export()
-            cluster.say(
-                f"finished at step {loop.run.step}; the model is in {settings.out / 'model'}"
-            )
+            run.export()
+        say(f"finished at step {run.step}; the model is in {settings.out / 'model'}")
         return stop
 
 
@@ -112,7 +114,7 @@ class PretrainJob:
             f"{len(manifest.languages)} language(s), vocabulary {manifest.vocab_size:,}; "
             f"objectives {','.join(objectives)}{long_pairs(manifest, objectives)}"
         )
-        anchor_weight = ANCHOR_WEIGHT if is_held(settings) else 0
+        anchor_weight = ANCHOR_WEIGHT if is_own_teacher(settings) else 0
         options = ContrastiveOptions(
             settings.contrastive_margin, settings.link_weight, anchor_weight
         )
@@ -126,8 +128,8 @@ class PretrainJob:
         )
         self.decay = settings.decay
         self.teacher: Teacher | None = None
-        self._rows: Tensor | None = None  # of the token table, if it starts from translations
-        self._translations: sparse.csr_array | None = None  # from which new rows start
+        self._token_rows: Tensor | None = None  # of the token table, if it starts from translations
+        self._new_row_weights: sparse.csr_array | None = None  # from which new rows start
         _check_teacher(self.settings)
         _check_languages(settings, manifest)
 
@@ -151,10 +153,9 @@ class PretrainJob:
             self.plan = replace(self.plan, new_rows=self._new_rows)
         if settings.teacher:
             self.teacher = Teacher(settings, self.dataset, model.vector_width, self._known)
-            self.summary += (
-                f"; the teacher reads {', '.join(sorted({*self.teacher.reads.values()}))}"
-            )
-            if not saved and is_held(settings) and self.source:
+            read = sorted(set(self.teacher.reads.values()))
+            self.summary += f"; the teacher reads {', '.join(read)}"
+            if not saved and is_own_teacher(settings) and self.source:
                 self.teacher.model = self.source  # a large tokenizer takes seconds to open
             if not saved:
                 self.teacher.check()
@@ -183,11 +184,11 @@ class PretrainJob:
             self.teacher.prepare(cluster, afresh, clock)
         settings = self.settings
         if afresh and settings.translation_start and not settings.init_from:
-            self._rows = cluster.by_leader_patiently(
+            self._token_rows = cluster.by_leader_patiently(
                 lambda: translation_rows(self.dataset, settings.hidden, settings.seed)
             )
         if afresh and self._new_rows:
-            self._translations = cluster.by_leader_patiently(
+            self._new_row_weights = cluster.by_leader_patiently(
                 lambda: translation_weights(self.dataset, self._new_rows, self._known)
             )
 
@@ -195,14 +196,15 @@ class PretrainJob:
         usual = first_weights(model, self.settings.seed, self.source, self.tokenizer)
         if self.source:
             weights = dict(usual)
-            if (shares := self._translations) is not None:
-                weights[TOKENS] = with_rows_started(weights[TOKENS], self._new_rows, shares)
+            if (shares := self._new_row_weights) is not None:
+                weights[TOKENS] = with_initialised_rows(weights[TOKENS], self._new_rows, shares)
             return weights.items()
-        own = neighbour_start(model.config) if model.config.attention_bias else {}
-        if self._rows is not None:
-            own, self._rows = own | from_rows(model.config, self._rows), None
+        own = neighbour_biases(model.config) if model.config.attention_bias else {}
+        if self._token_rows is not None:
+            own |= weights_for_rows(model.config, self._token_rows)
+            self._token_rows = None  # which frees the table for the rest of the run
         if self.settings.frequency_start and "words" in self.plan.heads:
-            own["output_bias"] = frequency_bias(self.dataset, self.settings.mask_rarity)
+            own["output_bias"] = unigram_bias(self.dataset, self.settings.mask_rarity)
         return ((name, own.get(name, value)) for name, value in usual)
 
     def evaluation_flops(self, model: ModelConfig) -> int:
@@ -241,7 +243,7 @@ class PretrainJob:
         own = set(self.tokenizer.pieces)
         before = set(self.source.tokenizer.pieces) if self.source else own
         edits = f": {len(own - before):,} were added, and {len(before - own):,} dropped"
-        return f"Its vocabulary has {len(self.tokenizer):,} pieces{edits * (own != before)}."
+        return f"Its vocabulary has {len(self.tokenizer):,} pieces{edits if own != before else ''}."
 
 
 def _text_of(manifest: Manifest, objectives: list[str]) -> str:
@@ -266,7 +268,8 @@ def _choose_objectives(
         if objective.in_sets and settings.batch_size < 3 and not settings.objectives:
             continue  # there is no room for a set of two beside the rest
         if objective.groups(manifest):
-            chosen += [name] if name in (settings.objectives or usual) else []
+            if name in (settings.objectives or usual):
+                chosen.append(name)
         elif name in settings.objectives:
             raise UserError(f"{name} needs {objective.needs}, and {settings.data} has none")
         elif not settings.objectives and name in usual:
@@ -274,9 +277,8 @@ def _choose_objectives(
     for setting in ("objectives", "shares", "loss_weights"):
         for name in getattr(settings, setting):
             if name not in OBJECTIVES:
-                raise UserError(
-                    f"{flag(setting)}: unknown objective {name}; {suggest(name, OBJECTIVES)}"
-                )
+                hint = suggest(name, OBJECTIVES)
+                raise UserError(f"{flag(setting)}: unknown objective {name}; {hint}")
     if not chosen:
         raise UserError(f"{settings.data} has no text to train on")
     return chosen

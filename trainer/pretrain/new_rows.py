@@ -1,7 +1,7 @@
 """Starts a new piece's row as the mean of its translations' rows, which are found by counting.
 
 IBM model 1 aligns the pairs in both directions, with fast_align's prior for the diagonal, and a
-link counts by the product of its two posteriors. Remy and others (2024) start rows in a like way.
+link counts by the product of its two posteriors. Remy and others (2024) do much the same.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ from unicoder.trainer.tokenizer.tokenizer_json import WITHIN_A_WORD
 
 SAMPLE_BLOCKS, MOST_CELLS = 64, 12_000_000  # of a group; a cell is two tokens of one pair
 ROUNDS, DIAGONAL = 6, 4
-OWN_WEIGHT, RELATED_WEIGHT = 0.1, 2  # in links: of a row as it was, and of a piece that overlaps it
+OWN_WEIGHT, RELATED_WEIGHT = 0.1, 2  # in links: of the old row, and of an overlapping piece
 FEW_NEW = 0.01  # of the tokens of a language that the source knows
 
 
@@ -35,8 +35,10 @@ def sampled_sides(dataset: Dataset, group: Group, blocks: int = SAMPLE_BLOCKS) -
 
 def known_sides(dataset: Dataset, new_pieces: int) -> dict[str, str]:
     """Returns, by group of pairs, the language that has hardly any of the last `new_pieces`."""
+    if not new_pieces:
+        return {}
     known, first_new = {}, dataset.manifest.vocab_size - new_pieces
-    for group in dataset.manifest.pair_groups() if new_pieces else ():
+    for group in dataset.manifest.pair_groups():
         sides = sampled_sides(dataset, group, 4)
         shares = [float((np.concatenate(side) >= first_new).mean()) for side in sides]
         if min(shares) < FEW_NEW and min(shares) < max(shares):
@@ -64,8 +66,8 @@ def translation_weights(
     return sparse.csr_array(sparse.diags_array(1 / links.sum(1)) @ links)
 
 
-def with_rows_started(table: Tensor, rows: Sequence[int], weights: sparse.csr_array) -> Tensor:
-    """Replaces the `rows` by their weighted means, each as long as those that it is the mean of."""
+def with_initialised_rows(table: Tensor, rows: Sequence[int], weights: sparse.csr_array) -> Tensor:
+    """Replaces each of the `rows` by a weighted mean of rows, scaled to their mean length."""
     weights = weights.astype(np.float32)
     means, lengths = (torch.from_numpy(weights @ x.numpy()) for x in (table, table.norm(dim=1)))
     return table.index_copy(0, torch.tensor(rows), F.normalize(means, dim=1) * lengths[:, None])
@@ -93,7 +95,7 @@ def count_links(first: Sequence[Ints], second: Sequence[Ints], size: int) -> spa
 
 
 def _places(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Counts from 0 within each of some runs that lie end to end."""
+    """Returns each element's index within its run, for runs of these lengths laid end to end."""
     starts: NDArray[np.int64] = (lengths.cumsum() - lengths).repeat(lengths)
     return np.arange(len(starts)) - starts
 
@@ -122,7 +124,7 @@ def _posteriors(
 
 
 def _overlaps(pieces: Sequence[str]) -> sparse.csr_array:
-    """Weighs each two pieces of which one holds the other, by how nearly they are the same."""
+    """Weighs each two pieces of which one contains the other, by the ratio of their lengths."""
     if any(piece.startswith(WITHIN_A_WORD) for piece in pieces):
         pieces = [f"▁{piece}".removeprefix(f"▁{WITHIN_A_WORD}") for piece in pieces]
     places, found = {piece: at for at, piece in enumerate(pieces)}, dict[tuple[int, int], float]()

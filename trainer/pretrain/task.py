@@ -15,7 +15,7 @@ from unicoder.trainer.data.plan import BatchIds, ExampleStreams, Plan, ShardOffs
 from unicoder.trainer.evaluation.retrieval import Pairs, held_out_pairs
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.objectives import bag_of_words, objectives_named
-from unicoder.trainer.pretrain.baseline import guessing_losses
+from unicoder.trainer.pretrain.baseline import unigram_losses
 from unicoder.trainer.pretrain.best import keep_if_best
 from unicoder.trainer.pretrain.budget import upsampling_limits
 from unicoder.trainer.pretrain.teacher import Teacher
@@ -118,10 +118,8 @@ class PretrainTask:
 
     def report(self, totals: Tensor, targets: Tensor) -> dict[str, float]:
         values = {"loss": 0.0}
-        sums = totals.view(*targets.shape, 2).sum(1).tolist()
-        for name, (loss, hits), count in zip(
-            self._objectives, sums, targets.sum(1).tolist(), strict=True
-        ):
+        sums, counts = totals.view(*targets.shape, 2).sum(1).tolist(), targets.sum(1).tolist()
+        for name, (loss, hits), count in zip(self._objectives, sums, counts, strict=True):
             if count:
                 values["loss"] += self._loss_weights.get(name, 1) * loss / count
                 values |= {f"loss/{name}": loss / count, f"accuracy/{name}": hits / count}
@@ -136,21 +134,20 @@ class PretrainTask:
     def evaluate(self, run: Run) -> dict[str, float]:
         engine = run.engine
         pairs = engine.cluster.together(lambda: self._retrieval_pairs)
-        retrieval, pictures = held_out_retrieval(
-            Embedder(engine.model, self._dataset.tokenizer, engine.encode), pairs
-        )
+        embedder = Embedder(engine.model, self._dataset.tokenizer, engine.encode)
+        retrieval, pictures = held_out_retrieval(embedder, pairs)
         if pictures:
             run.show(pictures)
         values = self._held_out_losses(engine) | retrieval
         if self._keeps_best:
             keep_if_best(run, values)
         if not self._baseline:
-            self._baseline = engine.cluster.by_leader_patiently(self._guessing_losses)
+            self._baseline = engine.cluster.by_leader_patiently(self._unigram_losses)
         return values | self._baseline
 
-    def _guessing_losses(self) -> dict[str, float]:
+    def _unigram_losses(self) -> dict[str, float]:
         ids = self._held_out_ids.singles
-        return guessing_losses(self._dataset, self._held_out, ids, self._languages)
+        return unigram_losses(self._dataset, self._held_out, ids, self._languages)
 
     @cached_property
     def _retrieval_pairs(self) -> Pairs:

@@ -55,9 +55,8 @@ def count_links(dataset: Dataset) -> sparse.csr_array:
     chosen = validation_groups(groups)
     links: sparse.csr_array = sparse.csr_array((size, size)).astype(np.float32)
     for group in progress((groups[at] for at in chosen), len(chosen), "counting translations"):
-        for blocks in in_chunks(
-            dataset.sample(group, SAMPLE_BLOCKS // len(chosen)), BLOCKS_AT_ONCE
-        ):
+        sample = dataset.sample(group, SAMPLE_BLOCKS // len(chosen))
+        for blocks in in_chunks(sample, BLOCKS_AT_ONCE):
             found = _links_in(blocks, size)
             links = _strongest(links + found + found.T)
     return links

@@ -56,7 +56,7 @@ struct Matrix {
       for (int j = 0; j < from.columns; j += LANES) {
         lanes square[LANES];
         for (int k = 0; k < LANES; k++) square[k] = *(lanes*)(from[i + k] + j);
-        turn<LANES, indices>(square);
+        transpose_square<LANES, indices>(square);
         for (int k = 0; k < LANES; k++) *(lanes*)((*this)[j + k] + i) = square[k];
       }
     return *this;
@@ -140,16 +140,16 @@ constexpr bool AMX = false;
 inline void multiply_squares(Matrix&, Matrix&, Matrix&) {}
 #endif
 
-constexpr bool FIRST_TURNED = true;
+constexpr bool FIRST_TRANSPOSED = true;
 
-Matrix& multiply(Matrix& first, Matrix&& second, Matrix& c, bool is_turned = false) {
-  thread_local Matrix turned, first_pairs, second_pairs;
-  if (AMX && is_turned) return multiply(turned.transpose(first), std::move(second), c);
-  Matrix& a = PAIRED ? paired(first, first_pairs, !is_turned) : first;
+Matrix& multiply(Matrix& first, Matrix&& second, Matrix& c, bool is_transposed = false) {
+  thread_local Matrix transposed, first_pairs, second_pairs;
+  if (AMX && is_transposed) return multiply(transposed.transpose(first), std::move(second), c);
+  Matrix& a = PAIRED ? paired(first, first_pairs, !is_transposed) : first;
   Matrix& b = PAIRED ? paired(second, second_pairs, false) : second;
-  c.resize(is_turned ? a.columns : a.rows, b.columns);
+  c.resize(is_transposed ? a.columns : a.rows, b.columns);
   if (AMX) return multiply_squares(a, b, c), c;
-  int down = is_turned ? 1 : a.stride, along = is_turned ? a.stride : 1;
+  int down = is_transposed ? 1 : a.stride, along = is_transposed ? a.stride : 1;
   for (int column = 0, vectors; column < c.columns; column += vectors * LANES) {
     int left = (c.columns - column) / LANES;
     vectors = left >= TILE_VECTORS ? TILE_VECTORS : left >= 2 ? 2 : 1;
@@ -163,20 +163,20 @@ Matrix& multiply(Matrix& first, Matrix&& second, Matrix& c, bool is_turned = fal
 // One head of one sequence, a band of queries at a time, so that memory is linear in its length.
 // A band's weights stay in cache, and are recomputed in the backward pass.
 struct Head {
-  Matrix all_keys, all_values, turned_keys, turned_values, d_keys, d_values;
-  Matrix asking, d_output, weights, d_weights, product;  // these are the band's
+  Matrix all_keys, all_values, keys_t, values_t, d_keys, d_values;
+  Matrix band_queries, d_output, weights, d_weights, product;  // these are the band's
   int queries, first_key, keys;
   void load(const scalar* qkv, int64_t step, int n, int size) {
     all_keys.load(qkv + size, step, n, size), all_values.load(qkv + 2 * size, step, n, size);
-    turned_keys.transpose(all_keys);
+    keys_t.transpose(all_keys);
   }
   void attend(const scalar* qkv, int64_t step, int n, int size, int first_query, int window) {
     int reach = window ? window : n;
     queries = std::min(n - first_query, window && n > 2 * window ? 32 : n > 512 ? 64 : n);
     first_key = std::max(0, first_query - reach) / LANES * LANES;
     keys = std::min(n, first_query + queries + reach) - first_key;
-    asking.load(qkv + first_query * step, step, queries, size);
-    multiply(asking, turned_keys.some_columns(first_key, keys), weights);
+    band_queries.load(qkv + first_query * step, step, queries, size);
+    multiply(band_queries, keys_t.some_columns(first_key, keys), weights);
     float scale = 1 / std::sqrt(float(size));
     int columns = weights.columns;
     for (int i = 0; i < queries; i++) {
@@ -229,12 +229,12 @@ void attention_backward(int64_t sequences, const scalar* grad, const scalar* qkv
       int n = bounds[task / heads + 1] - bounds[task / heads];
       int64_t first = bounds[task / heads] * heads + task % heads, step = heads * 3 * size;
       int64_t q = first * 3 * size, k = q + size, v = k + size;
-      h.load(qkv + q, step, n, size), h.turned_values.transpose(h.all_values);
+      h.load(qkv + q, step, n, size), h.values_t.transpose(h.all_values);
       h.d_keys.clear(n, size), h.d_values.clear(n, size);
       for (int band = 0; band < n; band += h.queries) {
         h.attend(qkv + q, step, n, size, band, window);
         h.d_output.load(grad + (first + band * heads) * size, heads * size, h.queries, size);
-        multiply(h.d_output, h.turned_values.some_columns(h.first_key, h.keys), h.d_weights);
+        multiply(h.d_output, h.values_t.some_columns(h.first_key, h.keys), h.d_weights);
         float scale = 1 / std::sqrt(float(size));
         for (int i = 0, columns = h.weights.columns; i < h.queries; i++) {  // d_weights becomes d_scores
           Dropout keep(p, seed, first + (band + i) * heads);
@@ -246,9 +246,9 @@ void attention_backward(int64_t sequences, const scalar* grad, const scalar* qkv
           for (int j = 0; j < columns; j++) d[j] = weight[j] * (d[j] - mean) * scale;
           if (p > 0) keep.apply(weight, columns);
         }
-        multiply(h.weights, h.d_output.some_rows(0, h.queries), h.product, FIRST_TURNED);
+        multiply(h.weights, h.d_output.some_rows(0, h.queries), h.product, FIRST_TRANSPOSED);
         h.d_values.add(h.product, h.first_key, h.keys);
-        multiply(h.d_weights, h.asking.some_rows(0, h.queries), h.product, FIRST_TURNED);
+        multiply(h.d_weights, h.band_queries.some_rows(0, h.queries), h.product, FIRST_TRANSPOSED);
         h.d_keys.add(h.product, h.first_key, h.keys);
         multiply(h.d_weights, h.all_keys.some_rows(h.first_key, h.keys), h.product)
             .store(d_qkv + q + band * step, step, h.queries, size);

@@ -9,7 +9,7 @@
 namespace {
 
 constexpr int TILE_ROWS = 6, VECTORS = 4, PANEL = VECTORS * LANES;  // 24 sums, in 32 registers
-constexpr int MOST_TERMS = 2048;  // a panel this deep takes a quarter of a 1 MB cache
+constexpr int MAX_DEPTH = 2048;  // a panel this deep takes a quarter of a 1 MB cache
 
 using Half = std::uint16_t;
 typedef short halves __attribute__((vector_size(4 * LANES)));
@@ -18,35 +18,35 @@ inline __mmask32 first_of_32(int64_t count) { return count >= 32 ? ~0u : count >
 inline __m512i load(const Half* from, int64_t count) { return _mm512_maskz_loadu_epi16(first_of_32(count), from); }
 
 // In a panel, row k holds terms 2k and 2k + 1 of each column in one word, and zeros past b's edges.
-void pack_columns(const Half* b, int64_t stride, int terms, int columns, lanes* panel) {
+void pack_columns(const Half* b, int64_t stride, int depth, int columns, lanes* panel) {
   for (int v = 0; v < VECTORS; v++)
-    for (int k = 0; k < terms; k += 2 * LANES) {
+    for (int k = 0; k < depth; k += 2 * LANES) {
       lanes square[LANES];
       for (int j = 0; j < LANES; j++) {
         const Half* column = b + (v * LANES + j) * stride + k;
         __builtin_prefetch(column + LANES * stride, 0, 2);
-        square[j] = (lanes)load(column, v * LANES + j < columns ? terms - k : 0);
+        square[j] = (lanes)load(column, v * LANES + j < columns ? depth - k : 0);
       }
-      turn<LANES, indices>(square);
+      transpose_square<LANES, indices>(square);
       for (int j = 0; j < LANES; j++) panel[(k / 2 + j) * VECTORS + v] = square[j];
     }
 }
 
-void pack_rows(const Half* b, int64_t stride, int terms, int columns, lanes* panel) {
+void pack_rows(const Half* b, int64_t stride, int depth, int columns, lanes* panel) {
   halves low, high;
   for (int j = 0; j < 2 * LANES; j++) low[j] = j / 2 + j % 2 * 2 * LANES, high[j] = low[j] + LANES;
-  for (int k = 0; k < terms; k += 2)
+  for (int k = 0; k < depth; k += 2)
     for (int j = 0; j < PANEL; j += 2 * LANES) {
       const Half* row = b + k * stride + j;
       __builtin_prefetch(row + 32 * stride, 0, 2), __builtin_prefetch(row + 33 * stride, 0, 2);
-      halves even = (halves)load(row, columns - j), odd = (halves)load(row + stride, k + 1 < terms ? columns - j : 0);
+      halves even = (halves)load(row, columns - j), odd = (halves)load(row + stride, k + 1 < depth ? columns - j : 0);
       *panel++ = (lanes)__builtin_shuffle(even, odd, low);
       *panel++ = (lanes)__builtin_shuffle(even, odd, high);
     }
 }
 
 // Adds the product of some rows of a and a panel to `start`, whose rows lie `step` vectors apart.
-inline void tile(const Half* a, int64_t stride, int rows, int terms, const lanes* panel, const lanes* start,
+inline void tile(const Half* a, int64_t stride, int rows, int depth, const lanes* panel, const lanes* start,
                  int step, lanes* result) {
   lanes sum[TILE_ROWS][VECTORS];
   const Half* row[TILE_ROWS];
@@ -67,14 +67,14 @@ inline void tile(const Half* a, int64_t stride, int rows, int terms, const lanes
     panel += VECTORS;
   };
   int k = 0;
-  for (; k + 32 <= terms; k += 32) {
+  for (; k + 32 <= depth; k += 32) {
 #pragma GCC unroll 6
     for (int i = 0; i < TILE_ROWS; i++) __builtin_prefetch(row[i] + TILE_ROWS * stride + k, 0, 2);
 #pragma GCC unroll 1
     for (int j = k; j < k + 32; j += 2) add(j, 4);
   }
-  for (; k + 2 <= terms; k += 2) add(k, 4);
-  if (k < terms) add(k, 2);
+  for (; k + 2 <= depth; k += 2) add(k, 4);
+  if (k < depth) add(k, 2);
 #pragma GCC unroll 24
   for (int i = 0; i < TILE_ROWS * VECTORS; i++) result[i] = sum[i / VECTORS][i % VECTORS];
 }
@@ -89,16 +89,16 @@ inline void store(const lanes* sums, int rows, int columns, Half* c, int64_t str
 
 }  // namespace
 
-// c [rows, columns] = a [rows, terms] b + bias. Term k of b's column j is b[k * down + j * along], and
+// c [rows, columns] = a [rows, depth] b + bias. Term k of b's column j is b[k * down + j * along], and
 // one of those two is 1. The bias may be null.
-extern "C" void matmul(int64_t rows, const Half* a, const Half* b, const bfloat16* bias, Half* c, int64_t terms,
-                        int64_t columns, int64_t a_stride, int64_t down, int64_t along, int64_t c_stride) {
+extern "C" void matmul(int64_t rows, const Half* a, const Half* b, const bfloat16* bias, Half* c, int64_t depth,
+                       int64_t columns, int64_t a_stride, int64_t down, int64_t along, int64_t c_stride) {
   const int64_t panels = (columns + PANEL - 1) / PANEL, tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
   const int64_t bands = std::min(tiles, (4 * omp_get_max_threads() + panels - 1) / panels);
-  const int64_t parts = (terms + MOST_TERMS - 1) / MOST_TERMS, depth = ((terms + parts - 1) / parts + 31) / 32 * 32;
+  const int64_t parts = (depth + MAX_DEPTH - 1) / MAX_DEPTH, part_depth = ((depth + parts - 1) / parts + 31) / 32 * 32;
 #pragma omp parallel
   {
-    thread_local std::vector<Line> packed(MOST_TERMS / 2 * VECTORS), partial;
+    thread_local std::vector<Line> packed(MAX_DEPTH / 2 * VECTORS), partial;
     partial.resize(TILE_ROWS * VECTORS * (parts > 1 ? tiles / bands + 1 : 1));
     lanes* panel = (lanes*)packed.data();
 #pragma omp for schedule(dynamic)
@@ -108,8 +108,8 @@ extern "C" void matmul(int64_t rows, const Half* a, const Half* b, const bfloat1
       const int64_t bottom = std::min(rows, tiles * (band + 1) / bands * TILE_ROWS);
       lanes start[VECTORS] = {};
       for (int j = 0; bias && j < width; j++) start[j / LANES][j % LANES] = bias[column + j];
-      for (int64_t first = 0; first < terms; first += depth) {
-        const int count = std::min(depth, terms - first);
+      for (int64_t first = 0; first < depth; first += part_depth) {
+        const int count = std::min(part_depth, depth - first);
         const Half* corner = b + first * down + column * along;
         if (down == 1) pack_columns(corner, along, count, width, panel);
         else pack_rows(corner, down, count, width, panel);
@@ -117,7 +117,7 @@ extern "C" void matmul(int64_t rows, const Half* a, const Half* b, const bfloat1
           const int height = std::min<int64_t>(TILE_ROWS, bottom - row);
           lanes* sums = (lanes*)partial.data() + (parts > 1) * (row - top) * VECTORS;
           Half* corner = c + row * c_stride + column;
-          const bool is_last = first + count == terms;
+          const bool is_last = first + count == depth;
           for (int i = 0; is_last && i < 2 * height; i++) __builtin_prefetch(corner + i / 2 * c_stride + i % 2 * 32, 1);
           tile(a + row * a_stride + first, a_stride, height, count, panel, first ? sums : start, first ? VECTORS : 0, sums);
           if (is_last) store(sums, height, width, corner, c_stride);
@@ -143,7 +143,7 @@ extern "C" void transpose(int64_t rows, const scalar* from, scalar* to, int64_t 
         }
         line square[SIDE];
         for (int k = 0; k < SIDE; k++) std::memcpy(square + k, from + (i + k) * columns + j, sizeof(line));
-        turn<SIDE, line>(square);
+        transpose_square<SIDE, line>(square);
         for (int k = 0; k < SIDE; k++) std::memcpy(to + (j + k) * rows + i, square + k, sizeof(line));
       }
 }

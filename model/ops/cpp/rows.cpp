@@ -131,7 +131,7 @@ void rotate(int64_t rows, const scalar* qkv, const float* cos_sin, scalar* outpu
     for (int64_t part = 0; part < width / size; part++) {
       const scalar* x = qkv + row * width + part * size;
       scalar* y = output + row * width + part * size;
-      if (part % 3 == 2) {  // values are not turned
+      if (part % 3 == 2) {  // values are not rotated
         std::copy_n(x, size, y);
         continue;
       }

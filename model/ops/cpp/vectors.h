@@ -78,7 +78,7 @@ typedef int indices __attribute__((vector_size(4 * LANES)));
 inline int padded(int n) { return (n + LANES - 1) / LANES * LANES; }
 
 // Transposes a square, whose rows are one vector each, by log2(SIDE) perfect shuffles.
-template <int SIDE, class Indices, class Row> inline void turn(Row* square) {
+template <int SIDE, class Indices, class Row> inline void transpose_square(Row* square) {
   Indices low, high;
 #pragma GCC unroll 32
   for (int k = 0; k < SIDE; k++) low[k] = k / 2 + k % 2 * SIDE, high[k] = low[k] + SIDE / 2;

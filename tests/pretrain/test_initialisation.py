@@ -22,7 +22,7 @@ from unicoder.trainer.data.packing import pack
 from unicoder.trainer.data.plan import ExampleStreams
 from unicoder.trainer.evaluation.retrieval import accuracy, held_out_pairs
 from unicoder.trainer.objectives import objectives_named
-from unicoder.trainer.pretrain.start import neighbour_start
+from unicoder.trainer.pretrain.initialisation import neighbour_biases
 from unicoder.trainer.pretrain.translation_start import translation_rows
 
 
@@ -30,7 +30,7 @@ from unicoder.trainer.pretrain.translation_start import translation_rows
 @pytest.mark.parametrize("layer", [0, 1])
 def test_each_head_starts_by_attending_to_its_neighbour(size, layer):
     config = ModelConfig(10, ("aa",), "modernbert", 2, 6 * size, 6)
-    bias = neighbour_start(config)[f"encoder.blocks.{layer}.attention.qkv.bias"]
+    bias = neighbour_biases(config)[f"encoder.blocks.{layer}.attention.qkv.bias"]
     cos_sin = rotary_cos_sin(torch.arange(256), size, config.rotary_bases[layer])
     queries, keys, _ = rotate(bias.view(1, 6, 3, size).expand(256, -1, -1, -1), cos_sin).unbind(2)
     attention = (torch.einsum("hd,jhd->hj", queries[100], keys) / size**0.5).softmax(1)
@@ -66,8 +66,8 @@ def test_the_baseline_is_bayes_rule_over_the_languages_counts(reference, dataset
         dataset, objectives_named(["mlm"]), languages, 0, "held_out", rarity=0
     )
     losses, logged = {}, metrics(reference)[-1]
-    for pick in examples.first(5).singles:
-        group, example = examples.groups[0][pick.group], examples[pick]
+    for each_id in examples.first(5).singles:
+        group, example = examples.groups[0][each_id.group], examples[each_id]
         blocks = (dataset.block(s, entry) for s in group.train for entry in dataset.index(s))
         counts = Counter(token for block in blocks for token in block.tokens.tolist())
         shown = example.segments[0].tokens[example.target_places]

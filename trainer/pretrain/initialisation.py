@@ -1,4 +1,4 @@
-"""The weights from which our defaults start a new model, where those are not random."""
+"""Our defaults' initialisation of a new model's weights, where it is not random."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ ROW_LENGTH = 0.9  # several times a random row's, or the first steps would wash 
 HEAD_WIDTH, HEAD_GAIN = 128, 0.25
 
 
-def neighbour_start(config: ModelConfig) -> dict[str, Tensor]:
+def neighbour_biases(config: ModelConfig) -> dict[str, Tensor]:
     """Returns biases of the queries and keys that make each head attend to a neighbour.
 
     On a rotary pair of frequency ω, the key's is (b, 0), and the query's b · (cos oω, sin oω). Once
@@ -36,21 +36,19 @@ def neighbour_start(config: ModelConfig) -> dict[str, Tensor]:
     return biases
 
 
-def from_rows(config: ModelConfig, rows: Tensor) -> dict[str, Tensor]:
-    """Returns the token table for these unit `rows`, with a head that passes a state on to it."""
+def weights_for_rows(config: ModelConfig, rows: Tensor) -> dict[str, Tensor]:
+    """Returns the token table for these unit `rows`, and an output transform near the identity."""
     if not config.switches.rotary:  # longer rows would drown the positions that are added to them
         return {"embeddings.tokens.weight": INIT_STD * config.hidden**0.5 * rows}
+    gain = min(1, HEAD_WIDTH / config.hidden) ** 0.5  # or a token's own logit would grow with width
     return {
         "embeddings.tokens.weight": ROW_LENGTH * rows,
         "transform.dense.weight": HEAD_GAIN * torch.eye(config.hidden),
-        # A token's own logit would otherwise grow with the width.
-        "transform.norm.gain": torch.full(
-            [config.hidden], min(1, HEAD_WIDTH / config.hidden) ** 0.5
-        ),
+        "transform.norm.gain": torch.full([config.hidden], gain),
     }
 
 
-def frequency_bias(dataset: Dataset, rarity: float) -> Tensor:
+def unigram_bias(dataset: Dataset, rarity: float) -> Tensor:
     """Returns the output bias that predicts each token as often as it is a target."""
     logs = torch.from_numpy(dataset.token_counts()).clamp(min=1).float().log() * (1 - rarity)
     return logs - logs.mean()
