@@ -34,7 +34,7 @@ setup(
     entry_points={"console_scripts": ["unicoder = unicoder.trainer.cli:main"]},
     install_requires=[
         "backports.zstd>=1.0; python_version < '3.14'",
-        "charset-normalizer>=3.4",
+        "ijson>=3.2",
         "deepspeed>=0.20.3,<0.21",
         "fasteners>=0.19",
         "filelock>=3.13",

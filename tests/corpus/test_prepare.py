@@ -118,7 +118,7 @@ def test_a_vocabulary_too_small_gives_the_least_that_works(prepare):
 def test_compression_letter_case_workers_and_a_list_of_files_change_no_byte(prepare, tmp_path, cli):
     prepare(PAIRS | {"mono/en/a": EN})
     packed = {
-        name: gzip.compress("\r\n".join(side).encode("utf-16"))
+        name: gzip.compress("\r\n".join(side).encode("utf-8-sig"))
         for name, side in (("EN", EN), ("RU", RU))
     }
     files = {f"Parallel/news.RU-EN.{name}.gz": content for name, content in packed.items()}

@@ -182,7 +182,8 @@ def test_one_language_has_one_tag_and_a_variety_its_own(read):
 
 
 def test_a_glossarys_words_are_not_a_header(read):
-    pairs = [("is", "est"), ("dog", "chien"), ("source", "target"), ("French", "anglais")]
+    pairs = [("is", "est"), ("dog", "chien"), ("cat", "chat"), ("source", "target"),
+             ("French", "anglais")]  # fmt: skip
     assert read({"g.en-fr.tsv": map("\t".join, pairs)}) == {"parallel en fr": pairs}
 
 
@@ -194,11 +195,11 @@ def test_a_comma_that_is_punctuation_does_not_separate(read):
 @pytest.mark.parametrize(
     ("files", "question"),
     [
-        ({"n.en-fr.csv": ["1,5 kg;1,5 kilo"]}, "both ',' and ';'.*sep=;"),
-        ({"n.en-fr.csv": ["Well, go.,Bon, va."]}, "may be parts of sentences"),
+        ({"n.en-fr.csv": ["1,5 kg;1,5 kilo"]}, "(?s)--separator , .*--separator ';' "),
+        ({"n.en-fr.csv": ["Well, go.,Bon, va."]}, "--columns 1,2 .* 'Well', 'go.'"),
         ({"n.en-fr.tsv": tabbed(range(4), EN)}, "does not have two columns of text"),
-        ({"n.en-fr.tsv": tabbed(IDS, EN, FR)}, r"(?s)1 and 2, or 2 and 3.*\{2: en, 3: fr\}"),
-        ({"n.csv": table("id,en", [f"bab {n}" for n in range(4)], EN)}, "ids or Indonesian"),
+        ({"n.en-fr.tsv": tabbed(IDS, EN, FR)}, r"(?s)--columns 2,3.*\{2: en, 3: fr\}"),
+        ({"n.csv": table("id,en", [f"bab {n}" for n in range(4)], EN)}, "ids or text"),
         ({"n.en-fr.en": sgml(EN), "n.en-fr.fr": FR}, "is SGML, and its other side is not"),
         ({"n.en-fr.csv": table("en,de", EN, DE)}, "named for en-fr, and its header for en, de"),
         ({"n.csv": table("en,English,fr", EN, EN, FR)}, "are in the same language"),
@@ -206,6 +207,7 @@ def test_a_comma_that_is_punctuation_does_not_separate(read):
         ({"a.en.txt": EN, "a.fr.txt": FR}, "may be a pair or two texts"),
         ({"n.en.sgm": sgml(EN), "n.fr.sgm": sgml(FR[:3])}, "line 10: .* does not have segment 4"),
         ({"n.xlf": [re.sub(' target-lang.*"', "", XLIFF_1[0]), *XLIFF_1[1:]]}, "target-language="),
+        ({"n.en-fr.csv": ["Date,May", *table("fr,en", FR, EN)]}, "(?s)--header 2 .*--header 0 "),
         ({"n.en-fr.csv": ["```csv", *table(None, EN, FR), "```"]}, "Markdown"),
     ],
 )  # fmt: skip
@@ -217,7 +219,7 @@ def test_where_two_readings_are_plausible_it_asks(read, files, question):
 def test_the_lines_that_a_question_gives_settle_it(read):
     with pytest.raises(UserError) as asked:
         read({"it's.en-fr.tsv": tabbed(IDS, EN, FR)})
-    assert read({"list.yaml": str(asked.value).split("\n")[1:]}, "list.yaml") == EN_FR
+    assert read({"list.yaml": str(asked.value).split("\n")[-2:]}, "list.yaml") == EN_FR
 
 
 def test_a_list_gives_each_file_its_own_options(read):
@@ -278,12 +280,26 @@ def test_what_a_desktop_leaves_is_passed_over(read, name):
     assert name in read.said
 
 
-@pytest.mark.parametrize(("encoding", "tag", "lines"), [("cp1252", "fr", FR), ("gbk", "zh", ZH)])
-def test_another_encoding_must_be_named_and_leaves_unicode_files_alone(read, encoding, tag, lines):
-    files = {f"mono/{tag}/{e}": "\n".join(lines).encode(e) for e in (encoding, "utf-8", "utf-16")}
-    with pytest.raises(UserError, match=rf"{encoding}, line \d: not UTF-8.*--encoding"):
+@pytest.mark.parametrize(
+    ("encoding", "tag", "lines"), [("cp1252", "fr", FR), ("gbk", "zh", ZH), ("utf-16", "ru", RU)]
+)
+def test_another_encoding_must_be_named(read, encoding, tag, lines):
+    files = {f"mono/{tag}/a": "\n".join(lines).encode(encoding)}
+    with pytest.raises(UserError, match=r"a, line \d: not UTF-8.*--encoding"):
         read(files)
-    assert read(files, hints=Hints(encoding)) == {f"mono {tag}": [(line,) for line in lines] * 3}
+    assert read(files, hints=Hints(encoding)) == {f"mono {tag}": [(line,) for line in lines]}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "tag", "lines"), [("cp1252", "fr", FR), ("cp1251", "ru", RU[1:])]
+)
+def test_utf_8_that_is_given_another_encoding_is_a_fault(read, encoding, tag, lines):
+    read({f"mono/{tag}/a": lines}, hints=Hints(encoding))
+    assert "garbled in that encoding" in read.said
+
+
+def test_xml_in_utf_16_needs_no_flag(read):
+    assert read({"a.tmx": tmx(*({"en": a, "fr": b} for a, b in PAIRS), declared="UTF-16")}) == EN_FR
 
 
 @pytest.mark.parametrize("name", ["klingon", "base64", "unicode_escape"])
@@ -311,16 +327,16 @@ LIMITS = {
         SHEET: b"<sheetData><row>" + b'<c t="s"><v>0</v></c>' * 300,
     })),
     "not a workbook that can": lambda: ("a.xlsx", altered("xl/workbook.xml", lambda _: b"<")),
-    "record 1: nested too deeply": lambda: ("a.json", ['[{"en": ' + "[" * 100_000]),
+    "a.json: nested too deeply": lambda: ("a.json", ['[{"en": ' + "[" * 100_000]),
     "record 2: nested too deeply": lambda: (
-        "a.json", ['[{"en": "a"}, {"en": ' + "[0, " * 20_000 + "0" + "]" * 20_000 + "}]"]
+        "a.json", ['[{"en": "a"}, {"en": ' + "[0, " * 200 + "0" + "]" * 200 + "}]"]
     ),
     "line 1: nested too deeply": lambda: ("a.jsonl", ['{"a": ' + "[" * 200 + "]" * 200 + "}"]),
     "record 1: longer than": lambda: ("a.json", ['[{"en": [' + '"abcdefg", ' * (1 << 22)]),
-    "record 2: not valid JSON": lambda: ("a.json", ['[{"en": "a", "fr": "b"},']),
+    "not valid JSON .*line 2": lambda: ("a.json", ['[{"en": "a", "fr": "b"},']),
     "nested over 100 deep": lambda: ("a.xlf", ["<xliff>" + "<group>" * 200]),
     "declares an entity": lambda: ("a.xlf", ['<!DOCTYPE xliff [<!ENTITY a "b">]>', *XLIFF_1]),
-    "a <seg> of over": lambda: ("a.en.sgm", ['<seg id="1">', *["a" * 100_000] * 11]),
+    "line 12: longer than": lambda: ("a.en.sgm", ['<seg id="1">', *["a" * 100_000] * 11]),
     "over 16,384 columns": lambda: ("a.en-fr.tsv", ["a\t" * 20_000]),
 }  # fmt: skip
 

@@ -10,7 +10,6 @@ import pytest
 from tests.corpora import workbook, write, zipped
 from tests.prose import EN, FR, PAIRS, RU, table
 from unicoder import UserError
-from unicoder.trainer.formats import xliff
 from unicoder.trainer.formats.labelled import Examples
 from unicoder.trainer.formats.sources import find_sources
 from unicoder.trainer.formats.tables import open_table
@@ -68,7 +67,7 @@ def test_two_files_that_name_each_other_and_a_split_are_a_pair(tmp_path):
 @pytest.mark.parametrize(
     ("name", "lines"),
     [
-        ("a.en-fr.csv", ["Project,Atlas", "Date,May", *table("fr,en", FR, EN)]),
+        ("a.en-fr.csv", ["Project,Atlas", "Date,May", *table("fr,en,note", FR, EN, "abcd")]),
         ("a.en-fr.csv", table("target,source,2024", FR, EN, range(4))),
         ("a.en-fr.csv", table("fr,en,2024", FR, EN, range(4))),
         ("a.csv", table("en,fr,Is it checked?", EN, FR, ["Yes it is."] * 4)),
@@ -116,14 +115,7 @@ def test_a_file_in_xliff_does_not_take_the_language_of_the_one_before(tmp_path):
     files = '<file source-language="en" target-language="fr">', '<file source-language="en">'
     write(tmp_path, {"a.xlf": ["<xliff>", *(file + unit for file in files), "</xliff>"]})
     with pytest.raises(UserError, match="no language is given for <target>"):
-        list(xliff.units(tmp_path / "a.xlf"))
-
-
-@pytest.mark.parametrize("given", ["utf-16", "utf-16-le", "cp1252"])
-@pytest.mark.parametrize("saved", ["utf-8", "utf-16", "utf-16-le"])
-def test_a_file_in_unicode_is_read_whatever_encoding_is_given(tmp_path, given, saved):
-    write(tmp_path, {"a.txt": "\n".join(EN).encode(saved)})
-    assert list(raw_lines(Hints(given).on(tmp_path / "a.txt"))) == EN
+        find_sources(tmp_path)
 
 
 def test_utf_16_whose_byte_order_cannot_be_told_is_refused(tmp_path):
@@ -144,5 +136,5 @@ def test_a_workbooks_cell_has_the_limit_of_any_other(tmp_path):
     with zipfile.ZipFile(path) as book:
         parts = {n: book.read(n).replace(b"LONG", b"x" * (MAX_LINE + 1)) for n in book.namelist()}
     path.write_bytes(zipped(parts))
-    with pytest.raises(UserError, match="row 2: a cell of over"):
+    with pytest.raises(UserError, match="row 2: longer than 1,048,576"):
         list(open_table(path, ["text"].__eq__))

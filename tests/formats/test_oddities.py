@@ -25,14 +25,14 @@ def listing(folder, files, hints=None):
     return "\n".join(corpus_listing(found, map(reading_of, found.sources)))
 
 
-@pytest.mark.parametrize(
-    "lines",
-    [rows("{en}\t{fr}\t{fr}", "src\tmt\tref"), rows("European Parliament\t{en}\t{fr}")],
-    ids=["two translations", "a domain first"],
-)
-def test_a_later_column_that_may_be_the_translation_is_asked_about(tmp_path, lines):
-    with pytest.raises(UserError, match="column"):
-        listing(tmp_path, {"parallel/a.en-fr.tsv": lines})
+def test_a_later_column_that_may_be_the_translation_is_asked_about(tmp_path):
+    with pytest.raises(UserError, match="--columns 1,3"):
+        listing(tmp_path, {"parallel/a.en-fr.tsv": rows("{en}\t{fr}\t{fr}", "src\tmt\tref")})
+
+
+def test_a_first_column_of_one_value_is_no_text(tmp_path):
+    said = listing(tmp_path, {"parallel/a.en-fr.tsv": rows("European Parliament\t{en}\t{fr}")})
+    assert f"column 2, en: {EN[0]}\n  column 3, fr: {FR[0]}" in said
 
 
 @pytest.mark.parametrize(

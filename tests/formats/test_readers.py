@@ -67,8 +67,8 @@ PAIR_FILES = {
 SAVED = {
     "": str.encode,
     ".gz": lambda text: gzip.compress(text.replace("\n", "\r\n").encode("utf-8-sig")),
-    ".XZ": lambda text: lzma.compress(text.encode("utf-16")),
-    ".bz2": lambda text: bz2.compress(text.encode("utf-16-be")),
+    ".XZ": lambda text: lzma.compress(text.encode("utf-8-sig")),
+    ".bz2": lambda text: bz2.compress(text.encode()),
     ".zst": lambda text: zstd.compress(text[:9].encode()) + zstd.compress(text[9:].encode()),
 }
 
@@ -163,17 +163,17 @@ LONG = [f"{number} a line of text" for number in range(50_000)]
 BAD = {
     r"a.tmx, line 1: it declares an entity": {"a.tmx": tmx(PAIRS, BOMB)},
     r"a.tmx, line \d+: truncated or broken XML": {"a.tmx": tmx(PAIRS)[:-1]},
-    r"a.tmx, line 5: not UTF-8": {"a.tmx": "\n".join(tmx(PAIRS)).encode("latin-1")},
+    r"a.tmx, line 5: .*--encoding": {"a.tmx": "\n".join(tmx(PAIRS)).encode("latin-1")},
     r"nested over 100 deep": {"a.tmx": ["<tmx>" + "<a>" * 200]},
     r"a unit of over": {"a.tmx": ['<tmx a="' + "a" * 9 * MAX_LINE]},
     r"a.zip: the archive is truncated": {"a.zip": zipped({"a.en.txt": LONG})[:-99]},
-    r"a.zst, after line \d+: the archive is truncated": {
+    r"a.zst: the archive is truncated": {
         "mono/en/a.zst": zstd.compress("\n".join(LONG).encode())[:-99]
     },
     r"a.gz, line 2: longer than": {"mono/en/a.gz": gzip.compress(b"a\n" + b"a" * 20 * MAX_LINE)},
-    r"line 1: a text longer than": {"mono/en/a": [json.dumps({"text": "a" * 2 * MAX_LINE})]},
+    r"line 1: longer than": {"mono/en/a": [json.dumps({"text": "a" * 2 * MAX_LINE})]},
     r"line 2: expected a `text`": {"mono/en/a": ['{"text": "a"}', '{"body": "b"}']},
-    r"line 2: the columns named for": {"a.en-fr.csv": ["en,fr,Stop,Halte", "en,fr,Yes,Oui"]},
+    r"csv: the columns named for": {"a.en-fr.csv": ["en,fr,Stop,Halte", "en,fr,Yes,Oui"]},
     r"line 1: 3 cells": {"a.en-fr.csv": ["Hello, John,Bonjour", *CSV]},
     r"line 4: 3 cells": {"a.en-fr.tsv": [*PAIR_FILES["a.en-fr.tsv"], "a\tb\tc"]},
     r"ids, line 2: it must have a line": {

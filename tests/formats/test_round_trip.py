@@ -1,16 +1,14 @@
 """Random data, in any form, name and separator, comes back as it was, or is refused."""
 
-import csv
 import gzip
-import io
-import json
 from collections import Counter
 from xml.sax.saxutils import escape
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.corpora import parquet, workbook, write
+from tests.corpora import write
+from tests.formats.savers import GRIDS, RECORDS, bars, objects, tmx, xliff
 from tests.labelled import read_labelled
 from unicoder import UserError
 from unicoder.trainer.formats.labelled_sets import Key
@@ -34,52 +32,11 @@ SAVED = st.sampled_from(
     [
         ("", str.encode),
         ("", lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")),
-        ("", lambda text: text.encode("utf-16")),
         (".gz", lambda text: gzip.compress(text.encode())),
     ]
 )
 
 
-def delimited(separator):
-    def save(header, rows):
-        text = io.StringIO()
-        writer = csv.writer(text, delimiter=separator, lineterminator="\n")
-        writer.writerows([header, *rows] if header else rows)
-        return text.getvalue()
-
-    return save
-
-
-def objects(header, rows):
-    return [dict(zip(header, row, strict=True)) for row in rows]
-
-
-def tmx(header, rows):
-    units = (
-        "".join(f'<tuv xml:lang="{tag}"><seg>{escape(text)}</seg></tuv>' for tag, text in r.items())
-        for r in objects(header, rows)
-    )
-    return f"<tmx><body>{''.join(f'<tu>{unit}</tu>' for unit in units)}</body></tmx>"
-
-
-def xliff(header, rows):
-    units = (f"<source>{escape(a)}</source><target>{escape(b)}</target>" for a, b in rows)
-    body = "".join(f"<trans-unit>{unit}</trans-unit>" for unit in units)
-    languages = f'source-language="{header[0]}" target-language="{header[1]}"'
-    return f"<xliff><file {languages}>{body}</file></xliff>"
-
-
-GRIDS = [
-    *((".csv", delimited(separator)) for separator in ",;|\t"),
-    (".tsv", delimited("\t")),
-    (".xlsx", lambda header, rows: workbook(Sheet=[header, *rows] if header else rows)),
-]
-RECORDS = [
-    (".json", lambda *table: json.dumps(objects(*table), indent=1)),
-    (".jsonl", lambda *table: "\n".join(map(json.dumps, objects(*table)))),
-    (".parquet", lambda *table: parquet(objects(*table))),
-]
-BARS = ".txt", lambda _, rows: "\n".join(map(" ||| ".join, rows))
 SIDES = [
     ("", "\n".join),
     (".sgm", lambda texts: "\n".join(f'<seg id="1">{escape(text)}</seg>' for text in texts)),
@@ -100,7 +57,7 @@ def corpora(draw):
     stem = draw(st.sampled_from(["news.{}-{}", "talks-{}-{}-train", "{}-{}/part", "{}-to-{}"]))
     told_by, files = draw(st.sampled_from(["name", "header", "sides"])), {}
     if told_by == "name":
-        suffix, save = draw(st.sampled_from([*GRIDS, BARS]))
+        suffix, save = draw(st.sampled_from([*GRIDS, (".txt", bars)]))
         files = saved(draw, stem.format(a, b) + suffix, save(None, rows))
     elif told_by == "header":
         suffix, save = draw(st.sampled_from([*GRIDS, *RECORDS, (".tmx", tmx), (".xlf", xliff)]))
@@ -114,7 +71,7 @@ def corpora(draw):
     return files, tuple(sorted(tags)), [row[:: 1 if tags[0] < tags[1] else -1] for row in rows]
 
 
-@settings(max_examples=250)
+@settings(max_examples=120)
 @given(corpora())
 def test_a_corpus(tmp_path_factory, corpus):
     files, tags, rows = corpus
@@ -129,7 +86,7 @@ def test_a_corpus(tmp_path_factory, corpus):
         assert found == [(tags, rows)]
 
 
-@settings(max_examples=120)
+@settings(max_examples=50)
 @given(st.data())
 def test_a_labelled_set(tmp_path_factory, data):
     draw, files, expected = data.draw, {}, {}

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unicoder.errors import UserError
-from unicoder.trainer.formats.text import MAX_LINE, aligned_lines, lines
+from unicoder.trainer.formats.text import MAX_LINE, Hints, aligned_lines, lines
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
 words = st.text(st.characters(categories=["L", "N", "P"]), min_size=1, max_size=6)
@@ -24,13 +24,13 @@ def test_a_file_reads_the_same_however_it_was_saved(
 ):
     path = tmp_path_factory.getbasetemp() / "saved"
     path.write_bytes(compress("".join(line + end for line in text).encode(encoding)))
-    assert list(lines(path)) == text
+    assert list(lines(Hints(None if "8" in encoding else encoding).on(path))) == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 def test_utf_16_without_a_mark(tmp_path, encoding):
     (tmp_path / "a").write_text("один два\nthree\n", encoding)
-    assert list(lines(tmp_path / "a")) == ["один два", "three"]
+    assert list(lines(Hints(encoding).on(tmp_path / "a"))) == ["один два", "three"]
 
 
 @pytest.mark.parametrize("character", ["\u2028", "\u2029", "\x85", "\f", "\v", "\r", "\x1c"])
@@ -56,7 +56,7 @@ def test_blank_lines_at_the_end_may_differ_but_do_not_hide_a_missing_line(tmp_pa
         (b"ok\n" + b"x" * (MAX_LINE + 9), "line 2: longer than 1,048,576"),
         (gzip.compress(bytes(range(32, 127)) * 99)[:-20], "truncated or damaged"),
         (b"one\rtwo\rthree\r", "CR alone"),
-        ("one\n".encode("utf-16") + b"\x00\xd8x", "broken UTF-16"),
+        ("one\n".encode("utf-16"), "line 1: not UTF-8.*--encoding utf-16"),
     ],
     ids=["latin-1", "long", "truncated", "cr", "utf-16"],
 )

@@ -1,6 +1,6 @@
 """What `prepare` tells the user: how it reads the corpus."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain, combinations
 from os.path import relpath
@@ -8,11 +8,12 @@ from pathlib import Path
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
-from unicoder.trainer.base.languages import matching, standard
+from unicoder.trainer.base.languages import matching
 from unicoder.trainer.base.work_queue import digest
 from unicoder.trainer.corpus.misalignment import IF_RIGHT
 from unicoder.trainer.corpus.options import Options
 from unicoder.trainer.corpus.provenance import Provenance
+from unicoder.trainer.formats.forms import sources_in
 from unicoder.trainer.formats.listing import Reading, corpus_listing, reading_of
 from unicoder.trainer.formats.readers import Source
 from unicoder.trainer.formats.sources import LAYOUT, Found, find_sources
@@ -35,7 +36,7 @@ def survey(options: Options) -> tuple[Found, list[Reading]]:
             return source.respelt(lambda tag: matching(tag, stored) or tag)
 
         if not options.pivot:
-            _keep_pivots(found, languages, lambda s: source_name(as_stored(s), corpus) in names)
+            _keep_pivots(found, lambda s: source_name(as_stored(s), corpus) in names)
         found.sources = list(map(as_stored, found.sources))
     if "splits" not in keep:
         found.sources = [part for source in found.sources for part in by_split(source, corpus)]
@@ -56,13 +57,15 @@ def source_name(source: Source, corpus: Path) -> str:
     return digest((source.kind, source.languages, source.form, path, *part))
 
 
-def _keep_pivots(
-    found: Found, languages: Collection[str], is_stored: Callable[[Source], bool]
-) -> None:
+def _keep_pivots(found: Found, is_stored: Callable[[Source], bool]) -> None:
     """Pairs each file of several languages as it was stored. Release 0.1.0 took the first."""
-    for own in found.by_pivoted_file().values():
-        tags = sorted(set(chain(*own[0].fellows)))
-        pairs = [p for p in combinations(tags, 2) if is_stored(replace(own[0], languages=p))]
+    for source in {each.files: each for each in found.sources if each.details.pivot}.values():
+        tags = sorted(set(chain(*source.all_languages)))
+        pairs = [p for p in combinations(tags, 2) if is_stored(replace(source, languages=p))]
         hubs = [tag for tag in tags if pairs and all(tag in pair for pair in pairs)]
-        if hubs and own[0].details.pivot not in hubs:
-            found.change_pivot(own, hubs[0], set(map(standard, languages)))
+        if hubs and source.details.pivot not in hubs:
+            at = [each.files for each in found.sources].index(source.files)
+            found.sources = [each for each in found.sources if each.files != source.files]
+            pivot = replace(found, pivot=hubs[0]).pivot_among
+            found.sources[at:at] = sources_in(source.files[0], None, None, pivot)
+    found.keep_wanted()

@@ -9,7 +9,7 @@ from unicoder.trainer.base.files import atomic_output, publish, sha256
 from unicoder.trainer.download.catalogue import Download
 from unicoder.trainer.download.web import Web, version_of
 from unicoder.trainer.formats.json_records import read_json
-from unicoder.trainer.formats.text import Zipped, open_bytes, opening, unzipped
+from unicoder.trainer.formats.text import Input, open_bytes, opening, unzipped
 
 MAX_EXPANSION = 100  # text shrinks about threefold in a zip
 
@@ -68,7 +68,7 @@ def _unpack(path: Path, folder: Path, top: str) -> None:
     """Unpacks a zip's members as ordinary files, so that a link in the archive leads nowhere."""
     folder.mkdir()
     with zipfile.ZipFile(path) as archive:
-        for name in (each.member for each in unzipped(path) if isinstance(each, Zipped)):
+        for name in (each.member for each in unzipped(path) if isinstance(each, Input)):
             target = folder / name.removeprefix(f"{top}/").lstrip("/")
             target.parent.mkdir(parents=True, exist_ok=True)
             with archive.open(name) as source, target.open("wb") as file:

@@ -130,7 +130,7 @@ def protocol_of(
         source=(settings.source or ["en"])[0],
         known=known,
         languages=settings.lang,
-        hints=Hints(settings.encoding, settings.sheet),
+        hints=Hints(settings.encoding, settings.sheet, settings.separator, settings.header),
         columns=settings.columns,
         tag_names=settings.tag_names,
         plain_classes=settings.plain_classes,

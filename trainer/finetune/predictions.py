@@ -86,7 +86,7 @@ class FilePredictor:
                 for row, each in zip(self.texts, found, strict=True)
             )
             headings |= {name: name for name in names.values()}
-            write_records(file, suffix, headings, records, True)
+            write_records(file, suffix, headings, records)
         elif suffix in JSON or not self.task.one_class:  # only a class fits a plain line
             write_records(file, suffix if suffix in JSON else ".jsonl", {}, found)
         else:

@@ -247,7 +247,8 @@ class Protocol:
             words += ["--source", source, "--target", key.language, "--out", str(out)]
             if self.settings.columns:
                 words += ["--columns", ",".join(self.settings.columns[:-1])]
-            for name in ("encoding", "sheet"):
-                words += [f"--{name}", value] if (value := getattr(self.settings, name)) else []
+            for name in ("encoding", "sheet", "separator", "header"):
+                if (value := getattr(self.settings, name)) is not None:
+                    words += [f"--{name}", str(value)]
             commands.append(shlex.join(words))
         return "\n  ".join(commands)

@@ -1,10 +1,9 @@
 """Which columns of a table hold a corpus's text, and in which languages."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import chain, islice
+from itertools import islice
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.languages import (
@@ -12,303 +11,216 @@ from unicoder.trainer.base.languages import (
     closest,
     is_language,
     is_tag,
-    language_name,
     named_language,
     standard,
 )
 from unicoder.trainer.formats.language_check import (
     FEWEST_LINES,
-    fits_better,
     is_unlikely,
     lengths_agree,
     reads_as,
     sample_of,
 )
 from unicoder.trainer.formats.naming import SPLITS, column_language, may_be_word, read_name
-from unicoder.trainer.formats.tables import GLANCE, Record, Table, cell_text, open_table
-from unicoder.trainer.formats.text import File, Zipped, bare, hints_of
+from unicoder.trainer.formats.tables import FIRST_ROWS, Record, Table, cell_text, open_table
+from unicoder.trainer.formats.text import File, ambiguous, as_input, hints_of
+from unicoder.trainer.formats.xml_units import UnitReader
 
-TEXTS = "text", "content", "sentence"
-LANGUAGES = "language", "lang"
+TEXTS, LANGUAGES = ("text", "content", "sentence"), ("language", "lang")
+PAIR_FORMS = {"tmx": "TMX", "xliff": "XLIFF", "pairs": ""}  # whose records hold translations
 # These are without the spaces and underscores that a header may have.
-SIDES = (
+_SIDES = (
     ("source", "target"), ("src", "tgt"), ("src", "trg"), ("sourcetext", "targettext"),
     ("sourcestring", "targetstring"), ("sourcesentence", "targetsentence"),
 )  # fmt: skip
 SIDE_LANGUAGES = (
     ("sourcelang", "targetlang"), ("sourcelanguage", "targetlanguage"), ("srclang", "tgtlang"),
 )  # fmt: skip
-Pair = tuple[str, str]
-_NUMBERINGS = "id", "no"
 _ID = re.compile(r"[^\w\s]*|[-+\d.,: ]+|(?a:[-A-Za-z.:#]*[\d_/][-\w.:/#]*)")
-
-
-def yaml_for(file: File, columns: str) -> str:
-    """The end of a question, which gives the lines of a corpus's list that would settle it."""
-    path = own.archive if isinstance(own := bare(file), Zipped) else own
-    name = str(path.absolute()).replace("'", "''")
-    return (
-        "give `prepare` a YAML list that says what its columns hold, as in\n"
-        f"  parallel:\n    - {{file: '{name}', columns: {{{columns}}}}}"
-    )
-
-
-@lru_cache(1024)
-def as_named(tag: str, pair: Pair | None) -> str:
-    """The standard form of a tag found within a file. In one named for en and fr, `EN-US` is en."""
-    if not is_tag(tag):
-        return named_language(tag) or tag
-    named = closest(tag, pair) if pair else None
-    return named if named and base_language(named) == base_language(tag) else standard(tag)
-
-
-def has_text(names: Iterable[str]) -> bool:
-    """Whether one of these columns is named as a text's is."""
-    return not set(names).isdisjoint(TEXTS)
-
-
-def text_table(file: File) -> tuple[Table, tuple[str, ...]]:
-    """Opens a table of monolingual text, and gives the names that its text column may have."""
-    if chosen := dict(hints_of(file).columns):
-        return _chosen_table(file, list(chosen)), tuple(chosen)
-    return open_table(file, has_text), TEXTS
-
-
-def paragraphs_in(record: Record, names: Iterable[str], place: str) -> list[str]:
-    """The paragraphs of a record's text, without a first one that repeats its title."""
-    text = next((record[name] or "" for name in names if name in record), None)
-    if not isinstance(text, str):
-        raise UserError(f"{place}: expected a `text` that is a string")
-    paragraphs = list(filter(None, map(cell_text, text.split("\n"))))
-    return paragraphs[paragraphs[:1] == [cell_text(record.get("title"))] :]
-
-
-def record_language(record: Record) -> str | None:
-    """The language that a record's `language` column names, if it names a well-known one."""
-    value = next((record[name] for name in LANGUAGES if name in record), None)
-    return _named_language(value) if isinstance(value, str) else None
-
-
-def record_split(record: Record) -> str:
-    """The split that a record's `split` column names. Any other record is for training."""
-    return SPLITS.get(cell_text(record.get("split")).lower(), "train")
-
-
 _named_language = lru_cache(1024)(named_language)
 
 
-@dataclass
-class PairTable:
-    """A table of translations."""
-
-    table: Table
-    pair: Pair | None  # that its name gives
-    fixed: dict[str, str]  # each column's language, if the user or their order has decided it
-    ids: set[str]  # columns such as `id` and `no`, where they are not Indonesian and Norwegian
-
-    def __post_init__(self) -> None:
-        self._by_name = cache(self._named_columns)
-
-    def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
-        return self.texts()
-
-    def texts(self, split: str | None = None) -> Iterator[tuple[int, dict[str, str]]]:
-        """Yields each record's number, and its texts by language; of one `split`, if given."""
-        for number, record in self.table:
-            if split and record_split(record) != split:
-                continue
-            inner = cells_of(record)
-            columns = self.columns(record)
-            texts = {tag: inner.get(name) for name, tag in columns.items()}
-            if any(isinstance(text, list | dict) for text in texts.values()):
-                raise UserError(f"{self.table.place(number)}: a translation must be a string")
-            if columns and all(inner.get(name) == name for name in columns):
-                raise UserError(
-                    f"{self.table.place(number)}: the columns named for languages hold those "
-                    "names; call the columns of text `source` and `target`"
-                )
-            yield number, {tag: cell_text(text) for tag, text in texts.items()}
-
-    def columns(self, record: Record) -> dict[str, str]:
-        """The language of each of a record's texts, by its column or its key in `translation`."""
-        if _is_nested(record):
-            return _translation_keys(tuple(record["translation"]), self.pair)
-        return self.fixed or self._by_name(tuple(record)) or _by_side(record, self.pair)
-
-    def _named_columns(self, names: tuple[str, ...]) -> dict[str, str]:
-        file = self.table.file
-        found = _language_columns([name for name in names if name not in self.ids], self.pair)
-        tags = list(found.values())
-        if twice := [name for name, tag in found.items() if tags.count(tag) > 1]:
-            example = ", ".join(f"{name}: {tag}" for name, tag in found.items() if name != twice[1])
-            raise UserError(
-                f"{file}: the columns {twice[0]} and {twice[1]} are in the same language; "
-                f"rename one, or {yaml_for(file, example)}"
-            )
-        if found and self.pair and not set(self.pair) <= set(tags):
-            example = ", ".join(f"{name}: {tag}" for name, tag in found.items())
-            raise UserError(
-                f"{file} is named for {'-'.join(self.pair)}, and its header for "
-                f"{', '.join(tags)}; rename the file, or {yaml_for(file, example)}"
-            )
-        return found
+def choosing(file: File, columns: dict[str, str]) -> str:
+    """Returns the end of a message, which says how to give these columns these languages."""
+    name = str(as_input(file).path.absolute()).replace("'", "''")
+    listed = ", ".join(f"{column}: {tag}" for column, tag in columns.items())
+    return (
+        f"give `score` or `align` --columns {','.join(columns)}, or any command a YAML list, as in"
+        f"\n  parallel:\n    - {{file: '{name}', columns: {{{listed}}}}}"
+    )
 
 
-def pair_table(file: File) -> PairTable:
-    """Opens a table of translations. Its header outranks the order of the languages in its name."""
-    pair = read_name(file).pair
-    if chosen := dict(hints_of(file).columns):
-        return PairTable(_chosen_table(file, list(chosen)), None, chosen, set())
-
-    def is_sure(names: list[str]) -> bool:
-        tags = {
-            tag for n, tag in _language_columns(names, pair).items() if pair or not may_be_word(n)
-        }
-        has_both = set(pair) <= tags if pair else len(tags) > 1
-        return has_both or (len(names) > 2 and _has_sides(names))  # two may be a glossary's row
-
-    def is_header(names: list[str]) -> bool:
-        named = _language_columns(names, pair)
-        if pair and not set(named.values()) & set(pair) and any(map(may_be_word, named)):
-            named = {}  # a glossary's `is` and `est` are not Icelandic and Estonian
-        return bool(named) or _has_sides(names)
-
-    table = open_table(file, is_header, 2 if pair else 0, is_sure=is_sure)
-    head = [record for _, record in islice(table, GLANCE)]
-    cells = {
-        name: [text for record in head if (text := cell_text(record.get(name)))]
-        for name in dict.fromkeys(chain(*head))
-        if not table.has_header or _column_language(name, pair)
-    }
-    if pair and head and not table.has_header:
-        return PairTable(table, pair, _by_order(file, cells, pair), set())
-    return PairTable(table, pair, {}, _false_languages(table, cells, pair))
+def text_table(file: File) -> tuple[Table, Sequence[str]]:
+    """Opens a table of monolingual text, and returns the names that its text column may have."""
+    chosen = list(dict(hints_of(file).columns))
+    return open_table(file, lambda names: bool(set(names) & set(TEXTS)), 0, chosen), chosen or TEXTS
 
 
-def _has_sides(names: list[str]) -> bool:
-    return bool(_by_side(dict.fromkeys(names, ""), ("a", "b")))
+def record_language(record: Record, usual: str | None = None) -> str | None:
+    """Returns the well-known language that a `language` column names, or `usual` for a blank."""
+    value = cell_text(next((record[name] for name in LANGUAGES if name in record), None))
+    return _named_language(value) if value else usual
 
 
-def _chosen_table(file: File, names: list[str]) -> Table:
-    """Opens a table by the columns that the user has named; or numbered, if it has no header."""
-    if all(name.isdecimal() for name in names):
-        return open_table(file, lambda _: False, max(map(int, names)))
-    return open_table(file, lambda found: set(names) <= set(found), is_told=True)
+def record_split(record: Record) -> str:
+    """Returns the split that a record's `split` column names. Any other is for training."""
+    return SPLITS.get(cell_text(record.get("split")).lower(), "train")
 
 
 def cells_of(record: Record) -> Record:
-    """What may be a record's texts: the Hugging Face hub nests them under `translation`."""
-    return record["translation"] if _is_nested(record) else record
+    """Returns what may be a record's texts: the Hugging Face hub nests them under `translation`."""
+    return nested if isinstance(nested := record.get("translation"), dict) else record
 
 
-def _is_nested(record: Record) -> bool:
-    return isinstance(record.get("translation"), dict)
+def flattened(record: Record) -> Record:
+    """Returns a record with what it has under `translation` as columns of their own."""
+    nested = cells_of(record)
+    return {name: value for name, value in record.items() if value is not nested} | nested
 
 
-@lru_cache(1024)
-def _translation_keys(keys: tuple[str, ...], pair: Pair | None) -> dict[str, str]:
-    """Each key's language. Beside two registered ones, a key such as `note` is not a user's tag."""
-    tags = {key: as_named(key, pair) for key in keys}
-    registered = {key: tag for key, tag in tags.items() if is_language(tag, letters=3)}
-    return registered if len(registered) >= 2 else tags
-
-
-def _language_columns(names: list[str], pair: Pair | None) -> dict[str, str]:
-    """The language of each column that is named for one, if two or more languages are."""
-    found = {name: tag for name in names if (tag := _column_language(name, pair))}
-    # Beside a column `pt`, one called `pt-BR` is another language, whatever the file's name.
-    found = {
-        name: tag if as_named(tag, pair) in found.values() else as_named(tag, pair)
-        for name, tag in found.items()
-    }
-    return found if len(set(found.values())) >= 2 else {}
-
-
-@lru_cache(1024)
-def _column_language(name: str, pair: Pair | None) -> str | None:
-    """The languages in the file's name need not be well known."""
-    is_own = pair and is_tag(name) and standard(name) in pair
-    return standard(name) if is_own else column_language(name)
-
-
-def _false_languages(table: Table, cells: dict[str, list[str]], pair: Pair | None) -> set[str]:
-    """The columns such as `id` and `no` whose `cells` are not in the language of that code."""
-    plain = [name for name in cells if not may_be_word(name) or standard(name) in (pair or ())]
-    false = set()
-    for name in (name for name in cells if name not in plain):
-        own, tag, sample = cells[name], standard(name), sample_of(cells[name])
-        # Of only two columns, `ml` in Latin letters is text that gets a warning.
-        is_belied = (name in _NUMBERINGS or len(table.headings) > 2) and is_unlikely(sample, tag)
-        if not own or _are_ids(own) or 2 * len(set(own)) <= len(own) or is_belied:
-            false.add(name)
-        elif not reads_as(sample, tag):
-            # Ids stand first, and have numbers where the texts beside them have none.
-            is_first = len(name) == 2 and name == next(iter(table.headings))
-            is_numbered = _is_numbered(own) and not all(_is_numbered(cells[n]) for n in plain)
-            if len(plain) > 1 and (is_first or is_numbered):
-                false.add(name)
-            elif len(plain) == 1 and is_first and _is_numbered(own):
-                columns = f"{name}: {tag}, {plain[0]}: {column_language(plain[0])}"
-                raise UserError(
-                    f"{table.file}: the column {name} may hold ids or {language_name(tag)}; if it "
-                    f"is ids, remove it, and otherwise {yaml_for(table.file, columns)}"
-                )
-    return false
-
-
-def _is_numbered(cells: list[str]) -> bool:
-    return sum(any(map(str.isdigit, cell)) for cell in cells) > len(cells) / 2
-
-
-def _are_ids(cells: list[str]) -> bool:
-    """Whether nearly all the cells are numbers, keys such as `menu_open`, or addresses."""
+def are_ids(cells: Sequence[str]) -> bool:
+    """Whether nearly all the cells are empty, numbers, keys such as `menu_open`, or addresses."""
+    cells = list(filter(None, cells))
     return sum(bool(_ID.fullmatch(cell)) for cell in cells) >= 0.9 * len(cells)
 
 
-def _by_order(file: File, cells: dict[str, list[str]], pair: Pair) -> dict[str, str]:
-    """In a table with no header, the first two columns of text are in the name's two languages."""
-    texts = [name for name, own in cells.items() if any(map(str.isalpha, "".join(own)))]
-    if len(texts) > 2:
-        texts = [name for name in texts if not _are_ids(cells[name]) and not _is_code(cells[name])]
-    if len(texts) < 2:
-        raise UserError(
-            f"{file} is named for {'-'.join(pair)}, and does not have two columns of text; mend "
-            f"it, or {yaml_for(file, f'1: {pair[0]}, 2: {pair[1]}')}"
-        )
-    samples = [sample_of(cells[name]) for name in texts[:3]]
-    rivals = samples[:2], samples[1::-1]  # the first two; and those swapped, which is warned of
-    if texts[2:] and all(fits_better(samples[1:], rival, pair) for rival in rivals):
-        raise UserError(
-            f"{file} has no header, and {'-'.join(pair)} may be its columns {texts[0]} and "
-            f"{texts[1]}, or {texts[1]} and {texts[2]}; add a header, or "
-            + yaml_for(file, f"{texts[1]}: {pair[0]}, {texts[2]}: {pair[1]}")
-        )
-    for later in texts[2:]:
-        if _translates(cells[later], cells[texts[1]], pair[1]):
+class PairTable:
+    """A table of translations. Its header outranks the order of the languages in its name."""
+
+    def __init__(self, file: File, form: str = "pairs") -> None:
+        self._fixed = dict(hints_of(file).columns) if form == "pairs" else {}
+        self.pair = () if self._fixed else read_name(file).pair or hints_of(file).pair
+        self._ids = set[str]()
+        self._by_names, self._as_named = cache(self._named_columns), cache(self._standard)
+        if form != "pairs":
+            self.table = Table(file, PAIR_FORMS[form], lambda: UnitReader(file))
+            return
+        self.table = open_table(file, self._is_header, len(self.pair), list(self._fixed))
+        head = [cells_of(record) for _, record in islice(self.table.filled(), FIRST_ROWS)]
+        names = dict.fromkeys(name for record in head for name in record)
+        cells = {name: [cell_text(record.get(name)) for record in head] for name in names}
+        if self._fixed or not head:
+            return
+        self._ids = {name for name in cells if self._is_false_language(name, cells)}
+        named = self._language_columns(list(cells))
+        if named and all(set(cells[name]) == {name} for name in named):
+            problem = "the columns named for languages hold those names"
+            raise UserError(f"{file}: {problem}; call the columns of text `source` and `target`")
+        has_no_names = not self.table.has_header or hints_of(file).header
+        if self.pair and has_no_names and not self._is_header(list(cells)):
+            self._fixed = self._by_order(cells)
+
+    def __iter__(self) -> Iterator[dict[str, str]]:
+        return (self.texts(number, record) for number, record in self.table.filled())
+
+    def texts(
+        self, number: int, record: Record, clean: Callable[[object], str] = cell_text
+    ) -> dict[str, str]:
+        """Returns a record's texts by language."""
+        cells, texts = cells_of(record), dict[str, str]()
+        for name, tag in self.columns(record).items():
+            if isinstance(cells.get(name), (list, dict, bytes)):
+                raise UserError(f"{self.table.place(number)}: a translation must be a string")
+            texts.setdefault(tag, clean(cells.get(name)))
+        return texts
+
+    def columns(self, record: Record) -> dict[str, str]:
+        """Returns the language of each of a record's texts, by its column or its nested key."""
+        cells = cells_of(record)
+        named = self._fixed or self._by_names(tuple(cells), cells is not record)
+        return named or self._by_side(record)
+
+    def _standard(self, tag: str) -> str:
+        """Returns a tag's standard form. In a file that is named for en and fr, `EN-US` is en."""
+        if not is_tag(tag):
+            return named_language(tag) or tag
+        named = closest(tag, self.pair)
+        return named if named and base_language(named) == base_language(tag) else standard(tag)
+
+    def _is_header(self, names: list[str]) -> bool:
+        named = self._language_columns(names)
+        if self.pair and not set(named.values()) & set(self.pair) and any(map(may_be_word, named)):
+            named = {}  # a glossary's `is` and `est` are not Icelandic and Estonian
+        return bool(named or first_of(_SIDES, names))
+
+    def _language_columns(self, names: Sequence[str]) -> dict[str, str]:
+        """Returns the language of each column that is named for one, if two or more are."""
+        own = {name: standard(name) for name in names if is_tag(name) and self.pair}
+        tags = {n: own[n] if own.get(n) in self.pair else column_language(n) for n in names}
+        # Beside a column `pt`, one called `pt-BR` is another language, whatever the file's name.
+        found = {
+            name: tag if self._as_named(tag) in tags.values() else self._as_named(tag)
+            for name, tag in tags.items()
+            if tag
+        }
+        return found if len(set(found.values())) >= 2 else {}
+
+    def _named_columns(self, names: tuple[str, ...], are_nested: bool) -> dict[str, str]:
+        file, kept = self.table.file, [name for name in names if name not in self._ids]
+        if are_nested:  # beside two registered languages, a key such as `date` is no user's tag
+            tags = {key: self._as_named(key) for key in kept}
+            registered = {key: tag for key, tag in tags.items() if is_language(tag, letters=3)}
+            return registered if len(registered) >= 2 else tags
+        found = self._language_columns(kept)
+        distinct = {name: tag for tag, name in {tag: name for name, tag in found.items()}.items()}
+        if distinct != found:
+            problem = f"two of the columns {', '.join(found)} are in the same language"
+            raise UserError(f"{file}: {problem}; rename one, or {choosing(file, distinct)}")
+        if found and not set(self.pair) <= set(found.values()):
             raise UserError(
-                f"{file} has no header that names its languages, and {pair[1]} may be its column "
-                f"{texts[1]} or {later}; add a header such as {pair[0]},{pair[1]}, or "
-                + yaml_for(file, f"{texts[0]}: {pair[0]}, {later}: {pair[1]}")
+                f"{file} is named for {'-'.join(self.pair)}, and its header for "
+                f"{', '.join(found.values())}; rename the file, or {choosing(file, found)}"
             )
-    return dict(zip(texts, pair, strict=False))
+        return found
+
+    def _is_false_language(self, name: str, cells: dict[str, list[str]]) -> bool:
+        """Whether a column such as `id` or `no` is not in the language that has that code."""
+        if not (may_be_word(name) and column_language(name)) or standard(name) in self.pair:
+            return False
+        own, sample = list(filter(None, cells[name])), sample_of(cells[name])
+        if are_ids(own) or 2 * len(set(own)) <= len(own):
+            return True
+        if name not in ("id", "no") or name != next(iter(cells)) or reads_as(sample, name):
+            return len(cells) > 2 and is_unlikely(sample, standard(name))
+        if len(columns := self._language_columns(list(cells))) == 2:
+            problem = f"the column {name} may hold ids or text; if it is ids, remove it"
+            raise UserError(
+                f"{self.table.file}: {problem}, or {choosing(self.table.file, columns)}"
+            )
+        return True
+
+    def _by_order(self, cells: dict[str, list[str]]) -> dict[str, str]:
+        """With no header, the first two columns of text are in the name's two languages."""
+        file = self.table.file
+        texts = [name for name, own in cells.items() if any(map(str.isalpha, "".join(own)))]
+        if len(texts) > 2:
+            texts = [n for n in texts if not are_ids(cells[n]) and not _is_constant(cells[n])]
+        texts = list(cells) if len(cells) == 2 and not are_ids(cells[min(cells)]) else texts
+        if len(texts) < 2:
+            remedy = choosing(file, dict(zip("12", self.pair, strict=True)))
+            raise UserError(f"{file} does not have two columns of text; mend it, or {remedy}")
+        first, second, *others = texts
+        for later in others:
+            if len(cells[later]) < FEWEST_LINES or lengths_agree(cells[later], cells[second]):
+                choices = (first, second), (first, later), (second, later)
+                shown = {f"--columns {a},{b}": [cells[a][0], cells[b][0]] for a, b in choices}
+                remedy = choosing(file, dict(zip(choices[2], self.pair, strict=True)))
+                raise UserError(f"{ambiguous(file, shown)}\nAdd a header, or {remedy}")
+        return dict(zip(texts, self.pair, strict=False))
+
+    def _by_side(self, record: Record) -> dict[str, str]:
+        """Returns the languages of `source` and `target`: by their own columns, or by the name."""
+        names = list(record)
+        tags = [self._as_named(cell_text(record[n])) for n in first_of(SIDE_LANGUAGES, names)]
+        return dict(zip(first_of(_SIDES, names), tags or self.pair, strict=False))
 
 
-def _translates(cells: list[str], others: list[str], tag: str) -> bool:
-    """Whether cells may be in the language `tag`, and are long where the `others` are."""
-    if len(cells) != len(others) or is_unlikely(sample_of(cells), tag):
-        return False
-    return lengths_agree(cells, others) and len(cells) >= FEWEST_LINES
+def first_of(choices: Sequence[tuple[str, str]], names: Sequence[str]) -> list[str]:
+    """Returns the columns for the first of the `choices` that has both among the `names`."""
+    bare = {name.replace("_", ""): name for name in names}
+    return next(([bare[a], bare[b]] for a, b in choices if a in bare and b in bare), [])
 
 
-def _is_code(cells: list[str]) -> bool:
-    """Whether a column only repeats a language's code."""
-    return len(set(cells)) == 1 and cells[0].islower() and is_language(cells[0], letters=3)
-
-
-def _by_side(record: Record, pair: Pair | None) -> dict[str, str]:
-    """The languages of `source` and `target`: by columns of their own, or by the file's name."""
-    names = {name.replace("_", ""): name for name in record}
-    sides = next((sides for sides in SIDES if set(sides) <= names.keys()), ())
-    named = next((each for each in SIDE_LANGUAGES if set(each) <= names.keys()), ())
-    tags = [as_named(cell_text(record[names[name]]), pair) for name in named] or pair or ()
-    return {names[side]: tag for side, tag in zip(sides, tags, strict=False)}
+def _is_constant(cells: list[str]) -> bool:
+    """Whether a column only repeats one value, such as a licence or a language's code."""
+    return len(set(cells)) == 1 and (len(cells) > 1 or is_language(cells[0], letters=3))

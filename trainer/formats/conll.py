@@ -9,7 +9,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.formats.layout import column_name
 from unicoder.trainer.formats.tables import Record
 from unicoder.trainer.formats.tag_schemes import as_bioes, marks_entities
-from unicoder.trainer.formats.text import File, raw_lines
+from unicoder.trainer.formats.text import File, ambiguous, raw_lines
 
 WORDS = "tokens", "words", "token", "word", "form"
 TAGS = "ner_tags", "tags", "labels", "ner", "ner_tag", "tag", "label"
@@ -141,8 +141,3 @@ def _readings(columns: list[tuple[str, ...]], word: int) -> Iterator[tuple[int, 
         has_few_words = len(set(columns[tag])) > 2 * len(set(columns[word]))
         if has_few_words or (marks_entities(columns[word]) and not marking):
             yield tag, word
-
-
-def ambiguous(file: File, readings: dict[str, list[str]]) -> UserError:
-    shown = "".join(f"\n  {flag}: {first}" for flag, first in readings.items())
-    return UserError(f"{file} can be read in several ways; choose one:{shown}")

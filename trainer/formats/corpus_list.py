@@ -10,12 +10,12 @@ from typing import Any
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.base.files import files_under, from_home
 from unicoder.trainer.base.languages import standard
-from unicoder.trainer.formats.delimited import FORMS
 from unicoder.trainer.formats.kinds import KINDS, Kind
 from unicoder.trainer.formats.layout import column_name
-from unicoder.trainer.formats.text import Hints, read_yaml
+from unicoder.trainer.formats.text import Hints
+from unicoder.trainer.formats.yaml_files import read_yaml
 
-_OPTIONS = "columns", "encoding", "separator", "sheet"
+_OPTIONS = "columns", "encoding", "header", "separator", "sheet"
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,8 @@ def _entries(listing: Path, content: Any, section: Entry) -> Iterator[Entry]:
             continue
         if section.language or "file" in files or len(set(map(standard, files))) != 2:
             raise UserError(
-                f"{listing}: write each source of {section.kind} as `- file`, "
-                + "or as `- {en: file, fr: file}`, " * (not section.language)
-                + f"or as `- {{file: file, …}}` with any of {', '.join(_OPTIONS)}"
+                f"{listing}: write each source of {section.kind} as `- file`, a pair as `- {{en: "
+                f"file, fr: file}}`, or `- {{file: file, …}}` with any of {', '.join(_OPTIONS)}"
             )
         first, second = (_matches(listing, pattern) for pattern in files.values())
         if len(first) != len(second):
@@ -78,8 +77,10 @@ def _hints(listing: Path, item: dict[str, Any], section: Entry) -> Hints:
         raise UserError(
             f"{listing}: write columns as `{{Source: en, 3: fr}}`, and each other option as a word"
         )
-    if given.get("separator", ",") not in FORMS:
-        raise UserError(f'{listing}: a separator is ",", ";", "|", "|||" or "\\t"')
+    if "header" in given:
+        if not given["header"].isdecimal():
+            raise UserError(f"{listing}: header is the number of its line, or 0 if there is none")
+        given["header"] = int(given["header"])
     chosen = tuple((column_name(name), standard(tag)) for name, tag in columns.items())
     if len({tag for _, tag in chosen}) < len(chosen):
         raise UserError(f"{listing}: two of the columns {', '.join(columns)} have one language")

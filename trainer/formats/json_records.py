@@ -1,158 +1,117 @@
-"""Reading JSON: a record on each line, an array of records, or one whole value."""
+"""Reading JSON: a record on each line, an array of records, or a table as pandas writes it."""
 
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, TextIO
+from types import SimpleNamespace
+from typing import Any
+
+import ijson
 
 from unicoder.errors import UserError
-from unicoder.trainer.formats.text import UNDECODABLE, File, not_text, open_text
+from unicoder.trainer.formats.text import (
+    MAX_DEPTH,
+    MAX_RECORD,
+    File,
+    decoded,
+    open_text,
+    raw_lines,
+    suffix_of,
+    too_long,
+)
 
-Objects = Iterator[tuple[int, dict[str, Any]]]  # each with its line, or its place in the array
-MAX_RECORD = 1 << 24  # characters in a record, which may hold a whole document
+Values = Iterator[tuple[int, Any]]  # each with its line, or its place in the array
 MAX_JSON = 1 << 29  # characters in a file that is read whole; SQuAD has 42 million
-MAX_DEPTH = 100  # of lists and objects within a record
-_MARK, _DECODER = re.compile(r"[^\s\ufeff]"), json.JSONDecoder(strict=False)
-_CHUNK = 1 << 16
 
 
 def is_json_lines(start: str) -> bool:
-    """Whether a file that starts so has a JSON object on each line."""
+    """Whether a file that starts so holds JSON objects."""
     return re.match(r'\{\s*"', start) is not None
 
 
 def is_json_array(start: str) -> bool:
-    """Whether a file that starts so is one JSON array of objects."""
+    """Whether a file that starts so is a JSON array of objects."""
     return re.match(r'\[\s*\{\s*"', start) is not None
 
 
-def read_json(path: File) -> Any:
-    """The one value that a whole file holds."""
-    with open_text(path) as file:
-        text = file.read(MAX_JSON + 1).lstrip("\ufeff")
+def read_json(file: File) -> Any:
+    """Returns the one value that a whole file holds."""
+    with open_text(file) as stream:
+        text = decoded(stream.read(MAX_JSON + 1), file)
     if len(text) > MAX_JSON:
-        raise UserError(f"{path} has over {MAX_JSON:,} characters; divide it")
-    if bad := UNDECODABLE.search(text):
-        raise not_text(path, text.count("\n", 0, bad.start()) + 1, bad[0])
-    return _parse(text, str(path))
+        raise too_long(str(file), MAX_JSON)
+    return _parse(text, str(file))
 
 
-def json_lines(path: File) -> Objects:
-    """Yields the object on each line."""
-    number = 0
-    with open_text(path, lambda: f", after line {number}") as file:
-        while line := file.readline(MAX_RECORD + 1):
-            number += 1
-            place = f"{path}, line {number}"
-            if len(line) > MAX_RECORD:
-                raise UserError(f"{place}: longer than {MAX_RECORD:,} characters; divide it")
-            if bad := UNDECODABLE.search(line):
-                raise not_text(path, number, bad[0])
-            if "\r{" in line:
-                raise UserError(f"{path} ends its lines with CR alone; save it with LF or CRLF")
-            if line := line.lstrip("\ufeff").strip():
-                if line == "{" or not isinstance(record := _parse(line, place), dict):
-                    raise UserError(
-                        f"{place}: expected a whole JSON object on each line, or one array of them"
-                    )
-                if line.count("{") + line.count("[") > MAX_DEPTH:
-                    _check_depth(record, place)
-                yield number, record
+def has_value_per_line(file: File, start: str) -> bool:
+    if start.startswith("{") and suffix_of(file) != ".json":
+        return True
+    with open_text(file) as stream:  # within one value, a comma would stand between the two
+        return re.search(r"[}\]][ \t\r]*\n[\s\ufeff]*[{\[]", stream.read(MAX_RECORD)) is not None
 
 
-def json_array(path: File) -> Objects:
-    """Yields each item of an array, without holding the whole. A string is a record's `text`."""
-    with open_text(path) as file:
-        window = _Window(path, file)
-        window.next_mark()  # the opening bracket
-        number, mark = 0, window.next_mark() if window.peek() == "]" else ","
-        while mark == ",":
-            number += 1
-            place = f"{path}, record {number}"
-            yield number, _as_record(window.next_value(place), place)
-            mark = window.next_mark()
-        if mark != "]" or window.peek():
-            raise _invalid(f"{path}, after record {number}", "expected a comma, or the array's end")
+def json_lines(file: File) -> Values:
+    for number, line in enumerate(raw_lines(file, MAX_RECORD), 1):
+        yield number, _parse(line, f"{file}, line {number}") if line.strip() else []
 
 
-class _Window:
-    """The part of a JSON file that is being parsed, and as much after it as a value needs."""
-
-    def __init__(self, path: File, file: TextIO) -> None:
-        self.path, self.file, self.text, self.at, self.line = path, file, "", 0, 1
-
-    def peek(self) -> str:
-        """The next character that is not white space, or an empty string at the file's end."""
-        while not (found := _MARK.search(self.text, self.at)):
-            self.at = len(self.text)
-            if not self._widen():
-                return ""
-        self.at = found.start()
-        return found[0]
-
-    def next_mark(self) -> str:
-        mark = self.peek()
-        self.at += len(mark)
-        return mark
-
-    def next_value(self, place: str) -> Any:
-        self.peek()
-        while True:
-            try:
-                value, self.at = _DECODER.raw_decode(self.text, self.at)
-                return value
-            except RecursionError:
-                raise _too_deep(place) from None
-            except ValueError as error:
-                cause = getattr(error, "msg", error)
-                if len(self.text) - self.at > MAX_RECORD:
-                    raise UserError(
-                        f"{place}: longer than {MAX_RECORD:,} characters, or not valid JSON "
-                        f"({cause}); divide it, or mend it"
-                    ) from None
-                if not self._widen():
-                    raise _invalid(place, cause) from None
-
-    def _widen(self) -> bool:
-        """Drops what is parsed, and doubles the rest. False at the end of the file."""
-        more = self.file.read(max(_CHUNK, len(self.text) - self.at))
-        if bad := UNDECODABLE.search(more):
-            raise not_text(self.path, self.line + more.count("\n", 0, bad.start()), bad[0])
-        self.text, self.at = self.text[self.at :] + more, 0
-        self.line += more.count("\n")
-        return bool(more)
+def json_items(file: File) -> Values:
+    """Yields the records of a file that is one JSON value. A large array is not held whole."""
+    with open_text(file) as stream:
+        text = decoded(stream.read(MAX_RECORD + 1), file)
+    if len(text) <= MAX_RECORD:
+        yield from enumerate(_records_in(_parse(text, str(file))), 1)
+    elif text.lstrip().startswith("["):
+        yield from _streamed(file)
+    else:
+        raise too_long(f"{file}, record 1", MAX_RECORD)
 
 
-def _as_record(item: Any, place: str) -> dict[str, Any]:
-    _check_depth(item, place)
-    if isinstance(item, str):
-        return {"text": item}
-    if not isinstance(item, dict):
-        raise UserError(f'{place}: expected an object such as {{"text": …}}, or a string')
-    return item
+def _records_in(value: Any) -> list[Any]:
+    """Returns the records of an array, or of an object in any orientation that pandas writes."""
+    if not isinstance(value, dict):
+        return value if isinstance(value, list) else [value]
+    if isinstance(rows := value.get("data"), list):
+        return [value["columns"], *rows] if "columns" in value else rows
+    if "translation" in value or not all(isinstance(each, dict | list) for each in value.values()):
+        return [value]
+    if all(key.isdecimal() for key in value) and not any("0" in each for each in value.values()):
+        return list(value.values())
+    records: dict[object, dict[str, Any]] = {}
+    for name, column in value.items():
+        for index, cell in column.items() if isinstance(column, dict) else enumerate(column):
+            records.setdefault(index, {})[name] = cell
+    return list(records.values())
 
 
-def _check_depth(value: Any, place: str) -> None:
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        if not (nested := [each for each in level if isinstance(each, list | dict)]):
-            return
-        level = [x for each in nested for x in (each.values() if isinstance(each, dict) else each)]
-    raise _too_deep(place)
+def _streamed(file: File) -> Values:
+    number, pending, line = 0, 0, 1  # `pending` counts the characters since the last record
 
+    def read(size: int) -> bytes:
+        nonlocal pending, line
+        text = decoded(stream.read(size), file, line)
+        pending, line = pending + len(text), line + text.count("\n")
+        if pending > MAX_RECORD:
+            raise too_long(f"{file}, record {number + 1}", MAX_RECORD)
+        return text.encode()
 
-def _invalid(place: str, cause: object) -> UserError:
-    return UserError(f"{place}: not valid JSON ({cause}); mend it, or fetch it again")
-
-
-def _too_deep(place: str) -> UserError:
-    return UserError(f"{place}: nested too deeply, over {MAX_DEPTH} levels; flatten it")
+    with open_text(file) as stream:
+        try:
+            for item in ijson.items(SimpleNamespace(read=read), "item", use_float=True):
+                number, pending = number + 1, 0
+                yield number, item
+        except ijson.JSONError as error:
+            raise _invalid(f"{file}, record {number + 1}", str(error).split("\n")[0]) from None
 
 
 def _parse(text: str, place: str) -> Any:
     try:
         return json.loads(text, strict=False)
     except RecursionError:
-        raise _too_deep(place) from None
+        raise UserError(f"{place}: nested too deeply, over {MAX_DEPTH} levels") from None
     except ValueError as error:
         raise _invalid(place, error) from None
+
+
+def _invalid(place: str, cause: object) -> UserError:
+    return UserError(f"{place}: not valid JSON ({cause}); mend it, or fetch it again")

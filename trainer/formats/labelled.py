@@ -18,7 +18,7 @@ from unicoder.trainer.formats.listing import Reading
 from unicoder.trainer.formats.naming import Named
 from unicoder.trainer.formats.squad import is_squad, squad_records
 from unicoder.trainer.formats.tables import (
-    GLANCE,
+    FIRST_ROWS,
     NoHeaderError,
     Record,
     Table,
@@ -87,20 +87,19 @@ class Examples:
         self._find = cache(lambda names: find_columns(names, chosen, labelled))
         self._find(())  # which checks what was chosen
         if is_squad(opening(path)):
-            self.table = Table(
-                path, "SQuAD", lambda _: squad_records(path, lang, skipped), "passage"
-            )
-        elif chosen and all(name.isdecimal() for name in chosen):
-            self.table = self._open(path, lambda _: False, max(map(int, chosen)))
+            self.table = Table(path, "SQuAD", lambda: squad_records(path, lang, skipped), "passage")
         else:
             fewest = len(QAM) if _is_qam(path) else 0
             self.table = self._open(path, lambda names: bool(self._find(tuple(names))), fewest)
-            if not self.table.has_header:
+            if not (self.table.has_header or chosen):
                 self.table = self.table.with_headings(QAM)
 
     def __iter__(self) -> Iterator[tuple[int, Record, Columns]]:
         """Yields each record with its number, and the columns that hold its example."""
-        for number, record in self.table:
+        for number, record in self.table.filled() if self._labelled else self.table:
+            if not record:  # a blank line of JSON keeps its place
+                yield number, record, Columns((), None)
+                continue
             if not (columns := self._find(tuple(record))):
                 raise self._lacking(
                     f"{self.table.place(number)}: it has {', '.join(record)}, and not"
@@ -122,7 +121,7 @@ class Examples:
 
     def _open(self, path: File, is_header: IsHeader, fewest: int) -> Table:
         try:
-            table = open_table(path, is_header, fewest, bool(self._chosen), _names_both)
+            table = open_table(path, is_header, fewest, self._chosen)
         except NoHeaderError as error:
             raise self._lacking(str(error)) from None
         if self._labelled and not self._chosen and (doubt := _label_as_heading(table)):
@@ -138,11 +137,6 @@ class Examples:
         )
 
 
-def _names_both(names: list[str]) -> bool:
-    """Whether a row has the usual names of both a text and a label."""
-    return find_columns(names, (), True) is not None
-
-
 def _label_as_heading(table: Table) -> str | None:
     """A question, if the labels' heading is also a label: `text,category` may be an example."""
     names = list(table.headings)
@@ -151,7 +145,9 @@ def _label_as_heading(table: Table) -> str | None:
     if not (columns and columns.label) or columns.label == "target":
         return None
     heading = table.headings[columns.label]
-    if not any(record[columns.label] == heading for _, record in islice(table, GLANCE)):
+    if not any(
+        record[columns.label] == heading for _, record in islice(table.filled(), FIRST_ROWS)
+    ):
         return None
     own = *columns.texts, columns.label
     return (

@@ -1,12 +1,11 @@
 """Checking what a name claims of a text's language against the text itself.
 
-The evidence is the script, and py3langid where it knows the language. It only ever warns or breaks
-a tie: the languages of small corpora are the very ones that identifiers do not know.
+The evidence is the script, and py3langid where it knows the language. It chooses no
+reading: the languages of small corpora are the very ones that identifiers do not know.
 """
 
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
-from math import prod
+from functools import cache, lru_cache, partial
 from statistics import StatisticsError, correlation
 from typing import Any
 
@@ -23,8 +22,7 @@ from unicoder.trainer.base.languages import (
 SAMPLE_ROWS, SAMPLE_CHARACTERS = 200, 1000
 _FEWEST_LETTERS = 6
 FEWEST_LINES, RELATED = 20, 0.4  # for a correlation of lengths to tell; that of translations
-_SURE, _RULED_OUT = 0.8, 0.01  # the identifier's probabilities
-_CLEAR_ODDS = 50
+_SURE, _PLAUSIBLE, _RULED_OUT = 0.8, 0.25, 0.01  # the identifier's probabilities
 _LEAST_SHARE = 0.1  # of the letters in a language's own script; technical text is largely Latin
 _UNICODE_SCRIPTS = {"Hans": ["Hani"], "Hant": ["Hani"], "Jpan": ["Hani", "Hira", "Kana"],
                     "Kore": ["Hang", "Hani"]}  # fmt: skip
@@ -72,9 +70,9 @@ def fits_script(sample: str, tag: str) -> bool:
     return share >= (0.5 if script == "Latn" else _LEAST_SHARE)
 
 
-def reads_as(sample: str, tag: str) -> bool:
+def reads_as(sample: str, tag: str, least: float = _SURE) -> bool:
     """Whether the identifier is sure that a sample is in the language `tag`."""
-    return (_probability(sample, tag) or 0) >= _SURE
+    return (_probability(sample, tag) or 0) >= least
 
 
 def is_unlikely(sample: str, tag: str) -> bool:
@@ -83,18 +81,12 @@ def is_unlikely(sample: str, tag: str) -> bool:
     return not fits_script(sample, tag) or (own is not None and own < _RULED_OUT)
 
 
-def fits_better(others: Sequence[str], samples: Sequence[str], tags: Sequence[str]) -> bool:
-    """Whether `others` are clearly likelier than `samples` to be in the languages `tags`."""
-    misfits = [sum(not fits_script(*claim) for claim in zip(some, tags, strict=True))
-               for some in (others, samples)]  # fmt: skip
-    if misfits[0] != misfits[1]:
-        return misfits[0] == 0
-    theirs, ours = (
-        prod(1e-6 + (_probability(*claim) or 0) for claim in zip(some, tags, strict=True))
-        for some in (others, samples)
+def are_swapped(samples: Sequence[str], tags: Sequence[str]) -> bool:
+    """Whether one of two sides is in the other's language or script, and neither is in its own."""
+    return any(
+        any(map(fits, samples[::-1], tags)) and not any(map(fits, samples, tags))
+        for fits in (partial(reads_as, least=_PLAUSIBLE), fits_script)
     )
-    is_telling = any((_probability(*claim) or 0) > 0.25 for claim in zip(others, tags, strict=True))
-    return is_telling and theirs > _CLEAR_ODDS * ours
 
 
 def _letters(sample: str) -> str:

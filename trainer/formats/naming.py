@@ -37,14 +37,17 @@ _WORDS = frozenset(
 )
 _FILLERS = {"text", "texts", "sentence", "sentences", "translation", "source", "target", "src",
             "tgt", "original", "term"}  # fmt: skip
-_LITTER = re.compile(r"(thumbs\.db|ehthumbs\.db|desktop\.ini|icon\r|~\$.*|.*~|.*:zone\.identifier)")
-_OTHER_WORKBOOKS = ".xls", ".xlsb", ".ods", ".numbers"
-_NOT_DATA = re.compile(
-    r"readme.*|licen[cs]e.*|.*\.(docx?|pdf|ya?ml|md|png|jpe?g|gif|ico|lnk|py|pyc|ipynb)"
-)
+_NOT_DATA = {
+    r"(eh)?thumbs\.db|desktop\.ini|icon\r|~\$.*|.*~|.*:zone\.identifier": "a program left it there",
+    r".*\.(xlsb?|ods|numbers)": "it is a workbook of another kind (save it as .xlsx or CSV)",
+    r".*\.(tar|tgz)": "it is a tar archive (unpack it)",
+    r".*\.(srt|vtt|po)": "subtitles and gettext's catalogues are not read (convert it to TMX)",
+    r"(readme|licen[cs]e).*|.*\.(docx?|pdf|ya?ml|md|png|jpe?g|gif|ico|lnk|pyc?|ipynb)": (
+        "by its name it is not data that can be read"
+    ),
+}
 _VARIETY = re.compile(r"[a-z]{2}[-_](rom|zaw|classical)")  # as CC-100 and Wikipedia name some
-_EXTRACTED = re.compile(r"[A-Z]{2}/wiki_\d+[.\w]*")  # WikiExtractor's AA is not Afar
-_MLQA = re.compile(r"context-(\w\w)-question")
+EXTRACTED = re.compile(r"(.*/)?[A-Z]{2}/wiki_\d+[.\w]*")  # WikiExtractor's AA is not Afar
 
 
 class Named(NamedTuple):
@@ -65,99 +68,85 @@ class _Mention(NamedTuple):
     word: str
     start: int
     end: int
+    is_sure: bool  # whether it means the language even within a longer name
 
 
 def why_not_data(file: File) -> str | None:
-    """The reason to pass over a file by its name alone, if there is one."""
+    """Returns the reason to pass over a file by its name alone, if there is one."""
+    if re.search("/(__MACOSX|@eaDir)/", str(file)):
+        return "a file manager left it"
     name = plain_name(file).lower()
-    if _LITTER.fullmatch(name) or re.search("/(__MACOSX|@eaDir)/", str(file)):
-        return "a file manager or an editor left it"
-    if name.endswith(_OTHER_WORKBOOKS):
-        return "it is a workbook of another kind (save it as .xlsx or CSV)"
-    if name.endswith((".tar", ".tgz")):
-        return "it is a tar archive (unpack it)"
-    if name.endswith((".srt", ".vtt", ".po")):
-        return "subtitles and gettext's catalogues are not read (convert it to TMX or plain text)"
-    return "by its name it is not data that can be read" if _NOT_DATA.fullmatch(name) else None
+    return next((why for pattern, why in _NOT_DATA.items() if re.fullmatch(pattern, name)), None)
 
 
 def read_name(file: File, root: Path | None = None, known: Collection[str] = ()) -> Named:
-    """What the path of `file` below `root` says. With no root, its name and its folder's count.
+    """Returns what the path of `file` below `root` says; with no root, its name and its folder's.
 
     A word that stands alone, or beside the split, outranks one within a longer name. Between
     equals, the file's name outranks its folders'. The `known` tags need not be registered.
     """
     path = PurePath(str(file))
     folders = path.relative_to(root).parts[:-1] if root else path.parts[-2:-1]
-    if _EXTRACTED.fullmatch("/".join(path.parts[-2:])):
+    if EXTRACTED.fullmatch(str(path)):
         folders = folders[:-1]
-    parts, named, best = [*folders, plain_name(file)], Named(), 0
+    parts, named, is_settled = [*folders, plain_name(file)], Named(), False
     for depth, part in enumerate(parts):
         is_outside = not root and depth < len(folders)  # its name may be about anything
         words = [] if is_outside else re.split(r"[\W_]+", part.lower())
         split = next((SPLITS[word] for word in reversed(words) if word in SPLITS), named.split)
-        found, rank = _read_part(part, known, whole_only=is_outside)
+        found, is_firm = _read_part(part, known, whole_only=is_outside)
         doubts = tuple(dict.fromkeys([*named.doubts, *found.doubts]))
         named = named._replace(split=split, pair=found.pair or named.pair, doubts=doubts)
-        if rank and rank >= best:
-            before, after = found.around or ("", "")
+        if found.around and (is_firm or not is_settled):
+            before, after = found.around
             around = "/".join([*parts[:depth], before]), "/".join([after, *parts[depth + 1 :]])
-            best, origin = rank, found.translated_from
-            named = named._replace(language=found.language, translated_from=origin, around=around)
+            named = found._replace(split=split, pair=named.pair, doubts=doubts, around=around)
+            is_settled = is_firm
     return named
 
 
-def _read_part(part: str, known: Collection[str], whole_only: bool) -> tuple[Named, int]:
-    """What one name of a path says, and how firmly it gives the language, from 0 to 2."""
-    if mlqa := _MLQA.search(part):
+def _read_part(part: str, known: Collection[str], whole_only: bool) -> tuple[Named, bool]:
+    """Returns what one name of a path says, and whether its language is firmly given."""
+    if mlqa := re.search(r"context-(\w\w)-question", part):
         language, origin = ("en", mlqa[1]) if "translate-test" in part else (mlqa[1], None)
-        return Named(None, language, origin, around=(part, "")), 2
-    mentions = list(_mentions(part, known))
-    pair, doubts = None, list[str]()
-    if both := _pair_among(mentions, part, known, whole_only):
+        return Named(None, language, origin, around=(part, "")), True
+    mentions, pair = list(_mentions(part, known)), None
+    if both := _pair_among(mentions, part, whole_only):
         first, second = both
-        pair = first.tag, second.tag
+        pair, mentions = (first.tag, second.tag), [each for each in mentions if each not in both]
         if "to" in part[first.end : second.start].lower():
             around = part[: second.start], part[second.end :]
-            return Named(None, second.tag, first.tag, pair, around=around), 2
-        mentions, doubts = [each for each in mentions if each not in both], list(pair)
-    ranks: dict[_Mention, int] = {}
-    for mention in mentions:
-        alone = _stands_alone(part, mention.start, mention.end)
-        is_sure = _is_sure(mention, alone, known)
-        if whole_only and not alone:
-            continue
-        if is_sure or (alone and is_well_known(mention.tag)):
-            ranks[mention] = 2 if alone or _is_beside_split(part, mention) else 1
-        if not is_sure and (alone or is_well_known(mention.tag)):
-            doubts.append(mention.tag)
-    ranks = {each: rank for each, rank in ranks.items() if each.tag not in doubts} or ranks
-    if not ranks:
-        return Named(pair=pair, doubts=tuple(doubts)), 0
-    *rivals, last = (each for each in ranks if ranks[each] == max(ranks.values()))
-    if not _stands_alone(part, last.start, last.end) and {m.tag for m in rivals} - {last.tag}:
-        return Named(pair=pair, doubts=(*doubts, *(m.tag for m in [*rivals, last]))), 0
-    doubts = [tag for tag in doubts if tag not in (pair or ())]
+            return Named(None, second.tag, first.tag, pair, around=around), True
+    alone = [each for each in mentions if _stands_alone(part, each.start, each.end)]
+    mentions = alone if whole_only else mentions
+    sure = [m for m in mentions if m.is_sure or (m in alone and m.word.lower() in _WORDS)]
+    unsure = [m for m in mentions if m not in sure and (m in alone or is_well_known(m.tag))]
+    firm = [each for each in sure if each in alone or _is_beside_split(part, each)]
+    likely = firm or sure or [each for each in unsure if each in alone and is_well_known(each.tag)]
+    doubts = tuple(each.tag for each in unsure)
+    if not likely or (likely[-1] not in alone and len({each.tag for each in likely}) > 1):
+        return Named(pair=pair, doubts=(*(pair or ()), *doubts, *(m.tag for m in likely))), False
+    last, doubts = likely[-1], tuple(tag for tag in doubts if tag not in (pair or ()))
     around = part[: last.start], part[last.end :]
-    return Named(None, last.tag, None, pair, tuple(doubts), around), ranks[last]
+    return Named(None, last.tag, None, pair, doubts, around), last in firm or last in alone
 
 
 def _mentions(part: str, known: Collection[str]) -> Iterator[_Mention]:
-    """Each run of up to three words that spells a language, the longest first: `pt-BR`."""
+    """Yields each run of up to three words that spells a language, the longest first: `pt-BR`."""
     words, end = list(re.finditer(r"[^\W_]+", part)), 0
     for at, first in enumerate(words):
         for last in reversed(words[at : at + 3] if first.start() >= end else []):
             word = part[first.start() : last.end()]
             in_pair = "-" in part[max(0, first.start() - 1) : last.end() + 1]
             if "." not in word and (tag := _spelt(word, known, in_pair)):
-                yield _Mention(tag, word, first.start(), end := last.end())
+                end = last.end()
+                yield _Mention(tag, word, first.start(), end, _is_sure(word, tag, known))
                 break
 
 
 def _spelt(word: str, known: Collection[str], in_pair: bool) -> str | None:
-    if is_tag(word) and canonical(word) in known:
-        return standard(word)
-    if _VARIETY.fullmatch(word) and is_language(word[:2]):
+    is_variety = _VARIETY.fullmatch(word) and is_language(word[:2])
+    if is_variety or (is_tag(word) and canonical(word) in known):
         return standard(word)
     is_backup = word.lower() == "bak" and not in_pair  # in eng-bak it is Bashkir
     if word.lower() in _NEVER or word.lower() in SPLITS or is_backup:
@@ -184,37 +173,33 @@ def _is_one_language(code: str, in_pair: bool) -> bool:
 
 
 def _pair_among(
-    mentions: list[_Mention], part: str, known: Collection[str], whole_only: bool
+    mentions: list[_Mention], part: str, whole_only: bool
 ) -> tuple[_Mention, _Mention] | None:
-    """The last two that are joined as in `en-fr`, `en_fr` or `en-to-fr`; the surest if several."""
-    found: dict[tuple[_Mention, _Mention], tuple[int, bool]] = {}
+    """Returns the last two joined as in `en-fr`, `en_fr` or `en-to-fr`. Sure ones come first."""
+    sure, unsure = None, None
     joiners = [each for each in mentions[1:-1] if each.word.lower() == "to"]
     for first, second in pairwise(each for each in mentions if each not in joiners):
         between = part[first.end : second.start]
         if first.tag == second.tag or not re.fullmatch(r"[-_]|[-_ ]to[-_ ]", between, re.I):
             continue
-        alone = _stands_alone(part, first.start, second.end)
-        sure = sum(_is_sure(each, False, known) for each in (first, second))
-        familiar = all(is_well_known(each.tag) for each in (first, second))
-        fits_within = not whole_only and familiar and (sure == 2 or (sure and "_" not in between))
-        if fits_within or (alone and (between != "_" or familiar)):
-            found[first, second] = sure, alone
-    return max(reversed(found), key=found.__getitem__, default=None)
+        is_alone = _stands_alone(part, first.start, second.end)
+        are_known = is_well_known(first.tag) and is_well_known(second.tag)
+        is_within = are_known and not whole_only
+        is_likely = (first.is_sure or second.is_sure) and "_" not in between
+        if first.is_sure and second.is_sure and (is_alone or is_within):
+            sure = first, second
+        elif (is_alone and (between != "_" or are_known)) or (is_within and is_likely):
+            unsure = first, second
+    return sure or unsure
 
 
-def _is_sure(mention: _Mention, alone: bool, known: Collection[str]) -> bool:
-    """Whether a word means a language beyond reasonable doubt."""
-    if mention.word.lower() in _WORDS:
-        return alone
-    if is_tag(mention.word) and canonical(mention.word) in known:
+def _is_sure(word: str, tag: str, known: Collection[str]) -> bool:
+    if word.lower() in _WORDS:
+        return False
+    if len(base_language(tag)) == 2 or (is_tag(word) and canonical(word) in known):
         return True
-    if len(base_language(mention.tag)) == 2:
-        return True
-    if is_language(
-        mention.word, letters=3
-    ):  # `bbc` and `sms` are codes; `bbc_Latn` leaves no doubt
-        return len(mention.word) > 3
-    return is_well_known(mention.tag) and (alone or len(mention.word) > 5)
+    # `bbc` and `sms` are codes too, while `bbc_Latn` leaves no doubt.
+    return len(word) > 3 if is_language(word, letters=3) else is_well_known(tag) and len(word) > 5
 
 
 def _stands_alone(part: str, start: int, end: int) -> bool:
@@ -229,10 +214,7 @@ def _is_beside_split(part: str, mention: _Mention) -> bool:
 
 
 def column_language(name: str) -> str | None:
-    """The language that a column is named for, as `en`, `fra_Latn` or `French (France)` are.
-
-    `name` is as `column_name` gives it.
-    """
+    """Returns the language that a column is named for, as `fra_latn` or `french_(france)` are."""
     bare = "_".join(word for word in name.split("_") if word.strip("()") not in _FILLERS)
     if bare in _NEVER or bare.endswith("_id") or len(bare) > 50:
         return None
@@ -241,8 +223,5 @@ def column_language(name: str) -> str | None:
 
 def may_be_word(name: str) -> bool:
     """Whether a column's name is a language's code and an ordinary heading too, as `id` is."""
-    return (
-        name in _WORDS
-        or name == "id"
-        or (is_language(name, letters=3) and len(standard(name)) == 3)
-    )
+    is_rare = is_language(name, letters=3) and len(standard(name)) == 3
+    return is_rare or name in _WORDS or name == "id"

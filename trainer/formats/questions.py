@@ -88,7 +88,7 @@ def _passages(file: File) -> Iterator[Any]:
     if is_squad(opening(file)):
         yield from (each for article in read_json(file)["data"] for each in article["paragraphs"])
         return
-    for _, record in open_table(file, bool):
+    for _, record in open_table(file, bool).filled():
         if isinstance(answers := record.get("answers"), dict):
             pairs = zip(answers["text"], answers["answer_start"], strict=True)
             record["answers"] = [{"text": text, "answer_start": at} for text, at in pairs]

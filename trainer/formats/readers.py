@@ -9,37 +9,23 @@ from itertools import zip_longest
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.languages import is_tag
-from unicoder.trainer.formats import sgml, tmx, xliff
+from unicoder.trainer.formats import sgml
 from unicoder.trainer.formats.columns import (
-    LANGUAGES,
-    pair_table,
-    paragraphs_in,
+    PAIR_FORMS,
+    PairTable,
     record_language,
     record_split,
     text_table,
 )
 from unicoder.trainer.formats.kinds import Kind
-from unicoder.trainer.formats.tables import Record, cell_text
-from unicoder.trainer.formats.text import (
-    MAX_LINE,
-    File,
-    aligned_lines,
-    collapse_spaces,
-    lines,
-    raw_lines,
-)
+from unicoder.trainer.formats.tables import cell_text
+from unicoder.trainer.formats.text import File, aligned_lines, collapse_spaces, lines, raw_lines
 
 Row = tuple[str, ...]
 Rows = Iterator[Row]
-WIKI_DOCUMENT = re.compile(r'<doc\s[^>]*?\btitle="(.*)"\s*>', re.IGNORECASE)
 LINE_NUMBER = re.compile(r"^[0-9]+\t")
+_WIKI_DOCUMENT = re.compile(r'<doc\s[^>]*?\btitle="(.*)"\s*>', re.IGNORECASE)
 _WIKI_ESCAPE = re.compile("&(amp|lt|gt|quot);")  # all that WikiExtractor 3 escapes; 2 escapes none
-# The forms whose records each say which languages they have.
-TRANSLATIONS: dict[str, Callable[[File], Iterable[tuple[int, dict[str, str]]]]] = {
-    "tmx": tmx.units,
-    "xliff": xliff.units,
-    "pairs": pair_table,
-}
 
 
 @dataclass(frozen=True)
@@ -58,9 +44,9 @@ class Source:
 
     kind: Kind
     languages: tuple[str, ...]  # in alphabetical order, so that en-fr and fr-en files meet
-    form: str  # a key of `READERS`
+    form: str  # a key of `_READERS`
     files: tuple[File, ...]  # in turn; or if line-aligned, one for each language, and any `.ids`
-    fellows: tuple[tuple[str, ...], ...] = ()  # the languages of all the sources in its file
+    all_languages: tuple[tuple[str, ...], ...] = ()  # of each of the sources in its file
     read_as: tuple[str, ...] = ()  # the standard tags, where `languages` are spelt otherwise
     unmarked: str | None = None  # the language of records whose `language` is blank
     split: str = "train"  # or dev or test, which are never trained on
@@ -81,19 +67,15 @@ class Source:
 
     def rows(self, dropped: Counter[str]) -> Rows:
         """Yields its rows, and counts in `dropped` what it passes over."""
-        return READERS[self.form](self, dropped)
+        return _READERS[self.form](self, dropped)
 
     def respelt(self, spell: Callable[[str], str]) -> "Source":
-        """The same source, under the tags that `spell` gives its languages."""
+        """Returns the same source, under the tags that `spell` gives its languages."""
         order = sorted(range(len(self.tags)), key=lambda side: spell(self.tags[side]))
         tags, files = tuple(self.tags[side] for side in order), self.files
         if self.has_file_for_each_side:
             files = (*(files[side] for side in order), *files[2:])
         return replace(self, languages=tuple(map(spell, tags)), files=files, read_as=tags)
-
-
-def _plain(source: Source, _: Counter[str]) -> Rows:
-    return zip(lines(source.files[0]))
 
 
 def _numbered(source: Source, _: Counter[str]) -> Rows:
@@ -104,7 +86,7 @@ def _wiki(source: Source, _: Counter[str]) -> Rows:
     """WikiExtractor's output looks like XML and is not: its text may hold a bare & or <."""
     title = None
     for line in (line for file in source.files for line in lines(file) if line):
-        if (opening := WIKI_DOCUMENT.fullmatch(line)) or line.lower() == "</doc>":
+        if (opening := _WIKI_DOCUMENT.fullmatch(line)) or line.lower() == "</doc>":
             title = opening and _unescaped(opening[1])
             yield ("",)
         else:
@@ -118,44 +100,37 @@ def _unescaped(text: str) -> str:
 
 
 def _texts(source: Source, dropped: Counter[str]) -> Rows:
-    for file in source.files:
-        table, names = text_table(file)
-        for number, record in table:
+    """Yields each record's paragraphs, without a first one that repeats its title."""
+    for table, names in map(text_table, source.files):
+        for number, record in table.filled():
             if source.shares_file and record_split(record) != source.split:
                 continue
-            if source.fellows and not _is_own(source, record, dropped):
+            language = record_language(record, source.unmarked) or ""
+            if source.all_languages and (language,) != source.tags:
+                _count_stray(source, [language], dropped)
                 continue
-            paragraphs = paragraphs_in(record, names, table.place(number))
+            text = next((record[name] or "" for name in names if name in record), None)
+            if not isinstance(text, str):
+                raise UserError(f"{table.place(number)}: expected a `text` that is a string")
+            paragraphs = list(filter(None, map(cell_text, text.split("\n"))))
+            if paragraphs[:1] == [cell_text(record.get("title"))]:
+                del paragraphs[0]
             dropped["an empty record"] += not paragraphs
-            for paragraph in paragraphs:
-                is_wiki = "revid" in record
-                yield _bounded((_unescaped(paragraph) if is_wiki else paragraph,), file, number)
+            yield from zip(map(_unescaped, paragraphs) if "revid" in record else paragraphs)
             yield ("",)
-
-
-def _is_own(source: Source, record: Record, dropped: Counter[str]) -> bool:
-    """Whether a record in a file of several languages is in that of `source`."""
-    found = (record_language(record) or "",)
-    if source.unmarked and not any(cell_text(record.get(name)) for name in LANGUAGES):
-        found = (source.unmarked,)
-    if found != source.tags:
-        _count_stray(source, found, dropped)
-    return found == source.tags
 
 
 def _aligned(source: Source, _: Counter[str]) -> Rows:
     first, second, *ids = source.files
-    if not ids:
-        yield from aligned_lines(first, second)
-        return
     current, pairs = None, aligned_lines(first, second)
-    for number, (row, line) in enumerate(zip_longest(pairs, raw_lines(*ids), fillvalue=""), 1):
+    if not ids:
+        yield from pairs
+        return
+    for number, (row, line) in enumerate(zip_longest(pairs, raw_lines(ids[0]), fillvalue=""), 1):
         document = str(line).split()[:2]
         if (any(row) and not document) or (document and not row):
-            raise UserError(
-                f"{ids[0]}, line {number}: it must have a line for each of {first}; "
-                "fetch them again, or remove it"
-            )
+            problem = f"it must have a line for each of {first}"
+            raise UserError(f"{ids[0]}, line {number}: {problem}; fetch them again, or remove it")
         if document != current:
             current = document
             yield "", ""
@@ -164,9 +139,8 @@ def _aligned(source: Source, _: Counter[str]) -> Rows:
 
 
 def _segments(source: Source, _: Counter[str]) -> Rows:
-    first, *second = source.files
     current = None
-    for row in sgml.aligned_segments(first, *second) if second else zip(sgml.segments(first)):
+    for row in sgml.aligned_segments(source.files):
         if current not in (None, row[0].document) and source.kind != "parallel":
             yield ("",) * len(row)
         current = row[0].document
@@ -174,38 +148,30 @@ def _segments(source: Source, _: Counter[str]) -> Rows:
 
 
 def _translations(source: Source, dropped: Counter[str]) -> Rows:
-    (file,), (first, second) = source.files, source.tags
-    own = pair_table(file).texts(source.split) if source.shares_file else None
-    for number, texts in own or TRANSLATIONS[source.form](file):
-        if first in texts and second in texts:
-            yield _bounded((texts[first], texts[second]), file, number)
+    pairs, (first, second) = PairTable(source.files[0], source.form), source.tags
+    for number, record in pairs.table.filled():
+        if source.shares_file and record_split(record) != source.split:
+            continue
+        if first in (texts := pairs.texts(number, record)) and second in texts:
+            yield texts[first], texts[second]
         else:
             _count_stray(source, texts, dropped)
 
 
 def _count_stray(source: Source, languages: Iterable[str], dropped: Counter[str]) -> None:
     """Counts a record that none of its file's sources uses. Only the first of them does so."""
-    fellows, present = source.fellows or (source.tags,), set(filter(is_tag, languages))
-    if set(fellows[0]) == set(source.tags) and not any(map(present.issuperset, fellows)):
+    wanted, present = source.all_languages or (source.tags,), set(filter(is_tag, languages))
+    if set(wanted[0]) == set(source.tags) and not any(map(present.issuperset, wanted)):
         found = "-".join(sorted(present)[:3]) or "no language"
         dropped[f"in {found}, in a file of other languages"] += 1
 
 
-def _bounded(row: Row, file: File, number: int) -> Row:
-    if max(map(len, row)) > MAX_LINE:
-        raise UserError(
-            f"{file}, line {number}: a text longer than {MAX_LINE:,} characters; "
-            "put one sentence or paragraph on a line"
-        )
-    return row
-
-
-READERS: dict[str, Callable[[Source, Counter[str]], Rows]] = {
-    "plain": _plain,
+_READERS: dict[str, Callable[[Source, Counter[str]], Rows]] = {
+    "plain": lambda source, _: zip(lines(source.files[0])),
     "numbered": _numbered,
     "wiki": _wiki,
     "texts": _texts,
     "aligned": _aligned,
     "sgml": _segments,
-    **dict.fromkeys(TRANSLATIONS, _translations),
+    **dict.fromkeys(PAIR_FORMS, _translations),
 }

@@ -80,7 +80,7 @@ def _records(file: File, *roles: Sequence[str]) -> Iterator[tuple[str, Record]]:
         table = open_table(file, is_complete)
     except NoHeaderError as error:
         raise UserError(f"{error} {wanted}; rename its columns") from None
-    for number, record in table:
+    for number, record in table.filled():
         if not is_complete(list(record)):
             raise UserError(f"{table.place(number)}: expected {wanted}")
         yield table.place(number), record

@@ -5,12 +5,12 @@ They look like XML and are not, as a segment may hold a bare & or <.
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
 from unicoder.errors import UserError
-from unicoder.trainer.formats.text import MAX_LINE, File, collapse_spaces, raw_lines
+from unicoder.trainer.formats.text import MAX_LINE, File, collapse_spaces, raw_lines, too_long
 
 _TAG = re.compile(r"<(/?seg|doc)\b([^<>]*)>", re.IGNORECASE)
 _ID = re.compile(r"""\b(?:doc)?id\s*=\s*["']?([^"'\s]*)""", re.IGNORECASE)
@@ -22,14 +22,6 @@ class Segment(NamedTuple):
     document: str  # its id, or else its number
     id: str
     text: str
-
-
-def is_sgml(start: str) -> bool:
-    """Whether a file that starts so has segments of one language. WMT's later XML has several."""
-    is_markup = re.match(
-        r"(<[?!][^>]*>\s*)*<(srcset|refset|tstset|mteval|doc|p|seg)\b", start, re.I
-    )
-    return bool(is_markup and re.search(r"<(seg|srcset|refset|tstset)\b", start, re.IGNORECASE))
 
 
 def segments(file: File) -> Iterator[Segment]:
@@ -54,21 +46,21 @@ def segments(file: File) -> Iterator[Segment]:
                     yield Segment(number, document, name, "")
                     text = None
         if text is not None and len(text := f"{text}{line[at:]} ") > MAX_LINE:
-            raise UserError(f"{file}, line {number}: a <seg> of over {MAX_LINE:,} characters")
+            raise too_long(f"{file}, line {number}", MAX_LINE)
     if text is not None:
         raise UserError(f"{file}, line {number}: it ends within a <seg>; fetch it again")
 
 
-def aligned_segments(first: File, second: File) -> Iterator[tuple[Segment, Segment]]:
-    """Yields the segments of both files together. They must have the same ones, in one order."""
-    for x, y in zip_longest(segments(first), segments(second)):
-        if not (x and y) or (x.document, x.id) != (y.document, y.id):
-            file, odd, other = (first, x, second) if x else (second, y, first)
+def aligned_segments(files: Sequence[File]) -> Iterator[tuple[Segment, ...]]:
+    """Yields the segments of one file, or of two that have the same ones in the same order."""
+    for row in zip_longest(*map(segments, files)):
+        if len({each and (each.document, each.id) for each in row}) > 1:
+            odd, (file, other) = row[0] or row[1], files if row[0] else files[::-1]
             raise UserError(
                 f"{file}, line {odd.line}: {other} does not have segment {odd.id} of document "
                 f"{odd.document or 1} in the same place; the two sides must have the same segments"
             )
-        yield x, y
+        yield row
 
 
 def _unescaped(text: str) -> str:

@@ -4,11 +4,10 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from unicoder.trainer.formats.columns import pair_table, record_split, text_table
+from unicoder.trainer.formats.columns import PairTable, record_split, text_table
+from unicoder.trainer.formats.forms import FIRST_RECORDS
 from unicoder.trainer.formats.naming import read_name
 from unicoder.trainer.formats.readers import Source
-
-FIRST_RECORDS = 10_000  # in which the column must occur; JSON lines need not all have it
 
 
 def by_split(source: Source, corpus: Path) -> list[Source]:
@@ -19,10 +18,8 @@ def by_split(source: Source, corpus: Path) -> list[Source]:
     named = read_name(file, root if is_below else None).split
     if named in ("dev", "test") or source.form not in ("pairs", "texts"):
         return [replace(source, split=named or "train")]
-    table = pair_table(file).table if source.form == "pairs" else text_table(file)[0]
+    table = PairTable(file).table if source.form == "pairs" else text_table(file)[0]
     if not any("split" in record for _, record in islice(table, FIRST_RECORDS)):
         return [source]
-    splits = sorted({record_split(record) for _, record in table})
-    if splits == ["train"]:
-        return [source]
-    return [replace(source, split=split, shares_file=True) for split in splits]
+    splits = sorted({record_split(record) for _, record in table.filled()})
+    return [replace(source, split=split, shares_file=splits != ["train"]) for split in splits]

@@ -20,7 +20,7 @@ LAYOUT = "SQuAD's data, paragraphs, context, qas, question, answers, text and an
 
 
 def is_squad(start: str) -> bool:
-    return re.match(r'\{.*"data"\s*:\s*\[\s*\{', start, re.DOTALL) is not None
+    return re.match(r'\{.*"data"\s*:\s*\[\s*\{.*"paragraphs"', start, re.DOTALL) is not None
 
 
 def squad_records(path: File, lang: str, skipped: Counter[str]) -> Iterator[tuple[int, Record]]:

@@ -69,7 +69,7 @@ def _records(file: File, request: Request) -> tuple[Records, dict[str, Any]]:
 
         table = open_table(file, is_header, 2)
         if table.has_header:
-            features = json.loads(getattr(table, "metadata", {}).get("huggingface", "{}"))
+            features = json.loads(table.metadata.get("huggingface", "{}"))
             records = ((table.place(number), record) for number, record in table)
             return records, features.get("info", {}).get("features", {})
         lines = [(n, list(record.values()) if any(record.values()) else []) for n, record in table]

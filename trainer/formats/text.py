@@ -1,6 +1,5 @@
-"""Reading text as people save it: compressed or not, in any encoding, with any line ending."""
+"""Turning a file's bytes into lines of text. It may be compressed, or lie in a zip."""
 
-import codecs
 import io
 import lzma
 import os
@@ -8,17 +7,14 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import charset_normalizer
-import yaml
-from charset_normalizer.utils import identify_sig_or_bom
 from isal.igzip_lib import IsalError
 from xopen import xopen
 
@@ -30,92 +26,77 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd as zstd
 
-MAX_LINE = 1 << 20  # characters
-MAX_SETTINGS_FILE = 1 << 20  # characters
-COMPRESSED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst")
-UNDECODABLE = re.compile("[\0\udc80-\udcff]")  # as `surrogateescape` leaves bad bytes
-_HEAD = 1 << 16  # bytes, from which the encoding is told
-_WIDE = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
-_DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding=["'](?!utf)([\w-]+)""", re.IGNORECASE)
+MAX_LINE, MAX_RECORD = 1 << 20, 1 << 24  # characters; a record may hold a whole document
+MAX_DEPTH, MAX_COLUMNS = 100, 16_384
+COMPRESSED_SUFFIXES = ".gz", ".xz", ".bz2", ".zst"
+SEPARATORS = {"tab": "\t", ",": ",", ";": ";", "|||": "|||", "|": "|", "none": "\n"}
+_UNDECODABLE = re.compile("[\0\udc80-\udcff]")  # as `surrogateescape` leaves bad bytes
 _DAMAGE: tuple[Any, ...] = (
     OSError, EOFError, IsalError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile
 )  # fmt: skip
-_ZIP_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA
-
-
-@dataclass(frozen=True)
-class Zipped:
-    """A file inside a zip, which is read without unpacking."""
-
-    archive: Path
-    member: str
-
-    def __str__(self) -> str:
-        return f"{self.archive}/{self.member}"
-
-    @property
-    def name(self) -> str:
-        return self.member.rpartition("/")[2]
-
-    def stat(self) -> os.stat_result:
-        return self.archive.stat()
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user has said about how to read a file."""
+    """What the user has said about how to read a file. Prepared data stores a hash of its repr."""
 
-    encoding: str | None = None  # of a file that is not in Unicode
+    encoding: str | None = None
     sheet: str | None = None
     separator: str | None = None
+    header: int | None = field(default=None, repr=False)  # its line, or 0 if there is none
     columns: tuple[tuple[str, str], ...] = ()  # each one's name or number, and its language
+    pair: tuple[str, ...] = field(default=(), repr=False)  # the languages, if the name has none
 
     def __post_init__(self) -> None:
-        if self.encoding and not _is_encoding(self.encoding):
-            raise UserError(
-                f"--encoding {self.encoding}: no such encoding; give one such as cp1252, "
-                "cp1251, gbk or shift_jis"
-            )
+        try:
+            is_known = "\\".encode(self.encoding or "utf-8") != b"\\\\"  # as unicode_escape has it
+        except (LookupError, ValueError):
+            is_known = False
+        if not is_known:
+            raise UserError(f"--encoding {self.encoding}: no such encoding; try cp1252 or gbk")
+        if self.separator not in (None, *SEPARATORS, "\t"):
+            raise UserError(f"--separator {self.separator}: give one of {' '.join(SEPARATORS)}")
 
     def on(self, file: "File") -> "File":
-        """The file, carrying these hints to whichever reader opens it."""
-        return file if self == Hints() else Hinted(bare(file), self)
+        """Returns the file, carrying these hints to whichever reader opens it."""
+        return file if self == Hints() else replace(as_input(file), hints=self)
 
 
 @dataclass(frozen=True)
-class Hinted:
-    """A file together with the user's hints."""
+class Input:
+    """A file with the user's hints, or a `member` of a zip, which is read without unpacking."""
 
-    file: Path | Zipped
-    hints: Hints
+    path: Path
+    member: str = ""
+    hints: Hints = field(default_factory=Hints)
 
     def __str__(self) -> str:
-        return str(self.file)
+        return f"{self.path}/{self.member}" if self.member else str(self.path)
 
     @property
     def name(self) -> str:
-        return self.file.name
+        return str(self).rpartition("/")[2]
 
     def stat(self) -> os.stat_result:
-        return self.file.stat()
+        return self.path.stat()
 
 
-File = Path | Zipped | Hinted
+File = Path | Input
+
+
+def as_input(file: File) -> Input:
+    return file if isinstance(file, Input) else Input(file)
 
 
 def hints_of(file: File) -> Hints:
-    return file.hints if isinstance(file, Hinted) else Hints()
+    return as_input(file).hints
 
 
-def bare(file: File) -> Path | Zipped:
-    """The file without its hints."""
-    return file.file if isinstance(file, Hinted) else file
-
-
-def content_of(file: File) -> tuple[str, str, Hints]:
+def content_of(file: File) -> tuple[object, ...]:
     """Returns all that decides what is read from a file: its name, a checksum, and the hints."""
-    path = own if isinstance(own := bare(file), Path) else own.archive
-    return file.name, _checksum(path, (stamp(path), path.stat().st_ctime_ns)), hints_of(file)
+    path, hints = as_input(file).path, hints_of(file)
+    content = file.name, _checksum(path, (stamp(path), path.stat().st_ctime_ns)), hints
+    return content if hints.header is None else (*content, hints.header)
 
 
 @cache
@@ -123,222 +104,147 @@ def _checksum(path: Path, _: object) -> str:
     return sha256(path)
 
 
-def plain_name(path: File) -> str:
-    """The file's name without `.gz` or the like."""
-    stem, _, suffix = path.name.rpartition(".")
-    return stem if f".{suffix.lower()}" in COMPRESSED_SUFFIXES else path.name
+def plain_name(file: File) -> str:
+    """Returns the file's name without `.gz` or the like."""
+    stem, _, suffix = file.name.rpartition(".")
+    return stem if f".{suffix.lower()}" in COMPRESSED_SUFFIXES else file.name
 
 
-def suffix_of(path: File) -> str:
-    """The suffix that names the file's form, in lower case: `.csv` for `a.CSV.gz`."""
-    return Path(plain_name(path)).suffix.lower()
+def suffix_of(file: File) -> str:
+    """Returns the suffix that names the file's format, in lower case: `.csv` for `a.CSV.gz`."""
+    return Path(plain_name(file)).suffix.lower()
 
 
-def _decompressed(path: Path | Zipped, stack: ExitStack) -> io.BufferedReader:
-    raw: Any
-    if isinstance(path, Zipped):
-        archive = stack.enter_context(zipfile.ZipFile(_decompressed(path.archive, stack)))
-        raw = stack.enter_context(archive.open(path.member))
-    else:
-        raw = stack.enter_context(io.FileIO(path))
-    raw.name = ""  # so that xopen goes by content: browsers unpack a .gz and keep its name
-    stream: Any = stack.enter_context(xopen(io.BufferedReader(raw), "rb", threads=0))
-    return io.BufferedReader(stream, _HEAD)
+def ambiguous(file: object, readings: Mapping[str, str | Sequence[object]]) -> UserError:
+    """Returns the error for a file of several readings, given each one's flag and first record."""
+    lines = [f"{file} can be read in more than one way; give the flag of the one that you mean:"]
+    for flag, record in readings.items():
+        cells = [record] if isinstance(record, str) else record[:6]
+        shown = ", ".join(repr(str(cell)[:50]) for cell in cells)
+        lines.append(f"  with {flag} its first record is {shown}")
+    return UserError("\n".join(lines))
+
+
+@contextmanager
+def open_bytes(file: File, mode: Any = "rb", **decoding: Any) -> Iterator[Any]:
+    """Opens a file, decompressed. `mode` and `decoding` are as for the built-in `open`."""
+    path, member = as_input(file).path, as_input(file).member
+    try:
+        with ExitStack() as stack:
+            archive = zipfile.ZipFile(stack.enter_context(open_bytes(path))) if member else None
+            raw: Any = stack.enter_context(archive.open(member) if archive else io.FileIO(path))
+            raw.name = ""  # so that xopen goes by content: browsers unpack a .gz and keep its name
+            yield stack.enter_context(xopen(io.BufferedReader(raw), mode, threads=0, **decoding))
+    except _DAMAGE as error:
+        if cause := getattr(error, "strerror", None):
+            raise UserError(f"cannot read {file}: {cause}") from None
+        raise UserError(f"{file}: the archive is truncated or damaged; fetch it again") from None
+
+
+@contextmanager
+def open_text(file: File) -> Iterator[IO[str]]:
+    """Opens a file as text. Pass what is read through `decoded`, which refuses bad bytes."""
+    encoding = hints_of(file).encoding or "utf-8-sig"
+    # Only LF ends a line: U+2028, U+0085 or a lone CR on one side would misalign the pairs.
+    with open_bytes(file, "rt", encoding=encoding, errors="surrogateescape", newline="\n") as text:
+        try:
+            yield text
+        except UnicodeError as error:  # UTF-16 has errors that `surrogateescape` cannot mark
+            raise UserError(f"{file}: not {encoding} ({error}); give another --encoding") from None
+
+
+def decoded(text: str, file: File, line: int = 1) -> str:
+    """Returns `text`, which starts at `line` of the file, unless it has undecodable bytes."""
+    if bad := _UNDECODABLE.search(text):
+        line += text.count("\n", 0, bad.start())
+        raise UserError(
+            f"{file}, line {line}: not {hints_of(file).encoding or 'UTF-8'} text; give its "
+            "encoding, as in --encoding cp1252 or --encoding utf-16, or save it as UTF-8"
+        )
+    return text
 
 
 def unzipped(path: Path) -> list[File]:
-    """The files in a zip, without hidden ones. A workbook or any other file is given as it is."""
+    """Returns the files in a zip, less hidden ones; or a workbook or any other file as it is."""
     if not is_zip(path):
         return [path]
     with open_bytes(path) as stream:
         members = zipfile.ZipFile(stream).infolist()
-    if any(member.flag_bits & 1 or member.compress_type not in _ZIP_METHODS for member in members):
+    methods = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA
+    if any(member.flag_bits & 1 or member.compress_type not in methods for member in members):
         raise UserError(f"{path} has a password, or an unusual compression; unpack it first")
     names = sorted(member.filename for member in members if not member.is_dir())
     if "xl/workbook.xml" in names:
         return [path]
-    return [Zipped(path, name) for name in names if not re.search(r"(^|/)(\.|__MACOSX)", name)]
+    return [Input(path, name) for name in names if not re.search(r"(^|/)(\.|__MACOSX)", name)]
 
 
-@contextmanager
-def open_bytes(path: File, place: Callable[[], str] = str) -> Iterator[io.BufferedReader]:
-    """Opens a file, decompressed. `place` says, for an error, how far reading has come."""
-    try:
-        with ExitStack() as stack:
-            yield _decompressed(bare(path), stack)
-    except UnicodeDecodeError as error:
-        name = error.encoding.upper().removesuffix("-LE").removesuffix("-BE")
-        raise UserError(
-            f"{path}{place()}: broken {name}; save it as UTF-8, or give its --encoding"
-        ) from None
-    except UnicodeError as error:  # before Python 3.13, the error for a missing byte-order mark
-        raise UserError(
-            f"{path}: {error}; give its byte order, as in --encoding utf-16-le"
-        ) from None
-    except _DAMAGE as error:
-        if cause := getattr(error, "strerror", None):
-            raise UserError(f"cannot read {path}: {cause}") from None
-        raise UserError(
-            f"{path}{place()}: the archive is truncated or damaged ({error}); fetch it again"
-        ) from None
+def is_parquet(file: File) -> bool:
+    with open_bytes(file) as stream:
+        return bool(stream.read(4) == b"PAR1")
 
 
-@contextmanager
-def open_text(path: File, place: Callable[[], str] = str) -> Iterator[io.TextIOWrapper]:
-    """Opens a file as text. Bytes that are not of its encoding match `UNDECODABLE`."""
-    with open_bytes(path, place) as stream:
-        head = stream.peek(_HEAD)
-        encoding = _encoding(head, hints_of(path).encoding)
-        errors = "strict" if _is_wide(encoding) else "surrogateescape"
-        # Only LF ends a line. U+2028, U+0085 or a lone CR on one side would misalign the pairs.
-        # The exception is a table that Excel has saved "for Macintosh".
-        is_mac = suffix_of(path) in (".csv", ".tsv") and b"\n" not in head and b"\r" in head
-        yield io.TextIOWrapper(stream, encoding, errors, newline="\r" if is_mac else "\n")
+def is_zip(file: File) -> bool:
+    with open_bytes(file) as stream:
+        return bool(stream.read(4) == b"PK\3\4")
 
 
-def _encoding(head: bytes, given: str | None) -> str:
-    """The encoding of a file that starts with `head`. One in Unicode ignores what is `given`."""
-    if marked := identify_sig_or_bom(head)[0]:
-        return marked
-    wide = codecs.lookup(given).name if given and _is_wide(given) else None
-    if wide and b"\0" not in head:  # which any space or line ending would have in it
-        given = None
-    if head.count(0) > 1 and not (wide or "").endswith(("le", "be")):
-        # Nearly any bytes are valid UTF-16, so it is believed only if it yields words or lines.
-        matches = charset_normalizer.from_bytes(head[:4096], cp_isolation=_WIDE, threshold=1)
-        given = next((m.encoding for m in matches if re.search("[ \n]", str(m))), given)
-    elif not given and (declared := _DECLARED.match(head)) and _is_encoding(declared[1].decode()):
-        given = None if _is_wide(declared[1].decode()) else declared[1].decode()
-    text = codecs.utf_8_decode(head, "surrogateescape", False)[0]
-    return given if given and (text.isascii() or UNDECODABLE.search(text)) else "utf-8"
-
-
-def _is_wide(encoding: str) -> bool:
-    return codecs.lookup(encoding).name.startswith(("utf-16", "utf-32"))
-
-
-def _is_encoding(name: str) -> bool:
-    try:
-        return bool(b"text".decode(name, "surrogateescape")) and "escape" not in name
-    except UnicodeDecodeError:
-        return True
-    except (LookupError, ValueError):
-        return False
-
-
-def not_text(path: File, line: int, character: str) -> UserError:
-    """The error for a `character` that matches `UNDECODABLE`."""
-    if character == "\0":
-        return UserError(f"{path}, line {line}: a NUL byte, which is not text; remove it")
-    if given := hints_of(path).encoding:
-        return UserError(f"{path}, line {line}: neither UTF-8 nor {given}; give another --encoding")
-    return UserError(
-        f"{path}, line {line}: not UTF-8 text; give its encoding, as in --encoding cp1252 or "
-        "--encoding gbk, or save it as UTF-8"
-    )
-
-
-def _starts_with(path: File, magic: bytes) -> bool:
-    with open_bytes(path) as stream:
-        return stream.read(len(magic)) == magic
-
-
-def is_parquet(path: File) -> bool:
-    return _starts_with(path, b"PAR1")
-
-
-def is_zip(path: File) -> bool:
-    return _starts_with(path, b"PK\3\4")
-
-
-def is_empty(path: File) -> bool:
-    return not (opening(path) or is_parquet(path) or is_zip(path))
-
-
-def opening(path: File) -> str:
-    """The first few thousand characters, by which to tell a file's form. Binary forms have none."""
-    if is_parquet(path) or is_zip(path):
+def opening(file: File) -> str:
+    """Returns the first few thousand characters, which show the format of a text file."""
+    if is_parquet(file) or is_zip(file):
         return ""
-    with open_text(path, lambda: ", at its start") as file:
-        return file.read(4096).lstrip("\ufeff").lstrip()
+    with open_text(file) as text:
+        return text.read(4096).lstrip("\ufeff").lstrip()
 
 
-def raw_lines(path: File) -> Iterator[str]:
+def raw_lines(file: File, longest: int = MAX_LINE) -> Iterator[str]:
     """Yields each line as it is written, without its ending or a byte-order mark."""
-    number = 0
-    with open_text(path, lambda: f", after line {number}") as file:
-        while line := file.readline(MAX_LINE + 2):
-            number += 1
-            text = line.rstrip("\r\n").removeprefix("\ufeff")
-            if len(line) > MAX_LINE + 1:
-                raise UserError(
-                    f"{path}, line {number}: longer than {MAX_LINE:,} characters; "
-                    "put one sentence or paragraph on a line"
-                )
-            if bad := UNDECODABLE.search(text):
-                raise not_text(path, number, bad[0])
-            if number == 1 and not line.endswith("\n") and "\r" in text:
-                raise UserError(f"{path} ends its lines with CR alone; save it with LF or CRLF")
-            yield text
+    with open_text(file) as text:
+        for number, ended in enumerate(iter(lambda: text.readline(longest + 2), ""), 1):
+            line = decoded(ended, file, number).rstrip("\r\n").removeprefix("\ufeff")
+            if number == 1 and "\r" in line and not ended.endswith("\n"):
+                if suffix_of(file) not in (".csv", ".tsv") or len(ended) > longest:
+                    raise UserError(f"{file} ends its lines with CR alone; save it with LF or CRLF")
+                yield from line.split("\r")  # a table that Excel has saved "for Macintosh"
+                return
+            if len(ended) > longest + 1:
+                raise too_long(f"{file}, line {number}", longest)
+            yield line
+
+
+def too_long(place: str, limit: int) -> UserError:
+    return UserError(f"{place}: longer than {limit:,} characters; divide it into shorter ones")
 
 
 def collapse_spaces(text: str) -> str:
     return " ".join(text.split())
 
 
-def lines(path: File) -> Iterator[str]:
+def words_of(text: str) -> list[str]:
+    """Returns what white space parts. A no-break space, as in 10 000, parts nothing."""
+    return re.findall("[\\S\xa0\u2007\u202f]+", text)
+
+
+def lines(file: File) -> Iterator[str]:
     """Yields each line, with every run of white space made one space."""
-    return map(collapse_spaces, raw_lines(path))
+    return map(collapse_spaces, raw_lines(file))
 
 
-def aligned_lines(first: File, second: File) -> Iterator[tuple[str, str]]:
+def aligned_lines(
+    first: File, second: File, clean: Callable[[str], str] = collapse_spaces
+) -> Iterator[tuple[str, str]]:
     """Yields line n of both files together. Only blank lines at the end may differ in number."""
-    counts, last_text = [0, 0], [0, 0]
-    for number, (a, b) in enumerate(zip_longest(lines(first), lines(second)), 1):
-        counts = [counts[0] + (a is not None), counts[1] + (b is not None)]
-        last_text = [number if a else last_text[0], number if b else last_text[1]]
-        if a is not None and b is not None:
+    last: tuple[str | None, str | None] = " ", " "  # the last pair that has any text
+    is_uneven = False
+    for a, b in zip_longest(map(clean, raw_lines(first)), map(clean, raw_lines(second))):
+        last = (a, b) if a or b else last
+        if a is None or b is None:
+            is_uneven = True
+        else:
             yield a, b
-    if counts[0] != counts[1] and last_text[0] != last_text[1]:
+    if is_uneven and not all(last):
+        counts = [sum(1 for _ in raw_lines(file)) for file in (first, second)]
         raise UserError(
             f"{first} has {counts[0]} lines and {second} has {counts[1]}; "
             "the two sides must be line-aligned"
         )
-
-
-def read_settings_text(path: Path) -> str:
-    text = io.StringIO()
-    for line in raw_lines(path):
-        text.write(line + "\n")
-        if text.tell() > MAX_SETTINGS_FILE:
-            raise UserError(
-                f"{path} has over {MAX_SETTINGS_FILE:,} characters: not a settings file"
-            )
-    return text.getvalue()
-
-
-class _Loader(yaml.BaseLoader):
-    """Leaves every scalar a string: YAML would read Norwegian's `no` as false, and 1:30 as 90."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key.value, str):
-                if key.value in seen:
-                    problem = f"{key.value} is given twice"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        content = yaml.load(read_settings_text(path), _Loader) or {}
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UserError(f"{path}, line {line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError):
-        raise UserError(f"{path} is not valid YAML, or is nested too deeply") from None
-    if not isinstance(content, dict):
-        raise UserError(f"{path} must hold `name: value` lines")
-    return content

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -10,19 +11,34 @@ from typing import NamedTuple
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.languages import closest, standard
-from unicoder.trainer.formats.columns import LANGUAGES, pair_table, record_language
+from unicoder.trainer.formats.columns import (
+    LANGUAGES,
+    PAIR_FORMS,
+    PairTable,
+    are_ids,
+    flattened,
+    record_language,
+)
 from unicoder.trainer.formats.forms import TITLES, form_of
 from unicoder.trainer.formats.labelled import Columns, Examples, is_table, language_of
 from unicoder.trainer.formats.language_check import SAMPLE_CHARACTERS, SAMPLE_ROWS
 from unicoder.trainer.formats.listing import Reading, language_warning
 from unicoder.trainer.formats.naming import read_name, why_not_data
 from unicoder.trainer.formats.questions import question_items
-from unicoder.trainer.formats.readers import TRANSLATIONS, Source
-from unicoder.trainer.formats.tables import GLANCE, NoHeaderError, Record, Table, cell_text
-from unicoder.trainer.formats.text import File, Hints, raw_lines, suffix_of, unzipped
+from unicoder.trainer.formats.readers import Source
+from unicoder.trainer.formats.sgml import segments
+from unicoder.trainer.formats.tables import (
+    FIRST_ROWS,
+    NoHeaderError,
+    Record,
+    Records,
+    Table,
+    cell_text,
+    open_table,
+)
+from unicoder.trainer.formats.text import File, Hints, ambiguous, hints_of, raw_lines, unzipped
 
 LINE_COLUMNS = "text", "text_pair"
-_Records = Callable[[], Iterator[tuple[int, Record, Columns]]]
 
 
 class Text(NamedTuple):
@@ -40,16 +56,26 @@ class Texts:
     """A file's texts, which can be read more than once."""
 
     table: Table
-    records: _Records
+    records: Callable[[], Iterator[tuple[int, Record, Columns]]]
     lang: str | None  # as the user gave it, which outranks a `language` column
     are_lines: bool = False
+
+    @classmethod
+    def of(cls, table: Table, names: Sequence[str], lang: str | None) -> "Texts":
+        """Returns the texts in those of the columns `names` that each record has."""
+
+        def records() -> Iterator[tuple[int, Record, Columns]]:
+            for number, record in table:
+                yield number, record, Columns(tuple(filter(record.__contains__, names)), None)
+
+        return cls(table, records, lang and standard(lang), table.form in TITLES.values())
 
     def __iter__(self) -> Iterator[Text]:
         named = read_name(self.table.file)
         usual = None if named.language in named.doubts else named.language
         for number, record, columns in self.records():
             own = self.lang or language_of(record, columns, self.table.place(number))
-            texts = [cell_text(record[name]) for name in columns.texts]
+            texts = [cell_text(record[name]) for name in columns.texts] or [""]
             yield Text(number, own or usual, texts, record, columns)
 
     def strings(self) -> Iterator[str]:
@@ -64,11 +90,10 @@ class Texts:
             yield from text_lines(self.table.file)
             return
         for _, record, columns in self.records():
-            if only and not closest(record_language(record) or only, [only]):
-                continue
-            for name in columns.texts:
-                yield from filter(str.strip, str(record[name] or "").split("\n"))
-            yield ""
+            if not only or closest(record_language(record) or only, [only]):
+                for name in columns.texts:
+                    yield from filter(str.strip, str(record[name] or "").split("\n"))
+                yield ""
 
     def others(self, language: str) -> int:
         """Counts the records that `paragraphs(only=language)` passes over."""
@@ -77,25 +102,18 @@ class Texts:
 
     def survey(self, say: Callable[[str], None]) -> Counter[str | None]:
         """Reads the whole file, says how it is read, and counts its texts by language."""
-        table, counts, samples = (
-            self.table,
-            Counter[str | None](),
-            defaultdict[str, list[str]](list),
-        )
-        reading = Reading([str(table.file)], table.form, "", {})
-        used = set(LANGUAGES)
+        table, counts, used = self.table, Counter[str | None](), set(LANGUAGES)
+        reading, samples = Reading([str(table.file)], table.form, "", {}), dict[str, list[str]]()
         for text in self:
             counts[text.language] += 1
-            used.update(text.columns.texts)
+            used.update(names := text.columns.texts)
             # In a file of several languages, the one that the user has given cannot fit all.
             language = record_language(text.record) or text.language
-            if language and len(samples[language]) < SAMPLE_ROWS:
+            if language and len(samples.setdefault(language, [])) < SAMPLE_ROWS:
                 samples[language] += (each[:SAMPLE_CHARACTERS] for each in text.texts)
             if not reading.sample and any(text.texts):
-                names = (
-                    text.columns.texts if self.are_lines else map(table.column, text.columns.texts)
-                )
-                reading.sample = dict(zip(names, text.texts, strict=True))
+                places = names if self.are_lines else map(table.column, names)
+                reading.sample = dict(zip(places, text.texts, strict=True))
         held = (f"{count:,} in {tag or 'no given language'}" for tag, count in counts.items())
         reading.holds = ", ".join(held) or "no text"
         reading.unused = [table.column(n) for n in table.headings if n not in used] + table.unused
@@ -118,16 +136,17 @@ def open_texts(
 
     In plain text, a tab parts the `per_line` texts of a line.
     """
-    lang = lang and standard(lang)
-    file = (hints or Hints()).on(_only_member(path, lang))
-    form = form_of(file)
+    lang, hints = lang and standard(lang), hints or Hints()
+    file = hints.on(_only_member(path, lang))
+    form, named = form_of(file), read_name(file)
     if form == "markup":
         raise UserError(f"{file} is HTML, or XML of a kind that is not read; take its text out")
-    if form in TRANSLATIONS:
-        return _one_side(file, form, lang)
-    named = read_name(file)
+    if form in PAIR_FORMS:
+        return _one_side(PairTable(file, form), lang)
+    if form == "sgml" or hints.separator == "none":
+        return _lines(file, form, lang, per_line)
     lacking = None
-    if form != "sgml" and is_table(file, chosen):
+    if is_table(file, chosen) or hints.separator or hints.header:
         counts = Counter[str]() if skipped is None else skipped
         try:
             examples = Examples(file, lang or named.language or "en", chosen, False, counts)
@@ -135,28 +154,25 @@ def open_texts(
             return Texts(examples.table, examples.__iter__, lang)
         except NoHeaderError as error:
             lacking = error
-    may_be_pairs = lacking or (named.pair and not named.language)
-    if may_be_pairs and not chosen and _holds_pairs(file):
-        return _one_side(file, "pairs", lang)
-    if lacking and (chosen or not _is_one_column(file)):
+    if not chosen and (lacking or (named.pair and not named.language)):
+        with suppress(NoHeaderError):
+            if any(islice(pairs := PairTable(file), FIRST_ROWS)):
+                return _one_side(pairs, lang)
+    if not lacking:
+        return _lines(file, form, lang, per_line)
+    table = open_table(file, lambda _: False, 1)
+    _, first = next(table.filled(), (0, {}))
+    may_be_heading = table.unit != "record" and re.fullmatch(r"\w+( \w+)?", str(first.get("1")))
+    if chosen or len(first) != 1 or (hints.header is None and (table.has_header or may_be_heading)):
         raise lacking
-    return _lines(file, form, lang, per_line)
+    return Texts.of(table.with_headings(["text"]), ["text"], lang)
 
 
 def open_questions(file: File, lang: str | None) -> Texts:
     """Opens a file in SQuAD's format for each question and its passage."""
-    (items, _), names = question_items(file), ("id", "question", "context")
-
-    def records() -> Iterator[tuple[int, Record, Columns]]:
-        for item in items:
-            yield (
-                item.row,
-                dict(zip(names, (item.id, *item[:2]), strict=True)),
-                Columns(names[1:], None),
-            )
-
-    table = Table(file, "SQuAD", lambda _: iter(()), "question", headings={n: n for n in names})
-    return Texts(table, records, lang and standard(lang))
+    items, _ = question_items(file)
+    records = [(i.row, {"id": i.id, "question": i.first, "context": i.second}) for i in items]
+    return Texts.of(Table(file, "SQuAD", records.copy, "question"), ["question", "context"], lang)
 
 
 def by_language(languages: Iterable[str | None]) -> dict[str | None, list[int]]:
@@ -175,64 +191,48 @@ def text_lines(file: File) -> Iterator[str]:
 
 
 def _lines(file: File, form: str, lang: str | None, per_line: int) -> Texts:
-    is_markup = form in ("wiki", "sgml")
+    head = [line.strip().split("\t") for line in islice(text_lines(file), FIRST_ROWS) if line]
+    parted = [cells for cells in head if cells[1:]]
+    if 2 * len(parted) > len(head) and hints_of(file).separator != "none":
+        first = parted[0]
+        if len(first) > per_line or any(map(are_ids, zip(*parted, strict=False))):
+            readings = {f"--columns {at}": cell for at, cell in enumerate(first[:6], 1)}
+            raise ambiguous(file, readings | {"--separator none": "\t".join(first)})
 
-    def records() -> Iterator[tuple[int, Record, Columns]]:
-        lines = filter(None, text_lines(file)) if is_markup else text_lines(file)
-        for number, line in enumerate(lines, 1):
-            record = dict(zip(LINE_COLUMNS, line.split("\t", per_line - 1), strict=False))
-            yield number, record, Columns(tuple(record), None)
+    def read() -> Records:
+        texts = (each.text for each in segments(file)) if form == "sgml" else text_lines(file)
+        for number, line in enumerate(filter(None, texts) if form == "wiki" else texts, 1):
+            yield number, dict(zip(LINE_COLUMNS, line.split("\t", per_line - 1), strict=False))
 
     headings = {name: name for name in LINE_COLUMNS[:per_line]}
-    table = Table(file, TITLES.get(form, TITLES["plain"]), lambda _: iter(()), headings=headings)
-    return Texts(table, records, lang, are_lines=True)
+    table = Table(file, TITLES.get(form, TITLES["plain"]), read, headings=headings)
+    return Texts.of(table, LINE_COLUMNS, lang)
 
 
-def _is_one_column(file: File) -> bool:
-    """Whether a file that is named as a table has only a text on each line, and no heading."""
-    if not (separators := {".tsv": "\t", ".csv": '\t,;|"'}.get(suffix_of(file))):
-        return False
-    head = list(islice(raw_lines(file), GLANCE))
-    may_be_heading = re.fullmatch(r"\w+( \w+)?", head[0].strip())
-    return not may_be_heading and set(separators).isdisjoint("".join(head))
-
-
-def _holds_pairs(file: File) -> bool:
-    try:
-        return any(texts for _, texts in islice(pair_table(file), GLANCE))
-    except NoHeaderError:
-        return False
-
-
-def _one_side(file: File, form: str, lang: str | None) -> Texts:
-    """The texts in one language of a file of translations, whose columns are its languages."""
-    glance = islice(TRANSLATIONS[form](file), GLANCE)
-    tags = list(dict.fromkeys(tag for _, texts in glance for tag in texts))
+def _one_side(pairs: PairTable, lang: str | None) -> Texts:
+    """Returns the texts in one language of a file of translations, as its column `text`."""
+    own = pairs.table
+    tags = list(dict.fromkeys(tag for texts in islice(pairs, FIRST_ROWS) for tag in texts))
     if not (side := lang and closest(lang, tags)):
         raise UserError(
-            f"{file} holds translations in {', '.join(tags) or 'no language'}; choose one of them, "
-            "with --lang or for `translate` with --source"
+            f"{own.file} holds translations in {', '.join(tags) or 'no language'}; choose one of "
+            "them, with --lang or for `translate` with --source"
         )
-    table = Table(file, TITLES.get(form, "a table of translations"), lambda _: iter(()))
 
-    def records() -> Iterator[tuple[int, Record, Columns]]:
-        for number, texts in TRANSLATIONS[form](file):
-            record = {"text": texts.pop(side, "")} | texts
-            table.headings |= {name: name for name in record}
-            yield number, record, Columns(("text",), None)
+    def read() -> Records:
+        for number, record in own:
+            columns, cells = pairs.columns(record), flattened(record)
+            kept = {columns.get(n) or own.headings.get(n) or n: cell for n, cell in cells.items()}
+            yield number, {"text": kept.pop(side, "")} | kept
 
-    return Texts(table, records, lang)
+    return Texts.of(Table(own.file, own.form, read, own.unit, unused=own.unused), ["text"], lang)
 
 
 def _only_member(path: Path, lang: str | None) -> File:
-    """The file itself; or a zip's one file of data, or its one in the language `lang`."""
-    if (members := unzipped(path)) == [path]:
-        return path
-    members = [member for member in members if not why_not_data(member)]
+    """Returns the file itself; or a zip's one file of data, or its one in the language `lang`."""
+    members = [each for each in unzipped(path) if each == path or not why_not_data(each)]
     if len(members) > 1:
         members = [member for member in members if lang and read_name(member).language == lang]
     if len(members) != 1:
-        raise UserError(
-            f"{path} is a zip with no one file to read; give its language, or unpack it"
-        )
+        raise UserError(f"{path} has no one file to read; give its language, or unpack the zip")
     return members[0]

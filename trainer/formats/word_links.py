@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from unicoder.errors import UserError
-from unicoder.trainer.formats.text import File, raw_lines
+from unicoder.trainer.formats.text import File, raw_lines, words_of
 
 Links = set[tuple[int, int]]
 LAYOUT = (
@@ -27,7 +27,7 @@ def read_gold(path: File) -> Iterator[Gold]:
     """Yields each pair with its links. Lines above the first link are a title or a header."""
     begun = False
     for number, line in enumerate(raw_lines(path), 1):
-        first, second, links, *_ = (cell.split() for cell in [*line.split("\t"), "", ""])
+        first, second, links, *_ = (words_of(cell) for cell in [*line.split("\t"), "", ""])
         matches = [match for link in links if (match := _LINK.fullmatch(link))]
         if not line.strip() or (not begun and not re.search(r"\d", "".join(links))):
             continue

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from unicoder.errors import UserError, suggest
-from unicoder.trainer.formats.text import read_settings_text
+from unicoder.trainer.formats.yaml_files import settings_bytes
 from unicoder.trainer.settings.run import Count, Precision
 
 Section = dict[str, Any]
@@ -117,7 +117,7 @@ class DeepSpeedFile:
     @classmethod
     def read(cls, path: Path) -> "DeepSpeedFile":
         try:
-            content = json.loads(read_settings_text(path), object_pairs_hook=_without_auto)
+            content = json.loads(settings_bytes(path), object_pairs_hook=_without_auto)
         except json.JSONDecodeError as error:
             raise UserError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
         except (ValueError, RecursionError) as error:

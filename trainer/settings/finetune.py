@@ -48,10 +48,10 @@ class FinetuneSettings(RunSettings):
     lang: Annotated[dict[str, str], BeforeValidator(_languages_by_path)] = setting(
         "files", "as hr=en,b.csv=fr: the language of a folder or a file, whatever its name says", {}
     )
-    encoding: str | None = setting(
-        "files", "of files that are not in Unicode, such as cp1252", None
-    )
+    encoding: str | None = setting("files", "of files that are not in UTF-8, such as cp1252", None)
     sheet: str | None = setting("files", "of a workbook that has several tables", None)
+    separator: str | None = setting("files", "of a table's columns: , ; | ||| or tab", None)
+    header: int | None = setting("files", "the line of a table's header; 0 for none", None)
 
     model: str = setting("model", "one of our models, or another encoder by folder or hub name")
     freeze_embeddings: bool = setting("model", "leave the token embeddings as they are", True)

@@ -17,7 +17,7 @@ from unicoder.errors import UserError, suggest
 from unicoder.trainer import migrations
 from unicoder.trainer.base.files import from_home
 from unicoder.trainer.base.launch import launched_ranks
-from unicoder.trainer.formats.text import read_yaml
+from unicoder.trainer.formats.yaml_files import read_yaml
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.presets import PRESETS, preset_settings
 from unicoder.trainer.settings.pretrain import PretrainSettings

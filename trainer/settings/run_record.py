@@ -12,7 +12,7 @@ from unicoder.trainer import migrations
 from unicoder.trainer.base.address import Address
 from unicoder.trainer.base.console import duration
 from unicoder.trainer.base.files import check_format
-from unicoder.trainer.formats.text import read_settings_text, read_yaml
+from unicoder.trainer.formats.yaml_files import read_yaml, settings_bytes
 from unicoder.trainer.settings.deepspeed_file import CPU_BUCKET, DeepSpeedFile
 
 CONFIG, FORMAT = "config.yaml", 2  # recipes share its format
@@ -55,7 +55,7 @@ def is_run_record(path: Path) -> bool:
 def read_run_record(path: Path) -> RunRecord:
     if not (is_run_record(path) and "steps" in read_yaml(path)):
         raise UserError(f"{path} is missing or damaged; the run's first command writes it again")
-    record = yaml.safe_load(read_settings_text(path))
+    record = yaml.safe_load(settings_bytes(path))
     try:
         check_format(version := record.pop("format"), FORMAT, path)
         if "objectives" in record:

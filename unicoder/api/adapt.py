@@ -13,8 +13,10 @@ from unicoder.api.options import (
     DeepSpeedConfig,
     Encoding,
     Exclude,
+    Header,
     Names,
     OnlyLangs,
+    Separator,
     Sheet,
     languages_in,
     names_in,
@@ -38,6 +40,8 @@ def adapt(
     keep: Annotated[Names, "cleaning rules to turn off, as in `prepare`"] = (),
     encoding: Encoding = None,
     sheet: Sheet = None,
+    separator: Separator = None,
+    header: Header = None,
     deepspeed_config: DeepSpeedConfig = None,
     **settings: Any,
 ) -> Result:
@@ -63,7 +67,7 @@ def adapt(
             Sizes(new_pieces=extend_vocab),
             languages=languages_in(langs),
             new_languages=tuple(languages_in(new)),
-            hints=Hints(encoding, sheet),
+            hints=Hints(encoding, sheet, separator, header),
             cleaning=Cleaning(checked_rules(names_in(keep))),
             exclude=excluded,
         )

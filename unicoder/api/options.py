@@ -23,6 +23,8 @@ AnyModel = Annotated[StrPath, "a run, a checkpoint, a model folder or a hub name
 Corpus = Annotated[StrPath, "a folder, one file, or a YAML list of files"]
 Encoding = Annotated[str | None, "the input's encoding if not UTF-8, such as cp1252"]
 Sheet = Annotated[str | None, "which sheet of a workbook to read"]
+Separator = Annotated[str | None, "what parts a table's columns: , ; | ||| tab or none"]
+Header = Annotated[Annotated[int, Field(ge=0)] | None, "the line of a table's header; 0 for none"]
 Overwrite = Annotated[bool, "replace --out even if this command did not write it"]
 Lang = Annotated[str | None, "the file's language"]
 Columns = Annotated[Names, "the text columns, by name or number"]
@@ -50,6 +52,8 @@ class Reading(TypedDict, total=False):
 
     encoding: Encoding
     sheet: Sheet
+    separator: Separator
+    header: Header
 
 
 def paths_in(paths: Paths) -> list[str]:
