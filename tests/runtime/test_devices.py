@@ -124,7 +124,7 @@ def download_slowly_and_check_the_timeout():
     def checked(self, *arguments):
         group = self.run.engine._engine.seq_data_parallel_group
         assert group._get_backend(torch.device("cpu")).options._timeout.total_seconds() == 308
-        patient = self.run.engine.cluster.patient_group._get_backend(torch.device("cpu"))
+        patient = self.run.engine.cluster.slow_group._get_backend(torch.device("cpu"))
         assert patient.options._timeout.total_seconds() > 3600
         return step(self, *arguments)
 

@@ -71,8 +71,9 @@ def newest_intact(run: Path, set_aside: bool = True, up_to: int | None = None) -
             cause = files.explain(error) if isinstance(error, OSError) else error
             say(f"warning: the checkpoint of step {step} is damaged: {cause}")
         else:
-            for folder in damaged if set_aside else ():
-                _rename(folder, "damaged")
+            if set_aside:
+                for folder in damaged:
+                    _rename(folder, "damaged")
             return checkpoint
     if damaged:
         raise UserError(
@@ -91,9 +92,10 @@ def _rename(folder: Path, reason: str) -> Path:
 
 def set_aside_after(run: Path, step: int) -> None:
     """Renames the checkpoints of a decay phase that a longer run replaces, the newest first."""
-    for later in (later for later in reversed(saved_steps(run)) if later > step):
-        kept = _rename(folder_of(run, later), "ended")
-        say(f"the run goes on from before its decay phase; step {later} is set aside as {kept}")
+    for later in reversed(saved_steps(run)):
+        if later > step:
+            kept = _rename(folder_of(run, later), "ended")
+            say(f"the run goes on from before its decay phase; step {later} is set aside as {kept}")
 
 
 def _verified(folder: Path) -> Checkpoint:
@@ -115,5 +117,6 @@ def with_own_checksum(checkpoint: Checkpoint) -> Checkpoint:
 
 def remove_old(run: Path, keep: int, spared: int = 0) -> None:
     """Keeps the newest `keep` checkpoints, that of `spared`, and any that holds a user's file."""
-    for step in (step for step in saved_steps(run)[::-1][keep:] if step != spared):
-        outputs_of(run).remove(str(folder_of(run, step).relative_to(run)))
+    for step in saved_steps(run)[::-1][keep:]:
+        if step != spared:
+            outputs_of(run).remove(str(folder_of(run, step).relative_to(run)))

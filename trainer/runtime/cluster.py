@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -25,13 +25,13 @@ from unicoder.trainer.base.workers import usable_cores
 from unicoder.trainer.runtime.watchdog import Watchdog
 
 Result = TypeVar("Result")
-PATIENCE, LOOPBACK = timedelta(hours=12), "127.0.0.1"
-_stores, _meetings = dict[str, Any](), count()
+LONG_TIMEOUT, LOOPBACK = timedelta(hours=12), "127.0.0.1"
+_stores, _joins = dict[str, Any](), count()
 
 
 @dataclass(frozen=True)
 class Cluster:
-    """A cluster is one rank's view of the job. Ranks agree over gloo, never waiting for a GPU."""
+    """One rank's view of the job. Its collectives use gloo, so they never wait for a GPU."""
 
     rank: int
     size: int
@@ -41,7 +41,7 @@ class Cluster:
     data_group: dist.ProcessGroup
     host_group: dist.ProcessGroup
     watchdog: Watchdog
-    patient_group: dist.ProcessGroup | None = None  # as `host_group`, but with a far longer timeout
+    slow_group: dist.ProcessGroup  # as `host_group`, but with a timeout of hours
 
     @property
     def is_leader(self) -> bool:
@@ -64,20 +64,14 @@ class Cluster:
         return self._reduce(values.cpu() * (self.tensor.rank == 0), dist.ReduceOp.SUM)
 
     def highest(self, *values: int) -> list[int]:
+        """Returns the maximum of each value over all ranks."""
         return self._reduce(torch.tensor(values, dtype=torch.int64), dist.ReduceOp.MAX).tolist()
-
-    def sum_quietly(self, *values: int) -> list[int]:
-        """Sums over all ranks, without the watchdog taking that for progress."""
-        sums = torch.tensor(values, dtype=torch.int64)
-        if self.size > 1:
-            dist.all_reduce(sums, group=self.host_group)
-        return sums.tolist()
 
     def gather(self, value: Result, in_background: bool = False) -> list[Result]:
         """Returns every rank's value. A thread that runs beside training has a group of its own."""
         values = [value] * self.size
         if self.size > 1:
-            group = self.patient_group if in_background else self.host_group
+            group = self.slow_group if in_background else self.host_group
             dist.all_gather_object(values, value, group)
         return values
 
@@ -96,9 +90,8 @@ class Cluster:
             failure = error
         except OSError as error:
             failure = kind_of(error)(explain(error))
-        (reporter,) = self.highest(self.size - self.rank if failure else 0)
-        if reporter:
-            shared: UserError = self._broadcast(failure, self.size - reporter)
+        if any(self.highest(failure is not None)):
+            shared = next(each for each in self.gather(failure) if each)
             raise shared if self.is_leader else type(shared)()  # the user reads it once
         return result
 
@@ -110,31 +103,28 @@ class Cluster:
                 return work()
             finally:
                 if self.size > 1:
-                    dist.barrier(self.patient_group)
+                    dist.barrier(self.slow_group)
 
         with self.watchdog.paused():
             return self.together(work_and_wait)
 
     def by_leader(self, work: Callable[[], Result]) -> Result:
         """Rank 0 does `work`, and all get its result or its failure."""
-        result: Result = self._broadcast(self.together(work if self.is_leader else lambda: None), 0)
-        return result
+        return self._broadcast(self.together(lambda: work() if self.is_leader else None))
 
     def by_leader_patiently(self, work: Callable[[], Result]) -> Result:
         """As `by_leader`, for work that may take longer than the watchdog would wait."""
-        done = self.patiently(work if self.is_leader else lambda: None)
-        result: Result = self._broadcast(done, 0)
-        return result
+        return self._broadcast(self.patiently(lambda: work() if self.is_leader else None))
 
-    def _broadcast(self, value: Any, source: int) -> Any:
+    def _broadcast(self, value: Result | None) -> Result:
         box = [value]
         if self.size > 1:
-            dist.broadcast_object_list(box, source, self.host_group)
-        return box[0]
+            dist.broadcast_object_list(box, 0, self.host_group)
+        return cast(Result, box[0])
 
 
 def _new_store(rank: int, size: int, timeout: timedelta, one_machine: bool) -> Any:
-    """Returns where the ranks meet. A second call must not find the addresses of the first."""
+    """Returns the rendezvous store, in which a second call never finds the keys of the first."""
     if size == 1:
         return dist.HashStore()  # type: ignore[attr-defined]  # which needs no port
     address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
@@ -148,7 +138,7 @@ def _new_store(rank: int, size: int, timeout: timedelta, one_machine: bool) -> A
         )
     elif address not in _stores:
         _stores[address], *_ = next(rendezvous("env://", rank, size, timeout=timeout))
-    prefix = f"unicoder-{os.environ.get(CALL)}-{next(_meetings)}"
+    prefix = f"unicoder-{os.environ.get(CALL)}-{next(_joins)}"
     return dist.PrefixStore(prefix, _stores[address])  # type: ignore[attr-defined]
 
 
@@ -187,7 +177,7 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
             timeout=timeout,
         )
         host_group = dist.new_group(backend="gloo", timeout=timeout)
-        patient_group = dist.new_group(backend="gloo", timeout=PATIENCE)
+        slow_group = dist.new_group(backend="gloo", timeout=LONG_TIMEOUT)
     except (OSError, RuntimeError, ValueError) as error:
         address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
         cause = str(error) if "nccl" in str(error).lower() else str(error).splitlines()[0]
@@ -203,12 +193,12 @@ def join(tensor_parallel: int, hang_timeout: float) -> Iterator[Cluster]:
     grid = torch.arange(size).view(-1, tensor_parallel)  # neighbours share a model, and a node
     tensor = TensorParallel(rank % tensor_parallel, tensor_parallel, group_of(grid))
     data_group, watchdog = group_of(grid.T), Watchdog(rank, size)
-    finished = False
     try:
         yield Cluster(
-            rank, size, local_size, device, tensor, data_group, host_group, watchdog, patient_group
+            rank, size, local_size, device, tensor, data_group, host_group, watchdog, slow_group
         )
-        finished = True
-    finally:
-        if finished or size == 1:  # after a failure, it could wait for ever for another rank
+    except BaseException:
+        if size == 1:  # with more, this could wait for ever for another rank
             dist.destroy_process_group()
+        raise
+    dist.destroy_process_group()

@@ -31,7 +31,7 @@ def device_name(device: torch.device) -> str:
 
 
 def native_precisions(device: torch.device) -> list[Precision]:
-    """Lists those that the device computes without emulation, best first."""
+    """Lists the precisions that the device computes without emulation, best first."""
     if device.type == "cuda":
         ampere = torch.cuda.get_device_capability(device) >= (8, 0)
         return ["bf16", "fp16", "fp32"] if ampere else ["fp16", "fp32"]
@@ -76,7 +76,7 @@ def shortened(micro_batch: int, longest: int) -> int:
 
 
 def matmul_flops(device: torch.device, dtype: torch.dtype, size: int, repeats: int) -> list[float]:
-    """Times several bare size × size products by torch's faster library, in FLOP/s."""
+    """Times several size × size matmuls by torch's faster library, and returns their FLOP/s."""
     a, b = torch.randn(2, size, size, device=device).to(dtype)
     faster = device.type == "cpu" and dtype == torch.float32 and onednn.is_faster()
     linear = onednn.Linear.apply if faster else torch.nn.functional.linear
@@ -89,7 +89,7 @@ def matmul_flops(device: torch.device, dtype: torch.dtype, size: int, repeats: i
 
 
 def peak_flops(device: torch.device, precision: Precision) -> float:
-    """Returns what utilisation is measured against: the data sheet's, or a bare product's."""
+    """Returns the FLOP/s that MFU is measured against: the data sheet's, or a timed matmul's."""
     for name, peak in GPU_PEAKS.items():
         if name in device_name(device) and precision != "fp32":
             return peak

@@ -9,16 +9,17 @@ import psutil
 from unicoder.trainer.base.launch import Process
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
-# oneDNN, and torch's layer over it, each keep 1,024 plans for products, one for each shape. Packed
+# oneDNN, and torch's layer over it, each cache 1,024 plans for matmuls, one for each shape. Packed
 # batches never repeat a shape, and the plans, strewn over the heap, stop freed blocks from merging.
-# These hold the shapes of one micro-batch. They are read at the first product.
+# These capacities hold the shapes of one micro-batch. They are read at the first matmul.
 _PLAN_CACHES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64", "LRU_CACHE_CAPACITY": "16"}
 SLACK = 1.3
 
 
 def limit_plan_caches() -> None:
-    for name, capacity in _PLAN_CACHES.items() if Process.is_ours else ():
-        os.environ.setdefault(name, capacity)
+    if Process.is_ours:
+        for name, capacity in _PLAN_CACHES.items():
+            os.environ.setdefault(name, capacity)
 
 
 class Heap:

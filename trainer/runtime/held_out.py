@@ -10,11 +10,11 @@ WORST_SHOWN = 3
 
 
 def held_out(step: int, values: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Gathers them from a line of metrics, if it has an evaluation."""
+    """Gathers the figures from a line of metrics, or returns None if it has no evaluation."""
     if not ({"eval/loss", "eval/retrieval"} & values.keys()):
         return None
     losses, by_language, pairs = {}, defaultdict[str, dict[str, float]](dict), {}
-    baseline, guesses = {}, defaultdict[str, dict[str, Any]](dict)
+    baseline, unigram = {}, defaultdict[str, dict[str, Any]](dict)
     for key, value in values.items():
         value = value if value is not None and math.isfinite(value) else None
         match key.split("/"):
@@ -23,14 +23,14 @@ def held_out(step: int, values: Mapping[str, Any]) -> dict[str, Any] | None:
             case ["eval", "baseline", objective]:
                 baseline[objective] = value
             case ["eval", "baseline", objective, language]:
-                guesses[objective][language] = value
+                unigram[objective][language] = value
             case ["eval", "retrieval", pair]:
                 pairs[pair] = value or 0
             case ["eval", objective, language] if objective != "accuracy" and value is not None:
                 by_language[objective][language] = value
     shown, first = next(iter(by_language.items()), ("", {}))  # objectives cannot be averaged
     languages = {
-        name: {"loss": first[name], "baseline": guesses[shown].get(name)}
+        name: {"loss": first[name], "baseline": unigram[shown].get(name)}
         for name in sorted(first, key=lambda name: -first[name])
     }
     tags = list(dict.fromkeys(tag for each in by_language.values() for tag in each))
@@ -54,8 +54,8 @@ def held_out_lines(now: dict[str, Any] | None, first: dict[str, Any] | None) -> 
         return {"held-out loss": "none yet"}
     step = f"at step {now['step']:,}"
     losses = {name: row["loss"] for name, row in now["languages"].items() if "loss" in row}
-    guesses = {name: f" (from counts {loss:.3f})" for name, loss in now["baseline"].items()}
-    lines = {"held-out loss": f"{step}: {_listed(now['loss'], 3, guesses)}{_worst(losses, 2)}"}
+    notes = {name: f" (from counts {loss:.3f})" for name, loss in now["baseline"].items()}
+    lines = {"held-out loss": f"{step}: {_listed(now['loss'], 3, notes)}{_worst(losses, 2)}"}
     if now["retrieval"] is not None:
         before = ""
         if first and first["step"] < now["step"] and first["retrieval"] is not None:

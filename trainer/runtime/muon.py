@@ -19,7 +19,7 @@ from unicoder.model.unicoder import Unicoder
 from unicoder.trainer.runtime.cluster import Cluster
 
 MOMENTUM, ITERATIONS, COEFFICIENTS = 0.95, 5, (3.4445, -4.7750, 2.0315)
-ADAMS_SIZE = 0.2  # the root mean square of Adam's update (Liu and others, 2025), so one rate serves
+ADAM_RMS = 0.2  # of Adam's update (Liu and others, 2025). Matching it lets one rate serve both.
 
 
 def is_for_muon(name: str) -> bool:
@@ -85,16 +85,16 @@ class Muon:
             held, gradient = self._hidden.popitem()
             held.grad = gradient
 
-    def _update(self, piece: Piece, ahead: Tensor) -> Tensor:
+    def _update(self, piece: Piece, nesterov: Tensor) -> Tensor:
         """Turns this rank's piece of Nesterov's momentum into its piece of the update."""
         split, cluster = split_of(piece.parameter), self._cluster
         part = torch.zeros(_slice_shape(piece.parameter), device=cluster.device)
         own = slice(piece.first, piece.first + piece.size)
-        part.view(-1)[own] = ahead
+        part.view(-1)[own] = nesterov
         if cluster.data_ranks > 1 and self._stage:
             dist.all_reduce(part, group=cluster.data_group)
         if not piece.size:
-            return ahead
+            return nesterov
         whole = split.whole(part)
         whole = whole.bfloat16() if piece.parameter.dtype == torch.bfloat16 else whole
         if "qkv" in piece.name:  # queries, keys and values are three matrices
@@ -106,7 +106,7 @@ class Muon:
 
 
 def _scaled(matrices: Tensor) -> Tensor:
-    return orthogonalised(matrices) * float(ADAMS_SIZE * max(matrices.shape[-2:]) ** 0.5)
+    return orthogonalised(matrices) * float(ADAM_RMS * max(matrices.shape[-2:]) ** 0.5)
 
 
 def _slice_shape(parameter: nn.Parameter) -> torch.Size:

@@ -28,18 +28,18 @@ class Origin:
 def record_origin(run: Path, source: str | None, sentences: list[str]) -> None:
     """Records the start of a run from `source`, with all that is known of that."""
     earlier = history(source) if source else []
-    start = "It started from " + (public_name(source) if source else "random weights") + "."
-    _write(run, Origin(earlier, [start] * (not earlier) + sentences))
+    start = f"It started from {public_name(source) if source else 'random weights'}."
+    _write(run, Origin(earlier, sentences if earlier else [start, *sentences]))
 
 
 def add_to_origin(run: Path, step: int, sentence: str) -> None:
-    """Records what holds after `step`, unless it was the last thing said already."""
+    """Adds a sentence that is true from `step` on, unless it repeats the last one."""
     if (origin := _read(run)) and not origin.sentences[-1].endswith(sentence):
         _write(run, Origin(origin.earlier, [*origin.sentences, f"After step {step:,}: {sentence}"]))
 
 
 def history(model: str) -> list[str]:
-    """Returns a paragraph for each run that made a MODEL, if it still lies in the last of them."""
+    """Returns a paragraph for each run behind a model, if it is still in its run's folder."""
     if is_hub_name(model):
         return []
     folder = find_model(Path(model)).resolve()
@@ -49,10 +49,8 @@ def history(model: str) -> list[str]:
     stamp = (folder / STEP).read_text() if (folder / STEP).exists() else folder.name
     if not (step := stamp.strip().removeprefix("step-")).isdecimal():
         return []
-    return [
-        *origin.earlier,
-        " ".join([*origin.sentences, _progress(run, int(step), read_scores(folder))]),
-    ]
+    scores = _describe_scores(run, int(step), read_scores(folder))
+    return [*origin.earlier, " ".join([*origin.sentences, scores])]
 
 
 def public_name(model: str) -> str:
@@ -62,7 +60,7 @@ def public_name(model: str) -> str:
     return f"`{' '.join(name.replace('`', ' ').split())}`"
 
 
-def _progress(run: Path, step: int, chosen: Scores | None) -> str:
+def _describe_scores(run: Path, step: int, chosen: Scores | None) -> str:
     """Gives the scores at `step`, or those `chosen`, and in brackets the run's first."""
     lines = {
         line["step"]: migrations.metrics_line(line)
@@ -79,7 +77,7 @@ def _progress(run: Path, step: int, chosen: Scores | None) -> str:
         if last.get(key) is not None
     ]
     tokens = f", after {last['tokens']:,} tokens" if "tokens" in last else ""
-    held_out = f" On held-out data, {' and '.join(scores)}." * bool(scores)
+    held_out = f" On held-out data, {' and '.join(scores)}." if scores else ""
     return f"It was taken at step {step:,}{tokens}.{held_out}"
 
 

@@ -11,14 +11,8 @@ from unicoder.errors import UserError
 from unicoder.trainer import migrations
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import reading_patiently
-from unicoder.trainer.runtime.checkpoint import (
-    Checkpoint,
-    folder_of,
-    newest_intact,
-    read_record,
-    saved_steps,
-    with_own_checksum,
-)
+from unicoder.trainer.runtime import checkpoint
+from unicoder.trainer.runtime.checkpoint import Checkpoint, newest_intact
 from unicoder.trainer.settings.presets import PAPER
 from unicoder.trainer.settings.pretrain import FIXED_FOR_A_RUN
 from unicoder.trainer.settings.run import RunSettings, flag
@@ -28,14 +22,16 @@ _KEPT = (
     *PAPER, "architecture", "objectives", "steps", "planned_steps", "lr", "warmup",
     "contrastive_pairs", "sentence_layer",
 )  # fmt: skip
+_UNREPORTED = "new_data", "passed_on"
 
 
 def begun_with(run: Path) -> dict[str, Any]:
     """Returns the settings that a run keeps, whatever the defaults have become."""
-    for step in reversed(saved_steps(run)):
+    for step in reversed(checkpoint.saved_steps(run)):
         with suppress(UserError, FileNotFoundError, NotADirectoryError):  # reported as it resumes
-            record = reading_patiently(partial(read_record, folder_of(run, step)))
-            if record == with_own_checksum(record):
+            folder = checkpoint.folder_of(run, step)
+            record = reading_patiently(partial(checkpoint.read_record, folder))
+            if record == checkpoint.with_own_checksum(record):
                 recorded = migrations.checkpoint_settings(record.settings)
                 is_pretraining = "objectives" in recorded
                 return {k: v for k, v in recorded.items() if k in _KEPT and is_pretraining}
@@ -86,27 +82,21 @@ def compare(
         for s in (migrations.checkpoint_settings(saved.settings), settings)
     )
     changed = changes(settings["out"], before, now, fixed.values())
-    lines = [
-        f"changed {name}: {change}"
-        for name, change in changed.items()
-        if name not in ("new_data", "passed_on")
-    ]
-    return lines + [f"changed data: {listed}"] * bool(parts)
+    lines = [f"changed {name}: {text}" for name, text in changed.items() if name not in _UNREPORTED]
+    return [*lines, f"changed data: {listed}"] if parts else lines
 
 
 def resume_point(settings: RunSettings, set_aside: bool = True) -> Checkpoint | None:
-    """Finds the newest checkpoint; or, for a run that is extended, that from before its ending."""
+    """Finds the newest checkpoint. A run that is extended goes back to before its decay phase."""
     newest = newest_intact(settings.out, set_aside)
     if not newest or newest.settings["steps"] >= settings.steps:
         return newest
     names = "steps", "decay", "alpha", "mask_rate"
     as_it_ran = settings.model_copy(update={name: newest.settings.get(name) for name in names})
-    if not 0 < (turn := as_it_ran.turning_step) < newest.step:
+    if not 0 < (stable := as_it_ran.turning_step) < newest.step:
         return newest
     with suppress(UserError):
-        if earlier := newest_intact(settings.out, set_aside, up_to=turn):
+        if earlier := newest_intact(settings.out, set_aside, up_to=stable):
             return earlier
-    say(
-        f"warning: no checkpoint is left from step {turn}, before the ending, so the rate will jump"
-    )
+    say(f"warning: no checkpoint is left from before the decay (step {stable}); the rate will jump")
     return newest

@@ -21,7 +21,9 @@ def outputs_of(run: Path) -> Outputs:
 def check_run_folder(run: Path, profile: bool = False) -> None:
     """Refuses a folder in which a run would meet files that are not its own."""
     outputs = outputs_of(run)
-    outputs.check(STARTS, CONFIG, METRICS, MODEL, PROJECTOR, PROJECTOR_CONFIG, *[PROFILE] * profile)
+    outputs.check(STARTS, CONFIG, METRICS, MODEL, PROJECTOR, PROJECTOR_CONFIG)
+    if profile:
+        outputs.check(PROFILE)
     if STARTS not in outputs.names():  # once it is a run's, the user may add to these
         outputs.check("checkpoints", TENSORBOARD, ORIGIN)
     if (run / MODEL).exists() and not any(run.glob(CHECKPOINTS)):

@@ -71,12 +71,11 @@ class Saving:
         cluster, written = self._cluster, 0
         while True:
             self.thread.join(1)
-            busy, files_now = cluster.sum_quietly(self.thread.is_alive(), len(self._digests))
-            if not busy:
+            if not any(cluster.gather(self.thread.is_alive())):
                 break
-            if files_now > written:  # a slow disk is no hang, but one that has stopped is
+            before, written = written, sum(cluster.gather(len(self._digests)))
+            if written > before:  # a slow disk is no hang, but one that has stopped is
                 cluster.watchdog.tick()
-            written = files_now
         if isinstance(self._failure, UserError) and not cluster.is_leader:
             raise type(self._failure)()  # the user reads it once
         if self._failure:

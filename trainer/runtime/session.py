@@ -42,7 +42,7 @@ class Job(Protocol):
     tokenizer: Tokenizer
     fingerprints: dict[str, str]  # of the data, which its checkpoints record
     summary: str  # of the data, for the log
-    extensible: bool  # whether its last step is saved, so that it can be given more
+    extensible: bool  # whether its last step is saved, so that the run can be extended
 
     @property
     def settings(self) -> RunSettings: ...
@@ -63,10 +63,10 @@ class Job(Protocol):
         """Returns the weights that a new run starts from."""
 
     def warnings(self, afresh: bool) -> list[str]:
-        """Says which of its settings cannot work."""
+        """Describes any settings that are allowed, but unlikely to work."""
 
     def advise(self, step: int, loss: float) -> str | None:
-        """Is told the loss of each logged step, and may return a warning."""
+        """Takes the loss of each logged step, and may return a warning."""
 
     def begin(self, afresh: bool) -> Mapping[str, str]:
         """Rank 0 writes the task's own files, and returns texts for TensorBoard."""
@@ -118,7 +118,7 @@ class Session:
         return Checked(model, layout, record, rate, task, notes, warnings)
 
     def set_up(self, job: Job, stack: ExitStack) -> Loop:
-        """Takes the run's folder, and builds its engine, until `stack` closes."""
+        """Locks the run's folder and builds its engine. Both are released when `stack` closes."""
         cluster, out = self.cluster, job.settings.out
 
         def claim() -> Checkpoint | None:
@@ -149,7 +149,7 @@ class Session:
             cluster.say(f"warning: {warning}")
 
         run = Run(settings, record, job.fingerprints, model, job.tokenizer, engine)
-        if saved:
+        if saved:  # the optional heads get first weights, in case the checkpoint lacks them
             engine.write(WEIGHT, engine.model.initial_weights(settings.seed, OPTIONAL_WEIGHTS))
             run.resume(saved)
         else:

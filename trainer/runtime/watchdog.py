@@ -1,7 +1,7 @@
 """Ends a job whose ranks have stopped making progress, and names the rank at fault.
 
 Each rank's thread writes how far its rank has come to a file. A rank whose file stops changing is
-dead or frozen; failing that, the rank that has come least far is the one the others wait for.
+dead or frozen. If there is none, the rank that has come least far is the one the others wait for.
 Files are used because the rendezvous store lives in rank 0, which may be the one that hangs.
 """
 
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from unicoder.trainer.base.console import say
 
-BEAT = 2.0  # seconds
+BEAT = 2.0  # seconds between heartbeats
 _LEAVING = "leaving"
 
 
@@ -49,8 +49,9 @@ class Watchdog:
         except RuntimeError as error:
             if self._ranks > 1 and any(word in str(error).lower() for word in ("gloo", "nccl")):
                 # NCCL gives the cause in its last lines, and gloo in its first sentence.
-                cause = re.sub(r"\[/\S+\] ", "", str(error)).partition(". ")[0]
-                cause = str(error) if "nccl" in str(error).lower() else cause
+                cause = str(error)
+                if "nccl" not in cause.lower():
+                    cause = re.sub(r"\[/\S+\] ", "", cause).partition(". ")[0]
                 self._give_up(f"contact with the other ranks is lost ({cause})")
             raise
         finally:
