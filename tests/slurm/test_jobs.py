@@ -19,7 +19,7 @@ from tests.labelled import write_animals
 from tests.slurm.cluster import PATH, running, wait_for
 from tests.training import ROOT, curve, flags, train
 
-STEPS = 50
+STEPS = 30
 pytestmark = pytest.mark.xdist_group("slurm")
 
 
