@@ -2,6 +2,8 @@
 
 import io
 import zipfile
+from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 import openpyxl
@@ -15,6 +17,15 @@ from unicoder.trainer.data.plan import ExampleId, ExampleStreams
 from unicoder.trainer.objectives import objectives_named
 
 LETTERS = {"en": "abcdefgh", "ru": "абвгдежз", "el": "αβγδεζηθ"}
+
+
+@contextmanager
+def short_dan():
+    """Makes `prepare` quick, where the quality of the negatives does not matter."""
+    import torch._dynamo  # noqa: F401  An optimizer needs it, and each worker would import it anew.
+
+    with mock.patch("unicoder.trainer.corpus.negatives.FEWEST_STEPS", 1):
+        yield
 
 
 def sentences(language, count, seed=0, words=(3, 12)):

@@ -13,9 +13,9 @@ from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
 
 import unicoder
-from tests.corpora import write
+from tests.corpora import short_dan, write
 from tests.job import Job, metrics, weights
-from tests.training import ROOT, assert_same_training
+from tests.training import ROOT, assert_same_training, full
 from unicoder import UserError
 
 TABLE = "embeddings.tokens.weight"
@@ -38,7 +38,7 @@ def adapted(models, georgian, tmp_path_factory):
     return start(tmp_path_factory.mktemp("a") / "run", georgian, models["sentences"]).finish()
 
 
-@pytest.mark.parametrize("name", ["unigram", "wordpiece", "bpe", "bytes", "dense"])
+@pytest.mark.parametrize("name", ["wordpiece", *map(full, ["unigram", "bpe", "bytes", "dense"])])
 def test_any_encoder_learns_the_language_and_loads_in_stock_libraries(
     models, georgian, pairs, tmp_path, name
 ):
@@ -86,6 +86,7 @@ def test_the_report_is_a_table_and_a_picture_and_the_card_has_its_outcome(adapte
 
 
 @pytest.mark.parametrize(("stage", "sharing"), [(3, 1), (1, 2)])
+@pytest.mark.full
 def test_two_ranks_train_as_one_does(adapted, models, georgian, tmp_path, stage, sharing):
     words = tmp_path / "run", georgian, models["sentences"], "--tensor-parallel", sharing
     job = start(*words, ranks=2, stage=stage).finish()
@@ -119,6 +120,7 @@ def test_the_same_command_resumes_exactly_on_a_copy_of_the_corpus(
     assert weights(run) == weights(adapted.out)
 
 
+@pytest.mark.full
 def test_the_minutes_set_the_steps_and_more_of_them_extend_the_run(models, georgian, tmp_path):
     settings = QUICK | {"steps": None, "model": models["sentences"], "out": tmp_path}
     assert unicoder.adapt(georgian, minutes=1e-6, **settings)["steps"] == 10
@@ -182,11 +184,12 @@ def test_bad_input_is_refused_before_training(models, pairs, tmp_path, files, fl
 @pytest.fixture(scope="module")
 def extended(models, georgian, tmp_path_factory):
     data = tmp_path_factory.mktemp("extended") / "data"
-    unicoder.prepare(georgian, out=data, tokenizer=models["sentences"], extend_vocab=500)
+    with short_dan():
+        unicoder.prepare(georgian, out=data, tokenizer=models["sentences"], extend_vocab=500)
     return data
 
 
-@pytest.mark.parametrize("recipe", ["adapt", "adapt-long"])
+@pytest.mark.parametrize("recipe", ["adapt", full("adapt-long")])
 def test_the_recipes_keep_the_blocks_and_start_and_train_new_rows(
     models, extended, pairs, tmp_path, recipe
 ):
@@ -214,6 +217,7 @@ def test_distill_runs_beside_contrastive_under_a_recipe(models, extended, tmp_pa
     assert {"loss/contrastive", "loss/distill"} <= metrics(tmp_path)[-1].keys()
 
 
+@short_dan()
 def test_a_recipe_holds_the_known_side_even_if_the_other_is_named_first(models, pairs, tmp_path):
     corpus = write(tmp_path / "corpus", {"a.en-ab.tsv": map("\t".join, pairs)})
     unicoder.prepare(corpus, out=tmp_path / "data", tokenizer=models["sentences"], keep="tokenizer")

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.training import full
 from unicoder.trainer.adapt import languages
 from unicoder.trainer.corpus.vocabulary_edits import extended
 from unicoder.trainer.model_files.saved_model import tokenizer_of
@@ -16,7 +17,9 @@ from unicoder.trainer.pretrain.new_rows import count_links
 WORDS = st.lists(st.text("abdkɓɗაბ", min_size=1, max_size=8), min_size=1, max_size=8)
 
 
-@pytest.fixture(scope="module", params=["unigram", "wordpiece", "bpe", "bytes", "ours"])
+@pytest.fixture(
+    scope="module", params=["wordpiece", "ours", *map(full, ["unigram", "bpe", "bytes"])]
+)
 def tokenizer(request, models, data):
     return tokenizer_of(str(models.get(request.param, data)))
 

@@ -1,7 +1,9 @@
 import pytest
-import torch._dynamo  # noqa: F401  An optimizer imports it, which takes each new worker two seconds.
+
+from tests.corpora import short_dan
 
 
 @pytest.fixture(autouse=True)
-def short_dan(monkeypatch):
-    monkeypatch.setattr("unicoder.trainer.corpus.negatives.FEWEST_STEPS", 1)
+def quick_prepare():
+    with short_dan():
+        yield

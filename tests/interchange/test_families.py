@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import cycle, product
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ import unicoder
 from tests import foreign as built
 from tests.labelled import write_animals
 from tests.models import small_model
-from tests.training import train
+from tests.training import full, train
 from unicoder.errors import UserError
 from unicoder.model.families import FAMILIES
 from unicoder.trainer.corpus.vocabulary_edits import extended, trimmed
@@ -27,6 +28,8 @@ from unicoder.trainer.tokenizer.tokenizer_json import TokenizerJson
 TEXTS = ["L'été, the cat's owner didn't sleep.", "The old fox ran home. " * 9]
 CONTINUE = dict.fromkeys(["model", "layers", "hidden", "heads"])
 ENCODERS, SENTENCE_MODELS = ["bert", "modernbert", "mmbert"], ["labse", "e5", "max"]
+TASKS = [None, "sentences", "scores", "tag", "qa"]
+QUICK_EXPORTS = list(zip(FAMILIES, cycle(TASKS)))
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +75,7 @@ def test_words_have_the_ids_that_they_have_in_their_sentence_and_specials_stay_t
     assert tokenizer_of(str(models / name / "tokenizer.json")).specials == tokenizer.specials
 
 
-@pytest.mark.parametrize("name", SENTENCE_MODELS)
+@pytest.mark.parametrize("name", ["labse", full("e5"), full("max")])
 def test_a_sentence_model_keeps_its_own_vectors_through_training_and_out_again(
     models, corpus, tmp_path, name
 ):
@@ -148,7 +151,7 @@ def test_wordpiece_gains_the_characters_that_nfkc_would_change(models):
     assert old.specials.unknown not in ids[0] + ids[1]
 
 
-@pytest.mark.parametrize("name", ["bert", "modernbert"])
+@pytest.mark.parametrize("name", ["bert", full("modernbert")])
 def test_a_classifier_of_pairs_goes_out_and_reopens(models, tmp_path, name):
     run, out = tmp_path / "run", tmp_path / "out"
     data = write_animals(tmp_path / "labels")
@@ -164,8 +167,10 @@ def test_a_classifier_of_pairs_goes_out_and_reopens(models, tmp_path, name):
     )
 
 
-@pytest.mark.parametrize("architecture", FAMILIES)
-@pytest.mark.parametrize("task", [None, "sentences", "scores", "tag", "qa"])
+@pytest.mark.parametrize(
+    ("architecture", "task"),
+    [case if case in QUICK_EXPORTS else full(*case) for case in product(FAMILIES, TASKS)],
+)
 def test_every_export_reopens(dataset, tmp_path, architecture, task):
     labels = {"scores": ("score",), "tag": ("O", "B-X", "I-X"), "qa": ("start", "end")}
     head = {"labels": labels[task], "task": task} if task in labels else {}

@@ -12,7 +12,7 @@ import unicoder
 from tests.corpora import write
 from tests.foreign import XLM_LANGUAGES
 from tests.job import metrics
-from tests.training import refused, train
+from tests.training import full, refused, train
 from unicoder.errors import UserError
 from unicoder.trainer.corpus.vocabulary_edits import trimmed
 from unicoder.trainer.data.dataset import Dataset
@@ -195,7 +195,9 @@ def test_language_rows_are_matched_by_name_and_a_new_one_is_added(foreign, corpu
 
 
 @pytest.mark.parametrize(
-    "layout", [{"stage": 0}, {"stage": 1, "ranks": 2}, {"stage": 3, "ranks": 2}], ids=str
+    "layout",
+    [{"stage": 0}, full({"stage": 1, "ranks": 2}), full({"stage": 3, "ranks": 2})],
+    ids=str,
 )
 def test_what_is_frozen_or_unused_stays_and_has_no_moments(foreign, corpus, tmp_path, layout):
     source = shutil.copytree(foreign["xlm-r"], tmp_path / "source")
@@ -244,7 +246,7 @@ def test_extending_a_vocabulary_removes_unknown_tokens_and_keeps_the_old_ids(
     assert_close(rows[new.tokenizer.pieces.index(word)], old_rows[parts].mean(0))
 
 
-@pytest.mark.parametrize("kind", ["xlm-r", "ours"])
+@pytest.mark.parametrize("kind", ["xlm-r", full("ours")])
 def test_a_trimmed_model_is_smaller_and_embeds_the_corpus_as_before(
     foreign, trained, corpus, cli, tmp_path, kind
 ):
