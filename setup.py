@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 HF = ["sacremoses>=0.1.1", "sentence-transformers>=6", "tokenizers>=0.22", "transformers>=5.17"]
 MINING = ["faiss-cpu>=1.9"]
-SEARCH = ["bm25s>=0.2", "ir-measures>=0.4"]
+SEARCH = ["bm25s>=0.2", "ir-measures>=0.4", *MINING]
 WANDB, MLFLOW = ["wandb>=0.32"], ["alembic", "mlflow-skinny>=3", "sqlalchemy"]
 # These top-level folders install inside `unicoder`, because their own names would clash.
 INSIDE = ["trainer", "model", "ds_configs", "slurm"]
@@ -36,8 +36,7 @@ setup(
         "backports.zstd>=1.0; python_version < '3.14'",
         "ijson>=3.2",
         "deepspeed>=0.20.3,<0.21",
-        "fasteners>=0.19",
-        "filelock>=3.13",
+        "filelock>=4.7",
         "huggingface_hub>=1.0",
         "isal>=1.6.1",
         "langcodes[data]>=3.5",

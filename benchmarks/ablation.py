@@ -3,17 +3,16 @@
 import argparse
 import re
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from math import isnan, nan
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
+import unicoder
 from benchmarks.experiment import FIVE, average, kept, last_metrics, train
 from unicoder.trainer.base.console import markdown
-from unicoder.trainer.evaluation.alignment import evaluate_alignment
-from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
-from unicoder.trainer.inference.embedder import Embedder
 
 
 def _less(name: str) -> str:
@@ -50,14 +49,13 @@ def score(name: str, seed: int, arguments: argparse.Namespace) -> dict[str, Any]
     def measure() -> dict[str, Any]:
         flags = [*TRAINING.split(), *ROWS[name][0].split(), "--seed", seed, "--no-keep-best"]
         train(run, Path(arguments.data), 1 if "untrained" in name else arguments.tokens, flags)
-        model, logged = Embedder.open(run), last_metrics(run)
-        layers = [model.layer(None)]
+        logged, evaluate = last_metrics(run), partial(unicoder.evaluate, model=run)
         found = [
             logged.get("eval/loss/mlm", nan),
             100 * logged.get("eval/accuracy/pc", nan),
             logged["eval/retrieval"],
-            average(*evaluate_retrieval(model, arguments.tatoeba, layers)),
-            average(*evaluate_alignment(model, arguments.alignments, layers, method="nearest")),
+            average(evaluate("retrieval", data=arguments.tatoeba)["languages"]),
+            average(evaluate("alignment", data=arguments.alignments)["languages"]),
         ]
         return logged | dict(zip(MEASURES, found, strict=True))
 

@@ -9,8 +9,6 @@ import unicoder
 from benchmarks.experiment import FIVE, average, kept, prepare, train
 from unicoder.trainer.base.console import markdown
 from unicoder.trainer.base.files import files_under
-from unicoder.trainer.evaluation.alignment import evaluate_alignment
-from unicoder.trainer.evaluation.retrieval import evaluate_retrieval
 
 LAYER = 8
 # The output layer needs all twelve blocks; their sequences are long, so a batch has fewer.
@@ -56,12 +54,13 @@ def main() -> None:
         if name in RUNS:
             flags = ["--init-from", arguments.model, "--eval-every", 0, *RUNS[name]]
             tokens = train(trained, data, arguments.tokens, flags)
-        model = unicoder.load(trained if name in RUNS else arguments.model)
+        model = trained if name in RUNS else arguments.model
+        evaluate = partial(unicoder.evaluate, model=model, layer=LAYER, skip_untrained=True)
         return {
             "tokens": tokens,
-            "tatoeba": evaluate_retrieval(model, arguments.tatoeba, [LAYER])[0],
-            "unseen": evaluate_retrieval(model, str(unseen), [LAYER], most_pairs=200)[0],
-            "links": evaluate_alignment(model, arguments.alignments, [LAYER])[0],
+            "tatoeba": evaluate("retrieval", data=arguments.tatoeba)["languages"],
+            "unseen": evaluate("retrieval", data=unseen, max_pairs=200)["languages"],
+            "links": evaluate("alignment", data=arguments.alignments)["languages"],
         }
 
     results = {

@@ -17,9 +17,8 @@ import torch.nn.functional as F
 from numpy.lib.format import open_memmap
 
 from unicoder.trainer.base.console import markdown
-from unicoder.trainer.evaluation.margin import NEIGHBOURS, margin
+from unicoder.trainer.evaluation.margin import NEIGHBOURS, margin, search
 from unicoder.trainer.evaluation.neighbours import exactly, is_exact
-from unicoder.trainer.mining.mine import search
 
 WIDTH, TOPICS, PART, SAMPLE = 768, 1000, 10_000, 1000
 MIN_SCORE = 1.22

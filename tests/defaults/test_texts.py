@@ -11,6 +11,7 @@ from sentence_transformers import SentenceTransformer
 
 import unicoder
 from tests.corpora import write
+from tests.job import Job
 from tests.labelled import tsv, write_animals
 from unicoder import UserError
 from unicoder.trainer.base import workers
@@ -145,3 +146,14 @@ def test_a_teacher_takes_a_literal_prompt(encoders, data, tmp_path):
         return json.loads((tmp_path / name / "metrics.jsonl").read_text())["loss"]
 
     assert first_loss("with", teacher_prompt="query: ") != first_loss("without")
+
+
+@pytest.mark.parametrize(("command", "out"), [("embed", "out.npy"), ("predict", "out.jsonl")])
+def test_two_ranks_write_what_one_process_does(cli, tuned, tmp_path, command, out):
+    file = write(tmp_path, {"a.txt": [*LONG, "", *LONG]}) / "a.txt"
+    alone, flags = tmp_path / f"alone-{out}", [file, "--model", tuned]
+    assert cli(command, *flags, "--out", alone)[0] == 0
+    job = Job(tmp_path / out, flags, 2, command=command).finish()
+    assert job.out.read_bytes() == alone.read_bytes()
+    assert "4 text(s) of over" in job.log or "4 long text(s)" in job.log
+    assert not list(tmp_path.glob(".*work*"))

@@ -71,17 +71,18 @@ def test_squad_is_translated_as_its_pairs(translate, tmp_path):
     assert [item[3:] for item in translated] == [item[3:] for item in original]
 
 
-def test_an_interrupted_run_leaves_no_output_and_carries_on(translate, tmp_path):
+def test_an_interrupted_run_leaves_no_output_and_carries_on(translate, tmp_path, monkeypatch):
+    monkeypatch.setattr("unicoder.trainer.translation.files.SENTENCES_AT_ONCE", 10)
     lines = [f"line {number}" * (number != 7) for number in range(50)]
     write(tmp_path, {"in.txt": lines})
     translate.fails_after = 20
     assert translate("in.txt", "out.txt", "--batch-size", 10)[0] == 130
     assert not (tmp_path / "out.txt").exists()
     translate.fails_after = 10**9
-    assert translate("in.txt", "out.txt")[0] == 0
+    assert translate("in.txt", "out.txt", "--batch-size", 4)[0] == 0
     assert (tmp_path / "out.txt").read_text().splitlines() == [line.upper() for line in lines]
     assert len(translate.asked) == 49
-    assert not list(tmp_path.glob(".*translations"))
+    assert not list(tmp_path.glob(".*work*"))
 
 
 def test_a_sentence_with_no_translation_stays_and_is_counted(translate, tmp_path):
@@ -197,3 +198,27 @@ def test_a_prompt_takes_t5_to_any_pair_and_is_refused_for_the_others(tmp_path):
     save_translator(tmp_path / "m2m", "m2m")
     with pytest.raises(UserError, match="--prompt is for T5"):
         Translator(str(tmp_path / "m2m"), "sw", "en", 1, "to English:")
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "expected"),
+    [
+        (
+            "a.csv",
+            ["text,Note", "a,-1e-5", ",", "b,x  y"],
+            ["text,Note,id", "A,-1e-5,1", ",,", "B,x  y,2"],
+        ),
+        ("a.csv", ["ID,text", "007,a", "008,", "009,b"], ["ID,text", "007,A", "008,", "009,B"]),
+        (
+            "a.jsonl",
+            ['{"text": "a"}', "{}", '{"text": "b"}'],
+            ['{"text": "A", "id": 1}', "{}", '{"text": "B", "id": 2}'],
+        ),
+    ],
+)
+def test_an_empty_record_keeps_its_place_and_other_columns_their_values(
+    translate, tmp_path, name, lines, expected
+):
+    write(tmp_path, {name: lines})
+    assert translate(name, f"out-{name}")[0] == 0
+    assert (tmp_path / f"out-{name}").read_text().splitlines() == expected

@@ -12,48 +12,47 @@ import unicoder
 from tests.corpora import sentences, write
 from tests.job import Job
 from unicoder.trainer.evaluation import neighbours
-from unicoder.trainer.evaluation.margin import best_matches
-from unicoder.trainer.evaluation.pair_scores import Scorer
-from unicoder.trainer.evaluation.retrieval import unit_rows
+from unicoder.trainer.evaluation.margin import best_matches, search
 from unicoder.trainer.formats.pair_file import open_pairs
 from unicoder.trainer.formats.text import Hints
-from unicoder.trainer.mining.threshold import around
+from unicoder.trainer.inference.embedder import unit_rows
+from unicoder.trainer.inference.lazy_model import LazyModel
 
 X, Y = (sentences(letters, 200, words=(12, 20)) for letters in ("en", "ru"))
 X[0] = f"={X[0]}"
 IN_EACH_RANK = """
 from unicoder.trainer.mining import mine
-mine.PART, vectors = 16, mine.Scorer.vectors
-mine.Scorer.vectors = lambda *arguments: print("a part", flush=True) or vectors(*arguments)
+mine.CHUNK, usual = 16, mine.LazyModel.unit_vectors
+mine.LazyModel.unit_vectors = lambda *arguments: print("a part", flush=True) or usual(*arguments)
 """
 PLANTED = set(zip(X[:40], Y[:40], strict=True))
 
 
 @pytest.fixture
-def piles(tmp_path):
+def sides(tmp_path):
     files = {"a.txt": ["", *X[:120], *X[:5] * 4, Y[199]], "b.txt": (Y[:40] + Y[120:])[::-1]}
     return [write(tmp_path, files) / name for name in files]
 
 
 @pytest.fixture
-def mine(piles, bilingual, tmp_path, monkeypatch):
-    monkeypatch.setattr("unicoder.trainer.mining.mine.PART", 16)
+def mine(sides, bilingual, tmp_path, monkeypatch):
+    monkeypatch.setattr("unicoder.trainer.mining.mine.CHUNK", 16)
     options = {"model": bilingual, "langs": "fj,ce", "out": tmp_path / "pairs.tsv"}
-    return partial(unicoder.mine, *piles, **options, min_score=1.5, precision="fp32")
+    return partial(unicoder.mine, *sides, **options, min_score=1.5, precision="fp32")
 
 
 @pytest.fixture
 def embedded(monkeypatch):
     """The number of sentences in each part that is embedded. A part that is `fatal` fails."""
 
-    def counted(self, part, language, vectors=Scorer.vectors):
+    def counted(self, part, language, vectors=LazyModel.unit_vectors):
         if len(calls) in counted.fatal:
             raise KeyboardInterrupt
         calls.append(len(part))
         return vectors(self, part, language)
 
     calls, counted.fatal = [], set()
-    monkeypatch.setattr(Scorer, "vectors", counted)
+    monkeypatch.setattr(LazyModel, "unit_vectors", counted)
     return calls, counted.fatal
 
 
@@ -110,7 +109,7 @@ def test_planted_pairs_are_found_the_best_first_and_prepare_reads_them(mine, tmp
     assert [(g["kind"], g["sentences"]) for g in counts["groups"]] == [("parallel", 40)]
 
 
-def test_it_resumes_and_then_is_up_to_date_until_a_pile_changes(mine, piles, embedded, tmp_path):
+def test_it_resumes_and_then_is_up_to_date_until_a_side_changes(mine, sides, embedded, tmp_path):
     calls, fatal = embedded
     fatal.add(10)
     with pytest.raises(KeyboardInterrupt):
@@ -119,13 +118,13 @@ def test_it_resumes_and_then_is_up_to_date_until_a_pile_changes(mine, piles, emb
     fatal.clear()
     assert (mine(), sum(calls)) == (mine(), 121 + 120)
     assert not (tmp_path / ".pairs.tsv.unicoder-work").exists()
-    piles[1].write_text(piles[1].read_text() + "\n")
+    sides[1].write_text(sides[1].read_text() + "\n")
     assert (mine(keep_vectors=True)["kept"], sum(calls)) == (40, 2 * 241)
     assert (mine(min_score=0)["kept"] > 60, sum(calls)) == (True, 2 * 241)
 
 
-def test_three_ranks_write_what_one_process_does(mine, piles, bilingual, tmp_path):
-    flags = *piles, "--model", bilingual, "--langs", "fj,ce", "--min-score", 1.5, "--json"
+def test_three_ranks_write_what_one_process_does(mine, sides, bilingual, tmp_path):
+    flags = *sides, "--model", bilingual, "--langs", "fj,ce", "--min-score", 1.5, "--json"
     job = Job(
         tmp_path / "shared.tsv",
         [*flags, "--precision", "fp32"],
@@ -140,11 +139,11 @@ def test_three_ranks_write_what_one_process_does(mine, piles, bilingual, tmp_pat
     assert job.log.count("a part") == 8 + 8
 
 
-def test_copies_and_records_in_other_languages_take_no_translations_place(mine, piles, tmp_path):
+def test_copies_and_records_in_other_languages_take_no_translations_place(mine, sides, tmp_path):
     records = [{"body": text} for text in [*Y[:40], *X[:10], "\ud83d"]]
     records += [{"body": text, "language": "Greek"} for text in sentences("el", 40, words=(12, 20))]
     write(tmp_path, {"b.jsonl": map(json.dumps, records)})
-    unicoder.mine(piles[0], tmp_path / "b.jsonl", columns="body", **mine.keywords)
+    unicoder.mine(sides[0], tmp_path / "b.jsonl", columns="body", **mine.keywords)
     assert set(open_pairs([tmp_path / "pairs.tsv"], (), Hints(), print)) == PLANTED
 
 
@@ -161,11 +160,11 @@ def test_other_pooling_is_another_model(mine, bilingual, tmp_path):
 
 def test_a_command_does_not_replace_what_another_wrote_meanwhile(mine, monkeypatch, tmp_path):
     def overtaken(*arguments):
-        monkeypatch.setattr("unicoder.trainer.mining.mine.around", around)
-        mine(min_score=0.5, keep_vectors=True)
-        return around(*arguments)
+        monkeypatch.setattr("unicoder.trainer.mining.mine.search", search)
+        mine(min_score=0.5, layer=1)
+        return search(*arguments)
 
-    monkeypatch.setattr("unicoder.trainer.mining.mine.around", overtaken)
+    monkeypatch.setattr("unicoder.trainer.mining.mine.search", overtaken)
     with pytest.raises(unicoder.UserError, match="another command has written"):
         mine()
     assert len((tmp_path / "pairs.tsv").read_text().splitlines()) > 60
@@ -185,9 +184,9 @@ def test_names_give_the_languages_and_the_table_shows_the_threshold(cli, bilingu
     [({"langs": ""}, "language of .*a.txt is not clear"), ({"langs": "fj,fj"}, "two different"),
      ({"out": "pairs.xlsx"}, "not written"), ({"layer": 9}, "--layer 9"), ({}, "has no text")],
 )  # fmt: skip
-def test_mistakes_are_named(mine, piles, options, message, tmp_path):
+def test_mistakes_are_named(mine, sides, options, message, tmp_path):
     if not options:
-        piles[1].write_text("\n \n")
+        sides[1].write_text("\n \n")
     with pytest.raises(unicoder.UserError, match=message):
         mine(**options)
     assert not (tmp_path / "pairs.tsv").exists()

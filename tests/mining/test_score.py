@@ -36,16 +36,18 @@ def test_each_kind_of_fault_falls_under_the_threshold_and_nothing_else(corpus, b
 
     unicoder.score(tmp_path / "scores.csv", model=bilingual, langs="ce,fj", out=tmp_path / "b.csv")
     for row, again in zip(rows, rows_of(tmp_path / "b.csv")[1:], strict=True):
-        assert (float(again[0]), *again[:0:-1]) == (
-            pytest.approx(float(row[0]), abs=0.02),
-            *row[1:],
-        )
+        assert float(again[0]) == pytest.approx(float(row[0]), abs=0.02)
+        assert again[:0:-1] == row  # the sides are swapped, and the earlier score follows them
 
 
-def test_a_sentence_that_recurs_is_not_its_own_rival(bilingual):
-    scorer, rows = pair_scores.Scorer(unicoder.load(bilingual)), list(zip(X, Y, strict=True))
-    once, often = (scorer.scores(rows + rows[:1] * more, ["fj", "ce"]) for more in (0, 5))
-    assert often[0, :100] == pytest.approx(once[0], abs=1e-4)
+def test_a_sentence_that_recurs_does_not_lower_its_own_margin(bilingual, tmp_path):
+    def scores(repeats):
+        write(tmp_path, {"a.fj": X + X[:1] * repeats, "a.ce": Y + Y[:1] * repeats})
+        sides, out = (tmp_path / "a.fj", tmp_path / "a.ce"), tmp_path / "out.csv"
+        unicoder.score(*sides, model=bilingual, out=out, precision="fp32")
+        return [float(row[0]) for row in rows_of(out)[1:101]]
+
+    assert scores(repeats=5) == pytest.approx(scores(repeats=0), abs=2e-4)
 
 
 def test_prepare_drops_them_and_filters_again_for_another_threshold(corpus, bilingual, tmp_path):

@@ -14,8 +14,8 @@ from unicoder.model.heads.contrastive import in_batch_logits
 from unicoder.trainer.base.console import progress
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.corpus.chunks import Languages
-from unicoder.trainer.evaluation.retrieval import accuracy, unit_rows
-from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.evaluation.retrieval import accuracy
+from unicoder.trainer.inference.embedder import Embedder, unit_rows
 from unicoder.trainer.tokenizer.coverage import Tally
 
 Pairs = Mapping[Languages, Sequence[Sequence[str]]]

@@ -73,7 +73,7 @@ def refuse_foreign(folder: Path, own: Collection[str], names: Iterable[str] = ("
 def replacing_folder(folder: Path, own: Callable[[Path], Collection[str]]) -> Iterator[Path]:
     """Yields a draft that replaces `folder`, if that holds nothing but what `own` lists."""
     refuse_foreign(folder, own(folder))
-    with files.atomic_output(folder) as draft:
+    with _claimed(folder), files.atomic_output(folder) as draft:
         yield draft
         refuse_foreign(folder, own(folder))  # again, as the work may have taken hours
 
@@ -187,8 +187,11 @@ class OutputFile:
 
     @contextmanager
     def writing(self, note: dict[str, Any] | None = None) -> Iterator[Path]:
-        """Yields a draft. It is recorded before it takes the name, so a crash never disowns it."""
-        with claimed(self.path):
+        """Yields a draft. It is recorded before it takes the name, so a crash never disowns it.
+
+        The record includes `note`, as that is when the block ends.
+        """
+        with _claimed(self.path):
             self.note()
             with files.atomic_output(self.path) as draft:
                 with self.reading():
@@ -200,7 +203,7 @@ class OutputFile:
 
 
 @contextmanager
-def claimed(path: Path) -> Iterator[None]:
+def _claimed(path: Path) -> Iterator[None]:
     """Makes this process the one writer of a file or a folder that is written whole."""
     with exclusive(lock := _beside(path, "unicoder-lock"), path):
         try:

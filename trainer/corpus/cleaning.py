@@ -3,7 +3,7 @@
 import hashlib
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, compress, islice
 from statistics import median
@@ -11,11 +11,12 @@ from statistics import median
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.base.console import say
 from unicoder.trainer.corpus.misalignment import without_slips
-from unicoder.trainer.evaluation.pair_scores import Scored, Scorer, windows
+from unicoder.trainer.evaluation.pair_scores import Scored, score_pairs, windows
 from unicoder.trainer.evaluation.thresholds import FEWEST, for_pairs, separates
 from unicoder.trainer.formats.kinds import Kind
 from unicoder.trainer.formats.readers import Row, Source
 from unicoder.trainer.formats.sentences import sentences
+from unicoder.trainer.inference.lazy_model import LazyModel
 
 Passage = list[tuple[Row, tuple[int, ...]]]  # each row with its sentences' hashes
 # Longer documents are cut, which bounds both memory and what one held-out passage takes.
@@ -31,14 +32,13 @@ SMOOTHING = 10  # characters added to each side of a pair
 class Filter:
     """Drops the pairs that a model scores under a threshold."""
 
-    scorer: Callable[[], Scorer]
-    model: object  # identifies it
+    model: LazyModel
     min_score: float | None  # or else one is fitted to the first pairs of each source
 
     def kept(self, source: Source, rows: Iterable[Row], dropped: Counter[str]) -> Iterator[Row]:
         threshold = self.min_score
         for window in windows(rows):
-            scored = Scored(*self.scorer().scores(window, source.languages))
+            scored = score_pairs(self.model, window, source.languages)
             threshold = _fitted(source, scored) if threshold is None else threshold
             passed = scored.scores.round(4) >= threshold
             passed |= [not all(row) for row in window]  # the rule `empty` decides on those

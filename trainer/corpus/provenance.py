@@ -46,7 +46,7 @@ class Provenance:
             tokenizer = digest(tokenizer, options.new_languages)
         flags = digest(tokenizer, sizes, rules, float(cleaning.max_ratio), excluded)
         if cleaning.filter:
-            flags = digest(flags, cleaning.filter.model, cleaning.filter.min_score)
+            flags = digest(flags, cleaning.filter.model.key(), cleaning.filter.min_score)
         stamps = defaultdict(list)
         for stamp, source in sources.items():
             stamps[".".join(source.languages)].append(stamp)

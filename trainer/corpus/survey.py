@@ -43,6 +43,9 @@ def survey(options: Options) -> tuple[Found, list[Reading]]:
     readings = list(map(reading_of, found.sources))
     for line in corpus_listing(found, readings):
         say(line)
+    if not found.sources and len(found.unused) == 1:
+        file, reason = found.unused[0]
+        raise UserError(f"no text found in {corpus}: {file} is not used, as {reason}")
     if not found.sources:
         raise UserError(f"no text found in {corpus}; expected {LAYOUT}")
     for reading in readings:

@@ -1,7 +1,7 @@
 """Word alignment: links from the states of two sentences' tokens, and their error rate."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
@@ -13,11 +13,12 @@ from scipy.special import softmax
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import progress, say
 from unicoder.trainer.base.files import files_under
-from unicoder.trainer.evaluation.retrieval import model_tag, unit_rows
+from unicoder.trainer.base.workers import in_bounded_chunks
+from unicoder.trainer.evaluation.retrieval import model_tag
 from unicoder.trainer.formats.naming import read_name, why_not_data
 from unicoder.trainer.formats.text import File, Hints, suffix_of
 from unicoder.trainer.formats.word_links import Gold, Links, read_gold
-from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.inference.embedder import Embedder, unit_rows
 
 Method = Literal["softmax", "nearest"]
 Words = Sequence[Sequence[str]]  # of a sentence and of its translation
@@ -57,46 +58,42 @@ def error_rate(found: Sequence[Links], gold: Sequence[Gold]) -> float:
 
 def word_links(
     embedder: Embedder,
-    pairs: Sequence[Words],
+    pairs: Iterable[Words],
     languages: Sequence[str],
     layers: Sequence[int],
     method: Method,
-) -> list[list[Links]]:
-    """Finds each pair's links at each layer. Two words are linked if any of their tokens are."""
-    states, owners = [], []
-    for side, language in enumerate(languages):
-        encoded = [embedder.tokenizer.encode(pair[side], language) for pair in pairs]
-        states.append(
-            embedder.token_states([list(chain(*words)) for words in encoded], language, layers)
-        )
-        owners.append([[word for word, ids in enumerate(words) for _ in ids] for words in encoded])
-    return [
-        [
-            {(x_words[i], y_words[j]) for i, j in token_links(x, y, method)}
-            for x, y in zip(xs, ys, strict=True)
-        ]
-        for xs, ys, x_words, y_words in zip(*states, *owners, strict=True)
-    ]
+) -> Iterator[tuple[Words, list[Links]]]:
+    """Yields each pair with its links at each layer. Two words are linked if any tokens are."""
+    # A token's states take far more memory than its text, so a chunk holds a tenth of the usual.
+    for chunk in in_bounded_chunks(pairs, PAIRS_AT_ONCE, lambda p: 10 * sum(map(len, chain(*p)))):
+        states, word_numbers = [], []
+        for side, language in enumerate(languages):
+            texts = [embedder.tokenizer.encode(pair[side], language) for pair in chunk]
+            states.append(embedder.token_states([list(chain(*t)) for t in texts], language, layers))
+            word_numbers.append([[n for n, ids in enumerate(t) for _ in ids] for t in texts])
+        for pair, xs, ys, x_words, y_words in zip(chunk, *states, *word_numbers, strict=True):
+            by_layer = (token_links(x, y, method) for x, y in zip(xs, ys, strict=True))
+            yield pair, [{(x_words[i], y_words[j]) for i, j in links} for links in by_layer]
 
 
 def evaluate_alignment(
     embedder: Embedder,
-    data: str | Sequence[str],
+    data: Sequence[str],
     layers: Sequence[int],
-    most_pairs: int | None = None,
-    languages: Sequence[str] = (),
-    hints: Hints | None = None,
-    method: Method = "nearest",
+    most_pairs: int | None,
+    languages: Sequence[str],
+    hints: Hints,
+    method: Method,
 ) -> list[dict[str, float]]:
     """Each layer's error rate by language. Where a pair has several splits, on its test split."""
-    given = [Path(path) for path in ([data] if isinstance(data, str) else data)]
+    given = list(map(Path, data))
     files: dict[tuple[str, ...], list[File]] = defaultdict(list)
     for path in chain(*(files_under(each) if each.is_dir() else [each] for each in given)):
         pair = languages if languages and path in given else read_name(path).pair or ()
         is_text = path in given or (suffix_of(path) in (".tsv", ".txt") and not why_not_data(path))
         if len(pair) == 2 and is_text and set(pair) <= set(languages or pair):
             known = embedder.model.config.languages
-            files[tuple(model_tag(tag, known) for tag in pair)].append((hints or Hints()).on(path))
+            files[tuple(model_tag(tag, known) for tag in pair)].append(hints.on(path))
         else:
             say(f"not used, as it is not a .tsv or .txt that is named for a wanted pair: {path}")
     one_source = len({source for source, _ in files}) == 1
@@ -107,10 +104,9 @@ def evaluate_alignment(
         paths = [path for path in paths if read_name(path).split == "test"] or paths
         say(f"scoring {', '.join(path.name for path in paths)} as {'-'.join(pair)}")
         gold = list(islice(chain.from_iterable(map(read_gold, paths)), most_pairs))
-        words = [each.words for each in gold]
-        parts = (words[at : at + PAIRS_AT_ONCE] for at in range(0, len(gold), PAIRS_AT_ONCE))
-        found = chain(*(word_links(embedder, part, pair, layers, method) for part in parts))
-        for links, result in zip(zip(*found, strict=True), results, strict=True):
+        found = word_links(embedder, (each.words for each in gold), pair, layers, method)
+        by_layer = zip(*(links for _, links in found), strict=True)
+        for links, result in zip(by_layer, results, strict=True):
             result[pair[1] if one_source else "-".join(pair)] = error_rate(links, gold)
     if not results[0]:
         raise UserError(

@@ -5,14 +5,17 @@
 Some sentences are near to everything, so a cosine alone has no threshold that suits them all.
 """
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unicoder.trainer.evaluation.neighbours import Neighbours
+from unicoder.trainer.evaluation.neighbours import Neighbours, Vectors, nearest
 
 NEIGHBOURS = 4
+NEAR_DUPLICATE = 0.35  # of the usual distance between a sentence's two nearest neighbours
+ROWS_AT_ONCE = 2048
 Floats = NDArray[np.float32]
 
 
@@ -30,6 +33,39 @@ class Matches(NamedTuple):
 def margin(cosines: Floats, around_x: Floats, around_y: Floats) -> Floats:
     """Scores pairs, given the mean cosine of each side's neighbours."""
     return (cosines / np.maximum((around_x + around_y) / 2, 1e-6)).astype(np.float32)
+
+
+def search(first: Path, second: Path) -> tuple[Matches, Matches]:
+    """Returns the best matches between the unit vectors of two .npy files, and the runners-up.
+
+    Those are the matches that are found once each sentence has lost its nearest neighbour. They are
+    false pairs, so they show how false pairs score. A file is mapped only while it is needed.
+    """
+    both_ways = [
+        nearest(np.load(queries, "r"), np.load(base, "r"), NEIGHBOURS + 1)
+        for queries, base in ((first, second), (second, first))
+    ]
+    best = best_matches(*(_skipping(found, 0) for found in both_ways))
+    runners_up = best_matches(*(_skipping(found, 1) for found in both_ways))
+    is_false = np.ones(len(runners_up.rows), bool)
+    for side, path in enumerate((second, first)):
+        own, partners = runners_up.rows[:, side], runners_up.rows[:, 1 - side]
+        lost = both_ways[side].rows[own, 0]
+        distances, is_other = 1 - _cosines(np.load(path, "r"), partners, lost), partners != lost
+        if is_other.any():  # a near-duplicate of the lost neighbour may be just as true
+            is_false &= ~is_other | (distances >= NEAR_DUPLICATE * np.median(distances[is_other]))
+    return best, runners_up.only(is_false)
+
+
+def _skipping(found: Neighbours, count: int) -> Neighbours:
+    """Returns the neighbours that follow the first `count`, and always at least one."""
+    columns = slice(min(count, found.rows.shape[1] - 1), count + NEIGHBOURS)
+    return Neighbours(found.cosines[:, columns], found.rows[:, columns])
+
+
+def _cosines(vectors: Vectors, first: NDArray[np.int64], second: NDArray[np.int64]) -> Floats:
+    parts = np.array_split(np.stack([first, second]), len(first) // ROWS_AT_ONCE + 1, axis=1)
+    return np.concatenate([(vectors[a].astype("f4") * vectors[b]).sum(1) for a, b in parts])
 
 
 def best_matches(forward: Neighbours, backward: Neighbours) -> Matches:

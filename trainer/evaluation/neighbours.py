@@ -4,14 +4,13 @@ A small search is exact. A large one finds candidates in a compressed index, of 
 vector, and takes their true cosines from the vectors themselves.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from unicoder.errors import UserError
 from unicoder.trainer.base.console import progress
 
 Vectors = NDArray[np.floating[Any]]  # [count, width]
@@ -26,14 +25,6 @@ class Neighbours(NamedTuple):
     rows: NDArray[np.int64]
 
 
-def load_faiss() -> Any:
-    try:
-        import faiss
-    except ImportError:
-        raise UserError("this needs faiss: pip install faiss-cpu") from None
-    return faiss
-
-
 def is_exact(queries: int, base: int) -> bool:
     return queries * base <= MOST_EXACT or min(queries, base) < FEWEST_INDEXED
 
@@ -45,16 +36,24 @@ def nearest(queries: Vectors, base: Vectors, k: int) -> Neighbours:
 
 
 def exactly(queries: Vectors, base: Vectors, k: int) -> Neighbours:
-    faiss, found = load_faiss(), []
+    found = []
     for _, some in _parts(queries, _ROWS, "searching"):
-        best = faiss.ResultHeap(len(some), k, keep_max=True)
-        for first in range(0, len(base), _ROWS):
-            part = _fp32(base[first : first + _ROWS])
-            cosines, rows = faiss.knn(some, part, min(k, len(part)), faiss.METRIC_INNER_PRODUCT)
-            best.add_result(cosines, rows + first)
-        best.finalize()
-        found.append((best.D, best.I))
+        blocks = (base[first : first + _ROWS] for first in range(0, len(base), _ROWS))
+        found.append(among_blocks(some, blocks, k))
     return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def among_blocks(queries: NDArray[np.float32], blocks: Iterable[Vectors], k: int) -> Neighbours:
+    """Searches exactly, holding one block of rows at a time. They have at least `k` in all."""
+    import faiss
+
+    best, first = faiss.ResultHeap(len(queries), k, keep_max=True), 0
+    for block in map(_fp32, blocks):
+        cosines, rows = faiss.knn(queries, block, min(k, len(block)), faiss.METRIC_INNER_PRODUCT)
+        best.add_result(cosines, rows + first)
+        first += len(block)
+    best.finalize()
+    return Neighbours(best.D, best.I)
 
 
 def approximately(queries: Vectors, base: Vectors, k: int) -> Neighbours:
@@ -71,8 +70,10 @@ def approximately(queries: Vectors, base: Vectors, k: int) -> Neighbours:
 
 
 def _index(base: Vectors) -> Any:
-    """Projects the vectors, deals them into lists, and keeps a bit for each dimension."""
-    faiss, lists = load_faiss(), max(1, len(base) // LIST_SIZE)
+    """Builds an inverted file of product-quantised vectors, with a bit for each dimension."""
+    import faiss
+
+    lists = max(1, len(base) // LIST_SIZE)
     width = min(WIDTH, base.shape[1] // 4 * 4)
     index = faiss.index_factory(base.shape[1], f"PCAR{width},IVF{lists},PQ{width // 4}x4fs")
     inverted = faiss.extract_index_ivf(index)

@@ -6,7 +6,6 @@ two score 0, and the margin is lowered where the lengths do not fit.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import compress, islice
 from typing import NamedTuple
 
@@ -16,23 +15,23 @@ from numpy.typing import NDArray
 
 from unicoder.trainer.base.console import say
 from unicoder.trainer.evaluation.margin import NEIGHBOURS, Floats, margin
-from unicoder.trainer.evaluation.retrieval import unit_rows
 from unicoder.trainer.evaluation.thresholds import FEWEST
 from unicoder.trainer.formats.language_check import mismatch
 from unicoder.trainer.formats.readers import Row
-from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.inference.lazy_model import LazyModel
 
-WINDOW, APART = 2000, 2  # pairs that are scored together; lines between a mismatched pair's sides
+WINDOW = 2000  # pairs that are scored together
+SHIFT = 2  # lines by which one side is moved, to make false pairs
 COPIED = 0.8  # the share of words in common that makes a pair a copy
-MOST_FOREIGN = 0.8
+MOST_FOREIGN = 0.8  # the share of a side past which the language check is not believed
 FREE_DEVIATIONS, COST_A_DEVIATION = 1.5, 0.2
-MOST_UNFINISHED = 0.3
+MOST_UNFINISHED = 0.3  # the share of pairs past which a missing full stop is usual
 _ENDING = regex.compile(r"(?r)\p{Sentence_Terminal}[\p{P}\s]*$")
 _WORD = regex.compile(r"[\p{L}\p{M}]+")
 
 
 class Scored(NamedTuple):
-    """What is known of each of some pairs. A faulty one has no margins."""
+    """The scores of some pairs. A faulty pair scores 0, and its margins are NaN."""
 
     scores: Floats
     margins: Floats
@@ -44,37 +43,28 @@ class Scored(NamedTuple):
         return (self.margins[usable], self.mismatched[usable]) if usable.sum() >= FEWEST else None
 
 
-@dataclass(frozen=True)
-class Scorer:
-    embedder: Embedder
-    layer: int | None = None
-    prompt: str | None = None
+def score_pairs(model: LazyModel, rows: Sequence[Row], languages: Sequence[str]) -> Scored:
+    """Scores the pairs of one window against each other."""
+    scores, margins, mismatched = np.full((3, len(rows)), np.nan, np.float32)
+    sound = ~faulty(rows, languages)
+    if rows := list(compress(rows, sound)):
+        margins[sound], mismatched[sound] = _margins(model, rows, languages)
+        scores[sound] = margins[sound] * length_factors(rows)
+    return Scored(np.nan_to_num(scores).clip(min=0), margins, mismatched)
 
-    def vectors(self, sentences: Sequence[str], language: str) -> Floats:
-        return unit_rows(self.embedder.embed(sentences, language, self.layer, prompt=self.prompt))
 
-    def scores(self, rows: Sequence[Row], languages: Sequence[str]) -> Floats:
-        """Returns three rows for the pairs of one window: see `Scored`."""
-        found = np.full((3, len(rows)), np.nan, np.float32)
-        sound = ~faulty(rows, languages)
-        if rows := list(compress(rows, sound)):
-            found[1:, sound] = self._margins(rows, languages)
-            found[0, sound] = found[1, sound] * length_factors(rows)
-        found[0] = np.nan_to_num(found[0]).clip(min=0)
-        return found
-
-    def _margins(self, rows: Sequence[Row], languages: Sequence[str]) -> Floats:
-        """A sentence that recurs counts once, or it would be its own pair's rival."""
-        vectors, places = [], []
-        for side, language in zip(zip(*rows, strict=True), languages, strict=True):
-            numbers: dict[str, int] = {}
-            places.append([numbers.setdefault(text, len(numbers)) for text in side])
-            vectors.append(self.vectors(list(numbers), language))
-        cosines, (x, y) = vectors[0] @ vectors[1].T, places
-        around_x, around_y = (np.sort(c)[:, -NEIGHBOURS:].mean(1) for c in (cosines, cosines.T))
-        others = np.roll(y, APART)
-        own, mismatched = (margin(cosines[x, at], around_x[x], around_y[at]) for at in (y, others))
-        return np.stack([own, np.where(others == y, np.nan, mismatched)])
+def _margins(model: LazyModel, rows: Sequence[Row], languages: Sequence[str]) -> list[Floats]:
+    """A sentence that recurs counts once, or it would be its own pair's nearest neighbour."""
+    vectors, places = [], []
+    for side, language in zip(zip(*rows, strict=True), languages, strict=True):
+        numbers: dict[str, int] = {}
+        places.append([numbers.setdefault(text, len(numbers)) for text in side])
+        vectors.append(model.unit_vectors(list(numbers), language))
+    cosines, (x, y) = vectors[0] @ vectors[1].T, places
+    around_x, around_y = (np.sort(c)[:, -NEIGHBOURS:].mean(1) for c in (cosines, cosines.T))
+    others = np.roll(y, SHIFT)
+    own, mismatched = (margin(cosines[x, at], around_x[x], around_y[at]) for at in (y, others))
+    return [own, np.where(others == y, np.nan, mismatched)]
 
 
 def windows(rows: Iterable[Row]) -> Iterator[list[Row]]:
@@ -96,7 +86,7 @@ def is_copy(first: str, second: str) -> bool:
 def faulty(rows: Sequence[Row], languages: Sequence[str]) -> NDArray[np.bool]:
     """Tells which pairs have an empty side, are copies, or have a side in another language.
 
-    A test that rejects nearly all of a side is not heeded, as Serbian may well be in Latin letters.
+    A check that rejects nearly all of a side is ignored, as Serbian may well be in Latin letters.
     """
     found = np.array([not all(row) or is_copy(*row) for row in rows])
     for side, language in zip(zip(*rows, strict=True), languages, strict=True):

@@ -20,17 +20,12 @@ from unicoder.trainer.formats.listing import corpus_listing, reading_of
 from unicoder.trainer.formats.naming import read_name
 from unicoder.trainer.formats.sources import Found, find_pairs
 from unicoder.trainer.formats.text import Hints
-from unicoder.trainer.inference.embedder import Embedder, Ids
+from unicoder.trainer.inference.embedder import Embedder, Ids, unit_rows
 from unicoder.trainer.tokenizer import Tokenizer
 
 Pairs = dict[tuple[str, str], list[tuple[Ids, Ids]]]  # by the two languages
 Sides = dict[str, Sequence[Ids]]  # the sentences of some pairs, by language
 _QUERIES_AT_ONCE = 1024
-
-
-def unit_rows(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    scaled: NDArray[np.float32] = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
-    return scaled
 
 
 def accuracy(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:
@@ -42,19 +37,6 @@ def accuracy(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:
             nearest = (queries[start : start + _QUERIES_AT_ONCE] @ candidates.T).argmax(1)
             hits += int((nearest == start + np.arange(len(nearest))).sum())
     return 100 * hits / (2 * len(first))
-
-
-def evaluate_retrieval(
-    embedder: Embedder,
-    data: str | Sequence[str],
-    layers: Sequence[int],
-    most_pairs: int | None = None,
-    languages: Sequence[str] = (),
-    hints: Hints | None = None,
-) -> list[dict[str, float]]:
-    """Each layer's accuracy by language, on files of pairs or on prepared data's held-out ones."""
-    pairs = named_pairs(embedder, data, layers[0], most_pairs, languages, hints)
-    return accuracies(embedder, pairs, layers)
 
 
 def accuracies(
@@ -70,19 +52,17 @@ def accuracies(
 
 def named_pairs(
     embedder: Embedder,
-    data: str | Sequence[str],
+    paths: Sequence[str],
     layer: int,
     most_pairs: int | None,
     languages: Sequence[str],
-    hints: Hints | None,
+    hints: Hints,
 ) -> dict[str, Sides]:
     """Reads and tokenises the pairs that are in the model's languages."""
-    paths = [data] if isinstance(data, str) else list(data)
-    data = ", ".join(map(Address, paths))
     if prepared := prepared_data(paths, embedder.tokenizer):
         pairs = held_out_pairs(prepared, most_pairs)
     else:
-        found = find_pairs(list(map(Path, paths)), languages, hints or Hints())
+        found = find_pairs(list(map(Path, paths)), languages, hints)
         pairs = _file_pairs(found, embedder, most_pairs, layer)
     # Results are named for the side that varies. Tatoeba puts that one first.
     shared = set.intersection(*map(set, pairs)) if pairs else set()
@@ -97,8 +77,8 @@ def named_pairs(
     }
     if not named:
         raise UserError(
-            f"{data} has no pairs in the model's languages; expected files such as "
-            "tatoeba.fra-eng.fra and tatoeba.fra-eng.eng, or test.en-fr.tsv, or prepared data"
+            f"{', '.join(map(Address, paths))} has no pairs in the model's languages; expected "
+            "files such as tatoeba.fra-eng.fra and .eng, or test.en-fr.tsv, or prepared data"
         )
     return named
 

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import regex
-import torch
 
 from unicoder.trainer.base.console import progress
+from unicoder.trainer.base.scripts import UNSPACED
+from unicoder.trainer.base.workers import in_chunks
+from unicoder.trainer.evaluation.margin import Floats
+from unicoder.trainer.evaluation.neighbours import among_blocks
 from unicoder.trainer.formats.search import SearchData
-from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.inference.embedder import Embedder, unit_rows
 
 DEPTH = 10
 MEASURES = {"ndcg@10": "nDCG@10", "recall@1": "R@1", "recall@10": "R@10"}  # and ir-measures' names
 TEXTS_AT_ONCE = 1024
 PROMPTS = ("query",), ("document", "passage", "corpus")  # as `sentence-transformers` chooses them
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_RUNS = regex.compile(rf"({_UNSPACED}+)|([\w--{_UNSPACED}]+)", regex.V1)
+_RUNS = regex.compile(rf"({UNSPACED.pattern}+)|((?:(?!{UNSPACED.pattern})\w)+)")
 Ranking = dict[str, dict[str, float]]  # each query's best documents, with their scores
 
 
@@ -39,22 +41,16 @@ def rank_by_vectors(
     own = embedder.model.config.sentences if layer is None else None
     prompts = dict(own.prompts) if own else {}
 
-    def vectors(texts: Sequence[str], side: int) -> torch.Tensor:
+    def vectors(texts: Sequence[str], side: int) -> Floats:
         usual = next((name for name in PROMPTS[side] if name in prompts), None)
         prompt = usual if given[side] is None else given[side]
-        found = embedder.embed(texts, data.languages[side], layer, prompt=prompt)
-        return torch.nn.functional.normalize(torch.from_numpy(found), dim=1)
+        return unit_rows(embedder.embed(texts, data.languages[side], layer, prompt=prompt))
 
-    queries, texts = vectors(list(data.queries.values()), 0), list(data.documents.values())
-    scores, places = torch.zeros(len(queries), 0), torch.zeros(len(queries), 0, dtype=torch.long)
-    starts = range(0, len(texts), TEXTS_AT_ONCE)
-    for start in progress(starts, len(starts), "searching"):
-        cosines = queries @ vectors(texts[start : start + TEXTS_AT_ONCE], 1).T
-        new = torch.arange(start, start + cosines.shape[1]).expand_as(cosines)
-        scores, places = torch.cat([scores, cosines], 1), torch.cat([places, new], 1)
-        scores, best = scores.topk(min(DEPTH, scores.shape[1]))
-        places = places.gather(1, best)
-    return _ranking(data, places.tolist(), scores.tolist())
+    documents = progress(data.documents.values(), len(data.documents), "searching")
+    blocks = (vectors(texts, 1) for texts in in_chunks(documents, TEXTS_AT_ONCE))
+    queries, depth = vectors(list(data.queries.values()), 0), min(DEPTH, len(data.documents))
+    cosines, places = among_blocks(queries, blocks, depth)
+    return _ranking(data, places.tolist(), cosines.tolist())
 
 
 def rank_by_bm25(data: SearchData) -> Ranking:

@@ -8,12 +8,15 @@ from numpy.typing import NDArray
 from unicoder.trainer.evaluation.margin import Floats
 
 FEWEST = 20  # scores that a threshold can be fitted to
+UNFITTED = 1.22  # the threshold of mined pairs, where there are fewer
 # Runners-up score lower than the best false matches do, most of all far out in the tail. That is
 # where the threshold lies if translations are rare, so the tail is then lengthened too.
 STRETCH, TAIL, TAIL_STRETCH, RARE = 1.2, 0.1, 1.5, 0.05
 LEAST_PRECISION = 0.8
-HIGHEST, OF_TYPICAL = 1.0, 0.63  # for given pairs; that share of a true pair's usual margin
-MOST_PASSING, MOST_BORDERLINE = 0.25, 0.035
+# The threshold of given pairs is a share of a true pair's typical margin, up to a limit.
+OF_TYPICAL, HIGHEST = 0.63, 1.0
+MOST_PASSING = 0.25  # the share of false pairs that a usable threshold may let through
+MOST_BORDERLINE = 0.035  # the share of true pairs that may lie near it
 
 
 class Threshold(NamedTuple):
@@ -21,8 +24,10 @@ class Threshold(NamedTuple):
     precision: float | None = None  # the share of true pairs that is expected at or above it
 
     def __str__(self) -> str:
-        expected = f", at which about {self.precision or 0:.0%} of the pairs should be true"
-        return f"the threshold is {self.score:g}{expected * (self.precision is not None)}"
+        if self.precision is None:
+            return f"the threshold is {self.score:g}"
+        expected = f"about {self.precision:.0%} of the pairs should be true"
+        return f"the threshold is {self.score:g}, at which {expected}"
 
 
 def for_matches(
@@ -32,12 +37,12 @@ def for_matches(
 
     The `runners_up` are the matches that are found once each sentence has lost its nearest.
     """
-    wary = _best_threshold(scores, runners_up, given, TAIL_STRETCH)
-    return (
-        wary
-        if (scores >= wary.score).mean() < RARE
-        else _best_threshold(scores, runners_up, given, 1)
-    )
+    if min(len(scores), len(runners_up)) < FEWEST:
+        return Threshold(UNFITTED if given is None else given)
+    cautious = _best_threshold(scores, runners_up, given, TAIL_STRETCH)
+    if (scores >= cautious.score).mean() < RARE:
+        return cautious
+    return _best_threshold(scores, runners_up, given, 1)
 
 
 def _best_threshold(

@@ -3,9 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from io import TextIOBase
-
-import numpy as np
-from numpy.typing import NDArray
+from pathlib import Path
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
@@ -14,7 +12,7 @@ from unicoder.trainer.formats.output import DELIMITED, JSON, write_records
 from unicoder.trainer.formats.tables import as_text, valid_text
 from unicoder.trainer.formats.texts import Text, Texts, by_language
 from unicoder.trainer.inference.batching import Inference
-from unicoder.trainer.inference.shared_work import SharedWork
+from unicoder.trainer.inference.shared_work import Arrays, SharedWork, Summary
 from unicoder.trainer.tasks import task_of
 from unicoder.trainer.tasks.task import Prediction
 
@@ -57,14 +55,19 @@ class FilePredictor:
     def predictions(self) -> Iterator[Prediction]:
         return self._finished(each for rows in self.chunks() for each in self.predict(rows))
 
-    def shared_predictions(self, work: SharedWork, key: object) -> Iterator[Prediction]:
-        """As `predictions`, but all are made at once, together with any other processes."""
+    def write_file(self, work: SharedWork, key: object, suffix: str) -> None:
+        """Predicts and writes the output of `work`, together with any other ranks."""
 
-        def compute(rows: list[Row]) -> NDArray[np.uint8]:
-            return np.frombuffer(json.dumps(self.predict(rows)).encode(), np.uint8)
+        def compute(chunks: Iterable[list[Row]]) -> Iterator[Arrays]:
+            return ({"json": json.dumps(self.predict(rows))} for rows in chunks)
 
-        made = work.map("predicting", key, compute, work.spool(key, self.chunks()))
-        return self._finished(each for part in made for each in json.loads(np.load(part).tobytes()))
+        def fill(results: Iterable[Arrays], draft: Path) -> Summary:
+            found = (each for result in results for each in json.loads(str(result["json"])))
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                self.write(file, suffix, self._finished(found))
+            return {}
+
+        work.stream("predicting", key, self.chunks(), compute, fill)
 
     def _finished(self, found: Iterable[Prediction]) -> Iterator[Prediction]:
         """Adds each record's id, by which scoring scripts match it, and counts the long texts."""

@@ -40,6 +40,11 @@ def prompt_text(own: SentenceConfig | None, prompt: str | None) -> str:
     return prompts.get(prompt, prompt)
 
 
+def unit_rows(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
+    scaled: NDArray[np.float32] = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return scaled
+
+
 class Embedder(Inference):
     """Gives a vector for each sentence, or for each token."""
 
@@ -70,9 +75,7 @@ class Embedder(Inference):
         if isinstance(sentences, str):
             raise TypeError("embed takes a list of sentences, not one string")
         layer = self.vector_layer(layer)
-        ids = self.encode(
-            [collapse_spaces(sentence) for sentence in sentences], lang, layer, prompt
-        )
+        ids = self.encode(sentences, lang, layer, prompt)
         vectors: NDArray[np.float32] = self.embed_ids(ids, lang, [layer])[0]
         return vectors
 
@@ -82,7 +85,7 @@ class Embedder(Inference):
         """Returns the sentences' ids. For its own vectors, a model may add a prompt to each."""
         own = self.model.config.sentences if layer == OWN else None
         opening = prompt_text(own, prompt)
-        sentences = [opening + sentence for sentence in sentences]
+        sentences = [opening + collapse_spaces(sentence) for sentence in sentences]
         if own and own.lower_case:  # letter by letter, as `tokenizers` has no final sigma
             sentences = [sentence.replace("Σ", "σ").lower() for sentence in sentences]
         return self.tokenizer.encode(sentences, lang)

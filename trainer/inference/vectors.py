@@ -1,60 +1,85 @@
-"""Embeds the lines or records of a file, a chunk at a time, into a .npy file."""
+"""`unicoder embed`: embeds the lines or records of a file, a chunk at a time, into a .npy file."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike
 
+from unicoder.errors import UserError
+from unicoder.trainer.base.console import progress, say
+from unicoder.trainer.base.launch import has_peers, is_leader
+from unicoder.trainer.base.outputs import OutputFile
 from unicoder.trainer.base.workers import in_a_thread, in_bounded_chunks
-from unicoder.trainer.formats.text import collapse_spaces
-from unicoder.trainer.formats.texts import Text, by_language
-from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.formats.text import content_of
+from unicoder.trainer.formats.texts import Texts, by_language
+from unicoder.trainer.inference.embedder import OWN
+from unicoder.trainer.inference.lazy_model import LazyModel
+from unicoder.trainer.inference.shared_work import Arrays, Chunk, SharedWork, Summary
 
 LINES_AT_ONCE = 4096
-Chunk = Sequence[Sequence[Any]]  # the language and the text of each line
-Tokenised = dict[str | None, tuple[list[int], list[list[int]]]]  # by language: places, and ids
 
 
-def chunks_of(texts: Iterable[Text]) -> Iterator[list[Any]]:
-    rows = ((text.language, text.texts[0]) for text in texts)
-    return in_bounded_chunks(rows, LINES_AT_ONCE, lambda row: len(row[1]))
+def embed_file(texts: Texts, model: LazyModel, out: OutputFile) -> Summary:
+    """Writes a row for each record. An empty record has the vector of the empty text."""
+    file, first = texts.table.file, next(iter(texts), None)
+    names = first.columns.texts if first else ()
+    if len(names) > 1:
+        raise UserError(f"{file} has the texts {', '.join(names)}; choose one with --columns")
+    tell = say if is_leader() else lambda message: None
+    count, unreadable = texts.survey(tell).total(), model.check_texts(texts)
+    key = (model.key(), content_of(file), texts.lang, names) if has_peers() else None
+    layer = model.embedder.vector_layer(model.layer)
+    width = model.embedder.width(layer)
+
+    def write(results: Iterable[Arrays], path: Path) -> Summary:
+        long_texts = 0
+        write_header(path, (count, width), np.float32)
+        with path.open("ab") as vectors:
+            for result in results:
+                vectors.write(result["vectors"].tobytes())
+                long_texts += int(result["long_texts"])
+        return {"vectors": count, "width": width, "long_texts": long_texts}
+
+    # An empty record may have no language, so it borrows that of the first text.
+    usual = next((text for text in texts if any(text.texts)), first)
+    rows = (
+        (usual.language if usual and not any(text.texts) else text.language, text.texts[0])
+        for text in progress(texts, count, "embedding")
+    )
+    chunks = in_bounded_chunks(rows, LINES_AT_ONCE, lambda row: len(row[1]))
+    summary = SharedWork(out).stream("embedding", key, chunks, partial(_embed, model), write)
+    if long_texts := summary["long_texts"]:
+        how = "cut, as its library cuts them" if layer == OWN else "read in windows"
+        tell(f"{long_texts:,} text(s) of over {model.embedder.room(layer)} tokens were {how}")
+    tell(f"wrote {count:,} vectors of {width} to {out.path}")
+    return summary | {"unreadable": unreadable}
 
 
-def embed_chunks(
-    chunks: Iterable[Chunk], embedder: Embedder, layer: int | None, prompt: str | None
-) -> Iterator[NDArray[np.float32]]:
-    """Yields each chunk's vectors, while the next chunk is being read and tokenised.
-
-    A further column has 1 for each text that is too long to be read at once.
-    """
-    own = embedder.vector_layer(layer)
-
-    def tokenised(chunk: Chunk) -> Tokenised:
-        places = by_language(language for language, _ in chunk)
-        texts = [collapse_spaces(text) for _, text in chunk]
-        return {
-            language: (at, embedder.encode([texts[n] for n in at], language, own, prompt))
-            for language, at in places.items()
-        }
-
-    for chunk in in_a_thread(map(tokenised, chunks)):
-        count = sum(len(at) for at, _ in chunk.values())
-        rows = np.empty((count, embedder.width(own) + 1), np.float32)
-        for language, (at, ids) in chunk.items():
-            rows[at, :-1] = embedder.embed_ids(ids, language, [own])[0]
-            rows[at, -1] = [len(each) > embedder.room(own) for each in ids]
-        yield rows
-
-
-def write_vectors(path: Path, shape: tuple[int, int], parts: Iterable[NDArray[np.float32]]) -> int:
-    """Writes what `embed_chunks` yields, and returns the number of long texts."""
-    long_texts = 0
+def write_header(path: Path, shape: tuple[int, int], dtype: DTypeLike) -> None:
+    """Begins a .npy file. Its rows are appended, as a memory map would crash on a full disk."""
     with path.open("wb") as file:
-        npy.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
-        for part in parts:
-            file.write(part[:, :-1].tobytes())
-            long_texts += int(part[:, -1].sum())
-    return long_texts
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        npy.write_array_header_1_0(file, header)
+
+
+def _embed(model: LazyModel, chunks: Iterable[Chunk]) -> Iterator[Arrays]:
+    """Embeds chunks of languages and texts, while a thread reads and tokenises the next one."""
+    embedder = model.embedder
+    layer = embedder.vector_layer(model.layer)
+
+    def tokenised(chunk: Chunk) -> list[tuple[str | None, list[int], list[list[int]]]]:
+        return [
+            (lang, rows, embedder.encode([chunk[n][1] for n in rows], lang, layer, model.prompt))
+            for lang, rows in by_language(lang for lang, _ in chunk).items()
+        ]
+
+    for groups in in_a_thread(map(tokenised, chunks)):
+        count, long_texts = sum(len(rows) for _, rows, _ in groups), 0
+        vectors = np.empty((count, embedder.width(layer)), np.float32)
+        for language, rows, ids in groups:
+            vectors[rows] = embedder.embed_ids(ids, language, [layer])[0]
+            long_texts += sum(len(text) > embedder.room(layer) for text in ids)
+        yield {"vectors": vectors, "long_texts": long_texts}

@@ -1,64 +1,89 @@
 """`unicoder align`: the links between the words of each pair."""
 
-from collections.abc import Iterable, Iterator, Sequence
-
-import numpy as np
-import regex
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
 
 from unicoder.errors import UserError
-from unicoder.trainer.base.console import say
-from unicoder.trainer.base.workers import in_bounded_chunks
-from unicoder.trainer.evaluation.alignment import PAIRS_AT_ONCE, Method, Words, word_links
-from unicoder.trainer.formats.readers import Row
-from unicoder.trainer.formats.word_links import Links
-from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.base.console import progress, say
+from unicoder.trainer.base.outputs import OutputFile
+from unicoder.trainer.base.scripts import CHINESE_JAPANESE, SOUTHEAST_ASIAN
+from unicoder.trainer.evaluation.alignment import Method, word_links
+from unicoder.trainer.formats.pair_file import PairFile
+from unicoder.trainer.formats.text import words_of
+from unicoder.trainer.inference.lazy_model import LazyModel
+from unicoder.trainer.inference.shared_work import Summary
+from unicoder.trainer.mining.picture import MOST_WORDS, Picture
 
-# The scripts that have no spaces, each with a length that their words stay under on average.
-UNSPACED = {
-    regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]"): 4,
-    regex.compile(r"\p{Line_Break=Complex_Context}"): 10,
-}
+# The words of each script without spaces have, on average, fewer letters than this.
+WORD_LENGTHS = {CHINESE_JAPANESE: 4, SOUTHEAST_ASIAN: 10}
 LONGEST = 20_000  # characters of a text, as all its tokens are compared with all the other's
-CROWDED = 1.5  # links for each word of the longer text; good links come to about 1
+MOST_LINKS = 1.5  # for each word of the longer text; good links come to about 1
 
 
-def check_words(rows: Iterable[Row], languages: Sequence[str]) -> None:
-    """Refuses text that has not been cut into words, and a text that is too long."""
-    counts = np.zeros((2, len(UNSPACED), 3), int)  # the script's letters, their words, all letters
-    for number, row in enumerate(rows, 1):
+def check_pairs(pairs: PairFile, picture: Picture | None) -> int:
+    """Counts the pairs, and refuses any that cannot be aligned, or drawn."""
+    count = 0
+    for count, row in enumerate(pairs, 1):
         if max(map(len, row)) > LONGEST:
-            raise UserError(f"pair {number:,} has a side of over {LONGEST:,} characters; divide it")
-        for side, text in enumerate(row):
-            for at, script in enumerate(UNSPACED):
-                found = (
-                    [len(script.findall(word)) for word in text.split()]
-                    if script.search(text)
-                    else []
-                )
-                counts[side, at] += sum(found), sum(map(bool, found)), len(text)
-    for language, own in zip(languages, counts, strict=True):
-        for (letters, words, characters), most in zip(own, UNSPACED.values(), strict=True):
-            if letters > most * words and 4 * letters > characters:
-                raise UserError(
-                    f"the {language} text has too few spaces to show its words, which links are "
-                    "counted in; put a space between its words, or its characters"
-                )
+            raise UserError(f"pair {count:,} has a side of over {LONGEST:,} characters; divide it")
+    if picture:
+        if picture.number > count:
+            raise UserError(f"--pair {picture.number}: the pairs are numbered 1 to {count:,}")
+        row = next(islice(pairs, picture.number - 1, None))
+        if not all(0 < len(words_of(text)) <= MOST_WORDS for text in row):
+            raise UserError(
+                f"pair {picture.number} has a side that is empty or has over {MOST_WORDS} words; "
+                "choose another to draw with --pair"
+            )
+    for side, language in enumerate(pairs.languages):
+        if _is_unsegmented(row[side] for row in pairs):
+            raise UserError(
+                f"the {language} text has too few spaces to show its words, which links are "
+                "counted in; put a space between its words, or its characters"
+            )
+    return count
 
 
-def aligned(
-    embedder: Embedder, rows: Iterable[Row], languages: Sequence[str], layer: int, method: Method
-) -> Iterator[tuple[Words, Links]]:
-    """Yields each pair's words and links."""
-    linked = words = 0
-    for some in in_bounded_chunks(rows, PAIRS_AT_ONCE, lambda row: 10 * sum(map(len, row))):
-        pairs = [[text.split() for text in row] for row in some]
-        links = [only for (only,) in word_links(embedder, pairs, languages, [layer], method)]
-        yield from zip(pairs, links, strict=True)
-        linked += sum(map(len, links))
-        words += sum(max(map(len, pair)) for pair in pairs)
-    if method == "softmax" and linked > CROWDED * words:
-        say(f"warning: {linked / words:.1f} links a word are too many; leave out --method softmax")
+def _is_unsegmented(texts: Iterable[str]) -> bool:
+    """Whether over a quarter of the text is in a script without spaces, and in overlong words."""
+    characters, letters, words = 0, Counter[object](), Counter[object]()
+    for text in texts:
+        characters += len(text)
+        for script in WORD_LENGTHS:
+            if found := script.findall(text):
+                letters[script] += len(found)
+                words[script] += sum(bool(script.search(word)) for word in words_of(text))
+    return any(
+        letters[script] > max(length * words[script], characters / 4)
+        for script, length in WORD_LENGTHS.items()
+    )
 
 
-def pharaoh(links: Links) -> str:
-    return " ".join(f"{i}-{j}" for i, j in sorted(links))
+def align(
+    pairs: PairFile,
+    count: int,
+    model: LazyModel,
+    method: Method,
+    out: OutputFile,
+    picture: Picture | None,
+) -> Summary:
+    """Writes a line of links, in Pharaoh's format, for each of the `count` pairs."""
+    model.check_pairs(pairs)
+    layers = [model.embedder.word_layer(model.layer)]
+    split = ([words_of(text) for text in row] for row in progress(pairs, count, "aligning"))
+    found = word_links(model.embedder, split, pairs.languages, layers, method)
+    total_links = total_words = 0
+    with out.writing() as draft, draft.open("w") as file:
+        for number, (words, (links,)) in enumerate(found, 1):
+            print(*(f"{i}-{j}" for i, j in sorted(links)), file=file)
+            total_links += len(links)
+            total_words += max(map(len, words))
+            if picture and number == picture.number:
+                picture.draw(words, links)
+    if method == "softmax" and total_links > MOST_LINKS * total_words:
+        ratio = total_links / total_words
+        say(f"warning: {ratio:.1f} links a word are too many; leave out --method softmax")
+    direction = " to ".join(pairs.languages)
+    say(f"wrote {total_links:,} links of {count:,} pairs, from {direction}, to {out.path}")
+    return {"languages": list(pairs.languages), "pairs": count, "links": total_links}

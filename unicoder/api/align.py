@@ -1,6 +1,5 @@
 """`unicoder align`."""
 
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Unpack
 
@@ -8,6 +7,7 @@ from unicoder.api.command import Result, command
 from unicoder.api.options import (
     AlignmentMethod,
     AnyModel,
+    Columns,
     Count,
     FirstSide,
     Layer,
@@ -17,10 +17,11 @@ from unicoder.api.options import (
     Reading,
     SecondSide,
     StrPath,
+    names_in,
     two_languages,
 )
 from unicoder.errors import UserError
-from unicoder.trainer.base.console import progress, say
+from unicoder.trainer.base.console import say
 
 
 @command
@@ -31,6 +32,7 @@ def align(
     model: AnyModel,
     out: Annotated[StrPath, "a .txt file with a line of links, such as 0-0 1-2, for each pair"],
     langs: PairLangs = (),
+    columns: Columns = (),
     method: AlignmentMethod = "nearest",
     picture: Annotated[StrPath | None, "draw one pair in this .svg, .png or .pdf file"] = None,
     pair: Annotated[Count, "the number of the pair to draw"] = 1,
@@ -40,38 +42,23 @@ def align(
     **reading: Unpack[Reading],
 ) -> Result:
     """Aligns the words of each sentence pair."""
-    from unicoder.api.encoder import Encoder
     from unicoder.trainer.base.outputs import OutputFile
     from unicoder.trainer.formats.output import check_form
     from unicoder.trainer.formats.pair_file import open_pairs
     from unicoder.trainer.formats.text import Hints
-    from unicoder.trainer.mining.align import aligned, check_words, pharaoh
-    from unicoder.trainer.mining.picture import check_drawable, check_picture, draw
+    from unicoder.trainer.inference.lazy_model import LazyModel
+    from unicoder.trainer.mining.align import align, check_pairs
+    from unicoder.trainer.mining.picture import Picture
 
     paths, out = [Path(path) for path in (first, second) if path], Path(out)
     check_form(out, [".txt"])
     target = OutputFile(out, "align", overwrite, paths)
-    pairs = open_pairs(paths, two_languages(langs), Hints(**reading), say)
-    count, total = sum(1 for _ in pairs), 0
+    drawing = None
     if picture:
-        check_picture(picture := Path(picture))
-        drawing = OutputFile(picture, "align", overwrite, paths)
-        if picture.resolve() == out.resolve():
+        if Path(picture).resolve() == out.resolve():
             raise UserError("--picture and --out name the same file")
-        if pair > count:
-            raise UserError(f"--pair {pair}: the pairs are numbered 1 to {count:,}")
-        check_drawable([text.split() for text in next(islice(pairs, pair - 1, None))], pair)
-    check_words(pairs, pairs.languages)
-    encoder = Encoder(model, layer, precision)
-    encoder.check(*pairs.languages)
-    encoder.check_scripts(pairs)
-    embedder = encoder.embedder()
-    found = aligned(embedder, pairs, pairs.languages, embedder.word_layer(layer), method)
-    with target.writing() as draft, draft.open("w") as file:
-        for number, (words, links) in enumerate(progress(found, count, "aligning"), 1):
-            print(pharaoh(links), file=file)
-            total += len(links)
-            if picture and number == pair:
-                draw(words, links, drawing)
-    say(f"wrote {total:,} links of {count:,} pairs, from {' to '.join(pairs.languages)}, to {out}")
-    return {"out": str(out), "languages": list(pairs.languages), "pairs": count, "links": total}
+        drawing = Picture(OutputFile(Path(picture), "align", overwrite, paths), pair)
+    pairs = open_pairs(paths, two_languages(langs), Hints(**reading), say, names_in(columns))
+    count = check_pairs(pairs, drawing)
+    encoder = LazyModel(model, precision, layer)
+    return {"out": str(out)} | align(pairs, count, encoder, method, target, drawing)

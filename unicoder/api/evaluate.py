@@ -61,7 +61,7 @@ def evaluate(
         if layer == "all" or max_pairs:
             raise UserError("search takes one --layer, and no --max-pairs")
         found = read_search_data(list(map(Path, paths)), languages, hints)
-        for package in ("bm25s", "ir_measures"):
+        for package in ("bm25s", "faiss", "ir_measures"):
             require(package, "evaluate search", "search")
         say(f"{len(found.queries):,} queries, {len(found.documents):,} documents")
         searched, baseline = {}, {"bm25": measure(found, rank_by_bm25(found))}
@@ -85,8 +85,9 @@ def evaluate(
         untrained = [] if skip_untrained else accuracies(embedder.untrained(), pairs, layers)
         return accuracies(embedder, pairs, layers), untrained
 
-    for saved in models.values() if benchmark == "retrieval" else ():  # before any long work
-        prepared_data(paths, saved.tokenizer)
+    if benchmark == "retrieval":  # refuses the data of another tokenizer before any long work
+        for saved in models.values():
+            prepared_data(paths, saved.tokenizer)
     scores, results = {name: scored(saved) for name, saved in models.items()}, dict[str, Result]()
     known = [set(trained[0]) for trained, _ in scores.values()]
     if not (shared := sorted(set.intersection(*known))):

@@ -21,10 +21,8 @@ def export(
     lang: Annotated[str | None, "fold this language's embedding into the weights"] = None,
 ) -> Result:
     """Writes a model for transformers or sentence-transformers, and checks its outputs."""
-    from unicoder.trainer.base.outputs import claimed
     from unicoder.trainer.export import exporter
 
-    with claimed(Path(out)):
-        difference = exporter.export(fspath(model), Path(out), lang, format)
+    difference = exporter.export(fspath(model), Path(out), lang, format)
     say(f"wrote {out}; loaded again, it gives our outputs within {difference:.0e}")
     return {"out": str(out), "difference": difference}

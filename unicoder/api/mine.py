@@ -1,6 +1,5 @@
 """`unicoder mine`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Unpack
 
@@ -43,41 +42,34 @@ def mine(
     **reading: Unpack[Reading],
 ) -> Result:
     """Finds the sentences of two files that are translations of each other."""
-    from unicoder.api.encoder import Encoder
     from unicoder.trainer.base.outputs import OutputFile
-    from unicoder.trainer.base.work_queue import digest
-    from unicoder.trainer.evaluation.neighbours import load_faiss
-    from unicoder.trainer.formats.labelled import is_table
     from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
     from unicoder.trainer.formats.text import Hints
     from unicoder.trainer.formats.texts import open_texts
-    from unicoder.trainer.inference.shared_work import FORMAT, Output
-    from unicoder.trainer.mining import mine as mining
-    from unicoder.trainer.mining.mine import Pile
+    from unicoder.trainer.inference.lazy_model import LazyModel
+    from unicoder.trainer.mining.mine import Side, has_columns, mine
+    from unicoder.trainer.model_files.huggingface import require
 
-    load_faiss()
+    require("faiss", "mine", "mining")
     paths, out = [Path(first), Path(second)], Path(out)
     check_form(out, [*DELIMITED, *JSON])
     target = OutputFile(out, "mine", overwrite, paths)
     languages, names, hints = two_languages(langs), names_in(columns), Hints(**reading)
     if len(names) > 2:
         raise UserError("--columns: name the text column of both tables, or that of each")
-    piles: list[Pile] = []
-    for side, path in enumerate(paths):
-        language = languages[side] if languages else ""
-        has_columns = names and is_table(hints.on(path), ())
-        chosen = [names[side % len(names)]] if has_columns else []
-        texts = open_texts(path, language or None, chosen, hints)
-        found = [language or tag for tag in texts.survey(say)] or [language]
-        if len(set(found)) > 1 or not found[0] or found[0] in (p.language for p in piles):
+    sides: list[Side] = []
+    for number, path in enumerate(paths):
+        given = languages[number] if languages else None
+        chosen = (
+            [names[number % len(names)]] if names and has_columns(hints.on(path), names) else []
+        )
+        texts = open_texts(path, given, chosen, hints)
+        found = list(texts.survey(say))
+        language = given or (found[0] if len(found) == 1 else None)
+        if not language or language in (side.language for side in sides):
             raise UserError(f"the language of {path} is not clear; give both, as --langs en,sw")
-        piles.append(Pile(texts, found[0], split_sentences, tuple(chosen)))
+        sides.append(Side(texts, language, split_sentences, chosen))
         if not (split_sentences or whole_lines):
-            piles[-1].refuse_paragraphs()
-    encoder = Encoder(model, layer, precision, prompt=prompt)
-    encoder.check(*(pile.language for pile in piles))
-    for pile in piles:
-        encoder.count_unreadable(pile.sentences(), pile.texts.table.file)
-    output = Output(target, digest(FORMAT, encoder.terms, [p.terms for p in piles], min_score))
-    work = partial(mining.mine, piles, encoder.scorer, encoder.terms, min_score, output)
-    return {"out": str(out)} | output.make(work, keep_vectors)
+            sides[-1].refuse_paragraphs()
+    encoder = LazyModel(model, precision, layer, prompt)
+    return {"out": str(out)} | mine(sides, encoder, min_score, target, keep_vectors)

@@ -1,7 +1,5 @@
 """`unicoder predict`."""
 
-from collections.abc import Iterable
-from functools import partial
 from io import TextIOBase
 from os import PathLike
 from pathlib import Path
@@ -34,15 +32,14 @@ def predict(
     With no output file, the predictions are printed, or in Python returned. A .csv or .tsv output
     keeps the input's columns. Several ranks can share the work on one output file.
     """
-    from unicoder.api.encoder import Encoder
     from unicoder.trainer.base.outputs import OutputFile
-    from unicoder.trainer.base.work_queue import digest
     from unicoder.trainer.finetune.predictions import FilePredictor
     from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
     from unicoder.trainer.formats.squad import is_squad
     from unicoder.trainer.formats.text import Hints, content_of, opening
     from unicoder.trainer.formats.texts import open_questions, open_texts
-    from unicoder.trainer.inference.shared_work import Output
+    from unicoder.trainer.inference.lazy_model import LazyModel
+    from unicoder.trainer.inference.shared_work import SharedWork
     from unicoder.trainer.tasks import task_of
 
     path = Path(out) if isinstance(out, str | PathLike) else None
@@ -53,36 +50,21 @@ def predict(
         check_form(path, [*DELIMITED, *JSON, ".txt"])
         suffix = path.suffix.lower() if path.suffix.lower() in (*DELIMITED, *JSON) else suffix
     shared = has_peers() and path is not None
-    encoder = Encoder(model, None, precision, shared)
-    loaded = encoder.embedder()
-    task = task_of(config := loaded.model.config)
+    encoder = LazyModel(model, precision)
+    task = task_of(config := encoder.saved.config)
     hints, per_line = Hints(**reading), 1 if config.paired is False else 2
     if task.marks_text and is_squad(opening(hints.on(Path(file)))):
         texts = open_questions(hints.on(Path(file)), lang)
     else:
         texts = open_texts(Path(file), lang, names_in(columns), hints, per_line)
-    encoder.check(*texts.survey(say if is_leader() or not shared else lambda _: None))
-    encoder.count_unreadable(texts.strings(), file)
-    predictor = FilePredictor(texts, loaded)
-    if not out:
-        return list(predictor.predictions())
-
-    def fill(found: Iterable[Result], draft: Path) -> None:
-        with draft.open("w", encoding="utf-8", newline="") as opened:
-            predictor.write(opened, suffix, found)
-
-    if target and shared:
-        terms = encoder.terms, content_of(hints.on(Path(file))), lang, names_in(columns), suffix
-        output = Output(target, digest(terms))
-        output.make(
-            lambda work: output.publish(
-                partial(fill, predictor.shared_predictions(work, terms)), {"out": str(path)}
-            )
-        )
-    elif target:
-        with target.writing() as draft:
-            fill(predictor.predictions(), draft)
-    else:
-        assert isinstance(out, TextIOBase)
+    texts.survey(say if is_leader() or not shared else lambda _: None)
+    encoder.check_texts(texts)
+    key = (encoder.key(), content_of(texts.table.file), lang, columns, suffix) if shared else None
+    predictor = FilePredictor(texts, encoder.embedder)
+    if target:
+        predictor.write_file(SharedWork(target), key, suffix)
+    elif isinstance(out, TextIOBase):
         predictor.write(out, suffix, predictor.predictions())
+    else:
+        return list(predictor.predictions())
     return []

@@ -55,13 +55,13 @@ def prepare(
 
     Shards that an earlier call made from the same files are reused.
     """
-    from unicoder.api.encoder import Encoder
     from unicoder.trainer.base.workers import usable_cores
     from unicoder.trainer.corpus.cleaning import Cleaning, Filter, checked_rules
     from unicoder.trainer.corpus.options import Options, Sizes
     from unicoder.trainer.corpus.prepare import prepare as prepare_corpus
     from unicoder.trainer.corpus.survey import survey
     from unicoder.trainer.formats.text import Hints
+    from unicoder.trainer.inference.lazy_model import LazyModel
     from unicoder.trainer.model_files.saved_model import tokenizer_of
     from unicoder.trainer.objectives.report import counts
 
@@ -97,8 +97,7 @@ def prepare(
         return {"sources": list(map(asdict, readings)), "unused": unused}
     cleaning = Cleaning(keep, max_ratio)
     if filter_with:
-        encoder = Encoder(filter_with, None, "auto")
-        cleaning = replace(cleaning, filter=Filter(encoder.scorer, encoder.terms, min_score))
+        cleaning = replace(cleaning, filter=Filter(LazyModel(filter_with), min_score))
     given = tokenizer_of(fspath(tokenizer)) if tokenizer else None
     manifest = prepare_corpus(replace(options, cleaning=cleaning, tokenizer=given))
     report = as_json(counts(manifest, alpha=0))

@@ -40,8 +40,8 @@ def translate(
     from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
     from unicoder.trainer.formats.text import Hints
     from unicoder.trainer.formats.texts import LINE_COLUMNS, open_texts
+    from unicoder.trainer.inference.shared_work import SharedWork
     from unicoder.trainer.translation.files import Translation, document_files, rows_in
-    from unicoder.trainer.translation.memory import Memory, database_for
     from unicoder.trainer.translation.translator import Translator
 
     path, out, most, columns = Path(file), Path(out), max_rows, names_in(columns)
@@ -61,19 +61,17 @@ def translate(
     for reason, count in skipped.items():
         say(f"skipped {count:,} in {path}: {reason}")
     texts.survey(say)
-    terms = fspath(translator), source, target, beams, prompt
-    with ExitStack() as stack:
-        model, database = Translator(*terms), stack.enter_context(database_for(out))
+    key, work = (fspath(translator), source, target, beams, prompt), SharedWork(outputs[0])
+    translation = Translation(Translator(*key), key, batch_size, source, target, work)
+    with work.queue.joined(), ExitStack() as stack:
         drafts = [stack.enter_context(each.writing()) for each in outputs]
-        memory = Memory(database, repr(terms), model, batch_size)
-        translation = Translation(memory, source, target)
         if documents:
             translation.write_documents(texts, drafts, most)
         elif is_table:
             translation.write_table(rows, drafts[0], out.suffix.lower(), texts.table.headings)
         else:
             translation.write_lines(texts.table.file, drafts[0], most)
-    if unchanged := translation.unchanged:
-        say(f"warning: {len(unchanged):,} sentence(s) got no translation, and stay as they were")
+    if untranslated := translation.untranslated:
+        say(f"warning: {untranslated:,} sentence(s) got no translation, and stay as they were")
     say(f"wrote {' and '.join(map(str, written))}")
-    return {"files": list(map(str, written)), "untranslated": len(unchanged)}
+    return {"files": list(map(str, written)), "untranslated": untranslated}
