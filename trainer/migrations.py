@@ -59,6 +59,21 @@ def metrics_line(line: Stored) -> dict[str, Any]:
     return {"eval/score": line["eval/accuracy"], **line} if "eval/accuracy" in line else dict(line)
 
 
+def source_stamps(
+    stamps: Mapping[str, list[str]], sources: Mapping[str, Any]
+) -> dict[str, list[str]]:
+    """Gives today's stamps to prepared sources. Up to 0.2.0, they went by size and time."""
+    from unicoder.trainer.base.work_queue import digest  # which imports torch
+    from unicoder.trainer.formats.text import Hints, hints_of
+
+    today = {}
+    for stamp, source in sources.items():
+        state = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in source.files]
+        hints = [each for each in map(hints_of, source.files) if each != Hints()]
+        today[f"{stamp.partition('.')[0]}.{digest([*state, *hints])}"] = stamp
+    return {key: [today.get(stamp, stamp) for stamp in own] for key, own in stamps.items()}
+
+
 def files_of_a_run(run: Path) -> Iterator[str]:
     """Lists a run's own files. 0.1.0 kept no list, but each group of them includes a record."""
 

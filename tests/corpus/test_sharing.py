@@ -1,7 +1,9 @@
 """Preparing in several processes, in several attempts, and in several instalments."""
 
 import errno
+import hashlib
 import io
+import json
 import multiprocessing
 import os
 import resource
@@ -130,6 +132,20 @@ def test_a_changed_source_or_a_lost_shard_redoes_its_languages_alone(run, calls,
     )
     run(fresh=True)
     assert calls("write_chunks") == 6
+
+
+def test_sources_that_release_0_2_0_stamped_by_size_and_time_are_not_read_again(
+    run, calls, tmp_path
+):
+    manifest = run()
+    record = json.loads((path := tmp_path / "data/sources/sources.json").read_text())
+    for key, pattern in (("en", "mono/en/*"), ("en.ru", "parallel/*")):
+        files = sorted((tmp_path / "corpus").glob(pattern))
+        state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        by_time = hashlib.sha256(repr((state,)).encode()).hexdigest()[:20]
+        record["stamps"][key] = [f"{record['stamps'][key][0].partition('.')[0]}.{by_time}"]
+    path.write_text(json.dumps(record))
+    assert (run(), calls("write_chunks")) == (manifest, 2)
 
 
 def test_the_tokenizer_stays_while_the_corpus_is_the_same_one(run, tmp_path):

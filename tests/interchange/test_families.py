@@ -172,18 +172,19 @@ def test_a_classifier_of_pairs_goes_out_and_reopens(models, tmp_path, name):
     [case if case in QUICK_EXPORTS else full(*case) for case in product(FAMILIES, TASKS)],
 )
 def test_every_export_reopens(dataset, tmp_path, architecture, task):
-    labels = {"scores": ("score",), "tag": ("O", "B-X", "I-X"), "qa": ("start", "end")}
-    head = {"labels": labels[task], "task": task} if task in labels else {}
+    head = {
+        "scores": {"labels": ("score",), "problem_type": "regression"},
+        "tag": {"labels": ("O", "B-X", "I-X"), "head": "tagger"},
+        "qa": {"labels": ("start", "end"), "head": "span"},
+    }.get(task, {})
     model = small_model(architecture, vocabulary=len(dataset.tokenizer), config=head)
     write_model(tmp_path / "own", model.config, dataset.tokenizer, model.state_dict())
     kind = "sentence-transformers" if task == "sentences" else "transformers"
     unicoder.export(tmp_path / "own", out=tmp_path / "out", lang="bb", format=kind)
     ours, reopened = unicoder.load(tmp_path / "own"), unicoder.load(tmp_path / "out")
     assert_close(reopened.embed(TEXTS), ours.embed(TEXTS, "bb"), atol=1e-4, rtol=0)
-    assert (reopened.model.config.labels, reopened.model.config.task) == (
-        model.config.labels,
-        model.config.task,
-    )
+    for name, value in head.items():
+        assert getattr(reopened.model.config, name) == value
     for name, weight in model.state_dict().items():
         if name.startswith(("classifier.", "tagger.", "span.")):
             assert_close(reopened.model.get_parameter(name), weight)

@@ -4,6 +4,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from unicoder.errors import UserError
+from unicoder.trainer import migrations
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.outputs import refuse_foreign
 from unicoder.trainer.base.work_queue import WorkQueue, digest, work_folder
@@ -48,7 +49,7 @@ def prepare(options: Options, found: Found | None = None) -> Manifest:
             with suppress(UserError) if options.fresh else nullcontext():  # it may be damaged
                 before = Provenance.read(out)
             if before:
-                before = before.upgraded(sources)
+                before = replace(before, stamps=migrations.source_stamps(before.stamps, sources))
                 if earlier := _with_reusable_tokenizer(options, before, now):
                     done = reusable_sources(out, earlier, before, now, sources)
             is_done = before == now and done == sources.keys()

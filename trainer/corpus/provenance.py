@@ -5,7 +5,7 @@ Training does not read it.
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from zipfile import BadZipFile
@@ -22,7 +22,6 @@ from unicoder.trainer.corpus.cleaning import CHECKS
 from unicoder.trainer.corpus.options import Options
 from unicoder.trainer.data.manifest import FILE_NAME, File, Group, Manifest
 from unicoder.trainer.formats.readers import Source
-from unicoder.trainer.formats.text import Hints, hints_of
 
 FORMAT, RECORD = 1, "sources/sources.json"
 
@@ -72,18 +71,6 @@ class Provenance:
         """Whether some file is unchanged, or else has kept both its name and its place."""
         is_in_place = self.corpus in ("", now.corpus)  # release 0.2.0 did not record that
         return bool(self.all_stamps & now.all_stamps or (self.names & now.names and is_in_place))
-
-    def upgraded(self, sources: Mapping[str, Source]) -> "Provenance":
-        """Gives today's stamps to the unchanged sources that an earlier release stamped."""
-        new = {_stamp_by_time(stamp, source): stamp for stamp, source in sources.items()}
-        stamps = {key: [new.get(old, old) for old in own] for key, own in self.stamps.items()}
-        return replace(self, stamps=stamps)
-
-
-def _stamp_by_time(stamp: str, source: Source) -> str:
-    state: list[object] = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in source.files]
-    state += [hints for hints in map(hints_of, source.files) if hints != Hints()]
-    return f"{stamp.partition('.')[0]}.{digest(state)}"
 
 
 def side_files(languages: Languages) -> tuple[str, str]:
