@@ -19,12 +19,15 @@ from unicoder.model.parallel import TensorParallel
 from unicoder.trainer.data.packing import pack, to_device
 
 GPU = torch.cuda.is_available()
+TRITON_DEVICE = "cuda" if GPU else "cpu"
 ERROR = {torch.float32: 1e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 BACK_ENDS = [
     ("plain", "cpu", torch.float32),
     ("cpp", "cpu", torch.float32),
     ("cpp", "cpu", torch.bfloat16),
-    *(("triton", "cuda" if GPU else "cpu", dtype) for dtype in ERROR),
+    ("triton", TRITON_DEVICE, torch.float16),
+    pytest.param(("triton", TRITON_DEVICE, torch.float32), marks=pytest.mark.full),
+    pytest.param(("triton", TRITON_DEVICE, torch.bfloat16), marks=pytest.mark.full),
 ]
 
 
@@ -192,6 +195,7 @@ def test_rotary_positions_multiply_by_a_complex_number(back_end, heads, size):
     back_end.check(lambda qkv: back_end.kernels.rotate(qkv, cos_sin), literal, qkv)
 
 
+@pytest.mark.full
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="narrows an x86 build")
 def test_a_processor_without_avx_512(monkeypatch, request):
     monkeypatch.setenv("CXX", "c++ -mno-avx512f")
@@ -299,7 +303,12 @@ def loss_curve(kernels, device, architecture, steps=50):
 
 @pytest.mark.parametrize(
     ("name", "architecture"),
-    [("cpp", "megatron"), ("cpp", "xlm"), ("cpp", "modernbert"), ("triton", "xlm")],
+    [
+        ("cpp", "megatron"),
+        ("cpp", "xlm"),
+        ("cpp", "modernbert"),
+        pytest.param("triton", "xlm", marks=pytest.mark.full),
+    ],
 )
 def test_back_ends_follow_the_plain_loss_curve(name, architecture):
     device = torch.device("cuda" if GPU and name == "triton" else "cpu")

@@ -97,11 +97,12 @@ def test_a_batch_that_cannot_hold_the_sets_is_refused(data, tmp_path):
     assert "must be a multiple of 32" in refused(tmp_path / "run", data, **flags)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "layout",
     [
         {"stage": 1, "activation_checkpointing": True},
-        pytest.param({"ranks": 4, "stage": 2, "tensor_parallel": 2}, marks=pytest.mark.full),
+        {"ranks": 4, "stage": 2, "tensor_parallel": 2},
     ],
     ids=str,
 )

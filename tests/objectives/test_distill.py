@@ -200,10 +200,11 @@ def test_resuming_takes_the_teacher_by_another_path_but_no_other(data, teacher, 
 @pytest.mark.parametrize(
     "layout",
     [
-        {"ranks": 3, "stage": 3, "micro_batch_size": 9},
+        {"ranks": 2, "stage": 1, "micro_batch_size": 25},
+        pytest.param({"ranks": 3, "stage": 3, "micro_batch_size": 9}, marks=pytest.mark.full),
         pytest.param({"ranks": 2, "stage": 2, "micro_batch_size": 40}, marks=pytest.mark.full),
     ],
-    ids=["sharded", "whole"],
+    ids=["sharded", "sharded unevenly", "whole"],
 )
 def test_word_alignment_and_similarity_losses_are_the_same_on_any_layout(
     data, teacher, tmp_path, layout

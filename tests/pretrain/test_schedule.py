@@ -39,7 +39,8 @@ def test_a_run_follows_torchs_muon_and_adamw_which_spare_norms_and_biases(data, 
         PretrainJob(pretrain_settings(recipe=run / "config.yaml")[0], print),
         SavedModel(str(run)),
     )
-    model, task = Unicoder(saved.config, plan=job.plan), job.task(saved.config, Slicing(0, 1, 10))
+    config = job.config(saved.config)  # which completes the job's plan
+    model, task = Unicoder(config, plan=job.plan), job.task(config, Slicing(0, 1, 10))
     start = dict(job.first_weights(model))
     model.load_state_dict(start)
     own, matrices = dict(model.named_parameters()), {}
@@ -83,15 +84,12 @@ def test_a_run_follows_torchs_muon_and_adamw_which_spare_norms_and_biases(data, 
             assert (ours - own[name]).norm() < 0.08 * (ours - start[name]).norm(), name
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("first", "then"),
     [
         ({"ranks": 3, "stage": 1}, {"ranks": 2, "stage": 3, "micro_batch_size": 3}),
-        pytest.param(
-            {"ranks": 4, "stage": 2, "tensor_parallel": 2},
-            {"ranks": 2, "stage": 0},
-            marks=pytest.mark.full,
-        ),
+        ({"ranks": 4, "stage": 2, "tensor_parallel": 2}, {"ranks": 2, "stage": 0}),
     ],
     ids=str,
 )
