@@ -1,5 +1,6 @@
 """Writes docs/flags.md from the commands' definitions. `make docs` runs it."""
 
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -28,36 +29,46 @@ def table(flags: Iterable[Flag]) -> str:
             section = each.section
             rows.append(f"|**{section}**||")
         choices = f" `{each.metavar}`" if each.metavar.startswith("{") else ""
-        rows.append(f"|{spelling(each)}{choices}|{each.help}|")
+        meaning = each.help.replace("|", "\\|")
+        rows.append(f"|{spelling(each)}{choices}|{meaning}|")
     return "\n".join(rows)
 
 
-def shared_flags(flags: list[Flag]) -> list[Flag]:
-    """Returns the commonest form of each flag that several commands have in the same form."""
+def form(each: Flag) -> tuple[str, str]:
+    return spelling(each), each.help
+
+
+def shared_flags(flags: list[Flag]) -> dict[tuple[str, str], Flag]:
+    """Returns the commonest form of each flag, and of each setting, that several commands have."""
     options = [each for each in flags if not each.is_positional]
+    counts = Counter(map(form, options))
+    commonest: dict[tuple[str, bool], Flag] = {}
+    for each in sorted(options, key=lambda each: -counts[form(each)]):
+        if counts[form(each)] > 1:
+            commonest.setdefault((each.name, bool(each.section)), each)
     shared: dict[tuple[str, str], Flag] = {}
-    for each in sorted(options, key=options.count, reverse=True):
-        if options.count(each) > 1:
-            shared.setdefault((each.name, each.section), each)
-    return sorted(shared.values(), key=lambda each: ("", *SECTIONS).index(each.section))
+    for each in sorted(commonest.values(), key=lambda each: ("", *SECTIONS).index(each.section)):
+        shared.setdefault(form(each), each)
+    return shared
 
 
 def page() -> str:
     functions = {name: getattr(unicoder, name) for name in unicoder.COMMANDS}
     shared = shared_flags([each for function in functions.values() for each in flags_of(function)])
+    plain = [key for key, each in shared.items() if not each.section]
     parts = [INTRODUCTION]
     for name, function in functions.items():
         flags = flags_of(function)
         arguments = [each.metavar for each in flags if each.is_positional]
         parts += [f"## {' '.join([name, *arguments])}", description_of(function).partition("\n")[0]]
-        if own := [each for each in flags if each not in shared]:
+        if own := [each for each in flags if form(each) not in shared]:
             parts.append(table(own))
-        others = [spelling(each) for each in flags if each in shared and not each.section]
+        others = [spelling(each) for each in flags if form(each) in plain]
         if any(each.section for each in flags):
             others.append("and all the settings")
         if others:
             parts.append(f"[Shared](#shared-flags): {', '.join(others)}.")
-    return "\n\n".join([*parts, "## Shared flags", table(shared)]) + "\n"
+    return "\n\n".join([*parts, "## Shared flags", table(shared.values())]) + "\n"
 
 
 if __name__ == "__main__":

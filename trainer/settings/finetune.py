@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator
 
 from unicoder.trainer.settings.run import (
+    READING_HELP,
     Count,
     Natural,
     Positive,
@@ -41,74 +42,68 @@ class FinetuneSettings(RunSettings):
         "files", "the run's folder; the same command resumes it", Path("runs/finetune")
     )
     columns: Annotated[list[str], BeforeValidator(_headings)] = setting(
-        "files",
-        "the names of the text column, or two, and then of the label's (default: found by name)",
-        [],
+        "files", "the one or two text columns, then the label's (default: found by name)", []
     )
     lang: Annotated[dict[str, str], BeforeValidator(_languages_by_path)] = setting(
-        "files", "as hr=en,b.csv=fr: the language of a folder or a file, whatever its name says", {}
+        "files", "override the languages of folders or files, as hr=en,b.csv=fr", {}
     )
-    encoding: str | None = setting("files", "of files that are not in UTF-8, such as cp1252", None)
-    sheet: str | None = setting("files", "of a workbook that has several tables", None)
-    separator: str | None = setting("files", "of a table's columns: , ; | ||| or tab", None)
-    header: int | None = setting("files", "the line of a table's header; 0 for none", None)
+    encoding: str | None = setting("files", READING_HELP["encoding"], None)
+    sheet: str | None = setting("files", READING_HELP["sheet"], None)
+    separator: str | None = setting("files", READING_HELP["separator"], None)
+    header: int | None = setting("files", READING_HELP["header"], None)
 
-    model: str = setting("model", "one of our models, or another encoder by folder or hub name")
-    freeze_embeddings: bool = setting("model", "leave the token embeddings as they are", True)
-    dropout: float = setting(
-        "model", "on embeddings, attention and residual branches", 0, ge=0, lt=1
-    )
+    model: str = setting("model", "a run, a checkpoint, a model folder or a hub name")
+    freeze_embeddings: bool = setting("model", "do not train the token embeddings", True)
+    dropout: float = setting("model", "the dropout rate", 0, ge=0, lt=1)
 
-    source: Names = setting(
-        "data", "languages whose labels are used (default: all but the translations)", []
-    )
-    target: Names = setting("data", "languages to test on (default: all, and the source too)", [])
+    source: Names = setting("data", "languages to train on (default: all but translations)", [])
+    target: Names = setting("data", "languages to test on (default: all)", [])
     train_langs: Names = setting(
         "data", "translations that `multilingual` trains on (default: the targets')", []
     )
     language_counts: Annotated[list[Count], Words] = setting(
-        "data", "as 1,2,6: also run `multilingual` on the first N of its languages", []
+        "data", "also run `multilingual` on its first N languages, as 1,2,6", []
     )
     plain_classes: bool = setting(
-        "data", "take each label for one class, even if it looks like a score or a list", False
+        "data", "treat labels as classes, even if they look like scores or lists", False
     )
-    scores: bool = setting(
-        "data", "take the labels for numbers, even if they look like codes", False
-    )
+    scores: bool = setting("data", "treat labels as numbers, for regression", False)
     tag_names: Annotated[list[str], BeforeValidator(_headings)] = setting(
-        "data", "the names of tags that are written as numbers, from 0 up", []
+        "data", "the names of numbered tags, from 0 up", []
     )
-    max_train: Count | None = setting("data", "examples of each language", None)
-    max_eval: Count | None = setting("data", "dev and test examples of each language", None)
-    max_length: int = setting("data", "tokens of a window of a long text", 256, ge=8)
+    max_train: Count | None = setting("data", "the most training examples per language", None)
+    max_eval: Count | None = setting("data", "the most dev and test examples per language", None)
+    max_length: int = setting("data", "tokens per window of a long text", 256, ge=8)
 
-    epochs: int = setting("training", "passes; the best on dev data is kept", 2, ge=1, le=10_000)
-    steps: Natural = setting(
-        "training", "optimiser steps, in place of whole passes; dev is scored --epochs times", 0
+    epochs: int = setting(
+        "training", "passes over the data; the best on dev data is kept", 2, ge=1, le=10_000
     )
-    min_steps: Natural = setting("training", "the fewest, unless --epochs or --steps is given", 200)
-    batch_size: int = setting(
-        "training", "examples in a step, over all ranks", 32, ge=1, le=1 << 20
+    steps: Natural = setting("training", "train for N steps instead, validating --epochs times", 0)
+    min_steps: Natural = setting(
+        "training", "the fewest steps, unless --epochs or --steps is given", 200
     )
+    batch_size: int = setting("training", "examples per step, over all ranks", 32, ge=1, le=1 << 20)
     lr: Positive = setting("training", "the peak learning rate", 5e-5)
-    head_rate: Positive = setting("training", "the new head's rate, as a multiple of that", 20)
+    head_rate: Positive = setting(
+        "training", "the new head's learning rate, as a multiple of --lr", 20
+    )
     decay: Annotated[Literal["linear", "inverse-sqrt"], Word] = setting(
-        "training", "of the rate: linear or inverse-sqrt", "linear"
+        "training", "the learning rate schedule", "linear"
     )
     helper_head: bool = setting(
-        "training", "help a classifier start, by a second one on the mean state", True
+        "training", "also train an auxiliary classifier on the mean-pooled states", True
     )
-    even_batches: bool = setting("training", "give every batch its share of each class", True)
-    warmup: Natural | None = setting("training", "steps to reach it (default: a tenth)", None)
-    seed: int = setting("training", "for the classifier, data order and dropout", 1, ge=0, lt=2**31)
-    seeds: int = setting("training", "how many, from --seed up, to average over", 1, ge=1, le=100)
+    even_batches: bool = setting("training", "stratify batches by class", True)
+    warmup: Natural | None = setting("training", "warm-up steps (default: a tenth of all)", None)
+    seed: int = setting("training", "the random seed", 1, ge=0, lt=2**31)
+    seeds: int = setting("training", "average over N runs, with consecutive seeds", 1, ge=1, le=100)
 
-    save_every: Natural = setting("safety", "steps between checkpoints; 0 is by minutes only", 0)
-    keep_checkpoints: Count = setting("safety", "how many of the newest stay while it trains", 2)
+    save_every: Natural = setting("safety", "steps between checkpoints; 0 saves by time only", 0)
+    keep_checkpoints: Count = setting("safety", "how many checkpoints to keep", 2)
 
     # Last, as it hides the function of that name.
     setting: Annotated[list[Literal[Transfer, "all"]], Words] = setting(
-        "data", f"{', '.join(TRANSFERS)}, several of them, or all", ["test"], min_length=1
+        "data", "the transfer settings to run", ["test"], min_length=1
     )
 
     _longest: int = 256

@@ -17,6 +17,12 @@ SECTIONS = (
     "monitoring",
     "safety",
 )
+READING_HELP = {  # of flags that are settings of `finetune`, and plain flags of other commands
+    "encoding": "the input's encoding if not UTF-8, such as cp1252",
+    "sheet": "which sheet of a workbook to read",
+    "separator": "between a table's columns: , ; | ||| tab, or none for whole lines",
+    "header": "the line number of a table's header; 0 for none",
+}
 
 
 def lower_case(value: Any) -> Any:

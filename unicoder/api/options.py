@@ -11,7 +11,7 @@ from typing_extensions import TypedDict  # pydantic refuses Python 3.11's own
 from unicoder.errors import UserError
 from unicoder.trainer.base.files import from_home
 from unicoder.trainer.base.languages import named_language, standard
-from unicoder.trainer.settings.run import Word
+from unicoder.trainer.settings.run import READING_HELP, Word
 
 StrPath = Annotated[str | PathLike[str], AfterValidator(from_home)]
 Paths = StrPath | Sequence[StrPath]
@@ -21,10 +21,10 @@ Threshold = Annotated[float, Field(ge=0, le=100)]
 
 AnyModel = Annotated[StrPath, "a run, a checkpoint, a model folder or a hub name"]
 Corpus = Annotated[StrPath, "a folder, one file, or a YAML list of files"]
-Encoding = Annotated[str | None, "the input's encoding if not UTF-8, such as cp1252"]
-Sheet = Annotated[str | None, "which sheet of a workbook to read"]
-Separator = Annotated[str | None, "what parts a table's columns: , ; | ||| tab or none"]
-Header = Annotated[Annotated[int, Field(ge=0)] | None, "the line of a table's header; 0 for none"]
+Encoding = Annotated[str | None, READING_HELP["encoding"]]
+Sheet = Annotated[str | None, READING_HELP["sheet"]]
+Separator = Annotated[str | None, READING_HELP["separator"]]
+Header = Annotated[Annotated[int, Field(ge=0)] | None, READING_HELP["header"]]
 Overwrite = Annotated[bool, "replace --out even if this command did not write it"]
 Lang = Annotated[str | None, "the file's language"]
 Columns = Annotated[Names, "the text columns, by name or number"]
