@@ -19,9 +19,9 @@ from tests.job import metrics
 from tests.labelled import write_animals
 from tests.training import ROOT
 
-PROGRAM = """
+STATE = """
 import csv, json, logging, multiprocessing, os, signal, sys, warnings
-import torch, transformers
+import torch
 from transformers.utils import logging as theirs
 import unicoder
 
@@ -39,7 +39,16 @@ def state():
         "deepspeed": "deepspeed" in sys.modules,  # and so no engine, which would tune malloc
         "ranks": torch.distributed.is_initialized(),
     }
-
+"""
+ONE_RUN = """
+before = state()
+small = dict(model="tiny", hidden=32, batch_size=8, eval_every=0)
+unicoder.pretrain(data=sys.argv[1], out="run", steps=2, **small)
+unicoder.inspect("run")
+unicoder.load("run").embed(["Hi"], precision="auto")
+print(json.dumps([name for name, value in state().items() if value != before[name]]))
+"""
+WHOLE_WAY = """
 corpus, labels, foreign = sys.argv[1:]
 small = dict(data="data", model="tiny", hidden=32, batch_size=16, warmup=2, eval_examples=8)
 before = state()
@@ -59,9 +68,15 @@ print(json.dumps([changed, refusal, state_of_run, average, results, vectors.shap
 """
 
 
+def test_training_and_loading_leave_the_callers_process_as_it_was(data, tmp_path):
+    shown = subprocess.check_output([sys.executable, "-c", STATE + ONE_RUN, data], cwd=tmp_path)
+    assert json.loads(shown) == []
+
+
+@pytest.mark.full
 def test_the_whole_way_in_one_process_which_is_left_as_it_was(corpus, foreign, tmp_path, cli):
     words = corpus, write_animals(tmp_path / "labels"), foreign["xlm-r"]
-    shown = subprocess.check_output([sys.executable, "-c", PROGRAM, *words], cwd=tmp_path)
+    shown = subprocess.check_output([sys.executable, "-c", STATE + WHOLE_WAY, *words], cwd=tmp_path)
     changed, refusal, state_of_run, average, results, shape, ((label, chance),) = json.loads(shown)
     assert changed == []
     assert "--schedule nothing" in refusal

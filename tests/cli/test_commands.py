@@ -48,6 +48,7 @@ def test_inspect_data(cli, data):
     assert "<mask>" in json.loads(cli("inspect", data, "--json")[1])["examples"]["mlm"][0]
 
 
+@pytest.mark.full
 def test_inspect_on_a_terminal_that_has_only_ascii(data):
     env = {**os.environ, "PYTHONIOENCODING": "ascii"}
     shown = subprocess.check_output([sys.executable, "-m", "unicoder", "inspect", data], env=env)
