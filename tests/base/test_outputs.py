@@ -23,6 +23,10 @@ export.json README.md config.json model.safetensors recipe.yaml slurm/launch.sh 
 corpus/mono/en/phrases.txt labelled/train.en.tsv out.npy out.tsv""".split()
 
 
+def in_the_full_suite(*values):
+    return [pytest.param(value, marks=pytest.mark.full) for value in values]
+
+
 def plant(folder, names):
     return snapshot(write(folder, {name: [f'{{"theirs": "{name}"}}'] for name in names}))
 
@@ -44,7 +48,7 @@ def tuned(trained, tmp_path_factory):
 
 @pytest.fixture
 def lines(tmp_path):
-    return write(tmp_path, {"lines.txt": ["A cat.\tA dog."]}) / "lines.txt"
+    return write(tmp_path, {"lines.txt": ["A cat."]}) / "lines.txt"
 
 
 def test_every_command_leaves_a_folder_of_other_files_as_it_is(
@@ -76,7 +80,10 @@ def test_every_command_leaves_a_folder_of_other_files_as_it_is(
     assert snapshot(out).items() >= before.items()
 
 
-@pytest.mark.parametrize("name", [*OF_FINE_TUNING[:3], *OF_FINE_TUNING[-4:], *OF_A_RUN])
+@pytest.mark.parametrize(
+    "name",
+    [OF_FINE_TUNING[0], *in_the_full_suite(*OF_FINE_TUNING[1:3], *OF_FINE_TUNING[-4:], *OF_A_RUN)],
+)
 def test_any_one_file_in_the_way_stops_fine_tuning_before_it_trains(trained, tuned, tmp_path, name):
     before = plant(tmp_path / "out", [name])
     job = fine_tune(tmp_path / "out", trained.out, tuned.parent / "data")
@@ -99,7 +106,9 @@ def test_what_the_user_adds_to_a_run_stays(data, tmp_path, listed):
     assert snapshot(run) == before
 
 
-@pytest.mark.parametrize("name", ["best", "checkpoints/keep-step-5000", "model"])
+@pytest.mark.parametrize(
+    "name", ["model", *in_the_full_suite("best", "checkpoints/keep-step-5000")]
+)
 def test_a_model_of_ours_that_the_user_put_there_is_the_users(trained, tuned, tmp_path, name):
     before = snapshot(shutil.copytree(trained.out / "model", tmp_path / "out" / name).parent)
     assert fine_tune(tmp_path / "out", tmp_path / "out" / name, tuned.parent / "data").wait() == [2]

@@ -1,7 +1,11 @@
 """No command loses a result, or gives one that was made of other input."""
 
+import hashlib
+import json
+import multiprocessing
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,6 +15,8 @@ from tests.corpora import sentences, write
 from tests.job import Job
 from unicoder import UserError
 from unicoder.trainer.base import files
+from unicoder.trainer.base.lock import exclusive
+from unicoder.trainer.base.work_queue import WorkQueue
 from unicoder.trainer.export import exporter
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.runtime.held_out import held_out
@@ -92,3 +98,51 @@ def test_a_language_with_a_region_has_its_own_retrieval():
     assert {tag: own["retrieval"] for tag, own in found.items()} == {
         "en": 90, "fr": 90, "en-GB": 10, "sw": 10,
     }  # fmt: skip
+
+
+def test_an_output_of_release_0_2_0_is_still_ours_until_it_is_edited(bilingual, tmp_path):
+    """Its record has a checksum, but does not name the command."""
+    record = {"format": 1, "sha256": hashlib.sha256(b"vectors\n").hexdigest(), "note": {}}
+    write(tmp_path, {"x.txt": X, ".v.npy.unicoder": [json.dumps(record)], "v.npy": ["edited"]})
+    with pytest.raises(UserError, match="has changed since"):
+        unicoder.embed(tmp_path / "x.txt", model=bilingual, out=tmp_path / "v.npy")
+    write(tmp_path, {"v.npy": ["vectors"]})
+    assert (
+        unicoder.embed(tmp_path / "x.txt", model=bilingual, out=tmp_path / "v.npy")["vectors"] == 40
+    )
+
+
+def test_a_lock_holds_between_threads_and_does_not_live_on_in_a_forked_worker(tmp_path):
+    def take():
+        with exclusive(tmp_path / "lock", tmp_path):
+            return "taken"
+
+    with ThreadPoolExecutor(1) as thread, exclusive(tmp_path / "lock", tmp_path):
+        assert f"written by process {os.getpid()}" in str(thread.submit(take).exception())
+
+    def die_and_leave_a_worker():
+        with exclusive(tmp_path / "lock", tmp_path):
+            if not os.fork():
+                started.set()
+                finished.wait(60)
+            os._exit(0)
+
+    context = multiprocessing.get_context("fork")
+    started, finished = context.Event(), context.Event()
+    (rank := context.Process(target=die_and_leave_a_worker)).start()
+    try:
+        assert started.wait(60)
+        os.waitid(os.P_PID, rank.pid, os.WEXITED | os.WNOWAIT)
+        assert take() == "taken"
+    finally:
+        finished.set()
+        rank.join()
+
+
+def test_the_cache_stays_until_the_last_process_has_left(tmp_path):
+    queue = WorkQueue(tmp_path / "work")
+    with queue.joined():
+        with WorkQueue(queue.folder).joined():
+            queue.finish({queue.folder / "piece": lambda folder: None}, "working")
+        assert (queue.folder / "piece").exists()
+    assert not list(tmp_path.iterdir())

@@ -70,6 +70,7 @@ def test_the_windows_of_a_pair_hold_every_token_and_none_is_too_long(encoders, a
         assert (tokens == token).sum() in (count, count * len(found))
 
 
+@pytest.mark.full
 def test_memory_follows_the_batch_and_not_the_file(encoders, tmp_path, monkeypatch):
     monkeypatch.setattr(workers, "CHUNK_CHARACTERS", 20_000, raising=False)
     peaks = []

@@ -30,19 +30,19 @@ def narrow(bilingual, tmp_path_factory):
     )
 
 
-@pytest.mark.parametrize("name", ["bilingual", "narrow"])
+@pytest.mark.parametrize("name", [pytest.param("bilingual", marks=pytest.mark.full), "narrow"])
 @pytest.mark.parametrize("planted", [0, 80, 300])
 def test_mine_finds_its_own_threshold(request, tmp_path, name, planted):
     write(tmp_path, {"a.fj": X[:400], "b.ce": Y[:planted] + Y[400 + planted :]})
-    piles, model = (tmp_path / "a.fj", tmp_path / "b.ce"), request.getfixturevalue(name)
-    result = unicoder.mine(*piles, model=model, out=tmp_path / "out.csv")
+    sides, model = (tmp_path / "a.fj", tmp_path / "b.ce"), request.getfixturevalue(name)
+    result = unicoder.mine(*sides, model=model, out=tmp_path / "out.csv")
     _, *found = csv.reader((tmp_path / "out.csv").read_text().splitlines())
     right = sum(Y[X.index(x)] == y for _, x, y in found)
     if planted:
         assert 2 * right / (len(found) + planted) > 0.9
         assert result["expected_precision"] == pytest.approx(100 * right / len(found), abs=12)
         again = unicoder.mine(
-            *piles, model=model, out=tmp_path / "b.csv", min_score=result["min_score"]
+            *sides, model=model, out=tmp_path / "b.csv", min_score=result["min_score"]
         )
         assert again["kept"] == len(found)
     else:
@@ -52,8 +52,8 @@ def test_mine_finds_its_own_threshold(request, tmp_path, name, planted):
 def test_near_duplicates_and_shared_boilerplate_do_not_move_the_threshold(bilingual, tmp_path):
     twins = [f"{text} =" for text in Y[:80:2]], [f"{text} =" for text in X[1:80:2]]
     shared = sentences("el", 40, seed=5, words=(14, 30))
-    piles = {"a.fj": X[:400] + twins[1] + shared, "b.ce": Y[:80] + Y[480:] + twins[0] + shared}
-    paths = [write(tmp_path, piles) / name for name in piles]
+    sides = {"a.fj": X[:400] + twins[1] + shared, "b.ce": Y[:80] + Y[480:] + twins[0] + shared}
+    paths = [write(tmp_path, sides) / name for name in sides]
     unicoder.mine(*paths, model=bilingual, out=tmp_path / "out.csv")
     _, *found = csv.reader((tmp_path / "out.csv").read_text().splitlines())
     right = [x for _, x, y in found if Y[X.index(x.strip(" ="))] == y.strip(" =")]

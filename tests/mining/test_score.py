@@ -50,6 +50,7 @@ def test_a_sentence_that_recurs_does_not_lower_its_own_margin(bilingual, tmp_pat
     assert scores(repeats=5) == pytest.approx(scores(repeats=0), abs=2e-4)
 
 
+@pytest.mark.full
 def test_prepare_drops_them_and_filters_again_for_another_threshold(corpus, bilingual, tmp_path):
     def kept(**options):
         common = {"tokenizer": bilingual, "held_out": 0, "out": tmp_path / "data"}

@@ -5,19 +5,18 @@ frees the lock of a process that dies. So there is nothing else to assign, or to
 """
 
 import hashlib
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, partial
+from operator import call
 from pathlib import Path
 from uuid import uuid4
 
 from unicoder.trainer.base.console import progress, say
 from unicoder.trainer.base.files import atomic_output, remove
 from unicoder.trainer.base.lock import has_locks, holding
-from unicoder.trainer.base.workers import prefetch
+from unicoder.trainer.base.workers import in_chunks, prefetch
 
 Pieces = Mapping[Path, Callable[[Path], None]]  # each fills the empty folder that it is given
 
@@ -67,16 +66,17 @@ class WorkQueue:
         left = [place for place in pieces if not place.exists()]
         if len(left) < len(pieces):
             say(f"{what}: {len(pieces) - len(left):,} of {len(pieces):,} are done already")
-        for wait in (False, True):
+        for wait in (False, True):  # first the free pieces, and then those that others are making
             left = [place for place in left if not place.exists()]
             if not left:
                 return
             workers = min(self.workers, len(left))
             # Every worker is offered every piece, so that none idles; without locks, only one is.
             copies = max(1, workers) if self._has_locks else 1
-            offers = [(place, wait) for place in left for _ in range(copies)]
-            with prefetch(lambda offer: _make(*offer, pieces[offer[0]]), offers, workers) as made:
-                deque(progress(islice(made, copies - 1, None, copies), len(left), what), maxlen=0)
+            offers = [partial(_make, p, wait, pieces[p]) for p in left for _ in range(copies)]
+            with prefetch(call, offers, workers) as made:
+                for _ in progress(in_chunks(made, copies), len(left), what):
+                    pass
 
 
 def _make(place: Path, wait: bool, fill: Callable[[Path], None]) -> None:

@@ -14,7 +14,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.console import progress, say
 from unicoder.trainer.base.files import files_under
 from unicoder.trainer.base.workers import in_bounded_chunks
-from unicoder.trainer.evaluation.retrieval import model_tag
+from unicoder.trainer.evaluation.retrieval import has_languages, model_tag
 from unicoder.trainer.formats.naming import read_name, why_not_data
 from unicoder.trainer.formats.text import File, Hints, suffix_of
 from unicoder.trainer.formats.word_links import Gold, Links, read_gold
@@ -76,7 +76,7 @@ def word_links(
             yield pair, [{(x_words[i], y_words[j]) for i, j in links} for links in by_layer]
 
 
-def evaluate_alignment(
+def error_rates(
     embedder: Embedder,
     data: Sequence[str],
     layers: Sequence[int],
@@ -84,7 +84,7 @@ def evaluate_alignment(
     languages: Sequence[str],
     hints: Hints,
     method: Method,
-) -> list[dict[str, float]]:
+) -> dict[int, dict[str, float]]:
     """Each layer's error rate by language. Where a pair has several splits, on its test split."""
     given = list(map(Path, data))
     files: dict[tuple[str, ...], list[File]] = defaultdict(list)
@@ -97,18 +97,18 @@ def evaluate_alignment(
         else:
             say(f"not used, as it is not a .tsv or .txt that is named for a wanted pair: {path}")
     one_source = len({source for source, _ in files}) == 1
-    results: list[dict[str, float]] = [{} for _ in layers]
+    results: dict[int, dict[str, float]] = {layer: {} for layer in layers}
     for pair, paths in progress(sorted(files.items()), len(files), "alignment"):
-        if embedder.skips(pair):
+        if not has_languages(embedder.model.config, pair):
             continue
         paths = [path for path in paths if read_name(path).split == "test"] or paths
         say(f"scoring {', '.join(path.name for path in paths)} as {'-'.join(pair)}")
         gold = list(islice(chain.from_iterable(map(read_gold, paths)), most_pairs))
         found = word_links(embedder, (each.words for each in gold), pair, layers, method)
         by_layer = zip(*(links for _, links in found), strict=True)
-        for links, result in zip(by_layer, results, strict=True):
+        for links, result in zip(by_layer, results.values(), strict=True):
             result[pair[1] if one_source else "-".join(pair)] = error_rate(links, gold)
-    if not results[0]:
+    if not results[layers[0]]:
         raise UserError(
             f"{given[0]} has no links in the model's languages; expected a file such as "
             "gold.en-fr.tsv, or give --langs"

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unicoder.errors import UserError
+from unicoder.model.config import ModelConfig
 from unicoder.trainer.base.address import Address, is_remote
 from unicoder.trainer.base.console import progress, say
 from unicoder.trainer.base.languages import matching, standard
@@ -41,13 +42,14 @@ def accuracy(first: NDArray[np.float32], second: NDArray[np.float32]) -> float:
 
 def accuracies(
     embedder: Embedder, pairs: dict[str, Sides], layers: Sequence[int]
-) -> list[dict[str, float]]:
+) -> dict[int, dict[str, float]]:
     """Returns each layer's accuracy on each of the named sets of pairs."""
-    results = {}
+    results: dict[int, dict[str, float]] = {layer: {} for layer in layers}
     for name, sides in progress(sorted(pairs.items()), len(pairs), "retrieval"):
-        vectors = [embedder.embed_ids(ids, language, layers) for language, ids in sides.items()]
-        results[name] = list(map(accuracy, *vectors))
-    return [{name: results[name][at] for name in results} for at in range(len(layers))]
+        first, second = (embedder.embed_ids(ids, lang, layers) for lang, ids in sides.items())
+        for layer, x, y in zip(layers, first, second, strict=True):
+            results[layer][name] = accuracy(x, y)
+    return results
 
 
 def named_pairs(
@@ -68,13 +70,12 @@ def named_pairs(
     shared = set.intersection(*map(set, pairs)) if pairs else set()
     if len(shared) == 2:
         shared = set() if prepared else {next(iter(pairs))[1]}
-    named: dict[str, Sides] = {
-        "-".join(side for side in pair if side not in shared): dict(
-            zip(pair, zip(*rows[:most_pairs], strict=True), strict=True)
-        )
-        for pair, rows in sorted(pairs.items())
-        if not embedder.skips(pair)
-    }
+    named: dict[str, Sides] = {}
+    for pair, rows in sorted(pairs.items()):
+        if has_languages(embedder.model.config, pair):
+            first, second = zip(*rows[:most_pairs], strict=True)
+            name = "-".join(language for language in pair if language not in shared)
+            named[name] = {pair[0]: first, pair[1]: second}
     if not named:
         raise UserError(
             f"{', '.join(map(Address, paths))} has no pairs in the model's languages; expected "
@@ -118,6 +119,15 @@ def _file_pairs(found: Found, embedder: Embedder, most: int | None, layer: int) 
         if repeats := len(rows) - len(pairs[pair]):
             say(f"{'-'.join(pair)}: {repeats:,} of {len(rows):,} pairs are repeats, and left out")
     return pairs
+
+
+def has_languages(config: ModelConfig, languages: Sequence[str]) -> bool:
+    """Whether the model can read the languages. If not, it says that they are skipped."""
+    for language in languages:
+        if config.language_embeddings and not matching(language, config.languages):
+            say(f"skipping {'-'.join(languages)}: the model has no {language}")
+            return False
+    return True
 
 
 def model_tag(tag: str, known: tuple[str, ...]) -> str:

@@ -81,12 +81,12 @@ def language_row(config: ModelConfig, lang: str | None) -> int:
 
 
 def in_windows(ids: Sequence[int], room: int, fewest: int = 1) -> list[NDArray[np.int32]]:
-    """Cuts a text's tokens into stretches of equal length, each of at most `room`."""
+    """Cuts a text's tokens into windows of equal length, each of at most `room`."""
     return np.array_split(np.array(ids, np.int32), max(fewest, -(-len(ids) // room)))
 
 
-def by_length(lengths: Sequence[int], tokens: int = BATCH_TOKENS) -> Iterator[NDArray[np.intp]]:
-    """Deals rows into batches by length, as sequences of one length attend together."""
+def by_length(lengths: Sequence[int], tokens: int) -> Iterator[NDArray[np.intp]]:
+    """Groups rows into batches by length, as sequences of one length attend together."""
     order = np.argsort(lengths, kind="stable")
     batch_of = np.cumsum(np.array(lengths)[order]) // tokens
     yield from filter(len, np.split(order, np.flatnonzero(np.diff(batch_of)) + 1))

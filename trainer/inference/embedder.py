@@ -13,14 +13,12 @@ from unicoder.errors import UserError
 from unicoder.model.batch import Packing
 from unicoder.model.config import ModelConfig, SentenceConfig
 from unicoder.model.heads.pooling import mean_pool
-from unicoder.trainer.base.console import say
-from unicoder.trainer.base.languages import matching
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.formats.text import collapse_spaces
 from unicoder.trainer.inference.batching import Inference, States, in_windows, language_row
 
 Ids = Sequence[int]
-OWN = -1  # in place of a layer: a `sentence-transformers` model's own vectors
+POOLED = -1  # in place of a layer: the output of a `sentence-transformers` model's own pooling
 
 
 def checked_layer(config: ModelConfig, layer: int | None) -> int:
@@ -47,14 +45,6 @@ def unit_rows(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
 
 class Embedder(Inference):
     """Gives a vector for each sentence, or for each token."""
-
-    def skips(self, languages: Sequence[str]) -> bool:
-        """Tells whether the model lacks one of the languages, and if so says that it is skipped."""
-        config = self.model.config
-        unknown = [lang for lang in languages if not matching(lang, config.languages)]
-        if lacking := config.language_embeddings and bool(unknown):
-            say(f"skipping {'-'.join(languages)}: the model has no {unknown[0]}")
-        return lacking
 
     def embed(
         self,
@@ -83,39 +73,37 @@ class Embedder(Inference):
         self, sentences: Sequence[str], lang: str | None, layer: int, prompt: str | None = None
     ) -> list[list[int]]:
         """Returns the sentences' ids. For its own vectors, a model may add a prompt to each."""
-        own = self.model.config.sentences if layer == OWN else None
+        own = self.model.config.sentences if layer == POOLED else None
         opening = prompt_text(own, prompt)
         sentences = [opening + collapse_spaces(sentence) for sentence in sentences]
         if own and own.lower_case:  # letter by letter, as `tokenizers` has no final sigma
             sentences = [sentence.replace("Σ", "σ").lower() for sentence in sentences]
         return self.tokenizer.encode(sentences, lang)
 
-    def room(self, layer: int) -> int:
+    def max_tokens(self, layer: int) -> int:
         """Returns the most tokens of a text that are read at once."""
-        config = self.model.config
-        return (
-            config.sentences.length if layer == OWN and config.sentences else config.positions
-        ) - 2
+        own = self.model.config.sentences if layer == POOLED else None
+        return (own.length if own else self.model.config.positions) - 2  # for <s> and </s>
 
     def embed_ids(
         self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]
     ) -> NDArray[np.float32]:
         """Returns the vectors of tokenised sentences at each layer, [layers, sentences, width].
 
-        `OWN`, by itself, stands for those of a `sentence-transformers` model.
+        `POOLED`, by itself, stands for those of a `sentence-transformers` model.
         """
         config = self.model.config
         pool: Callable[[Tensor, Packing, int], Tensor] = mean_pool
         vectors = np.zeros((len(layers), len(sentences), self.width(layers[0])), np.float32)
-        firsts_only, room = False, self.room(layers[0])
-        if layers[0] == OWN and config.sentences:
+        firsts_only, limit = False, self.max_tokens(layers[0])
+        if layers[0] == POOLED and config.sentences:
             firsts_only = config.sentences.pooling == "cls"
-            sentences = [ids[:room] for ids in sentences]
+            sentences = [ids[:limit] for ids in sentences]
             layers, pool = [config.sentence_layer], self._pool_own
-        cut = [in_windows(ids, room) for ids in sentences]
-        counts = np.array(list(map(len, cut)), int)
-        owners = np.arange(len(cut)).repeat(counts)
-        for rows, packing, states in self._batches(chain(*cut), lang, layers, firsts_only):
+        windows = [in_windows(ids, limit) for ids in sentences]
+        counts = np.array(list(map(len, windows)), int)
+        owners = np.arange(len(windows)).repeat(counts)  # the sentence of each window
+        for rows, packing, states in self._batches(chain(*windows), lang, layers, firsts_only):
             pooled = torch.stack([pool(layer, packing, len(rows)) for layer in states])
             torch.from_numpy(vectors).index_add_(1, torch.from_numpy(owners[rows]), pooled.cpu())
         vectors /= counts[:, None]
@@ -130,13 +118,13 @@ class Embedder(Inference):
         self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]
     ) -> list[NDArray[np.float32]]:
         """Returns each sentence's states, [layers, tokens, hidden], without the special tokens."""
-        cut = [in_windows(ids, self.room(0)) for ids in sentences]
+        windows = [in_windows(ids, self.max_tokens(0)) for ids in sentences]
         found: dict[int, NDArray[np.float32]] = {}
-        for rows, packing, states in self._batches(chain(*cut), lang, layers):
+        for rows, packing, states in self._batches(chain(*windows), lang, layers):
             parts = torch.stack(states).float().cpu().split(packing.lengths, dim=1)
             found |= {row: part[:, 1:-1].numpy() for row, part in zip(rows, parts, strict=True)}
         in_order = (found[row] for row in range(len(found)))
-        return [np.concatenate(list(islice(in_order, len(own))), 1) for own in cut]
+        return [np.concatenate(list(islice(in_order, len(each))), 1) for each in windows]
 
     def _batches(
         self,
@@ -159,9 +147,9 @@ class Embedder(Inference):
         return self.layer(self.model.config.word_layer if layer is None else layer)
 
     def vector_layer(self, layer: int | None) -> int:
-        """As `layer`, but None means `OWN` for a model that has vectors of its own."""
-        return OWN if layer is None and self.model.config.sentences else self.layer(layer)
+        """As `layer`, but None means `POOLED` for a model that has vectors of its own."""
+        return POOLED if layer is None and self.model.config.sentences else self.layer(layer)
 
     def width(self, layer: int) -> int:
-        """Returns the length of a sentence's vector at that layer, which may be `OWN`."""
-        return self.model.config.vector_width if layer == OWN else self.model.config.hidden
+        """Returns the length of a sentence's vector at that layer, which may be `POOLED`."""
+        return self.model.config.vector_width if layer == POOLED else self.model.config.hidden

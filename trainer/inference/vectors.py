@@ -15,7 +15,7 @@ from unicoder.trainer.base.outputs import OutputFile
 from unicoder.trainer.base.workers import in_a_thread, in_bounded_chunks
 from unicoder.trainer.formats.text import content_of
 from unicoder.trainer.formats.texts import Texts, by_language
-from unicoder.trainer.inference.embedder import OWN
+from unicoder.trainer.inference.embedder import POOLED
 from unicoder.trainer.inference.lazy_model import LazyModel
 from unicoder.trainer.inference.shared_work import Arrays, Chunk, SharedWork, Summary
 
@@ -24,7 +24,8 @@ LINES_AT_ONCE = 4096
 
 def embed_file(texts: Texts, model: LazyModel, out: OutputFile) -> Summary:
     """Writes a row for each record. An empty record has the vector of the empty text."""
-    file, first = texts.table.file, next(iter(texts), None)
+    file = texts.table.file
+    first = next((text for text in texts if any(text.texts)), next(iter(texts), None))
     names = first.columns.texts if first else ()
     if len(names) > 1:
         raise UserError(f"{file} has the texts {', '.join(names)}; choose one with --columns")
@@ -44,16 +45,16 @@ def embed_file(texts: Texts, model: LazyModel, out: OutputFile) -> Summary:
         return {"vectors": count, "width": width, "long_texts": long_texts}
 
     # An empty record may have no language, so it borrows that of the first text.
-    usual = next((text for text in texts if any(text.texts)), first)
     rows = (
-        (usual.language if usual and not any(text.texts) else text.language, text.texts[0])
+        (first.language if first and not any(text.texts) else text.language, text.texts[0])
         for text in progress(texts, count, "embedding")
     )
     chunks = in_bounded_chunks(rows, LINES_AT_ONCE, lambda row: len(row[1]))
     summary = SharedWork(out).stream("embedding", key, chunks, partial(_embed, model), write)
     if long_texts := summary["long_texts"]:
-        how = "cut, as its library cuts them" if layer == OWN else "read in windows"
-        tell(f"{long_texts:,} text(s) of over {model.embedder.room(layer)} tokens were {how}")
+        how = "cut, as its library cuts them" if layer == POOLED else "read in windows"
+        limit = model.embedder.max_tokens(layer)
+        tell(f"{long_texts:,} text(s) of over {limit} tokens were {how}")
     tell(f"wrote {count:,} vectors of {width} to {out.path}")
     return summary | {"unreadable": unreadable}
 
@@ -81,5 +82,5 @@ def _embed(model: LazyModel, chunks: Iterable[Chunk]) -> Iterator[Arrays]:
         vectors = np.empty((count, embedder.width(layer)), np.float32)
         for language, rows, ids in groups:
             vectors[rows] = embedder.embed_ids(ids, language, [layer])[0]
-            long_texts += sum(len(text) > embedder.room(layer) for text in ids)
+            long_texts += sum(len(text) > embedder.max_tokens(layer) for text in ids)
         yield {"vectors": vectors, "long_texts": long_texts}

@@ -45,12 +45,12 @@ def evaluate(
     word alignment error rate. Search gives nDCG@10 and recall, beside BM25's; its data is a BEIR
     folder, files in SQuAD's format, or a table of queries and documents.
     """
-    from unicoder.trainer.evaluation.alignment import evaluate_alignment
+    from unicoder.trainer.evaluation.alignment import error_rates
     from unicoder.trainer.evaluation.retrieval import accuracies, named_pairs, prepared_data
     from unicoder.trainer.evaluation.search import measure, rank_by_bm25, rank_by_vectors
     from unicoder.trainer.formats.search import read_search_data
     from unicoder.trainer.formats.text import Hints
-    from unicoder.trainer.inference.embedder import Embedder
+    from unicoder.trainer.inference.embedder import POOLED, Embedder
     from unicoder.trainer.model_files.huggingface import require
     from unicoder.trainer.model_files.saved_model import SavedModel
 
@@ -73,44 +73,42 @@ def evaluate(
     if query_prompt or document_prompt:
         raise UserError("--query-prompt and --document-prompt are for search")
 
-    def scored(saved: SavedModel) -> tuple[list[ByLanguage], list[ByLanguage]]:
-        """Returns each layer's scores, and the untrained model's."""
-        embedder = Embedder(saved.model(), saved.tokenizer)
-        own = embedder.vector_layer if benchmark == "retrieval" else embedder.word_layer
-        layers = range(saved.config.layers + 1) if layer == "all" else [own(layer)]
-        if benchmark == "alignment":
-            how = max_pairs, languages, hints, method
-            return evaluate_alignment(embedder, paths, layers, *how), []
-        pairs = named_pairs(embedder, paths, layers[0], max_pairs, languages, hints)
-        untrained = [] if skip_untrained else accuracies(embedder.untrained(), pairs, layers)
-        return accuracies(embedder, pairs, layers), untrained
-
+    scores, untrained = dict[str, dict[int, ByLanguage]](), dict[str, dict[int, ByLanguage]]()
     if benchmark == "retrieval":  # refuses the data of another tokenizer before any long work
         for saved in models.values():
             prepared_data(paths, saved.tokenizer)
-    scores, results = {name: scored(saved) for name, saved in models.items()}, dict[str, Result]()
-    known = [set(trained[0]) for trained, _ in scores.values()]
+    for name, saved in models.items():
+        embedder = Embedder(saved.model(), saved.tokenizer)
+        chosen = embedder.vector_layer if benchmark == "retrieval" else embedder.word_layer
+        layers = range(saved.config.layers + 1) if layer == "all" else [chosen(layer)]
+        if benchmark == "alignment":
+            scores[name] = error_rates(embedder, paths, layers, max_pairs, languages, hints, method)
+        else:
+            pairs = named_pairs(embedder, paths, layers[0], max_pairs, languages, hints)
+            scores[name] = accuracies(embedder, pairs, layers)
+            if not skip_untrained:
+                untrained[name] = accuracies(embedder.untrained(), pairs, layers)
+        del embedder, chosen  # before the next model is loaded
+
+    known = [set(own) for by_layer in scores.values() for own in by_layer.values()]
     if not (shared := sorted(set.intersection(*known))):
         raise UserError("the models share none of these languages; score each by itself")
     if len(shared) < len(set.union(*known)):
         say(f"the averages are over the languages that all the models have: {', '.join(shared)}")
-    for name, (trained, untrained) in scores.items():
-        reports: list[Result] = [{"languages": each} for each in trained]
-        for key, some in (("average", trained), ("untrained", untrained)):
-            for report, each in zip(reports, some, strict=False):
-                report[key] = fmean(each[language] for language in shared)
-        if layer == "all":
-            results[name] = {"layers": {str(at): report for at, report in enumerate(reports)}}
-        else:
-            config = models[name].config
-            usual = config.sentence_layer if benchmark == "retrieval" else config.word_layer
-            results[name] = Scores(reports[0], usual if layer is None else layer)
+    results = dict[str, Result]()
+    for name, by_layer in scores.items():
+        reports = dict[str, Result]()
+        for at, own in by_layer.items():
+            report = Scores(languages=own, average=fmean(own[language] for language in shared))
+            if name in untrained:
+                report["untrained"] = fmean(untrained[name][at][language] for language in shared)
+            report.layer = models[name].config.sentence_layer if at == POOLED else at
+            reports[str(at)] = dict(report)
+        results[name] = {"layers": reports} if layer == "all" else report
     return next(iter(results.values())) if len(results) == 1 else {"models": results}
 
 
 class Scores(dict[str, Any]):
     """One layer's scores, which remember the `layer` for their table."""
 
-    def __init__(self, scores: Result, layer: int) -> None:
-        super().__init__(scores)
-        self.layer = layer
+    layer: int

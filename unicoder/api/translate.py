@@ -44,7 +44,7 @@ def translate(
     from unicoder.trainer.translation.files import Translation, document_files, rows_in
     from unicoder.trainer.translation.translator import Translator
 
-    path, out, most, columns = Path(file), Path(out), max_rows, names_in(columns)
+    path, out = Path(file), Path(out)
     source, target = standard(source), standard(target)
     if source == target:
         raise UserError(f"--source and --target are both {source}")
@@ -52,12 +52,12 @@ def translate(
         check_form(out, [*DELIMITED, *JSON, ".txt"])
     written = document_files(out, source, target) if documents else [out]
     outputs = [OutputFile(each, "translate", overwrite, [path]) for each in written]
-    is_table, skipped = out.suffix.lower() in (*DELIMITED, *JSON), Counter[str]()
-    per_line = len(LINE_COLUMNS) if is_table and not documents else 1
-    texts = open_texts(path, source, columns, Hints(**reading), per_line, skipped)
-    is_table = not documents and (is_table or not texts.are_lines)
+    to_table, skipped = not documents and out.suffix.lower() in (*DELIMITED, *JSON), Counter[str]()
+    per_line = len(LINE_COLUMNS) if to_table else 1
+    texts = open_texts(path, source, names_in(columns), Hints(**reading), per_line, skipped)
+    is_table = to_table or not (documents or texts.are_lines)
     skipped.clear()  # of what the first look at the file has counted
-    rows = rows_in(texts, source, most) if is_table else []
+    rows = rows_in(texts, source, max_rows) if is_table else []
     for reason, count in skipped.items():
         say(f"skipped {count:,} in {path}: {reason}")
     texts.survey(say)
@@ -66,11 +66,11 @@ def translate(
     with work.queue.joined(), ExitStack() as stack:
         drafts = [stack.enter_context(each.writing()) for each in outputs]
         if documents:
-            translation.write_documents(texts, drafts, most)
+            translation.write_documents(texts, drafts, max_rows)
         elif is_table:
             translation.write_table(rows, drafts[0], out.suffix.lower(), texts.table.headings)
         else:
-            translation.write_lines(texts.table.file, drafts[0], most)
+            translation.write_lines(texts.table.file, drafts[0], max_rows)
     if untranslated := translation.untranslated:
         say(f"warning: {untranslated:,} sentence(s) got no translation, and stay as they were")
     say(f"wrote {' and '.join(map(str, written))}")
