@@ -2,10 +2,10 @@
 
 import glob
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from unicoder.errors import UserError, suggest
 from unicoder.trainer.base.files import files_under, from_home
@@ -18,53 +18,48 @@ from unicoder.trainer.formats.yaml_files import read_yaml
 _OPTIONS = "columns", "encoding", "header", "separator", "sheet"
 
 
-@dataclass(frozen=True)
-class Entry:
-    """Some files whose languages are still to be told, or the two `sides` of one pair."""
+class Entry(NamedTuple):
+    """Some files of one kind. If they have `sides`, they are a pair in those two languages."""
 
+    files: list[Path]
     kind: Kind
+    language: str | None
     hints: Hints
-    files: list[Path] = field(default_factory=list)
-    language: str | None = None
-    sides: dict[str, Path] = field(default_factory=dict)
+    sides: tuple[str, ...] = ()
 
 
 def entries_in(listing: Path, hints: Hints) -> Iterator[Entry]:
     """Yields the list's entries. `hints` serve where an entry gives none of its own."""
     for name, content in read_yaml(listing).items():
-        kind = next((kind for kind in KINDS if kind == name.lower()), None)
-        if kind is None:
+        if not (kind := next((kind for kind in KINDS if kind == name.lower()), None)):
             raise UserError(f"{listing}: unknown section {name}; {suggest(name, KINDS)}")
-        if kind != "mono":
-            yield from _entries(listing, content, Entry(kind, hints))
-        elif isinstance(content, dict):
-            for tag, items in content.items():
-                yield from _entries(listing, items, Entry(kind, hints, language=standard(tag)))
-        else:
+        if kind == "mono" and not isinstance(content, dict):
             raise UserError(f"{listing}: write mono as `en: [file, …]`, a language a line")
+        for tag, items in content.items() if kind == "mono" else [(None, content)]:
+            section = Entry([], kind, tag and standard(tag), hints)
+            yield from _entries(listing, items if isinstance(items, list) else [items], section)
 
 
-def _entries(listing: Path, content: Any, section: Entry) -> Iterator[Entry]:
-    items = content if isinstance(content, list) else [content]
+def _entries(listing: Path, items: list[Any], section: Entry) -> Iterator[Entry]:
     names = [item for item in items if not isinstance(item, dict)]
-    yield replace(section, files=[path for name in names for path in _matches(listing, name)])
+    yield section._replace(files=[path for name in names for path in _matches(listing, name)])
     for item in (item for item in items if isinstance(item, dict)):
-        entry = replace(section, hints=_hints(listing, item, section))
-        files = {key: value for key, value in item.items() if key not in _OPTIONS}
-        if list(files) == ["file"]:
-            yield replace(entry, files=_matches(listing, files["file"]))
+        entry = section._replace(hints=_hints(listing, item, section))
+        keys = [key for key in item if key not in _OPTIONS]
+        if keys == ["file"]:
+            yield entry._replace(files=_matches(listing, item["file"]))
             continue
-        if section.language or "file" in files or len(set(map(standard, files))) != 2:
+        if section.language or "file" in keys or not len(keys) == len({*map(standard, keys)}) == 2:
             raise UserError(
                 f"{listing}: write each source of {section.kind} as `- file`, a pair as `- {{en: "
                 f"file, fr: file}}`, or `- {{file: file, …}}` with any of {', '.join(_OPTIONS)}"
             )
-        first, second = (_matches(listing, pattern) for pattern in files.values())
+        first, second = (_matches(listing, item[key]) for key in keys)
         if len(first) != len(second):
-            patterns = " and ".join(files.values())
+            patterns = " and ".join(item[key] for key in keys)
             raise UserError(f"{listing}: {patterns} match unequal numbers of files")
         for paths in zip(first, second, strict=True):
-            yield replace(entry, sides=dict(zip(map(standard, files), paths, strict=True)))
+            yield entry._replace(files=list(paths), sides=tuple(map(standard, keys)))
 
 
 def _hints(listing: Path, item: dict[str, Any], section: Entry) -> Hints:

@@ -1,7 +1,6 @@
 """Reading JSON: a record on each line, an array of records, or a table as pandas writes it."""
 
 import json
-import re
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -24,16 +23,6 @@ Values = Iterator[tuple[int, Any]]  # each with its line, or its place in the ar
 MAX_JSON = 1 << 29  # characters in a file that is read whole; SQuAD has 42 million
 
 
-def is_json_lines(start: str) -> bool:
-    """Whether a file that starts so holds JSON objects."""
-    return re.match(r'\{\s*"', start) is not None
-
-
-def is_json_array(start: str) -> bool:
-    """Whether a file that starts so is a JSON array of objects."""
-    return re.match(r'\[\s*\{\s*"', start) is not None
-
-
 def read_json(file: File) -> Any:
     """Returns the one value that a whole file holds."""
     with open_text(file) as stream:
@@ -46,8 +35,10 @@ def read_json(file: File) -> Any:
 def has_value_per_line(file: File, start: str) -> bool:
     if start.startswith("{") and suffix_of(file) != ".json":
         return True
-    with open_text(file) as stream:  # within one value, a comma would stand between the two
-        return re.search(r"[}\]][ \t\r]*\n[\s\ufeff]*[{\[]", stream.read(MAX_RECORD)) is not None
+    with open_text(file) as stream:
+        lines = filter(None, map(str.strip, iter(lambda: stream.readline(MAX_RECORD), "")))
+        # Within one value, a comma would stand between the two.
+        return next(lines, "").endswith(("}", "]")) and next(lines, "").startswith(("{", "["))
 
 
 def json_lines(file: File) -> Values:

@@ -74,7 +74,7 @@ def _header(grid: Grid, wanted: Wanted) -> Layout | None:
         return next((Layout(*row) for row in grid if row[0] == wanted.line), None)
     for at, (line, cells) in enumerate(grid[:HEADER_WITHIN]):
         if wanted.is_header(list(map(column_name, cells[:MAX_COLUMNS]))):
-            above = sum(filled(row) >= filled(cells) for _, row in grid[:at])
+            above = len(_as_full(grid[:at], cells))
             is_parted = [len(row) > 1 for _, row in grid[at:] if row]
             is_table = len(cells) == 1 or 2 * sum(is_parted) >= len(is_parted)
             if is_table and (wanted.is_named or above <= _MOST_TITLES):
@@ -87,7 +87,7 @@ def _check_header(file: File, grid: Grid, header: Layout, wanted: Wanted) -> Non
     if wanted.line or wanted.is_named:
         return
     at, width = grid.index(header), filled(header.headings)
-    above = [cells for _, cells in grid[:at] if filled(cells) >= width]
+    above = _as_full(grid[:at], header.headings)
     below = {line: cells for line, cells in grid[at + 1 :] if filled(cells)}
     first, second = [*below.values(), [], []][:2]
     readings = {f"--header {header.line}": first}
@@ -97,6 +97,12 @@ def _check_header(file: File, grid: Grid, header: Layout, wanted: Wanted) -> Non
     if (above and not is_apart) or _is_like(header.headings, below.values(), wanted.is_header):
         no_header = "--header 0" if wanted.fewest else "no header, as in --columns 1,2 or 1,"
         raise ambiguous(file, readings | {no_header: [*above, header.headings][0]})
+
+
+def _as_full(grid: Grid, header: list[str]) -> list[list[str]]:
+    """Returns the rows that are as wide as the header and mostly filled, as no title is."""
+    wide = (cells for _, cells in grid if filled(cells) >= filled(header))
+    return [cells for cells in wide if 2 * sum(map(bool, cells)) > sum(map(bool, header))]
 
 
 def _is_like(cells: list[str], rows: Iterable[list[str]], is_header: IsHeader) -> bool:

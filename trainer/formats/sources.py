@@ -201,7 +201,7 @@ def _language_of(path: Path) -> str | None:
 def _listed(listing: Path, found: Found) -> None:
     for entry in entries_in(listing, found.hints):
         if entry.sides:
-            sides = {tag: entry.hints.on(path) for tag, path in entry.sides.items()}
-            found.add_aligned(sides, entry.kind)
+            files = map(entry.hints.on, entry.files)
+            found.add_aligned(dict(zip(entry.sides, files, strict=True)), entry.kind)
         else:
             found.add(entry.files, entry.kind, entry.language, entry.hints)

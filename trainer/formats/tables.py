@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, dropwhile, islice
+from itertools import chain, dropwhile, islice, repeat
 from typing import Any
 
 from unicoder.errors import UserError
@@ -29,6 +29,7 @@ from unicoder.trainer.formats.text import (
     collapse_spaces,
     hints_of,
     is_parquet,
+    is_valid,
     is_zip,
     open_bytes,
     opening,
@@ -150,7 +151,7 @@ def _unguarded(cell: Any) -> Any:
 
 def valid_text(text: str) -> str:
     """Replaces NUL and half a surrogate pair, which JSON can spell and no tokenizer takes."""
-    return _NOT_TEXT.sub("\ufffd", text)
+    return text if is_valid(text) else _NOT_TEXT.sub("\ufffd", text)
 
 
 def _is_blank(value: object) -> bool:
@@ -169,8 +170,7 @@ def holds_records(file: File) -> bool:
 
 def _is_json(file: File) -> bool:
     start = opening(file)
-    is_so_named = "json" in suffix_of(file) and bool(start)
-    return is_so_named or json_records.is_json_lines(start) or json_records.is_json_array(start)
+    return bool(start and ("json" in suffix_of(file) or re.match(r'(\[\s*)?\{\s*"', start)))
 
 
 def open_table(
@@ -303,10 +303,10 @@ def _grid_table(
     def read() -> Records:
         below = dropwhile(lambda row: row[0] <= layout.line, rows())
         for number, cells in _less_blank_end(below):
-            if not all(map(_is_blank, cells[len(names) :])):
+            if len(cells) > len(names) and not all(map(_is_blank, cells[len(names) :])):
                 problem = f"{len(cells)} cells, in a table of {len(names)} columns"
                 raise UserError(f"{table.place(number)}: {problem}; {remedy}")
-            padded = chain(map(_unguarded, cells), [""] * (len(names) - len(cells)))
+            padded = chain(map(_unguarded, cells), repeat(""))
             yield number, dict(zip(names, padded, strict=False))
 
     table = Table(file, form if layout.line else f"{form}, no header", read, unit, layout.line > 0)

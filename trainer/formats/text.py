@@ -153,13 +153,22 @@ def open_text(file: File) -> Iterator[IO[str]]:
             raise UserError(f"{file}: not {encoding} ({error}); give another --encoding") from None
 
 
+def is_valid(text: str) -> bool:
+    """Whether a text has no NUL and no half of a surrogate pair. A regex would be slower."""
+    try:
+        return "\0" not in text and (text.isascii() or bool(text.encode()))
+    except UnicodeEncodeError:
+        return False
+
+
 def decoded(text: str, file: File, line: int = 1) -> str:
     """Returns `text`, which starts at `line` of the file, unless it has undecodable bytes."""
-    if bad := _UNDECODABLE.search(text):
+    if not is_valid(text) and (bad := _UNDECODABLE.search(text)):
         line += text.count("\n", 0, bad.start())
+        problem = "a NUL byte, which is not" if bad[0] == "\0" else "not"
         raise UserError(
-            f"{file}, line {line}: not {hints_of(file).encoding or 'UTF-8'} text; give its "
-            "encoding, as in --encoding cp1252 or --encoding utf-16, or save it as UTF-8"
+            f"{file}, line {line}: {problem} {hints_of(file).encoding or 'UTF-8'} text; mend it, "
+            "or give its encoding, as in --encoding cp1252 or --encoding utf-16"
         )
     return text
 
