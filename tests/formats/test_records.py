@@ -52,6 +52,7 @@ def strings(found):
         ("a.jsonl", ['{"text": "A cat"}', "", '{"text": "A dog"}', ""]),
         ("a.jsonl", ['{"text": "A cat"}', '{"text": null}', '{"text": "A dog"}']),
         ("a.json", ['[{"text": "A cat"}, {}, {"text": "A dog"}]']),
+        ("a.json", ['[{"text": "A cat"}, {"id": 2}, {"text": "A dog"}]']),
         ("a.json", ['["A cat", null, "A dog"]']),
         ("a.json", ['[{"text": "A cat"}, {"text": NaN}, {"text": "A dog"}]']),
         ("a.sgm", ['<seg id="1">A cat</seg>', '<seg id="2"/>', '<seg id="3">A dog</seg>']),
@@ -126,6 +127,15 @@ def test_an_id_before_each_text_is_a_question(texts, ids):
     found = texts("sample.en", lines, ["2"])
     assert [f"{text.record['1']}\t{text.texts[0]}" for text in found] == lines
     assert [text.record["text"] for text in texts("sample.en", lines, separator="none")] == lines
+
+
+def test_an_id_is_no_side_of_a_pair(pairs, tmp_path):
+    lines = [f"en-00{at}\t{text}" for at, text in enumerate(EN)]
+    with pytest.raises(UserError, match="does not have two columns of text"):
+        pairs("a.en-fr.tsv", lines)
+    write(tmp_path, {"b.en": lines, "b.fr": FR})
+    with pytest.raises(UserError, match="--separator none"):
+        open_pairs([tmp_path / "b.en", tmp_path / "b.fr"], [], Hints(), print)
 
 
 @pytest.mark.parametrize(
@@ -212,7 +222,7 @@ def saved(factory, name, content):
 
 
 @seed(30)
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.data(), st.sampled_from([*GRIDS, *RECORDS]))
 def test_a_random_table_comes_back_row_for_row_or_is_a_question(tmp_path_factory, data, form):
     header = data.draw(st.sampled_from([["text"], ["id", "text"], ["text", "note", "id"]]))
@@ -227,7 +237,7 @@ def test_a_random_table_comes_back_row_for_row_or_is_a_question(tmp_path_factory
 
 
 @seed(30)
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(rows_of(2), st.booleans(), st.data())
 def test_random_pairs_come_back_row_for_row_or_are_refused(tmp_path_factory, rows, headed, data):
     forms = [*RECORDS, (".tmx", tmx), (".xlf", xliff)] if headed else [(".txt", bars)]

@@ -192,10 +192,11 @@ class PairTable:
     def _by_order(self, cells: dict[str, list[str]]) -> dict[str, str]:
         """With no header, the first two columns of text are in the name's two languages."""
         file = self.table.file
-        texts = [name for name, own in cells.items() if any(map(str.isalpha, "".join(own)))]
-        if len(texts) > 2:
-            texts = [n for n in texts if not are_ids(cells[n]) and not _is_constant(cells[n])]
-        texts = list(cells) if len(cells) == 2 and not are_ids(cells[min(cells)]) else texts
+        texts = [name for name, own in cells.items() if not (any(own) and are_ids(own))]
+        if len(cells) > 2:
+            texts = [name for name in texts if not _is_constant(cells[name])]
+        elif not texts:  # numbers on both sides are a pair too
+            texts = list(cells)
         if len(texts) < 2:
             remedy = choosing(file, dict(zip("12", self.pair, strict=True)))
             raise UserError(f"{file} does not have two columns of text; mend it, or {remedy}")
@@ -223,4 +224,5 @@ def first_of(choices: Sequence[tuple[str, str]], names: Sequence[str]) -> list[s
 
 def _is_constant(cells: list[str]) -> bool:
     """Whether a column only repeats one value, such as a licence or a language's code."""
-    return len(set(cells)) == 1 and (len(cells) > 1 or is_language(cells[0], letters=3))
+    is_code = not cells[0] or is_language(cells[0], letters=3)
+    return len(set(cells)) == 1 and (len(cells) > 1 or is_code)

@@ -96,11 +96,14 @@ class Examples:
 
     def __iter__(self) -> Iterator[tuple[int, Record, Columns]]:
         """Yields each record with its number, and the columns that hold its example."""
+        has_found = False
         for number, record in self.table.filled() if self._labelled else self.table:
-            if not record:  # a blank line of JSON keeps its place
-                yield number, record, Columns((), None)
+            columns = self._find(tuple(record))
+            has_found |= columns is not None
+            if not (columns or self._labelled) and (has_found or not record):
+                yield number, record, Columns((), None)  # JSON with no text keeps its place
                 continue
-            if not (columns := self._find(tuple(record))):
+            if not columns:
                 raise self._lacking(
                     f"{self.table.place(number)}: it has {', '.join(record)}, and not"
                 )

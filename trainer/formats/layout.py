@@ -58,7 +58,7 @@ def layouts(file: File, grids: Mapping[str, Grid], wanted: Wanted) -> dict[str, 
     found = {key: own for key, grid in grids.items() if (own := _header(grid, wanted))}
     for key, header in found.items():
         _check_header(file, grids[key], header, wanted)
-    if found or not wanted.fewest:
+    if found or wanted.line or not wanted.fewest:
         return found
     for key, grid in grids.items():
         rows = [cells for _, cells in grid if filled(cells)]
@@ -136,7 +136,7 @@ def delimited_layout(file: File, head: list[str], wanted: Wanted) -> tuple[str, 
         whole = (each for each in top if all(len(cells) <= 1 for _, cells in grids[each]))
         separator = next(whole, next(iter(top)))
         return separator, layouts(file, top, wanted)[separator]
-    if not wanted.fewest:
+    if wanted.line or not wanted.fewest:
         return None
     if not (given or is_csv):  # elsewhere a comma is punctuation
         grids = {each: grid for each, grid in grids.items() if each in ("\t", BARS)}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from unicoder.errors import UserError
 from unicoder.trainer.formats.columns import PAIR_FORMS, PairTable, flattened
+from unicoder.trainer.formats.forms import has_two_sides
 from unicoder.trainer.formats.layout import column_name
 from unicoder.trainer.formats.listing import corpus_listing, reading_of
 from unicoder.trainer.formats.naming import column_language, read_name
@@ -80,6 +81,11 @@ def open_pairs(
         cause = found.unused[0][1] if len(paths) == len(found.unused) == 1 else remedy
         raise UserError(f"found {held} in {given}: {cause}")
     (source,) = found.sources
+    if source.form == "aligned" and any(map(has_two_sides, source.files)):
+        raise UserError(
+            f"the lines of {given} have a tab or |||, so ids or the like would become text; remove "
+            "those, or give --separator none to read whole lines"
+        )
     order = languages or [tag for tag, _ in source.details.places if tag in source.languages]
     if not order and as_input(source.files[0]).path == paths[-1] and paths[1:]:
         order = source.languages[::-1]

@@ -91,8 +91,8 @@ class Texts:
             return
         for _, record, columns in self.records():
             if not only or closest(record_language(record) or only, [only]):
-                for name in columns.texts:
-                    yield from filter(str.strip, str(record[name] or "").split("\n"))
+                for cell in filter(cell_text, map(record.get, columns.texts)):
+                    yield from filter(str.strip, str(cell).split("\n"))
                 yield ""
 
     def others(self, language: str) -> int:
