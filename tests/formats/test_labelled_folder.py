@@ -67,10 +67,12 @@ def test_what_is_not_recognised_is_a_question_that_its_flag_settles(read, first,
 @pytest.mark.parametrize(
     ("name", "texts", "tag"),
     [("my_train.csv", EN, "en"), ("bbc/train.csv", EN, "en"), ("bbc/train.csv", ID, "bbc"),
-     ("train_to_sort.csv", EN, "en"), ("train.de-ru.csv", RU, "ru"), ("train.en-de.csv", DE, "de")],
+     ("train_to_sort.csv", EN, "en"), ("train.de-ru.ru.csv", RU, "ru")],
 )  # fmt: skip
-def test_the_text_settles_a_word_that_may_be_a_language(read, name, texts, tag):
-    assert read({name: labelled(texts)}) == {f"train in {tag}": texts}
+def test_the_text_confirms_a_language_and_never_chooses_one(read, name, texts, tag):
+    with pytest.raises(UserError, match="may mean German"):
+        read({"pair/train.en-de.csv": labelled(DE)}, "pair")
+    assert read({f"one/{name}": labelled(texts)}, "one") == {f"train in {tag}": texts}
 
 
 def test_a_word_in_a_languages_place_is_that_language_or_a_question(read):

@@ -180,14 +180,16 @@ class PairTable:
         own, sample = list(filter(None, cells[name])), sample_of(cells[name])
         if are_ids(own) or 2 * len(set(own)) <= len(own):
             return True
-        if name not in ("id", "no") or name != next(iter(cells)) or reads_as(sample, name):
-            return len(cells) > 2 and is_unlikely(sample, standard(name))
-        if len(columns := self._language_columns(list(cells))) == 2:
-            problem = f"the column {name} may hold ids or text; if it is ids, remove it"
-            raise UserError(
-                f"{self.table.file}: {problem}, or {choosing(self.table.file, columns)}"
-            )
-        return True
+        columns = self._language_columns(list(cells))
+        is_key = name in ("id", "no")
+        is_first_key = is_key and name == next(iter(cells)) and not reads_as(sample, name)
+        if not (is_first_key or (len(cells) > 2 and is_unlikely(sample, standard(name)))):
+            return False
+        if is_key and len(columns) != 2:
+            return True
+        problem = f"the column {name} may hold ids or text in that language; if not text, remove it"
+        chosen = columns if len(columns) == 2 else {k: v for k, v in columns.items() if k != name}
+        raise UserError(f"{self.table.file}: {problem}, or {choosing(self.table.file, chosen)}")
 
     def _by_order(self, cells: dict[str, list[str]]) -> dict[str, str]:
         """With no header, the first two columns of text are in the name's two languages."""

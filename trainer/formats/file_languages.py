@@ -56,7 +56,7 @@ class FileLanguages:
     def settle(self, file: File, texts: Sequence[str]) -> str:
         """Returns a file's language. If its path gives none, that is the source's.
 
-        If the path leaves a doubt, the text must bear the language out, and otherwise it asks.
+        If the path leaves a doubt, it asks, unless the text confirms the source or the folder.
         """
         named, sample = self.names[file], sample_of(texts)
         if named.language:
@@ -64,7 +64,8 @@ class FileLanguages:
             is_alone = {other.language for other in self.names.values()} <= {named.language, None}
             is_word = named.language in named.doubts and is_alone and reads_as(sample, self.source)
             return self.source if is_word else named.language
-        words = dict.fromkeys([*named.doubts, named_language(self.folder.resolve().name)])
+        folders = named_language(self.folder.resolve().name)
+        words = dict.fromkeys([*named.doubts, folders])
         possible = [tag for tag in words if tag and tag != self.source and fits_script(sample, tag)]
         if other := self._named_in_its_place(file):
             if len(possible) == 1 and is_well_known(possible[0]):  # test_pcm beside test_fr
@@ -72,8 +73,8 @@ class FileLanguages:
             cause = f"{other} has a language's name where this has a word that is not known as one"
         elif not (possible or (other := self._would_be_pooled_with(file))):
             return self.source
-        elif tag := next((tag for tag in (self.source, *possible) if reads_as(sample, tag)), None):
-            return tag
+        elif confirmed := [tag for tag in (self.source, folders) if tag and reads_as(sample, tag)]:
+            return confirmed[0]
         elif possible:
             cause = f"its path may mean {' or '.join(map(language_name, possible))}"
         else:

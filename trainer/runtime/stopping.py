@@ -20,10 +20,6 @@ class Stop(IntEnum):
     CTRL_C = 3
 
     @property
-    def exit_code(self) -> int:
-        return {Stop.NO: 0, Stop.CTRL_C: INTERRUPTED}.get(self, RESUMABLE)
-
-    @property
     def cause(self) -> str:
         return ("", "near the time limit", "by a signal", "by Ctrl-C")[self]
 
