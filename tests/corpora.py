@@ -9,6 +9,7 @@ import numpy as np
 import openpyxl
 import pyarrow.parquet
 
+from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.corpus.cleaning import Cleaning
 from unicoder.trainer.corpus.options import Options, Sizes
 from unicoder.trainer.corpus.prepare import prepare
@@ -25,6 +26,17 @@ def short_dan():
     import torch._dynamo  # noqa: F401  An optimizer needs it, and each worker would import it anew.
 
     with mock.patch("unicoder.trainer.corpus.negatives.FEWEST_STEPS", 1):
+        yield
+
+
+@contextmanager
+def without_forks():
+    """Does a lone worker's share in this process, as forking so large a one is slow."""
+
+    def in_this_process(function, items, workers):
+        return prefetch(function, items, workers if workers > 1 else 0)
+
+    with mock.patch("unicoder.trainer.base.work_queue.prefetch", in_this_process):
         yield
 
 

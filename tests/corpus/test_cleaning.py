@@ -24,7 +24,8 @@ FAULTS = {
 def prepare(cli, tmp_path):
     def run(files, *flags):
         corpus = write(tmp_path / "corpus", files)
-        code, shown, said = cli("prepare", corpus, "--out", tmp_path / "data", "--json", *flags)
+        flags = "--out", tmp_path / "data", "--workers", 1, "--json", *flags
+        code, shown, said = cli("prepare", corpus, *flags)
         assert code == 0, said
         return json.loads(shown)
 

@@ -15,9 +15,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.corpora import contents, epoch, sentences, texts, write, zipped
+from tests.corpora import contents, epoch, sentences, short_dan, texts, without_forks, write, zipped
 from unicoder import UserError
-from unicoder.trainer.base.workers import prefetch
 from unicoder.trainer.corpus import stages, vocabulary
 from unicoder.trainer.corpus.options import Options, Sizes
 from unicoder.trainer.corpus.prepare import prepare
@@ -29,6 +28,13 @@ SIZES = Sizes(vocabulary=600, held_out=5, block_tokens=300, shard_bytes=4000)
 
 def pairs(name, rows, kind="parallel"):
     return {f"{kind}/{name}.en-ru.en": EN[rows], f"{kind}/{name}.en-ru.ru": RU[rows]}
+
+
+@pytest.fixture(autouse=True)
+def quick_prepare():
+    """Unlike the other tests, these have real workers."""
+    with short_dan():
+        yield
 
 
 @pytest.fixture
@@ -94,6 +100,7 @@ def english(dataset, objective, split="train"):
     return [text for e in examples for language, text in texts(dataset, e) if language == "en"]
 
 
+@without_forks()
 def test_added_sources_leave_the_others_alone_and_yield_to_them(run, calls, tmp_path):
     run()
     before = {path: path.stat().st_ino for path in tmp_path.glob("data/*/*/*.tar")}
@@ -120,6 +127,7 @@ def test_added_sources_leave_the_others_alone_and_yield_to_them(run, calls, tmp_
     assert (run(), calls("write_chunks")) == (manifest, 4)
 
 
+@without_forks()
 def test_a_changed_source_or_a_lost_shard_redoes_its_languages_alone(run, calls, tmp_path):
     run()
     write(tmp_path / "corpus", pairs("b", slice(100)))
@@ -134,6 +142,7 @@ def test_a_changed_source_or_a_lost_shard_redoes_its_languages_alone(run, calls,
     assert calls("write_chunks") == 6
 
 
+@without_forks()
 def test_sources_that_release_0_2_0_stamped_by_size_and_time_are_not_read_again(
     run, calls, tmp_path
 ):
@@ -148,6 +157,7 @@ def test_sources_that_release_0_2_0_stamped_by_size_and_time_are_not_read_again(
     assert (run(), calls("write_chunks")) == (manifest, 2)
 
 
+@without_forks()
 def test_the_tokenizer_stays_while_the_corpus_is_the_same_one(run, tmp_path):
     first = run().tokenizer
     write(
@@ -158,6 +168,7 @@ def test_the_tokenizer_stays_while_the_corpus_is_the_same_one(run, tmp_path):
     assert prepare(Options(other, tmp_path / "data", SIZES, overwrite=True)).tokenizer != first
 
 
+@without_forks()
 def test_files_of_one_name_in_a_zip_are_all_read(tmp_path):
     archive = zipped({"2019/01/a.txt": EN[:100], "2020/01/a.txt": EN[100:]})
     corpus = write(tmp_path / "corpus", {"mono/en/a.zip": archive})
@@ -195,9 +206,9 @@ def test_workers_need_no_locks(run, calls, tmp_path, monkeypatch, capsys):
     assert (calls("write_chunks"), "has no locks" in capsys.readouterr().err) == (2, True)
 
 
+@without_forks()
 def test_memory_does_not_follow_the_text_even_for_the_tokenizer(tmp_path, monkeypatch):
     monkeypatch.setattr(vocabulary, "TRAINING_LINES", 100)
-    monkeypatch.setattr("unicoder.trainer.base.work_queue.prefetch", in_this_process)
     peaks = []
     for count in (200, 2000):
         corpus = write(
@@ -208,7 +219,3 @@ def test_memory_does_not_follow_the_text_even_for_the_tokenizer(tmp_path, monkey
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 0.2 * 1800 * 800
-
-
-def in_this_process(function, items, workers):
-    return prefetch(function, items, 0)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import unicoder
-from tests.corpora import contents, sentences, write
+from tests.corpora import contents, sentences, without_forks, write
 from unicoder import UserError
 from unicoder.trainer.corpus import negatives
 from unicoder.trainer.data.dataset import Dataset
@@ -17,8 +17,10 @@ SLIPPED = RU[:50] + RU[51:] + RU[:1]
 
 
 @pytest.fixture(autouse=True)
-def without_negatives(monkeypatch):
+def quick_prepare(monkeypatch):
     monkeypatch.setattr(negatives, "train_dan", lambda *_: None)
+    with without_forks():
+        yield
 
 
 def prepare(folder, files, name="corpus", **flags):

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.corpora import short_dan
+from tests.corpora import short_dan, without_forks
 
 
 @pytest.fixture(autouse=True)
 def quick_prepare():
-    with short_dan():
+    with short_dan(), without_forks():
         yield
