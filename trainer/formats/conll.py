@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
 from unicoder.errors import UserError
 from unicoder.trainer.formats.layout import column_name
 from unicoder.trainer.formats.tables import Record
 from unicoder.trainer.formats.tag_schemes import as_bioes, marks_entities
-from unicoder.trainer.formats.text import File, ambiguous, raw_lines
+from unicoder.trainer.formats.text import MAX_COLUMNS, File, ambiguous, raw_lines
 
 WORDS = "tokens", "words", "token", "word", "form"
 TAGS = "ner_tags", "tags", "labels", "ner", "ner_tag", "tag", "label"
@@ -29,7 +29,12 @@ def is_header(names: Sequence[str]) -> bool:
 
 def conll_lines(file: File) -> list[Line]:
     """Returns a file's lines as cells, without its comments."""
-    lines = [(number, _cells(line)) for number, line in enumerate(raw_lines(file), 1)]
+    texts = list(raw_lines(file))
+    words = (text.split() for text in texts if not text.startswith(("#", "-DOCSTART-")))
+    outside = {len(cells) for cells in words if "O" in cells[1:]}
+    lines = [(number, _cells(text, outside)) for number, text in enumerate(texts, 1)]
+    if wide := next((number for number, cells in lines if len(cells) > MAX_COLUMNS), None):
+        raise UserError(f"{file}, line {wide}: over {MAX_COLUMNS:,} columns; remove some")
     all_quoted = all(_QUOTED.fullmatch(cell) for _, cells in lines for cell in cells)
     usual = {(len(cells), cells[-1]) for _, cells in lines if cells and cells[0][:1] != "#"}
     widths = {width for width, _ in usual}
@@ -53,14 +58,16 @@ def conll_lines(file: File) -> list[Line]:
     return kept
 
 
-def _cells(line: str) -> list[str]:
+def _cells(line: str, widths: Collection[int]) -> list[str]:
+    """Splits a line. `widths` are the numbers of cells in the lines that have the tag O."""
     if line.startswith("-DOCSTART-"):
         return []
     if "\t" in line.strip():
         return [cell.strip(" ") for cell in line.rstrip(" \t").split("\t")]
     # An entity's type may hold spaces, as in Label Studio's `Oslo -X- _ B-Place name`.
     spaced = re.fullmatch(r"\s*(\S+(?: -X- _)?) ([BI]-\S+(?: [^\W\d_]{2,})+)\s*", line)
-    return [*spaced[1].split(), spaced[2]] if spaced else line.split()
+    cells = line.split()
+    return [*spaced[1].split(), spaced[2]] if spaced and len(cells) not in widths else cells
 
 
 def word_records(file: File, lines: list[Line], chosen: Sequence[str]) -> list[tuple[int, Record]]:
@@ -82,7 +89,7 @@ def word_records(file: File, lines: list[Line], chosen: Sequence[str]) -> list[t
                 f"{width}; part them by tabs or spaces, and sentences by blank lines"
             )
     if has_header and not (chosen and by_number):
-        names = [""] * (width - len(names)) + names  # R gives its row numbers no heading
+        names = _fitted(file, names, rows)
     else:
         names = _roles(file, lines, list(zip(*rows, strict=True)), chosen)
     is_conllu = width == CONLLU_COLUMNS
@@ -93,18 +100,29 @@ def word_records(file: File, lines: list[Line], chosen: Sequence[str]) -> list[t
     ]
 
 
+def _fitted(file: File, names: list[str], rows: list[list[str]]) -> list[str]:
+    """Returns a header with a name for each column, unless it is unclear which belongs to which."""
+    width = len(rows[0])
+    if len(names) < width and all(cells[0].isdecimal() for cells in rows):
+        names = ["", *names]  # R gives its row numbers no heading
+    repeated = [name for name in (*WORDS, *TAGS, *POS) if names.count(name) > 1]
+    if repeated or len(names) < width or {*WORDS, *TAGS}.intersection(names[width:]):
+        raise UserError(
+            f"{file}: its header does not name each of its {width} columns once; correct it, "
+            "or number the words' and the tags' column, as in --columns 1,2"
+        )
+    return names
+
+
 def _roles(
     file: File, lines: list[Line], columns: list[tuple[str, ...]], chosen: Sequence[str]
 ) -> list[str]:
-    """Names the columns `word`, `tag` and `sentence_id`. Leading numbers are no words."""
+    """Names the columns `word`, `tag` and `sentence_id`. Words follow any columns of numbers."""
     width = len(columns)
-    word = next(
-        (n for n in range(width - 2) if not all(map(_NUMBER.fullmatch, columns[n]))), width - 2
-    )
+    word = next((n for n in range(width - 2) if _has_words(columns[n])), width - 2)
     names = [""] * width
-    for at in range(
-        word
-    ):  # the number of a sentence repeats within it, and that of a word does not
+    for at in range(word):
+        # The number of a sentence repeats within it, and that of a word does not.
         if any(a and b and a[at] == b[at] for (_, a), (_, b) in pairwise(lines)):
             names[at] = "sentence_id"
     if chosen:
@@ -125,19 +143,24 @@ def _roles(
     return names
 
 
+def _has_words(column: Sequence[str]) -> bool:
+    return not all(map(_NUMBER.fullmatch, filter(None, column)))
+
+
 def _readings(columns: list[tuple[str, ...]], word: int) -> Iterator[tuple[int, int]]:
     """Yields each pair of columns that may be the words and their tags."""
     later = [n for n in range(word + 1, len(columns)) if not set(columns[n]) <= {"_", "-", "-X-"}]
     marking = [n for n in later if 2 * sum(map(bool, map(as_bioes, columns[n]))) > len(columns[n])]
-    chunks = [
+    chunks = {
         n
         for n in marking[:-1]
         if set(columns[n]) != {"O"} and all(map(_CHUNK.fullmatch, columns[n]))
-    ]
+    }
     if word and len(columns) == CONLLU_COLUMNS:
         later, marking = [UPOS], []
+    vocabulary = set(columns[word])
+    may_be_tags = marks_entities(vocabulary) and not marking
     for tag in [n for n in marking if n not in chunks] or later or [len(columns) - 1]:
         yield word, tag
-        has_few_words = len(set(columns[tag])) > 2 * len(set(columns[word]))
-        if has_few_words or (marks_entities(columns[word]) and not marking):
+        if may_be_tags or len(set(columns[tag])) > 2 * len(vocabulary):
             yield tag, word

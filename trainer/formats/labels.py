@@ -32,7 +32,7 @@ def label_in(value: object) -> str:
 
 
 def kind_of_labels(data: Labelled, plain_classes: bool, scores: bool, say: Say) -> str:
-    """Returns `classes`, `scores` or `lists`. The two flags are the user's word on it."""
+    """Returns `classes`, `scores` or `lists`. Either of the two flags decides it."""
     counts = data.training_labels()
     if plain_classes or scores:
         return "scores" if scores else "classes"
@@ -96,7 +96,8 @@ def respell_scores(data: Labelled, say: Say) -> None:
     """Writes each score as Python does, and sets aside a last row that is the others' sum."""
 
     def spelt(label: str) -> str | None:
-        return repr(float(label.replace(",", "."))) if _NUMBER.fullmatch(label) else None
+        score = float(label.replace(",", ".")) if _NUMBER.fullmatch(label) else math.nan
+        return repr(score) if math.isfinite(score) else None
 
     data.respell(spelt, "the other labels are numbers, but not")
     for key, items in data.sets.items():

@@ -9,12 +9,11 @@ from typing import Any
 
 from unicoder.errors import UserError
 from unicoder.trainer.formats.items import Item
-from unicoder.trainer.formats.json_records import read_json
 from unicoder.trainer.formats.labelled import part_of
 from unicoder.trainer.formats.labelled_sets import Contents, Request
 from unicoder.trainer.formats.listing import Reading
 from unicoder.trainer.formats.naming import Named
-from unicoder.trainer.formats.squad import LAYOUT, answer_place, is_squad
+from unicoder.trainer.formats.squad import LAYOUT, answer_place, is_squad, squad_passages
 from unicoder.trainer.formats.tables import cell_text, open_table, valid_text
 from unicoder.trainer.formats.text import File, is_parquet, open_text, opening
 
@@ -61,13 +60,13 @@ def read_questions(file: File, named: Named, request: Request) -> Contents:
             items[:] = [item._replace(label="") for item in items]
     elif blank:
         contents.reading.warnings.append(
-            f"{_place(file, blank[0])}: the answer is empty. Of {len(blank):,} such, each is taken "
-            "to mean that the passage has none"
+            f"{_place(file, blank[0])}: the answer is empty. Such answers ({len(blank):,} in all) "
+            "are taken to mean that the passage has none"
         )
     if moved:
         contents.reading.warnings.append(
-            f"{_place(file, moved[0][0])}: the answer {moved[0][1]}. Of {len(moved):,} such, each "
-            "is taken where its text is nearest"
+            f"{_place(file, moved[0][0])}: the answer {moved[0][1]}. Such answers ({len(moved):,} "
+            "in all) are moved to the nearest place that has their text"
         )
     return contents
 
@@ -86,7 +85,7 @@ def _questions(file: File) -> Iterator[tuple[str, Any]]:
 def _passages(file: File) -> Iterator[Any]:
     """Yields SQuAD's paragraphs, also of the Hugging Face form: a record for each question."""
     if is_squad(opening(file)):
-        yield from (each for article in read_json(file)["data"] for each in article["paragraphs"])
+        yield from squad_passages(file)
         return
     for _, record in open_table(file, bool).filled():
         if isinstance(answers := record.get("answers"), dict):
@@ -105,4 +104,5 @@ def _place(file: File, name: str) -> str:
             for at, line in enumerate(lines, 1)
             if re.search(rf'"id"\s*:\s*"?{re.escape(name)}\b', line)
         )
-        return f"{file}, line {next(found, 1)}, question {name}"
+        line = next(found, None)
+    return f"{file}, line {line}, question {name}" if line else f"{file}, question {name}"

@@ -13,8 +13,8 @@ from typing import Any
 from unicoder.errors import UserError
 from unicoder.trainer.formats.json_records import read_json
 from unicoder.trainer.formats.sentences import spans
-from unicoder.trainer.formats.tables import Record, cell_text
-from unicoder.trainer.formats.text import File
+from unicoder.trainer.formats.tables import Record, cell_text, valid_text
+from unicoder.trainer.formats.text import MAX_RECORD, File, too_long
 
 LAYOUT = "SQuAD's data, paragraphs, context, qas, question, answers, text and answer_start"
 
@@ -23,20 +23,28 @@ def is_squad(start: str) -> bool:
     return re.match(r'\{.*"data"\s*:\s*\[\s*\{.*"paragraphs"', start, re.DOTALL) is not None
 
 
+def squad_passages(file: File) -> Iterator[Any]:
+    """Yields each paragraph, and refuses one that is longer than a record of a table may be."""
+    passages = (each for article in read_json(file)["data"] for each in article["paragraphs"])
+    for number, passage in enumerate(passages, 1):
+        if len(passage["context"]) > MAX_RECORD:
+            raise too_long(f"{file}, passage {number}", MAX_RECORD)
+        yield passage
+
+
 def squad_records(path: File, lang: str, skipped: Counter[str]) -> Iterator[tuple[int, Record]]:
-    number, groups = 0, dict[str, str]()
+    number, groups = 1, dict[str, str]()
     try:
-        for article in read_json(path)["data"]:
-            for passage in article["paragraphs"]:
-                number += 1
-                context = re.sub("[\ud800-\udfff]", "\ufffd", passage["context"])
-                questions = [
-                    {"id": f"{number}.{place}", **question}
-                    for place, question in enumerate(passage["qas"])
-                ]
-                for record in _pairs(context, questions, lang, skipped):
-                    group = groups.setdefault(context, str(questions[0]["id"]))
-                    yield number, {**record, "passage_id": group}
+        for passage in squad_passages(path):
+            context = valid_text(passage["context"])
+            questions = [
+                {"id": f"{number}.{place}", **question}
+                for place, question in enumerate(passage["qas"])
+            ]
+            for record in _pairs(context, questions, lang, skipped):
+                group = groups.setdefault(context, str(questions[0]["id"]))
+                yield number, {**record, "passage_id": group}
+            number += 1
     except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
         raise UserError(f"{path}, passage {number}: expected {LAYOUT} ({error!r})") from None
 
@@ -79,5 +87,7 @@ def _pairs(
 def answer_place(context: str, answer: Any) -> int:
     """Where an answer stands in its passage. Translated sets often give offsets a little off."""
     start, text = int(answer["answer_start"]), answer["text"].strip()
+    if start >= 0 and context.startswith(text, start):
+        return start
     places = [match.start() for match in re.finditer(f"(?={re.escape(text)})", context)]
     return min(places, key=lambda place: abs(place - start), default=-1)

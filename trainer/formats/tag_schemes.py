@@ -36,7 +36,7 @@ def as_bioes(tag: str) -> str | None:
 def entities(tags: Sequence[str]) -> list[Entity]:
     from seqeval.metrics.sequence_labeling import get_entities  # slow: it imports scikit-learn
 
-    found = get_entities([tag[0].translate(_AS_BIOES) + tag[1:] for tag in tags])
+    found = get_entities([as_bioes(tag) or "O" for tag in tags])
     return [(kind, first, last + 1) for kind, first, last in found]
 
 

@@ -154,7 +154,7 @@ class Tag(Task):
         return replace(self, labels=respell_tags(data, say))
 
     def encode(self, item: Item, encoding: Encoding) -> list[Example]:
-        # A tag of the dev data that training lacks counts as the first, which is as wrong.
+        # Dev data may have a tag that training lacks. In the dev loss, the first tag stands for it.
         tags = [self.labels.index(t) if t in self.labels else 0 for t in tags_in(item.label)]
         # Teaching every piece helps parts of speech to transfer, but harms entities.
         return windows(item.first.split("\t"), encoding, tags, every_piece=not self.has_entities)
