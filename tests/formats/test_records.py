@@ -144,6 +144,7 @@ def test_an_id_is_no_side_of_a_pair(pairs, tmp_path):
         '{"text": "Good day."}\n{"text": "Bye."}',
         '{"id": {"0": 1, "1": 2}, "text": {"0": "Good day.", "1": "Bye."}}',
         '{"0": {"text": "Good day."}, "1": {"text": "Bye."}}',
+        '{"0": "Good day.", "1": "Bye."}',
         '{"columns": ["text"], "index": [0, 1], "data": [["Good day."], ["Bye."]]}',
         '{"schema": {}, "data": [{"text": "Good day."}, {"text": "Bye."}]}',
         '{"text": ["Good day.", "Bye."]}',

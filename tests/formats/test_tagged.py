@@ -135,6 +135,14 @@ FILES = {
         "\"['Lena', 'sings']\",\"['B-PER', 'O']\"",
         "['Oslo'],['B-LOC']",
     ],
+    "arrays.csv": ["tokens,tags", "\"['Lena'", " 'sings']\",['B-PER' 'O']", "['Oslo'],['B-LOC']"],
+    "tuples.csv": ["text,entities", *(f'{text},"{[tuple(span)]}"' for text, *span in MARKED)],
+    "spacy.json": [json.dumps([[text, {"entities": [span]}] for text, *span in MARKED])],
+    "pairs.json": [json.dumps([[words, tags.split()] for words, tags in LENA])],
+    "docs.jsonl": lines_of(
+        lambda text, a, b, c: {"text": text, "ents": [{"start": a, "end": b, "label": c}]}
+    ),
+    "renamed.json": [json.dumps([studio(*m) | {"data": {"story": m[0]}} for m in MARKED])],
     "spaced.csv": ["words,tags", "Lena sings,B-PER O", "Oslo,B-LOC"],
     "wikiann.txt": ["en:Lena\tB-PER", "en:sings\tO", "", "en:Oslo\tB-LOC"],
     "no-prefixes.txt": ["Lena PER", "sings O", "", "Oslo LOC"],
@@ -185,6 +193,27 @@ def test_spans_cut_words_and_the_longer_of_two_stays(tmp_path, capsys):
         read(tmp_path, [json.dumps(wrong)])
 
 
+def test_a_browser_counts_an_emoji_as_two_characters(tmp_path):
+    record = {
+        "text": "😀 Lena",
+        "label": [{"start": 3, "end": 7, "text": "Lena", "labels": ["PER"]}],
+    }
+    assert read(tmp_path, [json.dumps(record)]) == [(["😀", "Lena"], "O B-PER")]
+
+
+def test_a_table_is_not_one_sentence_for_want_of_its_ids(tmp_path):
+    lines = ["post,word,tag", "a,Lena,B-PER", "a,sings,O", "b,Oslo,B-LOC", "b,[1 2],O"]
+    with pytest.raises(UserError, match=r"line 2: .*--columns word,tag,post"):
+        read(tmp_path, lines, name="train.csv")
+    found = read(tmp_path, lines, ["word", "tag", "post"], "train.csv")
+    assert found == [LENA[0], (["Oslo", "[1 2]"], "B-LOC O")]
+
+
+def test_a_list_that_cannot_be_parsed_is_not_taken_for_tags(tmp_path):
+    with pytest.raises(UserError, match=r"line 2: '\[B-PER, O\]' is not a list"):
+        read(tmp_path, ["tokens,tags", '"[Lena, sings]","[B-PER, O]"'], name="train.csv")
+
+
 def test_other_published_tags(tmp_path):
     assert read(tmp_path, ["王 B-PER", "小 M-PER", "明 E-PER"])[0][1] == "B-PER I-PER I-PER"
     ((words, label),) = read(
@@ -210,12 +239,15 @@ def test_tags_that_are_numbers_need_their_names(tmp_path):
             read(tmp_path, lines)
         assert read(tmp_path, lines, tag_names="O,B-PER,B-LOC") == LENA
         assert read(tmp_path, lines, plain_classes=True)[0][1] == "1 0"
-    features = {"ner_tags": {"feature": {"names": ["O", "B-PER", "B-LOC"], "_type": "ClassLabel"}}}
-    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
-    pyarrow.parquet.write_table(
-        pyarrow.Table.from_pylist(rows, metadata=metadata), tmp_path / "t.parquet"
-    )
-    assert read(tmp_path, (tmp_path / "t.parquet").read_bytes(), name="train.parquet") == LENA
+    arrays = ["tokens,ner_tags", "['Lena' 'sings'],[1 0]", "['Oslo'],[2]"]
+    assert read(tmp_path, arrays, name="train.csv", tag_names="O,B-PER,B-LOC") == LENA
+    classes = {"names": ["O", "B-PER", "B-LOC"], "_type": "ClassLabel"}
+    for feature in ({"feature": classes}, [classes]):
+        metadata = {"huggingface": json.dumps({"info": {"features": {"ner_tags": feature}}})}
+        pyarrow.parquet.write_table(
+            pyarrow.Table.from_pylist(rows, metadata=metadata), tmp_path / "t.parquet"
+        )
+        assert read(tmp_path, (tmp_path / "t.parquet").read_bytes(), name="train.parquet") == LENA
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,8 @@ def _records_in(value: Any) -> list[Any]:
         return value if isinstance(value, list) else [value]
     if isinstance(rows := value.get("data"), list):
         return [value["columns"], *rows] if "columns" in value else rows
+    if value and all(key.isdecimal() and not isinstance(value[key], dict | list) for key in value):
+        return [{"text": cell} for cell in value.values()]  # a Series
     if "translation" in value or not all(isinstance(each, dict | list) for each in value.values()):
         return [value]
     if all(key.isdecimal() for key in value) and not any("0" in each for each in value.values()):

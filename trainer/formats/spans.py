@@ -1,4 +1,4 @@
-"""Entities as spans of characters, as doccano, Label Studio and Prodigy export them."""
+"""Entities as spans of characters, as doccano, Label Studio, Prodigy and spaCy export them."""
 
 from bisect import bisect_left
 from itertools import pairwise
@@ -8,17 +8,20 @@ from unicoder.trainer.formats.tables import Record, cell_text, valid_text
 from unicoder.trainer.formats.tag_schemes import Entity
 from unicoder.trainer.formats.words import Locate, word_spans
 
-SPANS = "entities", "spans", "annotations", "label", "labels"
+SPANS = "entities", "ents", "spans", "annotations", "label", "labels"
 Span = tuple[int, int, str]  # its start, its end and its type
 
 
 def text_of(record: Record) -> Any:
-    data = record.get("data")
-    return record.get("text", data.get("text") if isinstance(data, dict) else data)
+    """Label Studio keeps the text under `data`, by a name that the project's author chose."""
+    if isinstance(data := record.get("data"), dict):
+        data = next(iter(data.values())) if len(data) == 1 else data.get("text")
+    return record.get("text", data)
 
 
-def annotated(text: str, given: list[Any]) -> list[Span] | None:
+def annotated(text: str, given: Any) -> list[Span] | None:
     """Returns the spans, the longest first, or None if Label Studio has no finished annotation."""
+    given = given["entities"] if isinstance(given, dict) else given
     if any("result" in each for each in given):
         results = (each["result"] for each in given if not each.get("was_cancelled"))
         marks = ([r["value"] for r in own if "start" in r.get("value", {})] for own in results)
@@ -36,6 +39,9 @@ def _span(text: str, given: Any) -> Span:
         kind = given.get("label", given.get("type")) or given["labels"][0]
     else:
         (start, end, kind), given = given, {}
+    if cell_text(given.get("text", text[start:end])) != cell_text(text[start:end]):
+        units = valid_text(text).encode("utf-16-le")  # a browser counts an emoji as two characters
+        start, end = (len(units[: 2 * at].decode("utf-16-le", "ignore")) for at in (start, end))
     if not (0 <= start < end <= len(text) and text[start:end].strip()):
         raise ValueError(f"{start} to {end} marks no word of its {len(text)} characters")
     if cell_text(given.get("text", text[start:end])) != cell_text(text[start:end]):

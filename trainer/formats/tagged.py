@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from unicoder.errors import UserError
@@ -24,6 +25,8 @@ from unicoder.trainer.formats.words import Locate
 SUFFIXES = ".conll", ".conllu", ".iob", ".iob1", ".iob2", ".bio", ".bioes", ".bmes", ".ner"
 SENTENCE_IDS = "sentence_id", "sent_id", "sentence", "sentence_#", "sentence_idx", "sentence_no"
 Records = Iterable[tuple[str, Record]]  # each with its place in the file
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+\b"""
+_ARRAY = re.compile(rf"\[\s*(({_ITEM})\s*)+\]")  # as NumPy prints one, with no commas
 
 
 @dataclass
@@ -72,8 +75,16 @@ def _records(file: File, request: Request) -> tuple[Records, dict[str, Any]]:
             features = json.loads(table.metadata.get("huggingface", "{}"))
             records = ((table.place(number), record) for number, record in table)
             return records, features.get("info", {}).get("features", {})
-        lines = [(n, list(record.values()) if any(record.values()) else []) for n, record in table]
+        if any(isinstance(record["2"], list | dict) for _, record in table):
+            return ((table.place(number), _of_pair(record)) for number, record in table), {}
+        rows = ((number, list(map(cell_text, record.values()))) for number, record in table)
+        lines = [(number, cells if any(cells) else []) for number, cells in rows]
     return ((f"{file}, line {n}", r) for n, r in conll.word_records(file, lines, chosen)), {}
+
+
+def _of_pair(row: Record) -> Record:
+    """Names the parts of spaCy's `[text, {"entities": …}]`, or of `[words, tags]`."""
+    return {"words" if isinstance(row["1"], list) else "text": row["1"], "labels": row["2"]}
 
 
 def _sentences(
@@ -81,14 +92,17 @@ def _sentences(
 ) -> list[Sentence]:
     """A sentence that has a row for each word ends at a blank row, or where another id begins."""
     chosen = [column_name(name) for name in request.columns if not name.isdecimal()]
-    roles = [chosen[:1], chosen[1:]] if chosen else [conll.WORDS, conll.TAGS + conll.POS]
-    sentences, open_id = list[Sentence](), None
+    roles = [chosen[:1], chosen[1:2]] if chosen else [conll.WORDS, conll.TAGS + conll.POS]
+    id_keys = chosen[2:] or SENTENCE_IDS
+    sentences, open_id, word_rows = list[Sentence](), None, list[Record]()
     for place, record in records:
         word_key, tag_key = (next((key for key in role if key in record), "") for role in roles)
         words, tags = _listed(record.get(word_key)), _listed(record.get(tag_key))
+        if isinstance(tags, str) and re.fullmatch(r"\[.*\]", tags, re.S) and tags.split()[1:]:
+            raise UserError(f"{place}: {tags[:40]!r} is not a list as JSON or Python writes one")
         if isinstance(tags, str) and len(tags.split()) == len(str(words).split()) > 1:
             words, tags = str(words).split(), tags.split()
-        names = request.tag_names or features.get(tag_key, {}).get("feature", {}).get("names", ())
+        names = request.tag_names or _class_names(features.get(tag_key, {}))
         if not any(map(cell_text, record.values())):
             open_id = None
         elif not (word_key and tag_key) or _are_spans(tags) or (chosen and tags == []):
@@ -101,19 +115,43 @@ def _sentences(
                 Sentence(list(map(cell_text, words)), tags, [place] * len(tags), record)
             )
         else:
-            own_id = next((cell_text(record[key]) for key in SENTENCE_IDS if key in record), "")
+            own_id = next((cell_text(record[key]) for key in id_keys if key in record), "")
             if open_id is None or own_id not in ("", open_id):
                 sentences.append(Sentence([], [], [], record))
                 open_id = own_id
-            sentences[-1].words.append(cell_text(words))
+            sentences[-1].words.append(cell_text(record[word_key]))
             sentences[-1].tags.append(_tag(place, words, tags, names))
             sentences[-1].places.append(place)
+            word_rows.append(record)
+    if len(sentences) == 1 and word_rows:
+        _ask_for_sentence_ids(word_rows, word_key, tag_key, sentences[0].places[0])
     return [sentence for sentence in sentences if sentence.words]
+
+
+def _ask_for_sentence_ids(rows: list[Record], word_key: str, tag_key: str, place: str) -> None:
+    """Stops a file from being one sentence, if another column has each value in one run of rows."""
+    for key in (key for key in rows[0] if key not in (word_key, tag_key)):
+        runs = [own for own, _ in groupby(filter(None, (cell_text(row.get(key)) for row in rows)))]
+        if 1 < len(runs) == len(set(runs)) <= len(rows) / 2:
+            is_named = key and not key.isdecimal()
+            remedy = f"give --columns {word_key},{tag_key},{key}" if is_named else "name it so"
+            raise UserError(
+                f"{place}: nothing ends this sentence before the file ends. If column {key or 1} "
+                f"is the sentence_id, {remedy}; otherwise put a blank row after each sentence"
+            )
+
+
+def _class_names(feature: Any) -> Sequence[str]:
+    """Hugging Face describes classes as a ClassLabel, or as a sequence or a list of one."""
+    feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+    return tuple(feature.get("names", ()))
 
 
 def _listed(value: Any) -> Any:
     """Parses a list that stands in a cell, as pandas and Label Studio write one in a CSV."""
-    if isinstance(value, str) and re.fullmatch(r"""\[(['"{[\d].*['"}\]\d]|\d)?\]""", value, re.S):
+    if isinstance(value, str) and _ARRAY.fullmatch(value):
+        value = f"[{','.join(re.findall(_ITEM, value))}]"
+    if isinstance(value, str) and re.fullmatch(r"""\[(['"{[(\d].*['"}\])\d]|\d)?\]""", value, re.S):
         try:
             return ast.literal_eval(value)
         except (ValueError, SyntaxError, RecursionError, MemoryError):
@@ -141,7 +179,7 @@ def _from_spans(
 ) -> list[Sentence]:
     """Returns the record's one sentence, or none if nobody has annotated and accepted it."""
     text = record.get(chosen[0]) if chosen else spans.text_of(record)
-    lists = [_listed(record[key]) or [] for key in chosen[1:] or spans.SPANS if key in record]
+    lists = [_listed(record[key]) or [] for key in chosen[1:2] or spans.SPANS if key in record]
     may_have_none = "answer" in record or "annotation_id" in record  # Prodigy's and Label Studio's
     if not isinstance(text, str) or not (lists or may_have_none):
         raise UserError(
