@@ -101,13 +101,16 @@ def test_each_shows_one_run_and_no_step_twice_after_a_pre_emption_and_a_kill(dat
 
 def train_with_mlflow_down(data, folder):
     env = private(folder)
-    down = {"MLFLOW_TRACKING_URI": env["WANDB_BASE_URL"], "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+    address = env["WANDB_BASE_URL"].replace("//", "//ada:hunter2@")
+    down = {"MLFLOW_TRACKING_URI": address, "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
     return train(folder / "run", data, report_to="mlflow", steps=3, env=env | down)
 
 
 def test_a_tracker_that_is_down_costs_a_warning(data, tmp_path):
     log = train_with_mlflow_down(data, tmp_path).log
     assert "warning: reporting to mlflow has stopped" in log
+    assert "http://***@127.0.0.1" in log
+    assert "hunter2" not in log
     assert "Traceback" not in log
 
 

@@ -7,6 +7,7 @@ an outage, and never gets a step twice.
 
 import hashlib
 import os
+import re
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ from typing import Any
 import yaml
 
 from unicoder.trainer.base import files
+from unicoder.trainer.base.address import Address
 from unicoder.trainer.base.console import say, shortened
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.metrics import read_lines
@@ -190,5 +192,6 @@ def _warning_if_it_fails(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        cause = shortened(str(error), 200)
+        # A client's error may quote the tracker's address, with its password.
+        cause = shortened(re.sub(r"\w+://\S+", lambda url: Address(url[0]), str(error)), 200)
         say(f"warning: reporting to {name} has stopped ({cause}); the next start tries again")
