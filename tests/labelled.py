@@ -5,6 +5,7 @@ import json
 from tests.corpora import write
 from unicoder.trainer.formats.labelled_folder import read_folder
 from unicoder.trainer.formats.labelled_sets import Request
+from unicoder.trainer.formats.text import Hints
 from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.tasks import TASKS
 
@@ -17,6 +18,7 @@ def read_labelled(data, task="classify", known=(), say=print, **flags):
     request = Request(
         known=known,
         languages=settings.lang,
+        hints=Hints(header=settings.header),
         columns=settings.columns,
         tag_names=settings.tag_names,
         plain_classes=settings.plain_classes,

@@ -31,6 +31,12 @@ def test_a_header_that_does_not_fit_its_columns_is_a_question(tmp_path, header):
     assert read(tmp_path, lines, "12") == LENA
 
 
+def test_the_header_flag_says_which_lines_of_conll_are_words(tmp_path):
+    lines = ["Corpus of 2020", "Wort\tWortart", "Lena\tPROPN"]
+    assert read(tmp_path, lines, name="train.tsv", header=2) == [(["Lena"], "PROPN")]
+    assert read(tmp_path, ["word pos", "Lena n"], header=0) == [(["word", "Lena"], "pos n")]
+
+
 @pytest.mark.parametrize("tags", ["b-per i-per o", "B_PER I_PER O", "B-PER L-PER O"])
 def test_an_imported_models_tags_mark_entities_in_any_spelling(tags):
     assert entities(tags.split()) == [("PER", 0, 2)]

@@ -9,7 +9,7 @@ from unicoder.errors import UserError
 from unicoder.trainer.formats.layout import column_name
 from unicoder.trainer.formats.tables import Record
 from unicoder.trainer.formats.tag_schemes import as_bioes, marks_entities
-from unicoder.trainer.formats.text import MAX_COLUMNS, File, ambiguous, raw_lines
+from unicoder.trainer.formats.text import MAX_COLUMNS, File, ambiguous, hints_of, raw_lines
 
 WORDS = "tokens", "words", "token", "word", "form"
 TAGS = "ner_tags", "tags", "labels", "ner", "ner_tag", "tag", "label"
@@ -72,14 +72,13 @@ def _cells(line: str, widths: Collection[int]) -> list[str]:
 
 def word_records(file: File, lines: list[Line], chosen: Sequence[str]) -> list[tuple[int, Record]]:
     """Names the cells of each line, by the header or else by their places."""
-    rows = [cells for _, cells in lines if cells]
-    names = list(map(column_name, rows[0])) if rows else []
     by_number = all(map(str.isdecimal, chosen))
-    has_header = is_header(names) or not by_number
-    if has_header:
-        lines = [(number, cells) for number, cells in lines if cells is not rows[0]]
-        rows = rows[1:]
-    if not rows:
+    if (header := hints_of(file).header) is None:
+        first, cells = next((line for line in lines if line[1]), (0, []))
+        header = first if is_header(cells) or not by_number else 0
+    names = [column_name(cell) for number, cells in lines if number == header for cell in cells]
+    lines = [(number, cells) for number, cells in lines if number > header]
+    if not (rows := [cells for _, cells in lines if cells]):
         return []
     width = max(2, Counter(map(len, rows)).most_common(1)[0][0])
     for number, cells in lines:
@@ -88,7 +87,7 @@ def word_records(file: File, lines: list[Line], chosen: Sequence[str]) -> list[t
                 f"{file}, line {number}: {len(cells)} column(s), where a word and its tag need "
                 f"{width}; part them by tabs or spaces, and sentences by blank lines"
             )
-    if has_header and not (chosen and by_number):
+    if not by_number or (is_header(names) and not chosen):
         names = _fitted(file, names, rows)
     else:
         names = _roles(file, lines, list(zip(*rows, strict=True)), chosen)
