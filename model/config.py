@@ -51,7 +51,7 @@ class ModelConfig:
     sentence_layer: int = 0  # the block whose mean output is a sentence's vector
     labels: tuple[str, ...] = ()  # the classes of a fine-tuned model
     paired: bool | None = False  # whether the classifier was trained on pairs; None is unknown
-    task: str = ""  # the name of a fine-tuned model's, if it is known
+    task: str = ""  # the name of the task that it was fine-tuned for, if that is known
     scale: tuple[float, float] = (0, 1)  # the mean and the deviation of the scores that it learnt
     unanswerable: bool = False  # whether it learnt that a question may have no answer
     # These three apply only to a family with rotary positions.
@@ -111,7 +111,7 @@ class ModelConfig:
 
     @property
     def task_head(self) -> str | None:
-        """The name, in the table of heads, of a fine-tuned model's."""
+        """The name in `HEADS` of a fine-tuned model's head, or None for any other model."""
         return self.head if self.labels else None
 
     @property

@@ -60,7 +60,7 @@ def plan_for(options: Options, source: SavedModel, dtype: torch.dtype) -> Plan:
     found.sources = _sentence_pairs(found.sources, options.corpus)
     excluded = excluded_hashes(options.exclude, options.hints)
     options = replace(options, exclude=(), cleaning=replace(options.cleaning, excluded=excluded))
-    terms = {
+    fixed = {
         "--model": digest(source.identity),
         "corpus": digest(
             [(s.languages, s.split, [*map(content_of, s.files)]) for s in found.sources]
@@ -71,11 +71,11 @@ def plan_for(options: Options, source: SavedModel, dtype: torch.dtype) -> Plan:
         "--extend-vocab": str(options.sizes.new_pieces),
     }
     if not saved_steps(run):
-        return _new_plan(options, source, dtype, found, terms)
+        return _new_plan(options, source, dtype, found, fixed)
     if not (path := run / ADAPTATION).exists():
         raise UserError(f"{run} holds a run of another command; choose another --out")
     plan = parse_record(path.read_bytes(), Plan, FORMAT, path)
-    changes(run, plan.terms, terms, fixed=terms)
+    changes(run, plan.terms, fixed, fixed.keys())
     return plan
 
 
@@ -100,7 +100,7 @@ def _sentence_pairs(sources: Sequence[Source], corpus: Path) -> list[Source]:
 
 
 def _new_plan(
-    options: Options, source: SavedModel, dtype: torch.dtype, found: Found, terms: dict[str, str]
+    options: Options, source: SavedModel, dtype: torch.dtype, found: Found, fixed: dict[str, str]
 ) -> Plan:
     is_sentence_encoder = bool(source.config.sentences)
     pairs = languages.sampled_pairs(found.sources)
@@ -149,7 +149,7 @@ def _new_plan(
     if is_sentence_encoder and pieces:
         borrowed = languages.borrowed_pieces(Dataset(str(options.out)), new, original)
     return Plan(
-        terms,
+        fixed,
         new,
         {language: share for language, share in shares.items() if language in manifest.languages},
         borrowed,

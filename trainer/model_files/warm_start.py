@@ -23,7 +23,7 @@ from unicoder.trainer.settings.pretrain import PretrainSettings
 from unicoder.trainer.settings.run import flag
 from unicoder.trainer.tokenizer import Tokenizer
 
-GIST = "gist.table"
+BAG_OF_WORDS = "gist.table"  # that head's row for each language
 NOISE = 0.5  # times the standard deviation of the token table
 
 
@@ -141,9 +141,9 @@ def inherited(source: SavedModel, config: ModelConfig, tokenizer: Tokenizer) -> 
     }
     if config.language_embeddings:
         weights[LANGUAGES] = _by_language(weights.get(LANGUAGES), source.config, config)
-    gist = weights.pop(GIST, None)
+    queries = weights.pop(BAG_OF_WORDS, None)
     if config.gist:
-        weights[GIST] = _by_language(gist, source.config, config)
+        weights[BAG_OF_WORDS] = _by_language(queries, source.config, config)
     for name in (TOKENS, "output_bias"):
         if source.tokenizer.vocabulary != tokenizer.vocabulary:
             weights[name] = _by_piece(weights[name], source.tokenizer, tokenizer)
