@@ -97,7 +97,9 @@ def test_any_tags_mark_the_entities_that_seqeval_finds(tmp_path_factory, tags):
 def test_a_stray_inside_tag_opens_an_entity_and_is_counted(tmp_path, capsys):
     lines = ["Lena B-PER", "left O", "last O", "week I-DATE", "", "Oslo I-LOC"]
     assert [label for _, label in read(tmp_path, lines)] == ["B-PER O O B-DATE", "B-LOC"]
-    assert "line 4: an entity's tags break IOB2. Each of 2 such" in capsys.readouterr().out
+    assert (
+        "line 4: an entity's tags break IOB2. Such entities (2 in all)" in capsys.readouterr().out
+    )
 
 
 LENA = [(["Lena", "sings"], "B-PER O"), (["Oslo"], "B-LOC")]

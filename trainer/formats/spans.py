@@ -22,7 +22,7 @@ def text_of(record: Record) -> Any:
 def annotated(text: str, given: Any) -> list[Span] | None:
     """Returns the spans, the longest first, or None if Label Studio has no finished annotation."""
     given = given["entities"] if isinstance(given, dict) else given
-    if any("result" in each for each in given):
+    if any(isinstance(each, dict) and "result" in each for each in given):
         results = (each["result"] for each in given if not each.get("was_cancelled"))
         marks = ([r["value"] for r in own if "start" in r.get("value", {})] for own in results)
         versions = [annotated(text, own) for own in marks]
@@ -46,6 +46,8 @@ def _span(text: str, given: Any) -> Span:
         raise ValueError(f"{start} to {end} marks no word of its {len(text)} characters")
     if cell_text(given.get("text", text[start:end])) != cell_text(text[start:end]):
         raise ValueError(f"{start} to {end} is {text[start:end]!r}, and not {given['text']!r}")
+    if not cell_text(kind):
+        raise ValueError(f"{start} to {end} has no label")
     return start, end, cell_text(kind)
 
 

@@ -4,8 +4,8 @@ import ast
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
@@ -19,14 +19,21 @@ from unicoder.trainer.formats.listing import Reading
 from unicoder.trainer.formats.naming import Named
 from unicoder.trainer.formats.tables import Record, cell_text, holds_records, open_table
 from unicoder.trainer.formats.tag_schemes import as_iob2, marks_entities, tag_label, tags_in
-from unicoder.trainer.formats.text import File, suffix_of
+from unicoder.trainer.formats.text import MAX_RECORD, File, suffix_of, too_long
 from unicoder.trainer.formats.words import Locate
 
 SUFFIXES = ".conll", ".conllu", ".iob", ".iob1", ".iob2", ".bio", ".bioes", ".bmes", ".ner"
 SENTENCE_IDS = "sentence_id", "sent_id", "sentence", "sentence_#", "sentence_idx", "sentence_no"
-Records = Iterable[tuple[str, Record]]  # each with its place in the file
+_CLASSES = "a class for each word"
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+\b"""
 _ARRAY = re.compile(rf"\[\s*(({_ITEM})\s*)+\]")  # as NumPy prints one, with no commas
+
+
+@dataclass
+class TaggedFile:
+    records: list[tuple[str, Record]]  # each with its place in the file
+    chosen: list[str]  # the names of the columns that --columns gives
+    features: dict[str, Any] = field(default_factory=dict)  # as the Hugging Face hub describes them
 
 
 @dataclass
@@ -40,7 +47,7 @@ class Sentence:
 def read_tagged(file: File, named: Named, request: Request) -> Contents:
     """Returns a file's sentences, with any entities in IOB2."""
     contents = Contents(Reading([str(file)], "", "", {}))
-    sentences = _sentences(*_records(file, request), request, contents.skipped)
+    sentences = _sentences(_open(file, request), request, contents.skipped)
     _remove_language_prefixes(sentences)
     contents.reading.form = _settle_scheme(sentences, request, contents.reading.warnings)
     rows, groups = Counter[str | None](), defaultdict[str | None, dict[str, str]](dict)
@@ -48,6 +55,8 @@ def read_tagged(file: File, named: Named, request: Request) -> Contents:
         language, split = part_of(each.record, each.places[0])
         rows[language] += 1
         text, row = "\t".join(cell_text(word) or "_" for word in each.words), rows[language]
+        if len(text) > MAX_RECORD:
+            raise too_long(each.places[0], MAX_RECORD)
         group = groups[language].setdefault(text, str(row))
         item = Item(text, "", tag_label(each.tags), str(row), row, group)
         contents.parts[language, split].append(item)
@@ -55,13 +64,12 @@ def read_tagged(file: File, named: Named, request: Request) -> Contents:
     return contents
 
 
-def _records(file: File, request: Request) -> tuple[Records, dict[str, Any]]:
-    """Also returns the features that a parquet file from the Hugging Face hub describes."""
+def _open(file: File, request: Request) -> TaggedFile:
     chosen = list(map(column_name, request.columns))
+    by_number = bool(chosen) and all(map(str.isdecimal, chosen))
     if not holds_records(file) or suffix_of(file) == ".tsv":
         lines = conll.conll_lines(file)
     else:
-        by_number = bool(chosen) and all(map(str.isdecimal, chosen))
 
         def is_header(names: list[str]) -> bool:
             if chosen and not by_number:
@@ -73,13 +81,16 @@ def _records(file: File, request: Request) -> tuple[Records, dict[str, Any]]:
         table = open_table(file, is_header, 2)
         if table.has_header:
             features = json.loads(table.metadata.get("huggingface", "{}"))
-            records = ((table.place(number), record) for number, record in table)
-            return records, features.get("info", {}).get("features", {})
+            records = [(table.place(number), record) for number, record in table]
+            by_place = {str(at): name for at, name in enumerate(table.headings, 1)}
+            names = [by_place.get(name, name) for name in chosen] if by_number else chosen
+            return TaggedFile(records, names, features.get("info", {}).get("features", {}))
         if any(isinstance(record["2"], list | dict) for _, record in table):
-            return ((table.place(number), _of_pair(record)) for number, record in table), {}
+            return TaggedFile([(table.place(n), _of_pair(record)) for n, record in table], [])
         rows = ((number, list(map(cell_text, record.values()))) for number, record in table)
         lines = [(number, cells if any(cells) else []) for number, cells in rows]
-    return ((f"{file}, line {n}", r) for n, r in conll.word_records(file, lines, chosen)), {}
+    records = [(f"{file}, line {n}", row) for n, row in conll.word_records(file, lines, chosen)]
+    return TaggedFile(records, [] if by_number else chosen)
 
 
 def _of_pair(row: Record) -> Record:
@@ -87,25 +98,28 @@ def _of_pair(row: Record) -> Record:
     return {"words" if isinstance(row["1"], list) else "text": row["1"], "labels": row["2"]}
 
 
-def _sentences(
-    records: Records, features: dict[str, Any], request: Request, skipped: Counter[str]
-) -> list[Sentence]:
+def _sentences(file: TaggedFile, request: Request, skipped: Counter[str]) -> list[Sentence]:
     """A sentence that has a row for each word ends at a blank row, or where another id begins."""
-    chosen = [column_name(name) for name in request.columns if not name.isdecimal()]
+    chosen = file.chosen
     roles = [chosen[:1], chosen[1:2]] if chosen else [conll.WORDS, conll.TAGS + conll.POS]
     id_keys = chosen[2:] or SENTENCE_IDS
+
+    def keys_of(record: Record) -> list[str]:
+        return [next((key for key in role if key in record), "") for role in roles]
+
+    are_spaced = any(_is_spaced(*map(record.get, keys_of(record))) for _, record in file.records)
     sentences, open_id, word_rows = list[Sentence](), None, list[Record]()
-    for place, record in records:
-        word_key, tag_key = (next((key for key in role if key in record), "") for role in roles)
+    for place, record in file.records:
+        word_key, tag_key = keys_of(record)
         words, tags = _listed(record.get(word_key)), _listed(record.get(tag_key))
         if isinstance(tags, str) and re.fullmatch(r"\[.*\]", tags, re.S) and tags.split()[1:]:
             raise UserError(f"{place}: {tags[:40]!r} is not a list as JSON or Python writes one")
-        if isinstance(tags, str) and len(tags.split()) == len(str(words).split()) > 1:
-            words, tags = str(words).split(), tags.split()
-        names = request.tag_names or _class_names(features.get(tag_key, {}))
+        if are_spaced and isinstance(tags, str):
+            words, tags = cell_text(record.get(word_key)).split(), tags.split()
+        names = request.tag_names or _class_names(file.features.get(tag_key, {}))
         if not any(map(cell_text, record.values())):
             open_id = None
-        elif not (word_key and tag_key) or _are_spans(tags) or (chosen and tags == []):
+        elif not (word_key and tag_key) or _are_spans(tags) or (chosen and words and tags == []):
             sentences += _from_spans(place, record, chosen, request.locate, skipped)
         elif isinstance(tags, list):
             if not isinstance(words, list) or len(words) != len(tags):
@@ -126,6 +140,13 @@ def _sentences(
     if len(sentences) == 1 and word_rows:
         _ask_for_sentence_ids(word_rows, word_key, tag_key, sentences[0].places[0])
     return [sentence for sentence in sentences if sentence.words]
+
+
+def _is_spaced(words: object, tags: object) -> bool:
+    """Whether two cells hold a whole sentence, with spaces between its words and its tags."""
+    if not isinstance(tags, str) or tags.startswith("["):
+        return False
+    return len(tags.split()) == len(str(words).split()) > 1
 
 
 def _ask_for_sentence_ids(rows: list[Record], word_key: str, tag_key: str, place: str) -> None:
@@ -218,12 +239,14 @@ def _settle_scheme(sentences: list[Sentence], request: Request, warnings: list[s
         )
     spelt = {tag: own for tag in counts if (own := tag_schemes.as_bioes(tag))}
     bare = counts.keys() - spelt.keys()
-    if set(spelt.values()) == {"O"} and not request.plain_classes and all(tag[1:] for tag in bare):
-        spelt |= {tag: f"I-{tag}" for tag in bare}  # as in PER PER O
-    elif 2 * sum(counts[tag] for tag in bare) >= counts.total() or not (
-        "O" in spelt.values() or marks_entities(spelt)
-    ):
-        return "a class for each word"
+    has_no_prefixes = set(spelt.values()) == {"O"}  # as in PER PER O
+    is_mostly_bare = 2 * sum(counts[tag] for tag in bare) >= counts.total()
+    if has_no_prefixes and request.plain_classes and bare:
+        return _CLASSES
+    if has_no_prefixes and all(len(tag) > 1 for tag in bare):
+        spelt |= {tag: f"I-{tag}" for tag in bare}
+    elif is_mostly_bare or not ("O" in spelt.values() or marks_entities(spelt)):
+        return _CLASSES
     for each in sentences:
         for tag, place in zip(each.tags, each.places, strict=True):
             if tag not in spelt:
@@ -238,8 +261,8 @@ def _settle_scheme(sentences: list[Sentence], request: Request, warnings: list[s
         each.tags = as_iob2(found, len(each.tags))
     if repaired:
         warnings.append(
-            f"{repaired[0]}: an entity's tags break {scheme}. Each of {len(repaired):,} such "
-            "is repaired as seqeval reads it"
+            f"{repaired[0]}: an entity's tags break {scheme}. Such entities ({len(repaired):,} in "
+            "all) are repaired as seqeval reads them"
         )
     return f"entities in {scheme}"
 
