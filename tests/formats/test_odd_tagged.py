@@ -13,6 +13,7 @@ from unicoder.trainer.formats.tag_schemes import entities
 
 FILES = {
     "indented": ["\tLena\tB-PER", "\tsings\tO", "", "\tOslo\tB-LOC"],
+    "titled": ["Export\t", "", "word\ttag", "Lena\tB-PER", "sings\tO", "", "Oslo\tB-LOC"],
     "from R": ["word\ttag", "1\tLena\tB-PER", "2\tsings\tO", "", "3\tOslo\tB-LOC"],
     "tags before parts of speech": ["Lena B-PER NNP", "sings O VBZ", "", "Oslo B-LOC NNP"],
 }
@@ -89,3 +90,9 @@ def test_a_score_too_large_for_a_float_is_refused(tmp_path):
     write(tmp_path, {"train.csv": ["text,label", "good,1.5", "bad,1e999"]})
     with pytest.raises(UserError, match=r"example 2: .* not '1e999'"):
         read_labelled(tmp_path, scores=True)
+
+
+@pytest.mark.parametrize("word", ["", "_"])
+def test_tags_whose_words_are_withheld_are_refused(tmp_path, word):
+    with pytest.raises(UserError, match="every word is empty"):
+        read(tmp_path, ["word,tag", f"{word},B-PER", f"{word},O"], name="train.csv")

@@ -168,7 +168,7 @@ def test_a_large_array_is_streamed(texts):
 
 
 @pytest.mark.parametrize("other", [datetime.date(2024, 5, 1), datetime.datetime(2024, 5, 1), 7])
-@pytest.mark.parametrize("key", ["date", "id"])
+@pytest.mark.parametrize("key", ["date", "id", "url"])
 def test_a_translation_may_have_other_keys(pairs, key, other):
     rows = [{"translation": {key: other, "en": a, "fr": b}} for a, b in PAIRS]
     assert list(pairs("a.parquet", parquet(rows))) == PAIRS

@@ -21,7 +21,7 @@ from unicoder.trainer.formats.language_check import (
     reads_as,
     sample_of,
 )
-from unicoder.trainer.formats.naming import SPLITS, column_language, may_be_word, read_name
+from unicoder.trainer.formats.naming import NEVER, SPLITS, column_language, may_be_word, read_name
 from unicoder.trainer.formats.tables import FIRST_ROWS, Record, Table, cell_text, open_table
 from unicoder.trainer.formats.text import File, ambiguous, as_input, hints_of
 from unicoder.trainer.formats.xml_units import UnitReader
@@ -159,7 +159,11 @@ class PairTable:
         file, kept = self.table.file, [name for name in names if name not in self._ids]
         if are_nested:  # beside two registered languages, a key such as `date` is no user's tag
             tags = {key: self._as_named(key) for key in kept}
-            registered = {key: tag for key, tag in tags.items() if is_language(tag, letters=3)}
+            registered = {
+                key: tag
+                for key, tag in tags.items()
+                if is_language(tag, letters=3) and key not in NEVER
+            }
             return registered if len(registered) >= 2 else tags
         found = self._language_columns(kept)
         distinct = {name: tag for tag, name in {tag: name for name, tag in found.items()}.items()}

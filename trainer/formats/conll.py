@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
 from unicoder.errors import UserError
-from unicoder.trainer.formats.layout import column_name
+from unicoder.trainer.formats.layout import HEADER_WITHIN, column_name
 from unicoder.trainer.formats.tables import Record
 from unicoder.trainer.formats.tag_schemes import as_bioes, marks_entities
 from unicoder.trainer.formats.text import MAX_COLUMNS, File, ambiguous, hints_of, raw_lines
@@ -74,8 +74,7 @@ def word_records(file: File, lines: list[Line], chosen: Sequence[str]) -> list[t
     """Names the cells of each line, by the header or else by their places."""
     by_number = all(map(str.isdecimal, chosen))
     if (header := hints_of(file).header) is None:
-        first, cells = next((line for line in lines if line[1]), (0, []))
-        header = first if is_header(cells) or not by_number else 0
+        header = _header_line(lines, is_named=not by_number)
     names = [column_name(cell) for number, cells in lines if number == header for cell in cells]
     lines = [(number, cells) for number, cells in lines if number > header]
     if not (rows := [cells for _, cells in lines if cells]):
@@ -111,6 +110,15 @@ def _fitted(file: File, names: list[str], rows: list[list[str]]) -> list[str]:
             "or number the words' and the tags' column, as in --columns 1,2"
         )
     return names
+
+
+def _header_line(lines: list[Line], is_named: bool) -> int:
+    """Returns the header's line, or 0. Only titles, which have another width, may be above it."""
+    rows = [line for line in lines[:HEADER_WITHIN] if line[1]]
+    for at, (number, cells) in enumerate(rows):
+        if is_header(cells) and all(len(above) != len(cells) for _, above in rows[:at]):
+            return number
+    return rows[0][0] if rows and is_named else 0
 
 
 def _roles(

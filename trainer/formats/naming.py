@@ -25,7 +25,7 @@ from unicoder.trainer.formats.text import File, plain_name
 SPLITS = {"train": "train", "training": "train", "dev": "dev", "valid": "dev", "val": "dev",
           "validation": "dev", "test": "test", "testing": "test", "devtest": "test"}  # fmt: skip
 # Each of these is some language's code or name, and in a path or a header it never means that.
-_NEVER = frozenset(
+NEVER = frozenset(
     """all and bpe col csv dat data dev doc for ids idx key label log mono new num old org
     out pos raw ref row sgm set src sub tag text tgt the tmp tmx tok trg tsv txt uid url val xlf
     xml zip jan feb apr jun jul aug sep oct nov dec""".split()  # noqa: SIM905
@@ -149,7 +149,7 @@ def _spelt(word: str, known: Collection[str], in_pair: bool) -> str | None:
     if is_variety or (is_tag(word) and canonical(word) in known):
         return standard(word)
     is_backup = word.lower() == "bak" and not in_pair  # in eng-bak it is Bashkir
-    if word.lower() in _NEVER or word.lower() in SPLITS or is_backup:
+    if word.lower() in NEVER or word.lower() in SPLITS or is_backup:
         return None
     if is_language(word, letters=3):
         return standard(word) if _is_one_language(word, in_pair) else None
@@ -163,7 +163,7 @@ def _is_one_language(code: str, in_pair: bool) -> bool:
     if rest[1:]:  # a script, and then a region or the next language: swh_Latn-fr
         return not rest[1].islower() and is_spoken_there(code)
     if not rest or len(rest[0]) != 2:
-        return first.lower() not in _NEVER
+        return first.lower() not in NEVER
     if first.islower() and rest[0].isupper():
         return is_well_known(first)
     if code.lower().replace("_", "-") in ("pt-br", "zh-tw", f"{first}-{first}".lower()):
@@ -216,7 +216,7 @@ def _is_beside_split(part: str, mention: _Mention) -> bool:
 def column_language(name: str) -> str | None:
     """Returns the language that a column is named for, as `fra_latn` or `french_(france)` are."""
     bare = "_".join(word for word in name.split("_") if word.strip("()") not in _FILLERS)
-    if bare in _NEVER or bare.endswith("_id") or len(bare) > 50:
+    if bare in NEVER or bare.endswith("_id") or len(bare) > 50:
         return None
     return named_language(bare)
 

@@ -48,6 +48,8 @@ def read_tagged(file: File, named: Named, request: Request) -> Contents:
     """Returns a file's sentences, with any entities in IOB2."""
     contents = Contents(Reading([str(file)], "", "", {}))
     sentences = _sentences(_open(file, request), request, contents.skipped)
+    if sentences and all(word in ("", "_") for each in sentences for word in each.words):
+        raise UserError(f"{file}: every word is empty or `_`; fill them in, or check --columns")
     _remove_language_prefixes(sentences)
     contents.reading.form = _settle_scheme(sentences, request, contents.reading.warnings)
     rows, groups = Counter[str | None](), defaultdict[str | None, dict[str, str]](dict)
