@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import re
 import signal
 import unicodedata
 from functools import partial
@@ -18,6 +19,7 @@ from tests.corpora import write
 from tests.finetune.test_runs import signal_at
 from tests.job import Job, weights
 from tests.labelled import tsv, write_animals
+from tests.training import ROOT
 from unicoder.trainer.finetune.job import FinetuneJob
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.words import word_spans
@@ -283,3 +285,20 @@ def test_a_new_task_needs_only_its_class_and_its_line(trained, tmp_path, monkeyp
     for model in ("run", "exported"):
         found = unicoder.load(tmp_path / model).predict([("1 sleeps", "dog " * 8)], "en")
         assert found == [{"shout": "DOG"}]
+
+
+@pytest.mark.full
+def test_the_task_on_the_page_of_architecture_works_as_it_is_written(
+    trained, tmp_path, monkeypatch
+):
+    page, names = (ROOT / "docs/architecture.md").read_text(), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names)
+    monkeypatch.setitem(TASKS, "yes_no", names["YES_NO"])
+    rows = [(f"{n} " + "cat " * 8, "yes") for n in range(40)]
+    rows += [(f"{n} " + "dog " * 8, "no") for n in range(40)]
+    files = {"train.en.tsv": tsv("text label", rows), "test.en.tsv": tsv("text label", rows[::9])}
+    own = {"data": write(tmp_path / "data", files), "out": tmp_path / "run", "steps": 80}
+    unicoder.finetune("yes_no", model=trained.out, lr=2e-3, loader_workers=0, **own)
+    unicoder.export(tmp_path / "run", out=tmp_path / "exported", lang="en")
+    found = unicoder.load(tmp_path / "exported").predict(["cat " * 8, "dog " * 8], "en")
+    assert found == [{"answer": "yes"}, {"answer": "no"}]

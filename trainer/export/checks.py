@@ -10,8 +10,7 @@ from torch import Tensor
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.inference.embedder import Embedder
-from unicoder.trainer.tasks import task_of
-from unicoder.trainer.tasks.classify import TextTask, windows
+from unicoder.trainer.tasks.classify import Classify, TextTask, windows
 from unicoder.trainer.tasks.task import Encoding
 
 PROBES = ["The cat, they say, slept for 14 hours.", "Ça va très bien", "Кошка спит."]
@@ -72,7 +71,8 @@ def _label_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple
     from transformers import pipeline
 
     theirs = pipeline("text-classification", str(folder), device="cpu", top_k=None)
-    task, pairs = task_of(ours.model.config), []
+    config, pairs = ours.model.config, []
+    task = Classify(labels=config.labels).of_model(config)  # as the pipeline reads any task's head
     assert isinstance(task, TextTask)
     for texts in (PROBES[:1], PROBES[1:]):
         (scores,) = theirs([dict(zip(("text", "text_pair"), texts, strict=False))])
