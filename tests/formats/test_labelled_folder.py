@@ -207,3 +207,9 @@ def test_a_sum_under_scores_is_set_aside(read):
     texts, scores = [f"text {n}" for n in range(20)], [n / 8 for n in range(20)]
     found = read({"train.csv": labelled([*texts, "Total"], [*scores, sum(scores)])})
     assert found == {"train in en": texts}
+
+
+def test_a_file_given_alone_is_in_its_folders_language_if_its_script_says_so(read):
+    texts = ["ߒߞߏ ߞߊ߲", "ߊ߬ ߘߌ߫", "ߌ ߣߌ߫ ߗߋ߫", "ߡߐ߱ ߓߍ߯"]
+    found = read({"nqo_Nkoo/train.csv": labelled(texts)}, "nqo_Nkoo/train.csv")
+    assert found == {"train in nqo": texts}

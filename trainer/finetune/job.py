@@ -94,9 +94,9 @@ class FinetuneJob:
             self.settings = settings.with_longest(self._usual_length())
         self._losses: list[float] = []
         self._has_advised = False
-        has_helper = settings.helper_head and self.kind.auxiliary_head
+        has_auxiliary = settings.helper_head and self.kind.auxiliary_head
         self.plan = TrainingPlan(
-            frozenset(["auxiliary"] if has_helper else []),
+            frozenset(["auxiliary"] if has_auxiliary else []),
             settings.freeze_embeddings,
             settings.activation_checkpointing,
             head_rate=settings.head_rate,

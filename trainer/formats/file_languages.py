@@ -75,6 +75,8 @@ class FileLanguages:
             return self.source
         elif confirmed := [tag for tag in (self.source, folders) if tag and reads_as(sample, tag)]:
             return confirmed[0]
+        elif folders and possible == [folders] and not fits_script(sample, self.source):
+            return folders
         elif possible:
             cause = f"its path may mean {' or '.join(map(language_name, possible))}"
         else:

@@ -20,5 +20,6 @@ def task_of(config: ModelConfig) -> Task:
     """Returns a fine-tuned model's task. An imported model gets the first that has its head."""
     if not config.labels:
         raise UserError("this model has no labels; train it with `unicoder finetune`")
-    task = TASKS.get(config.task) or next(t for t in TASKS.values() if t.head == config.task_head)
+    fitting = {name: task for name, task in TASKS.items() if task.head == config.task_head}
+    task = fitting.get(config.task) or next(iter(fitting.values()))
     return replace(task, labels=config.labels).of_model(config)
