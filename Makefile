@@ -7,7 +7,7 @@ export PYTHON TORCH
 .PHONY: install demo docs test test-full lint pins gpu gpu-speed gpu-learning
 
 install:
-	bash scripts/install.sh hf,mining,search
+	bash scripts/install.sh hf,mining,search,onnx
 	@touch .venv/installed
 
 .venv/installed: setup.py constraints.txt

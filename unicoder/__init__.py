@@ -19,7 +19,7 @@ if not Path(__file__).with_name("trainer").exists():
 COMMANDS = (
     "demo", "init", "doctor", "download", "prepare", "inspect",
     "pretrain", "adapt", "finetune",
-    "translate", "predict", "evaluate", "embed", "mine", "score", "align", "export",
+    "translate", "predict", "evaluate", "embed", "search", "mine", "score", "align", "export",
 )  # fmt: skip
 
 if TYPE_CHECKING:  # for editors and type checkers only
@@ -40,6 +40,7 @@ if TYPE_CHECKING:  # for editors and type checkers only
     from unicoder.api.prepare import prepare as prepare
     from unicoder.api.pretrain import pretrain as pretrain
     from unicoder.api.score import score as score
+    from unicoder.api.search import search as search
     from unicoder.api.translate import translate as translate
 else:
     __all__ = ["StoppedError", "TransientError", "UserError", "__version__", "load", *COMMANDS]

@@ -34,7 +34,7 @@ def beir(queries, documents, qrels):
 
 def test_a_model_scores_as_in_sentence_transformers(model, corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(search, "TEXTS_AT_ONCE", 7)
-    lines = sorted({line[:40] for line in latin_lines(corpus) if line})[::2][:40]
+    lines = sorted({line[:24] for line in latin_lines(corpus) if line})[::2][:40]
     documents = {f"d{at}": line for at, line in enumerate(lines)}
     queries = {f"q{at}": " ".join(line.split()[1:]) for at, line in enumerate(lines[:30])}
     relevant = {f"q{at}": {f"d{at}", f"d{at + 1}"} for at in range(30)}

@@ -18,8 +18,9 @@ from unicoder.model.config import ModelConfig
 from unicoder.trainer.cli.arguments import parse_command
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.finetune import experiment
-from unicoder.trainer.finetune.training import Training, steps_per_epoch, stratified
+from unicoder.trainer.finetune.training import Training, steps_per_epoch
 from unicoder.trainer.settings.finetune import FinetuneSettings
+from unicoder.trainer.tasks.classify import stratified
 
 MODEL = ModelConfig(
     1001,

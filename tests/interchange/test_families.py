@@ -18,12 +18,13 @@ from tests.models import small_model
 from tests.training import full, train
 from unicoder.errors import UserError
 from unicoder.model.families import FAMILIES
-from unicoder.trainer.corpus.vocabulary_edits import extended, trimmed
+from unicoder.trainer.corpus.vocabulary_edits import extended
 from unicoder.trainer.model_files.model_folder import write_model
 from unicoder.trainer.model_files.saved_model import SavedModel, tokenizer_of
 from unicoder.trainer.tasks.classify import windows
 from unicoder.trainer.tasks.task import Encoding
 from unicoder.trainer.tokenizer.tokenizer_json import TokenizerJson
+from unicoder.trainer.tokenizer.trimming import trimmed
 
 TEXTS = ["L'été, the cat's owner didn't sleep.", "The old fox ran home. " * 9]
 CONTINUE = dict.fromkeys(["model", "layers", "hidden", "heads"])

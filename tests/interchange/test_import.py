@@ -14,11 +14,11 @@ from tests.foreign import XLM_LANGUAGES
 from tests.job import metrics
 from tests.training import full, refused, train
 from unicoder.errors import UserError
-from unicoder.trainer.corpus.vocabulary_edits import trimmed
 from unicoder.trainer.data.dataset import Dataset
 from unicoder.trainer.model_files.saved_model import SavedModel
 from unicoder.trainer.tokenizer import parse_tokenizer
 from unicoder.trainer.tokenizer.tokenizer_json import TokenizerJson
+from unicoder.trainer.tokenizer.trimming import trimmed
 
 SENTENCE = "L'été, the cat's owner (Zoë) didn't sleep."
 CONTINUE = dict.fromkeys(["model", "layers", "hidden", "heads"])

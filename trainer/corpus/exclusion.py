@@ -40,9 +40,7 @@ def excluded_hashes(paths: Iterable[Path], hints: Hints | None = None) -> frozen
     """
     hashes, encoding = set[int](), Hints(hints.encoding if hints else None)
     for path in paths:
-        if not path.exists():
-            raise UserError(f"--exclude {path} does not exist")
-        before, inside = len(hashes), files_under(path) if path.is_dir() else [path]
+        before, inside = len(hashes), _files(path)
         for file in (file for each in inside for file in unzipped(each)):
             named = read_name(file)
             if (file != path and why_not_data(file)) or (path.is_dir() and named.split == "train"):
@@ -53,6 +51,20 @@ def excluded_hashes(paths: Iterable[Path], hints: Hints | None = None) -> frozen
                 hashes.update(map(text_hash, {line, *sentences(line, named.language or "en")}))
         say(f"keeping {len(hashes) - before:,} texts and sentences of {path} out of training")
     return frozenset(hashes)
+
+
+def all_lines(paths: Iterable[Path], hints: Hints) -> Iterator[str]:
+    """Yields every line of every text in these files and folders, whatever their form."""
+    for path in paths:
+        for file in (file for each in _files(path) for file in unzipped(each)):
+            if file == path or not why_not_data(file):
+                yield from (line for text in _texts(hints.on(file)) for line in text.split("\n"))
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise UserError(f"{path} does not exist")
+    return list(files_under(path)) if path.is_dir() else [path]
 
 
 def _texts(file: File) -> Iterator[str]:

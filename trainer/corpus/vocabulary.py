@@ -11,10 +11,11 @@ from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.corpus.chunks import Chunk, sample
 from unicoder.trainer.corpus.options import Options
-from unicoder.trainer.corpus.vocabulary_edits import extended, trimmed
+from unicoder.trainer.corpus.vocabulary_edits import extended
 from unicoder.trainer.tokenizer import Tokenizer
 from unicoder.trainer.tokenizer.coverage import Tally
 from unicoder.trainer.tokenizer.pieces import SentencePiece, train_bpe
+from unicoder.trainer.tokenizer.trimming import trimmed
 
 TRAINING_LINES = 1_000_000  # shared equally among the languages
 CHECKED_LINES, REFUSED_UNKNOWN = 200, 0.05

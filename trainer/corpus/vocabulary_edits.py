@@ -9,10 +9,8 @@ import sentencepiece
 
 from unicoder.trainer.tokenizer import Tokenizer
 from unicoder.trainer.tokenizer.base import Run
-from unicoder.trainer.tokenizer.pieces import SentencePiece, train_bpe
-from unicoder.trainer.tokenizer.tokenizer_json import WITHIN_A_WORD
+from unicoder.trainer.tokenizer.pieces import train_bpe
 
-BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 WORD = regex.compile(r"[\p{L}\p{M}\p{Join_Control}]{1,200}")
 WORD_CHARACTERS = 2_000_000  # of the commonest distinct words; this bounds time and memory
 LONGEST_RUN, FEWEST_USES = 32, 2  # of a new piece: the old tokens in it, and its occurrences
@@ -85,22 +83,3 @@ def _occurrences(runs: Collection[Run], words: Counter[Run]) -> Counter[Run]:
             parts = (word[start:stop] for stop in range(start + 2, len(word) + 1))
             found.update(dict.fromkeys(takewhile(prefixes.__contains__, parts), count))
     return found
-
-
-def trimmed(tokenizer: Tokenizer, lines: Sequence[str]) -> Tokenizer:
-    """Drops the pieces that `lines` do not use.
-
-    Every single character stays, so that nothing new becomes unknown.
-    """
-    used = {tokenizer.pieces[token] for line in lines for token in tokenizer.encode([line])[0]}
-    if isinstance(tokenizer, SentencePiece):  # BPE reaches a piece through its parts
-        used = {p[start:stop] for p in used for stop in range(len(p) + 1) for start in range(stop)}
-        used.update(BYTES)
-    kept = [
-        token
-        for token, piece in enumerate(tokenizer.pieces)
-        if piece in used
-        or len(piece.removeprefix(WITHIN_A_WORD)) == 1
-        or token in tokenizer.specials.ids
-    ]
-    return tokenizer.restricted_to(kept)

@@ -1,23 +1,26 @@
 """Search: does a query find its documents? BM25 is scored beside the model, as the baseline."""
 
+import tempfile
 import unicodedata
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
+import numpy as np
 import regex
 
 from unicoder.trainer.base.console import progress
 from unicoder.trainer.base.scripts import UNSPACED
-from unicoder.trainer.base.workers import in_chunks
+from unicoder.trainer.base.workers import in_bounded_chunks, in_chunks
 from unicoder.trainer.evaluation.margin import Floats
-from unicoder.trainer.evaluation.neighbours import among_blocks
+from unicoder.trainer.evaluation.neighbours import exactly, nearest
 from unicoder.trainer.formats.search import SearchData
-from unicoder.trainer.inference.embedder import Embedder, unit_rows
+from unicoder.trainer.inference.embedder import Embedder
+from unicoder.trainer.inference.passages import DOCUMENT, QUERY, SearchTokenizer
 
 DEPTH = 10
 MEASURES = {"ndcg@10": "nDCG@10", "recall@1": "R@1", "recall@10": "R@10"}  # and ir-measures' names
 TEXTS_AT_ONCE = 1024
-PROMPTS = ("query",), ("document", "passage", "corpus")  # as `sentence-transformers` chooses them
 _RUNS = regex.compile(rf"({UNSPACED.pattern}+)|((?:(?!{UNSPACED.pattern})\w)+)")
 Ranking = dict[str, dict[str, float]]  # each query's best documents, with their scores
 
@@ -31,26 +34,60 @@ def measure(data: SearchData, ranking: Ranking) -> dict[str, float]:
     return {name: 100 * found[each] for name, each in measures.items()}
 
 
+class Hit(NamedTuple):
+    document: int
+    score: float  # the cosine of its best passage
+    passage: int  # which of its passages that is
+
+
+class Index:
+    """The vectors of some documents' passages. They lie in a temporary file."""
+
+    def __init__(self, model: Embedder, ids: SearchTokenizer, documents: Iterable[str]) -> None:
+        self._model, self._ids, counts = model, ids, list[int]()
+        with tempfile.TemporaryFile() as file:
+            for texts in in_bounded_chunks(documents, TEXTS_AT_ONCE, len):
+                passages = list(ids.passages(texts))
+                counts += map(len, passages)
+                file.write(ids.embed(model, chain(*passages), DOCUMENT).tobytes())
+            file.flush()
+            self.vectors = np.memmap(file, np.float32, "r").reshape(sum(counts), -1)
+        self.starts = np.cumsum([0, *counts])  # each document's first row, and then the end
+        self._owners = np.arange(len(counts)).repeat(counts)
+
+    def embed(self, queries: Sequence[str]) -> Floats:
+        chunks = map(self._ids.queries, in_chunks(queries, TEXTS_AT_ONCE))
+        return np.concatenate([self._ids.embed(self._model, ids, QUERY) for ids in chunks])
+
+    def search(self, queries: Floats, top: int, exact: bool = True) -> list[list[Hit]]:
+        """Returns each query's best documents. Unless `exact`, a large search is approximate."""
+        found: list[list[Hit]] = [[] for _ in queries]
+        top, rows = min(top, len(self.starts) - 1), len(self.vectors)
+        waiting, depth = list(range(len(queries))), min(2 * top, rows)
+        while waiting:  # one document may have many of the best passages, so look further
+            best = (exactly if exact else nearest)(queries[waiting], self.vectors, depth)
+            for query, scores, own in zip(waiting, *best, strict=True):
+                firsts = np.sort(np.unique(self._owners[own], return_index=True)[1])[:top]
+                found[query] = [self._hit(own[at], scores[at]) for at in firsts]
+            waiting = [query for query in waiting if len(found[query]) < top and depth < rows]
+            depth = min(4 * depth, rows)
+        return found
+
+    def _hit(self, row: int, score: float) -> Hit:
+        document = int(self._owners[row])
+        return Hit(document, float(score), int(row - self.starts[document]))
+
+
 def rank_by_vectors(
-    embedder: Embedder, data: SearchData, layer: int | None, given: Sequence[str | None]
+    model: Embedder, data: SearchData, layer: int | None, prompts: Sequence[str | None]
 ) -> Ranking:
-    """Searches exactly, by cosine. It holds the vectors of only a few documents at a time.
-
-    The prompts that are `given`, for queries and for documents, replace the model's own.
-    """
-    own = embedder.model.config.sentences if layer is None else None
-    prompts = dict(own.prompts) if own else {}
-
-    def vectors(texts: Sequence[str], side: int) -> Floats:
-        usual = next((name for name in PROMPTS[side] if name in prompts), None)
-        prompt = usual if given[side] is None else given[side]
-        return unit_rows(embedder.embed(texts, data.languages[side], layer, prompt=prompt))
-
-    documents = progress(data.documents.values(), len(data.documents), "searching")
-    blocks = (vectors(texts, 1) for texts in in_chunks(documents, TEXTS_AT_ONCE))
-    queries, depth = vectors(list(data.queries.values()), 0), min(DEPTH, len(data.documents))
-    cosines, places = among_blocks(queries, blocks, depth)
-    return _ranking(data, places.tolist(), cosines.tolist())
+    """Searches exactly. The `prompts`, for queries and for documents, replace the model's own."""
+    own = model.vector_layer(layer)
+    ids = SearchTokenizer(model.model.config, model.tokenizer, data.languages, own, prompts)
+    index = Index(model, ids, progress(data.documents.values(), len(data.documents), "indexing"))
+    found = index.search(index.embed(list(data.queries.values())), DEPTH)
+    places, scores = ([[hit[field] for hit in hits] for hits in found] for field in (0, 1))
+    return _ranking(data, places, scores)
 
 
 def rank_by_bm25(data: SearchData) -> Ranking:
@@ -75,7 +112,7 @@ def terms(text: str) -> list[str]:
     return found
 
 
-def _ranking(data: SearchData, places: list[list[int]], scores: list[list[float]]) -> Ranking:
+def _ranking(data: SearchData, places: list[list[Any]], scores: list[list[float]]) -> Ranking:
     names = list(data.documents)
     return {
         query: {names[place]: score for place, score in zip(*best, strict=True)}

@@ -28,7 +28,7 @@ def their_class(config: ModelConfig) -> Any:
     return getattr(transformers, f"AutoModelFor{CLASSES[config.task_head]}")
 
 
-def _opened(folder: Path, config: ModelConfig) -> tuple[Any, Any]:
+def opened(folder: Path, config: ModelConfig) -> tuple[Any, Any]:
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(folder), their_class(config).from_pretrained(folder)
@@ -45,7 +45,7 @@ def largest_difference(folder: Path, ours: Embedder, lang: str | None, sentences
 @torch.no_grad()
 def _model_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
     """Returns our logits and the export's, each computed through its own tokenizer."""
-    tokenizer, model = _opened(folder, ours.model.config)
+    tokenizer, model = opened(folder, ours.model.config)
     pairs, own = [], ours.model
     for probe in PROBES:
         ids = tokenizer(probe, return_tensors="pt")["input_ids"]
@@ -77,7 +77,7 @@ def _label_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple
     for texts in (PROBES[:1], PROBES[1:]):
         (scores,) = theirs([dict(zip(("text", "text_pair"), texts, strict=False))])
         found = {score["label"]: score["score"] for score in scores}
-        own = task.outputs(ours, [texts], lang)[0][0]
+        own = task.activation(task.logits(ours, [texts], lang)[0], ours.model.config)[0]
         pairs.append((own, torch.tensor([found[label] for label in task.labels])))
     return pairs
 
@@ -85,7 +85,7 @@ def _label_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple
 @torch.no_grad()
 def _token_outputs(folder: Path, ours: Embedder, lang: str | None) -> list[tuple[Tensor, Tensor]]:
     """Returns our scores of each token and theirs, for a tagger or for answer spans."""
-    (tokenizer, model), pairs = _opened(folder, ours.model.config), []
+    (tokenizer, model), pairs = opened(folder, ours.model.config), []
     for texts in (PROBES[:1], PROBES[1:]):
         outputs = model(**tokenizer(*texts, return_tensors="pt"))
         theirs = outputs.logits if "logits" in outputs else torch.stack(outputs[:2], dim=2)

@@ -1,8 +1,8 @@
-"""Exports a model for stock `transformers` or `sentence-transformers`, and checks its outputs."""
+"""Exports a model for another library, and keeps the export only if it gives our outputs."""
 
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,11 @@ from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import dump_record, parse_record, sha256
 from unicoder.trainer.base.languages import matching
 from unicoder.trainer.base.outputs import contents, has_fields, refuse_foreign, replacing_folder
+from unicoder.trainer.export import onnx
 from unicoder.trainer.export.checks import largest_difference, their_class
-from unicoder.trainer.export.model_card import UNTRAINED, model_card
+from unicoder.trainer.export.model_card import TRIMMED, UNTRAINED, model_card
+from unicoder.trainer.export.trimming import with_trimmed_vocabulary
+from unicoder.trainer.formats.tables import cell_text
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.model_files.huggingface import quietly, require
 from unicoder.trainer.model_files.model_folder import writing_tensors
@@ -39,14 +42,36 @@ class Contents:
     sha256: dict[str, str] = field(default_factory=dict)  # of each; release 0.1.0 wrote none
 
 
-def export(name: str, out: Path, lang: str | None, library: str | None) -> float:
-    """Exports a model, and returns its largest error as a share of our largest output."""
+@dataclass(frozen=True)
+class Options:
+    format: str | None  # by default, it follows the model
+    lang: str | None
+    precision: str  # of ONNX's weights
+    trim_to: Iterable[str] | None  # the text whose pieces are kept
+    probes: Sequence[str]  # short texts, on which an ONNX export is measured
+
+
+def export(name: str, out: Path, options: Options) -> dict[str, Any]:
+    """Exports a model, and returns how far the export's outputs are from ours."""
     refuse_foreign(out, _exported_names(out))
-    ours = Embedder.open(name, "cpu")
-    config, weights = ours.model.config, dict(ours.model.state_dict())
-    is_sentence_encoder = bool(config.sentences and not config.labels)
-    sentences = library == "sentence-transformers" if library else is_sentence_encoder
+    ours, probes = Embedder.open(name, "cpu"), options.probes
+    config, is_onnx = ours.model.config, options.format == "onnx"
+    is_sentence_encoder = not config.labels and (is_onnx or bool(config.sentences))
+    sentences = options.format == "sentence-transformers" or (
+        is_sentence_encoder and options.format != "transformers"
+    )
     require("sentence_transformers" if sentences else "transformers", "export")
+    if is_onnx:
+        require("onnx", "--format onnx", "onnx")
+        require("onnxruntime", "--format onnx", "onnx")
+        if ours.tokenizer.export_caveat:
+            raise UserError(f"{name} has XLM's tokenizer, which `tokenizers` cannot run")
+    if options.trim_to is not None:
+        if not (lines := list(dict.fromkeys(filter(str.strip, options.trim_to)))):
+            raise UserError("--trim-vocab: its files have no text")
+        ours = with_trimmed_vocabulary(ours, lines)
+        probes = _short_sample(ours, lines, len(probes)) or probes
+    config, weights, lang = ours.model.config, dict(ours.model.state_dict()), options.lang
     if sentences:
         config = config.without_task()
     if config.problem_type == REGRESSION:  # which were learnt standardised
@@ -65,27 +90,51 @@ def export(name: str, out: Path, lang: str | None, library: str | None) -> float
         caveat = f"{caveat} {UNTRAINED}".strip()
     with quietly(), replacing_folder(out, _exported_names) as draft:
         write = _write_sentence_model if sentences else _write_model
-        with writing_tensors(draft):
-            write(draft, config, weights, ours.tokenizer)
-        card = model_card(config, ours.tokenizer, lang, sentences, caveat, history(name))
+        probed = lang or (config.languages[-1] if config.language_embeddings else None)
+        if is_onnx:
+            draft.mkdir(exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=draft) as scratch:
+                with writing_tensors(Path(scratch)):
+                    write(Path(scratch), config, weights, ours.tokenizer)
+                onnx.write_onnx(Path(scratch), draft, config, options.precision)
+            measured = onnx.measure(draft, ours, probed, probes)
+            result = {"precision": options.precision, **measured._asdict()}
+            is_right = measured.mean_cosine >= onnx.LEAST_COSINE[options.precision]
+        else:
+            with writing_tensors(draft):
+                write(draft, config, weights, ours.tokenizer)
+            result = {"difference": largest_difference(draft, ours, probed, sentences)}
+            is_right = result["difference"] <= TOLERANCE
+        if not is_right:
+            remedy = "; try --precision fp32" if is_onnx and options.precision != "fp32" else ""
+            raise UserError(
+                f"the export of {name} differs from it by {result['difference']:.0e}, so it is not "
+                f"kept{remedy}"
+            )
+        facts = [caveat, TRIMMED.format(config.vocab_size) if options.trim_to is not None else ""]
+        card = model_card(config, ours.tokenizer, lang, sentences, facts, history(name), result)
         (draft / CARD).write_text(card, encoding="utf-8")
         names = list(contents(draft))
         sums = {name: sha256(draft / name) for name in names if (draft / name).is_file()}
-        record = dump_record(Contents(names, sums), FORMAT)
-        (draft / CONTENTS).write_text(record, encoding="utf-8")
-        probed = lang or (config.languages[-1] if config.language_embeddings else None)
-        difference = largest_difference(draft, ours, probed, sentences)
-        if not difference <= TOLERANCE:
-            raise UserError(
-                f"the export of {name} differs from it by {difference:.0e}, so it is not kept"
-            )
+        (draft / CONTENTS).write_text(dump_record(Contents(names, sums), FORMAT), encoding="utf-8")
     if is_sentence_encoder and not sentences:
         say("its pooling and dense layers are left out; --format sentence-transformers keeps them")
     if lang:
         say(f"the embedding of {lang} is folded in, so the export is for that language only")
     if caveat:
         say(f"warning: {caveat}")
-    return difference
+    return result
+
+
+def _short_sample(ours: Embedder, lines: list[str], count: int) -> list[str]:
+    """Returns lines from all through the text, so short that any two fit in one window."""
+    config = ours.model.config
+    length = config.sentences.length if config.sentences else config.positions
+    sample = [cell_text(line) for line in lines[:: 1 + len(lines) // (4 * count)]]
+    sizes = map(len, ours.tokenizer.encode(sample))
+    most = min(length, config.reads or length) // 2 - 4
+    fitting = [line for line, size in zip(sample, sizes, strict=True) if 3 < size <= most]
+    return fitting[:: 1 + len(fitting) // count] if fitting[1:] else []
 
 
 def _exported_names(out: Path) -> set[str]:

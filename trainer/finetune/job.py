@@ -10,22 +10,25 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.model.unicoder import TrainingPlan, Unicoder
+from unicoder.model.unicoder import TASK_WEIGHTS, TrainingPlan, Unicoder
 from unicoder.trainer import migrations
 from unicoder.trainer.base import files
+from unicoder.trainer.base.console import say
 from unicoder.trainer.base.outputs import has_fields
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.training import MOST_WINDOWS, Training
 from unicoder.trainer.formats.items import fingerprint
+from unicoder.trainer.inference.batching import Inference
 from unicoder.trainer.model_files.model_folder import CONFIG
-from unicoder.trainer.model_files.saved_model import SavedModel
+from unicoder.trainer.model_files.saved_model import SavedModel, for_inference
 from unicoder.trainer.model_files.warm_start import first_weights
-from unicoder.trainer.runtime import checkpoint
+from unicoder.trainer.runtime import checkpoint, hardware
 from unicoder.trainer.runtime.cluster import Cluster
 from unicoder.trainer.runtime.origin import record_origin
 from unicoder.trainer.runtime.resume import changes
@@ -35,9 +38,9 @@ from unicoder.trainer.runtime.stopping import Clock, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
 from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.settings.run import flag
-from unicoder.trainer.tasks.task import Task
+from unicoder.trainer.tasks.task import Encoding, Task
 
-RECORD, PREDICTIONS, FORMAT = "training.json", "predictions", 1
+RECORD, MINED, PREDICTIONS, FORMAT = "training.json", "mined.json", "predictions", 1
 _FIXED = (
     "epochs", "steps", "batch_size", "seed", "max_length", "freeze_embeddings", "helper_head",
     "even_batches",
@@ -52,6 +55,11 @@ class Record:
     """What decides the model that a folder holds, so that no other is taken for it."""
 
     terms: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Mined:
+    labels: dict[str, list[str]]  # of each training example, by language
 
 
 def stored_record(out: Path) -> dict[str, Any]:
@@ -94,9 +102,10 @@ class FinetuneJob:
             self.settings = settings.with_longest(self._usual_length())
         self._losses: list[float] = []
         self._has_advised = False
+        self._trained_on = dict(self.train)  # with the labels that `prepare` may mine
         has_auxiliary = settings.helper_head and self.kind.auxiliary_head
         self.plan = TrainingPlan(
-            frozenset(["auxiliary"] if has_auxiliary else []),
+            frozenset([self.kind.head, "auxiliary"] if has_auxiliary else [self.kind.head]),
             settings.freeze_embeddings,
             settings.activation_checkpointing,
             head_rate=settings.head_rate,
@@ -105,15 +114,24 @@ class FinetuneJob:
     def _usual_length(self) -> int:
         """Returns the tokens that nine in ten examples stay within, over all their windows."""
         some = self._items[:: -(-len(self._items) // 200)]
+        if self.kind.is_contrastive:  # take the mean, as a divided batch is encoded twice
+            encoding = Encoding(
+                self.config(None), self.tokenizer, None, 0, self.settings.max_length
+            )
+            return round(fmean(self.kind.encode(item, encoding)[0].length for item in some))
         lengths = sorted(sum(map(len, self.tokenizer.encode(item[:2]))) for item in some)
-        return min(lengths[len(lengths) * 9 // 10], MOST_WINDOWS * self.settings.max_length)
+        usual = min(lengths[len(lengths) * 9 // 10], MOST_WINDOWS * self.settings.max_length)
+        return max(usual, self.settings.longest)
 
     def run(self, session: Session) -> Stop:
         """Unless it stops early, the best epoch is then in `settings.out`/model."""
         cluster, out = session.cluster, self.settings.out
         if not cluster.by_leader(self.is_finished):
             with ExitStack() as stack:
-                if stop := session.set_up(self, stack).train():
+                loop = session.set_up(self, stack)
+                if self.kind.is_contrastive and not loop.run.step:  # the untrained model competes
+                    loop.task.evaluate(loop.run)
+                if stop := loop.train():
                     return stop
             gc.collect()  # the engine is full of cycles, and the next needs its memory
             cluster.by_leader(lambda: outputs_of(out).publish(out / BEST, "model"))
@@ -123,7 +141,7 @@ class FinetuneJob:
     def is_finished(self) -> bool:
         """Whether its folder has its model already. A folder that holds another run is refused."""
         out = self.settings.out
-        outputs_of(out).check(RECORD, BEST, PREDICTIONS)
+        outputs_of(out).check(RECORD, MINED, BEST, PREDICTIONS)
         if not outputs_of(out).names() & {RECORD, f"model/{CONFIG}"}:
             check_run_folder(out)
         if not has_weights(out):
@@ -165,11 +183,31 @@ class FinetuneJob:
         return saved or self.kind.configure(new, self._items, length)
 
     def task(self, model: ModelConfig, slicing: Slicing) -> Training:
-        sets = self.train, self.dev
+        sets = self._trained_on, self.dev
         return Training(self.settings, self.kind, *sets, model, self.tokenizer, slicing)
 
     def prepare(self, cluster: Cluster, afresh: bool, clock: Clock) -> None:
-        return None
+        if self.kind.is_contrastive:
+            mined = cluster.by_leader_patiently(lambda: self._mined(cluster.device, afresh))
+            for language, labels in mined.items():
+                pairs = zip(self.train[language], labels, strict=True)
+                self._trained_on[language] = [item._replace(label=label) for item, label in pairs]
+
+    def _mined(self, device: torch.device, afresh: bool) -> dict[str, list[str]]:
+        """Mines once, and keeps the result, as another device would round differently."""
+        if not afresh and (path := self.settings.out / MINED).exists():
+            return files.parse_record(path.read_bytes(), Mined, FORMAT, path).labels
+        config, dtype = self.config(None), hardware.DTYPES[hardware.native_precisions(device)[0]]
+        weights = self.source.weights()
+        weights = {name: own for name, own in weights.items() if not name.startswith(TASK_WEIGHTS)}
+        model = Inference(for_inference(config, weights, str(device), dtype), self.tokenizer)
+        say("mining hard negatives")
+        labels = {
+            language: self.kind.mine(model, items, Encoding.of(model, language))
+            for language, items in self.train.items()
+        }
+        outputs_of(self.settings.out).write_text(MINED, files.dump_record(Mined(labels), FORMAT))
+        return labels
 
     def first_weights(self, model: Unicoder) -> Iterable[tuple[str, Tensor]]:
         return first_weights(model, self.settings.seed, self.source, self.tokenizer)
@@ -212,6 +250,7 @@ class FinetuneJob:
 def _remove_checkpoints(out: Path) -> None:
     checkpoint.remove_old(out, keep=0)
     outputs_of(out).remove("checkpoints")
+    outputs_of(out).remove(MINED)
 
 
 def _sizes(sets: Sets) -> str:

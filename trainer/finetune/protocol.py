@@ -20,6 +20,7 @@ from unicoder.model.config import ModelConfig
 from unicoder.trainer.base.languages import matching, standard
 from unicoder.trainer.finetune.splits import Splits, translates
 from unicoder.trainer.formats.items import Item, originals
+from unicoder.trainer.formats.labelled import TEXTS
 from unicoder.trainer.formats.labelled_sets import Key, Labelled
 from unicoder.trainer.formats.text import suffix_of
 from unicoder.trainer.settings.finetune import FinetuneSettings
@@ -237,7 +238,7 @@ class Protocol:
         source = key.translated_from or self.sources[0]
         original = self.splits.test_keys[source] if key.translated_from else Key("train", source)
         files, commands = self.data.files[original], []
-        if self.task.marks_text:  # `translate` cannot move a label to its new words
+        if not self.data.text_columns[files[0]]:  # `translate` cannot move a label to its new words
             name = f"{key.split}.{source}-to-{key.language}{suffix_of(files[0])}"
             return f"translate {files[0]}, with its labels, into {self.data.folder / name}"
         for number, file in enumerate(files):
@@ -245,8 +246,9 @@ class Protocol:
             out = self.data.folder / f"{key.split}{part}.{source}-to-{key.language}.tsv"
             words = ["unicoder", "translate", str(file), "--translator", "TRANSLATOR"]
             words += ["--source", source, "--target", key.language, "--out", str(out)]
-            if self.settings.columns:
-                words += ["--columns", ",".join(self.settings.columns[:-1])]
+            texts = self.data.text_columns[file]
+            if self.settings.columns or texts not in TEXTS:
+                words += ["--columns", ",".join(texts)]
             for name in ("encoding", "sheet", "separator", "header"):
                 if (value := getattr(self.settings, name)) is not None:
                     words += [f"--{name}", str(value)]

@@ -17,7 +17,7 @@ from unicoder.trainer.base.files import dump_record, parse_record
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.loader import LocalBatch, Slicing, local_batch
 from unicoder.trainer.data.packing import pack
-from unicoder.trainer.data.plan import share_of
+from unicoder.trainer.data.plan import ShardOffsets, share_of
 from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.inference.batching import Inference
@@ -27,12 +27,11 @@ from unicoder.trainer.runtime.engine import WEIGHT
 from unicoder.trainer.runtime.run import Run
 from unicoder.trainer.runtime.run_folder import BEST
 from unicoder.trainer.settings.finetune import FinetuneSettings
-from unicoder.trainer.tasks.task import Encoding, Task
+from unicoder.trainer.tasks.task import Drawn, Encoding, Task
 from unicoder.trainer.tokenizer import Tokenizer
 
 CHOICE, FORMAT = "choice.json", 1
 MOST_WINDOWS = 8  # that share one label in one step. A longer text gives a fresh sample each time.
-Drawn = tuple[str, Item]  # with its language
 
 
 @dataclass(frozen=True)
@@ -53,23 +52,12 @@ def steps_per_epoch(train: Sets, batch_size: int) -> int:
     return -(-sum(map(len, train.values())) // batch_size)
 
 
-def stratified(order: NDArray[np.int64], strata: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Interleaves the strata, so that any stretch has its share of each. Each keeps its order."""
-    grouped = np.argsort(strata[order], kind="stable")  # places in `order`, a stratum at a time
-    own, counts = strata[order[grouped]], np.bincount(strata)
-    starts, sizes = (counts.cumsum() - counts)[own], counts[own]
-    within = np.arange(len(own)) - starts
-    # Each starts where chance put its first, or all the rare ones would meet in the middle.
-    offsets = grouped[starts] * sizes / len(own) % 1
-    return order[grouped[np.argsort((within + offsets) / sizes, kind="stable")]]
-
-
 def predict_on_all_ranks(
     task: Task, model: Inference, items: Sequence[Item], language: str, cluster: Cluster
 ) -> list[tuple[str, float]]:
     """Returns each example's predicted label and its probability. Each rank computes its share."""
     share = [items[at] for at in share_of(len(items), cluster.rank, cluster.size)]
-    found = cluster.patiently(lambda: task.predict_labels(model, share, language))
+    found = cluster.patiently(lambda: task.within(items).predict_labels(model, share, language))
     return list(chain.from_iterable(cluster.gather(found)))
 
 
@@ -84,17 +72,15 @@ class Training:
     slicing: Slicing
 
     def __post_init__(self) -> None:
-        self._pool = _pooled(self.train)
         self._order = lru_cache(1)(self._order_of)
+
+    @cached_property
+    def _pool(self) -> list[Drawn]:
+        return _pooled(self.train)
 
     def _order_of(self, epoch: int) -> NDArray[np.int64]:
         order = np.random.default_rng([self.settings.seed, epoch + 1]).permutation(len(self._pool))
-        if self.settings.even_batches and self.task.one_class:
-            labels = [item.label for _, item in self._pool]
-            both = [f"{language} {item.label}" for language, item in self._pool]
-            for strata in (both, labels):
-                order = stratified(order, np.unique(strata, return_inverse=True)[1])
-        return order
+        return self.task.arrange(order, self._pool, self.settings)
 
     def drawn(self, step: int) -> list[Drawn]:
         """Returns a step's global batch, of mixed languages. An epoch ends on a smaller one."""
@@ -130,8 +116,12 @@ class Training:
         texts = [own for slot in slots for own in self._windows(drawn[slot], length, step, slot)]
         texts.sort(key=lambda own: -own[0].length)  # equal lengths attend together
         parts = ([*chain(*texts[number::micro_batches])] for number in range(micro_batches))
-        batches = [pack(part) for part in parts if part]
-        return local_batch(batches, micro_batches, (1, len(self.model.languages)))
+        collators, shape = self.task.collators, (1, len(self.model.languages))
+        batches = [pack(part, collators) for part in parts if part]
+        local = local_batch(batches, micro_batches, shape, collators)
+        if self.task.is_contrastive and self.slicing.ranks * micro_batches > 1:
+            return replace(local, shard_offsets=ShardOffsets(slots.start, 1, len(drawn)))
+        return local
 
     def weights(self, targets: Tensor) -> Tensor:
         return torch.ones(targets.numel()) / targets.sum()
@@ -148,13 +138,8 @@ class Training:
 
     def evaluate(self, run: Run) -> dict[str, float]:
         """Scores dev data, and keeps the model if no earlier epoch was as good."""
-        cluster, dev, best = run.engine.cluster, self._dev_load, self.settings.out / BEST
-        totals = cluster.sum(run.engine.evaluate(dev.batches, dev.targets.numel()))
-        targets = cluster.sum(dev.targets)
-        values = {f"eval/{name}": value for name, value in self.report(totals, targets).items()}
-        for language in self.dev:
-            row = self.model.languages.index(language)
-            values[f"eval/accuracy/{language}"] = float(totals[row, 1] / targets[0, row])
+        cluster, best = run.engine.cluster, self.settings.out / BEST
+        values = {} if self.task.is_contrastive else self._dev_losses(run)
         by_accuracy = self.task.one_class or self.settings.began_before_0_3
         name = "accuracy" if by_accuracy else self.task.measure_name
         values["eval/score"] = values["eval/accuracy"] if by_accuracy else self._measured(run)
@@ -163,6 +148,16 @@ class Training:
         so_far = cluster.by_leader(lambda: Choice.read(best) if best.exists() else None)
         if not so_far or choice.dev_accuracy > so_far.dev_accuracy:
             run.export(BEST, {CHOICE: dump_record(choice, FORMAT).encode()})
+        return values
+
+    def _dev_losses(self, run: Run) -> dict[str, float]:
+        cluster, dev = run.engine.cluster, self._dev_load
+        totals = cluster.sum(run.engine.evaluate(dev.batches, dev.targets.numel()))
+        targets = cluster.sum(dev.targets)
+        values = {f"eval/{name}": value for name, value in self.report(totals, targets).items()}
+        for language in self.dev:
+            row = self.model.languages.index(language)
+            values[f"eval/accuracy/{language}"] = float(totals[row, 1] / targets[0, row])
         return values
 
     def _measured(self, run: Run) -> float:

@@ -43,6 +43,8 @@ def read_folder(
     languages = FileLanguages(found.folder, files, request.source, request.known, request.languages)
     for_training = [file for file, named in languages.names.items() if named.split == "train"]
     for file, named in languages.names.items():
+        if for_training and plain_name(file).lower() in rules.companions:
+            continue
         if not is_one_file and (reason := _why_not(file, named, rules, bool(for_training))):
             say(f"not used, as {reason}: {file}")
         else:
@@ -69,6 +71,7 @@ def _add_file(
     contents = rules.read(file, named, request)
     parts, reading, skipped = contents.parts, contents.reading, contents.skipped
     found.label_columns.add(contents.label_column)
+    found.text_columns[path] = contents.text_columns
     if unplaced := [items for (language, _), items in parts.items() if not language]:
         named = named._replace(language=languages.settle(file, _texts(unplaced[0])))
     counts = []
@@ -84,6 +87,7 @@ def _add_file(
         key = Key(key.split, languages.spelt(key.language), origin)
         if not (kept := _with_labels(items, key, skipped)):
             continue
+        found.documents.setdefault(key.language, {}).update(dict.fromkeys(contents.documents))
         if found.add(key, kept, path):
             note = "" if kept[0].label else " with no labels, to predict"
             counts.append(f"{len(kept):,} {key}{note}")

@@ -39,6 +39,8 @@ class Contents:
     )
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
     label_column: str = ""
+    text_columns: Sequence[str] = ()  # if `translate` can read them
+    documents: list[str] = field(default_factory=list)  # to search among, besides the examples'
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class FileRules:
     read: Callable[[File, Named, Request], Contents]
     example: str  # the usual name of a training file, for a message
     suffixes: tuple[str, ...] = ()  # besides those of tables and text
+    companions: tuple[str, ...] = ()  # names of files that are read as part of another
     needs_split: bool = False  # whether a file whose name gives no split is never training data
     follows_squad: bool = (
         False  # if so, such a file is test data, and dev data may stand in for that
@@ -78,6 +81,8 @@ class Labelled:
     translations: set[str] = field(default_factory=set)  # training sets that are named as such
     unlabelled: dict[Key, list[Item]] = field(default_factory=dict)  # predicted, and not scored
     label_columns: set[str] = field(default_factory=set)
+    text_columns: dict[Path, Sequence[str]] = field(default_factory=dict)
+    documents: dict[str, dict[str, None]] = field(default_factory=dict)  # a set for each language
     _seen: dict[tuple[Key, int], Path] = field(default_factory=dict)
 
     def languages(self, split: str) -> list[str]:

@@ -1,6 +1,7 @@
-"""Reads a search benchmark: BEIR's folder, SQuAD's format, or a table of queries and documents."""
+"""Reads data for search: BEIR's folder, SQuAD's format, or a table of queries and documents."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,12 +11,19 @@ from unicoder.trainer.base.files import files_under
 from unicoder.trainer.formats.naming import read_name, why_not_data
 from unicoder.trainer.formats.questions import question_items
 from unicoder.trainer.formats.squad import is_squad
-from unicoder.trainer.formats.tables import NoHeaderError, Record, cell_text, open_table
+from unicoder.trainer.formats.tables import (
+    NoHeaderError,
+    Record,
+    cell_text,
+    holds_records,
+    open_table,
+)
 from unicoder.trainer.formats.text import File, Hints, opening, plain_name
+from unicoder.trainer.formats.texts import Texts, open_texts
 
 # Each role's column is the first of these that a table has.
-QUERY = "query", "question", "headline", "title"
-DOCUMENT = "document", "passage", "context", "article", "text", "answer"
+QUERY = "query", "question", "anchor", "headline", "title"
+DOCUMENT = "document", "passage", "context", "article", "positive", "text", "answer"
 Row = tuple[str, str, str]  # an id, which may be empty; a query; and its document
 
 
@@ -39,7 +47,7 @@ def read_search_data(paths: Sequence[Path], languages: Sequence[str], hints: Hin
     files = [hints.on(file) for file in found if not why_not_data(file)]
     asked = (languages[0], languages[-1]) if languages else (None, None)
     if any(file.parent.name == "qrels" for file in found):
-        data = _beir(files, SearchData(asked))
+        data = read_beir(files, SearchData(asked))
     else:
         data = _from_rows(files, asked)
     if not data.qrels:
@@ -47,18 +55,18 @@ def read_search_data(paths: Sequence[Path], languages: Sequence[str], hints: Hin
     return data
 
 
-def _beir(files: Sequence[File], data: SearchData) -> SearchData:
+def read_beir(files: Sequence[File], data: SearchData, qrels: str = "test.tsv") -> SearchData:
     def records(name: str, *columns: str) -> Iterator[tuple[str, Record]]:
         own = [file for file in files if plain_name(file).lower() == name]
         if len(own) != 1:
             raise UserError(f"BEIR's folder has one {name}, and --data has {len(own)}")
-        for place, record in _records(own[0], *((column,) for column in columns)):
+        for place, record in records_with(own[0], *((column,) for column in columns)):
             yield place, {name: cell_text(value) for name, value in record.items()}
 
     for _, record in records("corpus.jsonl", "_id", "text"):
         data.documents[record["_id"]] = f"{record.get('title', '')} {record['text']}".strip()
     queries = {each["_id"]: each["text"] for _, each in records("queries.jsonl", "_id", "text")}
-    for place, record in records("test.tsv", "query_id", "corpus_id", "score"):
+    for place, record in records(qrels, "query_id", "corpus_id", "score"):
         query, grade = record["query_id"], record["score"]
         if query not in queries:
             raise UserError(f"{place}: queries.jsonl has no query {query}; add it")
@@ -69,7 +77,7 @@ def _beir(files: Sequence[File], data: SearchData) -> SearchData:
     return data
 
 
-def _records(file: File, *roles: Sequence[str]) -> Iterator[tuple[str, Record]]:
+def records_with(file: File, *roles: Sequence[str]) -> Iterator[tuple[str, Record]]:
     """Yields a table's records with their places. Each must have a column for each role."""
     wanted = ", and ".join(" or ".join(names) for names in roles)
 
@@ -91,9 +99,9 @@ def _from_rows(files: Sequence[File], asked: tuple[str | None, str | None]) -> S
     named = read_name(first)
     usual = named.pair or (named.language, named.language)
     data = SearchData((asked[0] or usual[0], asked[1] or usual[1]))
-    rows = translated = _rows(second)
+    rows = translated = rows_of(second)
     if first != second:
-        translated = _rows(first)
+        translated = rows_of(first)
         for file, own in ((first, translated), (second, rows)):
             if len({name for name, _, _ in own} - {""}) < len(own):
                 raise UserError(
@@ -127,17 +135,28 @@ def _choose(files: Sequence[File], language: str | None) -> File:
     raise UserError(f"--data has no file named for {language or 'a language'}, as test.en.csv is")
 
 
-def _rows(file: File) -> list[Row]:
+def rows_of(file: File) -> list[Row]:
     if is_squad(opening(file)):
         items, _ = question_items(file)
         say(f"{file}: each question is a query, and its passage the document")
         # An unanswerable question has no relevant passage.
         return [(i.id, i.first * (i.label != "[]"), cell_text(i.second)) for i in items]
     rows = list[Row]()
-    for _, record in _records(file, QUERY, DOCUMENT):
+    for _, record in records_with(file, QUERY, DOCUMENT):
         query, document = (next(n for n in role if n in record) for role in (QUERY, DOCUMENT))
         if not rows:
             say(f"{file}: the column {query} is the query, and {document} its document")
         name, *texts = (cell_text(record.get(column)) for column in ("id", query, document))
         rows.append((name, texts[0], texts[1]))
     return rows
+
+
+def open_side(
+    path: Path, lang: str | None, chosen: str, usual: Sequence[str], hints: Hints
+) -> Texts:
+    """Opens queries or documents, by the `chosen` column, the first `usual` one, or its lines."""
+    if holds_records(file := hints.on(path)):
+        for name in [chosen] if chosen else [key for key in (*usual, "text") if key != "title"]:
+            with suppress(NoHeaderError):
+                return open_texts(path, lang, [name], hints)
+    return open_texts(path, lang, [chosen] if chosen and holds_records(file) else [], hints)

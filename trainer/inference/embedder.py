@@ -16,6 +16,7 @@ from unicoder.model.heads.pooling import mean_pool
 from unicoder.trainer.data.example import Example, segment
 from unicoder.trainer.formats.text import collapse_spaces
 from unicoder.trainer.inference.batching import Inference, States, in_windows, language_row
+from unicoder.trainer.tokenizer import Tokenizer
 
 Ids = Sequence[int]
 POOLED = -1  # in place of a layer: the output of a `sentence-transformers` model's own pooling
@@ -27,6 +28,11 @@ def checked_layer(config: ModelConfig, layer: int | None) -> int:
     return config.sentence_layer if layer is None else layer
 
 
+def lowered(text: str) -> str:
+    """Lowers a text letter by letter, as `tokenizers` has no final sigma."""
+    return text.replace("Σ", "σ").lower()
+
+
 def prompt_text(own: SentenceConfig | None, prompt: str | None) -> str:
     """Returns what goes before each text. A single word is a name, and anything else is literal."""
     prompts = dict(own.prompts) if own else {}
@@ -36,6 +42,24 @@ def prompt_text(own: SentenceConfig | None, prompt: str | None) -> str:
         known = f"its prompts are {', '.join(prompts)}" if prompts else "it has no prompts"
         raise UserError(f"the prompt {prompt}: {known}; give the text itself, as '{prompt}: '")
     return prompts.get(prompt, prompt)
+
+
+def prompted_ids(
+    tokenizer: Tokenizer,
+    texts: Sequence[str],
+    lang: str | None,
+    own: SentenceConfig | None,
+    prompt: str | None,
+) -> list[list[int]]:
+    opening = prompt_text(own, prompt)
+    texts = [opening + collapse_spaces(text) for text in texts]
+    return tokenizer.encode(list(map(lowered, texts)) if own and own.lower_case else texts, lang)
+
+
+def max_tokens(config: ModelConfig, layer: int) -> int:
+    """Returns the most tokens of a text that are read at once."""
+    own = config.sentences if layer == POOLED else None
+    return (own.length if own else config.positions) - 2  # for <s> and </s>
 
 
 def unit_rows(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -74,16 +98,10 @@ class Embedder(Inference):
     ) -> list[list[int]]:
         """Returns the sentences' ids. For its own vectors, a model may add a prompt to each."""
         own = self.model.config.sentences if layer == POOLED else None
-        opening = prompt_text(own, prompt)
-        sentences = [opening + collapse_spaces(sentence) for sentence in sentences]
-        if own and own.lower_case:  # letter by letter, as `tokenizers` has no final sigma
-            sentences = [sentence.replace("Σ", "σ").lower() for sentence in sentences]
-        return self.tokenizer.encode(sentences, lang)
+        return prompted_ids(self.tokenizer, sentences, lang, own, prompt)
 
     def max_tokens(self, layer: int) -> int:
-        """Returns the most tokens of a text that are read at once."""
-        own = self.model.config.sentences if layer == POOLED else None
-        return (own.length if own else self.model.config.positions) - 2  # for <s> and </s>
+        return max_tokens(self.model.config, layer)
 
     def embed_ids(
         self, sentences: Sequence[Ids], lang: str | None, layers: Sequence[int]

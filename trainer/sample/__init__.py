@@ -43,6 +43,12 @@ def demo_files() -> Iterator[tuple[str, str]]:
                 )
 
 
+def sample_sentences(each: int = 50) -> list[str]:
+    """Returns some sentences in each of the languages."""
+    texts = (text for name, text in demo_files() if name.startswith("corpus/mono/"))
+    return [line for text in texts for line in text.splitlines()[:each]]
+
+
 def _text(sentence: Sentence, language: str) -> str:
     who, what, where, when = (phrase[language] for phrase in sentence)
     text = f"{who}{when}{where}{what}。" if language == "zh" else f"{who} {what} {where} {when}."

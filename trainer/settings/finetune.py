@@ -126,7 +126,7 @@ class FinetuneSettings(RunSettings):
     def with_longest(self, tokens: int) -> Self:
         """Returns a copy whose micro-batches are chosen for examples of so many tokens."""
         copy = self.model_copy()
-        copy._longest = max(self._longest, tokens)
+        copy._longest = tokens
         return copy
 
     @property

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
-from unicoder.trainer.tasks import classify, qa, tag
+from unicoder.trainer.tasks import classify, qa, search, tag
 from unicoder.trainer.tasks.task import Task
 
 TASKS: dict[str, Task] = {
     "classify": classify.Classify(),
     "tag": tag.Tag(),
     "qa": qa.Answer(),
+    "search": search.Search(),
     "xnli": classify.XNLI,
     "xqa": classify.XQA,
 }

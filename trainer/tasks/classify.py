@@ -16,6 +16,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from unicoder.model.config import MULTI_LABEL, REGRESSION, ModelConfig
@@ -27,7 +28,7 @@ from unicoder.trainer.formats.labelled import read_examples
 from unicoder.trainer.formats.labelled_sets import FileRules, Labelled
 from unicoder.trainer.inference.batching import Inference, in_windows
 from unicoder.trainer.settings.finetune import FinetuneSettings
-from unicoder.trainer.tasks.task import Encoding, Prediction, Say, Task, Texts, entropy
+from unicoder.trainer.tasks.task import Drawn, Encoding, Prediction, Say, Task, Texts, entropy
 from unicoder.trainer.tokenizer import Tokenizer
 
 MOST_CONFUSED = 100  # the classes of the largest confusion matrix
@@ -67,6 +68,17 @@ def windows(texts: Texts, encoding: Encoding, truncate: bool = False) -> list[Ex
         Example((segment(row, opening, y, end),), second=len(opening) if has_types else 0)
         for opening, y in zip(openings, ys, strict=True)
     ]
+
+
+def stratified(order: NDArray[np.int64], strata: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Interleaves the strata, so that any stretch has its share of each. Each keeps its order."""
+    grouped = np.argsort(strata[order], kind="stable")  # places in `order`, a stratum at a time
+    own, counts = strata[order[grouped]], np.bincount(strata)
+    starts, sizes = (counts.cumsum() - counts)[own], counts[own]
+    within = np.arange(len(own)) - starts
+    # Each starts where chance put its first, or all the rare ones would meet in the middle.
+    offsets = grouped[starts] * sizes / len(own) % 1
+    return order[grouped[np.argsort((within + offsets) / sizes, kind="stable")]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,10 +121,10 @@ class TextTask(Task):
     def with_target(self, example: Example, label: str, config: ModelConfig) -> Example: ...
 
     @torch.no_grad()
-    def outputs(
+    def logits(
         self, model: Inference, texts: Sequence[Texts], lang: str | None
     ) -> tuple[Tensor, list[int]]:
-        """Returns probabilities or scores, [texts, labels], and each text's number of windows."""
+        """Returns the mean logits of each text's windows, [texts, labels], and their number."""
         config, head = model.model.config, model.model.get_submodule(self.head)
         encoding = Encoding.of(model, lang, config.reads)
         cut = [windows(each, encoding) for each in texts]
@@ -121,7 +133,7 @@ class TextTask(Task):
         batches = model.states([*chain(*cut)], [config.layers], firsts_only=not config.mean_pooling)
         for rows, packing, (states,) in batches:
             logits.index_add_(0, owners[rows], head(states, packing, len(rows)).cpu())
-        return self.activation(logits / counts[:, None], config), counts.tolist()
+        return logits / counts[:, None], counts.tolist()
 
     @abstractmethod
     def activation(self, logits: Tensor, config: ModelConfig) -> Tensor: ...
@@ -129,7 +141,8 @@ class TextTask(Task):
     def predict(
         self, model: Inference, texts: Sequence[Texts], lang: str | None
     ) -> list[Prediction]:
-        outputs, counts = self.outputs(model, texts, lang)
+        logits, counts = self.logits(model, texts, lang)
+        outputs = self.activation(logits, model.model.config)
         return [
             self.decode(output) | ({"windows": count} if count > 1 else {})
             for output, count in zip(outputs.tolist(), counts, strict=True)
@@ -148,6 +161,16 @@ class Classify(TextTask):
     fields = "label", "probability"
     measure_name = "accuracy"
     one_class = True
+
+    def arrange(
+        self, order: NDArray[np.int64], pool: Sequence[Drawn], settings: FinetuneSettings
+    ) -> NDArray[np.int64]:
+        if settings.even_batches:
+            labels = [item.label for _, item in pool]
+            both = [f"{language} {item.label}" for language, item in pool]
+            for strata in (both, labels):
+                order = stratified(order, np.unique(strata, return_inverse=True)[1])
+        return order
 
     def with_target(self, example: Example, label: str, config: ModelConfig) -> Example:
         return replace(example, label=self.labels.index(label))

@@ -7,8 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.data.example import Example
+from unicoder.trainer.data.packing import Collator
 from unicoder.trainer.evaluation.task_measures import Measured
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.labelled_sets import FileRules, Labelled
@@ -18,6 +22,7 @@ from unicoder.trainer.tokenizer import Tokenizer
 
 Texts = Sequence[str]  # one text, or a pair
 Prediction = dict[str, Any]  # the record that `predict` writes
+Drawn = tuple[str, Item]  # with its language
 Say = Callable[[str], None]
 
 
@@ -53,6 +58,9 @@ class Task(ABC):
     auxiliary_head: ClassVar[bool] = False  # whether --helper-head applies
     one_class: ClassVar[bool] = False  # whether a label is one class, which the head scores itself
     marks_text: ClassVar[bool] = False  # whether a label marks parts of its text
+    # If so, each example has the whole batch as its negatives, and the model gains no new head.
+    is_contrastive: ClassVar[bool] = False
+    collators: ClassVar[Sequence[Collator]] = ()  # which add its head's own inputs to a batch
     lowest_score: ClassVar[float] = 0  # of its measure, in percent
 
     def settle(self, data: Labelled, settings: FinetuneSettings, say: Say) -> "Task":
@@ -67,20 +75,34 @@ class Task(ABC):
         """Returns the variant of this task that a stored model has learnt."""
         return self
 
+    def mine(self, model: Inference, items: Sequence[Item], encoding: Encoding) -> list[str]:
+        """Returns the labels that a contrastive task trains on, found with the starting model."""
+        return [item.label for item in items]
+
+    def arrange(
+        self, order: NDArray[np.int64], pool: Sequence[Drawn], settings: FinetuneSettings
+    ) -> NDArray[np.int64]:
+        """Rearranges an epoch's random `order` of the training examples in `pool`."""
+        return order
+
     @abstractmethod
     def encode(self, item: Item, encoding: Encoding) -> list[Example]:
         """Returns a labelled example's sequences: one, or a window each of a long text."""
 
     @property
-    @abstractmethod
     def fields(self) -> Sequence[str]:
         """The keys of a prediction."""
+        return ()
 
-    @abstractmethod
     def predict(
         self, model: Inference, texts: Sequence[Texts], lang: str | None
     ) -> list[Prediction]:
-        """Returns a prediction for each raw text, or pair of texts."""
+        """Returns a prediction for each raw text, or pair of texts, if the task has `labels`."""
+        raise NotImplementedError
+
+    def within(self, items: Sequence[Item]) -> "Task":
+        """Returns the task for one dev or test set, if a prediction depends on all of that."""
+        return self
 
     def predict_labels(
         self, model: Inference, items: Sequence[Item], lang: str
@@ -96,9 +118,9 @@ class Task(ABC):
     @abstractmethod
     def measure(self, gold: Sequence[str], predicted: Sequence[str], lang: str) -> Measured: ...
 
-    @abstractmethod
     def usage(self, config: ModelConfig, tokenizer: Tokenizer) -> str:
-        """Returns the Python code on an export's model card."""
+        """Returns the Python code on the card of an export that has `labels`."""
+        raise NotImplementedError
 
     def count_classes(self, labels: Sequence[str]) -> Counter[str]:
         """Counts the classes that these labels choose, if the task is a choice among classes."""

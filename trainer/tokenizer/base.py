@@ -37,6 +37,7 @@ class Tokenizer(ABC):
     specials: Specials
     edited_from: str | None = None  # the `vocabulary` that it extends or trims, where that is known
     export_caveat = ""
+    is_bpe = True
 
     def __init__(self, content: bytes) -> None:
         self.content = content

@@ -37,6 +37,7 @@ class TokenizerJson(Tokenizer):
         self._backend.no_padding()
         self._backend.no_truncation()
         self._kind = type(self._backend.model).__name__
+        self.is_bpe = self._kind == "BPE"
         ids = self._backend.get_vocab()
         self.pieces = sorted(ids, key=ids.__getitem__)
         if gaps := set(range(len(ids))).difference(ids.values()):
@@ -125,12 +126,14 @@ class TokenizerJson(Tokenizer):
         return self._edited(stored, self.pieces, added)
 
     def restricted_to(self, kept: Sequence[int]) -> Tokenizer:
-        if self._kind == "BPE":
-            raise UserError(
-                "a BPE tokenizer.json cannot be trimmed; use it as it is, "
-                "or if it is an export of ours, give its run"
-            )
-        return self._edited(json.loads(self.content), [self.pieces[token] for token in kept], {})
+        stored = json.loads(self._backend.to_str())  # which has each merge as a list
+        pieces = [self.pieces[token] for token in kept]
+        if self.is_bpe:
+            model, present = stored["model"], set(pieces)
+            if model.get(PREFIX) or model.get("end_of_word_suffix"):
+                raise UserError("a BPE tokenizer.json that marks parts of words cannot be trimmed")
+            model["merges"] = [m for m in model["merges"] if present >= {*m, "".join(m)}]
+        return self._edited(stored, pieces, {})
 
     def _edited(self, stored: Any, kept: Sequence[str], added: dict[str, float]) -> Tokenizer:
         """Gives the `stored` JSON those pieces. Only Unigram reads the scores of the `added`."""

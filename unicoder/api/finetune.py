@@ -20,7 +20,7 @@ class Results(dict[str, dict[str, float]]):
 
 @command_with(FinetuneSettings)
 def finetune(
-    task: Annotated[str, Word, "classify, tag, qa, xnli or xqa"],
+    task: Annotated[str, Word, "classify, tag, qa, search, xnli or xqa"],
     *,
     deepspeed_config: DeepSpeedConfig = None,
     recipe: Annotated[StrPath | None, "a YAML file of settings; or paper"] = None,

@@ -67,7 +67,8 @@ class Model(Embedder):
         """Returns each label's probability, [texts, labels]."""
         if not isinstance(task := task_of(self.model.config), TextTask):
             raise UserError("this model's labels mark parts of a text; use `predict`")
-        return task.outputs(self, self._checked(texts, pairs=True), lang)[0].numpy()
+        logits, _ = task.logits(self, self._checked(texts, pairs=True), lang)
+        return task.activation(logits, self.model.config).numpy()
 
     def _checked(self, texts: Iterable[Any], pairs: bool) -> list[list[str]]:
         """Returns each row as a list of one text, or of two if `pairs` are allowed."""

@@ -1,0 +1,107 @@
+"""Reads queries with their documents for fine-tuning, and makes queries where there are none."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from unicoder.trainer.formats.items import Item
+from unicoder.trainer.formats.labelled import part_of
+from unicoder.trainer.formats.labelled_sets import Contents, Request
+from unicoder.trainer.formats.layout import column_name
+from unicoder.trainer.formats.listing import Reading
+from unicoder.trainer.formats.naming import Named
+from unicoder.trainer.formats.search import (
+    DOCUMENT,
+    QUERY,
+    SearchData,
+    read_beir,
+    records_with,
+    rows_of,
+)
+from unicoder.trainer.formats.sentences import sentences
+from unicoder.trainer.formats.squad import is_squad
+from unicoder.trainer.formats.tables import cell_text, holds_records
+from unicoder.trainer.formats.text import File, opening, plain_name
+from unicoder.trainer.formats.texts import text_lines
+
+BEIR_FILES = "corpus.jsonl", "queries.jsonl"
+MADE_QUERIES = 3  # the most that are made from one document
+
+
+class Pair(NamedTuple):
+    id: str  # which may be empty
+    query: str
+    document: str
+    group: str  # pairs that share it stay in one split
+    grade: int = 1
+    part: tuple[str | None, str] = (None, "")  # the language and the split, if its record says
+
+
+def read_search_file(file: File, named: Named, request: Request) -> Contents:
+    """Reads BEIR's qrels, SQuAD's format, a table of queries and documents, or documents alone."""
+    contents = Contents(Reading([str(file)], "queries and documents", "", {}))
+    pairs: Iterable[Pair]
+    if Path(str(file)).parent.name == "qrels":
+        pairs = _judged_pairs(file, contents)
+    elif is_squad(opening(file)):
+        pairs = (Pair(name, query, document, document) for name, query, document in rows_of(file))
+    else:
+        pairs = _table_pairs(file, named.language or request.source, request, contents)
+    rows, groups, kept = Counter[str | None](), dict[str, str](), list[tuple[Pair, int]]()
+    grades: dict[tuple[str, str], list[int]] = defaultdict(list)  # of each query's documents
+    for pair in pairs:
+        rows[language := pair.part[0]] += 1
+        if pair.query and pair.document and pair.grade > 0:
+            pair = pair._replace(id=pair.id or str(rows[language]))
+            kept.append((pair, rows[language]))
+            grades[pair.id, pair.query].append(pair.grade)
+        else:
+            contents.skipped["no query, or no relevant document"] += 1
+    for pair, row in kept:
+        own_first = sorted(grades[pair.id, pair.query], key=lambda grade: grade != pair.grade)
+        label, group = " ".join(map(str, own_first)), groups.setdefault(pair.group, pair.id)
+        contents.parts[pair.part].append(
+            Item(pair.query, pair.document, label, pair.id, row, group)
+        )
+    for pair, _ in kept[:1]:
+        contents.reading.sample = {"query": pair.query, "document": pair.document}
+    return contents
+
+
+def _judged_pairs(qrels: File, contents: Contents) -> Iterator[Pair]:
+    beside = (path for path in Path(str(qrels)).parents[1].iterdir() if path.is_file())
+    data = read_beir([qrels, *beside], SearchData((None, None)), plain_name(qrels).lower())
+    contents.documents = list(filter(None, data.documents.values()))
+    for name, grades in data.qrels.items():
+        for key, grade in grades.items():
+            yield Pair(name, data.queries[name], data.documents.get(key, ""), name, grade)
+
+
+def _table_pairs(file: File, language: str, request: Request, contents: Contents) -> Iterator[Pair]:
+    """Yields each row's pair. A row whose `label` is 0 says that its document is not relevant."""
+    chosen: list[Sequence[str]] = [(column_name(name),) for name in request.columns]
+    *queries, documents = chosen or (QUERY, DOCUMENT)
+    if not (holds_records(file) or chosen):
+        for line in map(cell_text, text_lines(file)):
+            yield from _made_pairs(Pair("", "", line, line), language, contents)
+        return
+    for place, record in records_with(file, *(chosen or [documents])):
+        query_key = next((key for role in queries for key in role if key in record), "")
+        document_key = next(key for key in documents if key in record)
+        name, query, document = (cell_text(record.get(k)) for k in ("id", query_key, document_key))
+        grade = int(cell_text(record.get("label")) not in ("0", "0.0"))
+        pair = Pair(name, query, document, document, grade, part_of(record, place))
+        if query or query_key not in ("", "title", "headline"):
+            contents.text_columns = query_key, document_key
+            yield pair
+        else:
+            yield from _made_pairs(pair, pair.part[0] or language, contents)
+
+
+def _made_pairs(pair: Pair, language: str, contents: Contents) -> Iterator[Pair]:
+    """Makes some sentences the queries for the rest of their document: the inverse cloze task."""
+    contents.reading.form = "documents, whose own sentences are the queries where they have none"
+    parts = sentences(pair.document, language)
+    for at in range(0, len(parts), max(1, -(-len(parts) // MADE_QUERIES))):
+        yield pair._replace(query=parts[at], document=" ".join(parts[:at] + parts[at + 1 :]))
