@@ -19,7 +19,8 @@ if not Path(__file__).with_name("trainer").exists():
 COMMANDS = (
     "demo", "init", "doctor", "download", "prepare", "inspect",
     "pretrain", "adapt", "finetune",
-    "translate", "predict", "evaluate", "embed", "search", "mine", "score", "align", "export",
+    "translate", "project", "predict", "evaluate", "embed", "search", "export",
+    "mine", "score", "align",
 )  # fmt: skip
 
 if TYPE_CHECKING:  # for editors and type checkers only
@@ -39,6 +40,7 @@ if TYPE_CHECKING:  # for editors and type checkers only
     from unicoder.api.predict import predict as predict
     from unicoder.api.prepare import prepare as prepare
     from unicoder.api.pretrain import pretrain as pretrain
+    from unicoder.api.project import project as project
     from unicoder.api.score import score as score
     from unicoder.api.search import search as search
     from unicoder.api.translate import translate as translate

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +56,27 @@ def error_rate(found: Sequence[Links], gold: Sequence[Gold]) -> float:
     return 100 * (1 - right / max(1, sum(len(links) + len(pair.sure) for links, pair in pairs)))
 
 
+class Tokens(NamedTuple):
+    """One side of a pair, after the model has read it."""
+
+    states: NDArray[np.float32]  # [layers, tokens, hidden]
+    words: list[int]  # the number of each token's word
+
+
+def encoded_pairs(
+    embedder: Embedder, pairs: Iterable[Words], languages: Sequence[str], layers: Sequence[int]
+) -> Iterator[tuple[Words, Tokens, Tokens]]:
+    # A token's states take far more memory than its text, so a chunk holds a tenth of the usual.
+    for chunk in in_bounded_chunks(pairs, PAIRS_AT_ONCE, lambda p: 10 * sum(map(len, chain(*p)))):
+        sides = []
+        for side, language in enumerate(languages):
+            texts = [embedder.tokenizer.encode(pair[side], language) for pair in chunk]
+            states = embedder.token_states([list(chain(*t)) for t in texts], language, layers)
+            numbers = ([n for n, ids in enumerate(t) for _ in ids] for t in texts)
+            sides.append(list(map(Tokens, states, numbers)))
+        yield from zip(chunk, *sides, strict=True)
+
+
 def word_links(
     embedder: Embedder,
     pairs: Iterable[Words],
@@ -64,16 +85,9 @@ def word_links(
     method: Method,
 ) -> Iterator[tuple[Words, list[Links]]]:
     """Yields each pair with its links at each layer. Two words are linked if any tokens are."""
-    # A token's states take far more memory than its text, so a chunk holds a tenth of the usual.
-    for chunk in in_bounded_chunks(pairs, PAIRS_AT_ONCE, lambda p: 10 * sum(map(len, chain(*p)))):
-        states, word_numbers = [], []
-        for side, language in enumerate(languages):
-            texts = [embedder.tokenizer.encode(pair[side], language) for pair in chunk]
-            states.append(embedder.token_states([list(chain(*t)) for t in texts], language, layers))
-            word_numbers.append([[n for n, ids in enumerate(t) for _ in ids] for t in texts])
-        for pair, xs, ys, x_words, y_words in zip(chunk, *states, *word_numbers, strict=True):
-            by_layer = (token_links(x, y, method) for x, y in zip(xs, ys, strict=True))
-            yield pair, [{(x_words[i], y_words[j]) for i, j in links} for links in by_layer]
+    for pair, x, y in encoded_pairs(embedder, pairs, languages, layers):
+        by_layer = (token_links(a, b, method) for a, b in zip(x.states, y.states, strict=True))
+        yield pair, [{(x.words[i], y.words[j]) for i, j in links} for links in by_layer]
 
 
 def error_rates(

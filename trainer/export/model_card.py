@@ -109,5 +109,5 @@ def _served(config: ModelConfig) -> str:
     texts = ["A sentence." if config.paired is False else ("A first text.", "A second.")]
     code = SERVED.format(texts=texts, output="logits")
     if config.task_head == "tagger":
-        code += "\n# A word's tag is at its first token, or its second if the first is only a space."
+        code += "\n# A word's tag is at its first token, or its second if the first is a space."
     return f"{code}\nlabels = {list(config.labels)!r}  # of the last axis"

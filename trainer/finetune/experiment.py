@@ -19,8 +19,10 @@ from unicoder.trainer.finetune.job import (
     has_weights,
     stored_record,
 )
+from unicoder.trainer.finetune.parallel import PROJECTED, projected_sets, read_pairs
 from unicoder.trainer.finetune.protocol import Protocol, Trial
 from unicoder.trainer.finetune.report import REPORT_FILES, ModelResult, Report, Score
+from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.training import Choice, predict_on_all_ranks, steps_per_epoch
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.labelled_folder import read_folder
@@ -38,6 +40,7 @@ from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.tasks import TASKS
 from unicoder.trainer.tokenizer.coverage import ADAPT, count_unreadable
 
+LABELLER = "others/source-only"  # the model that labels the pairs of --parallel
 LARGE_BATCH = 1024  # up to this, a batch may be larger than the training set
 
 
@@ -66,16 +69,29 @@ def finetune(
             lambda: {trial.tested_on: protocol.test(trial.tested_on) for trial in protocol.trials}
         )
         cluster.by_leader_patiently(lambda: _check_scripts(source, models, tests))
-        cluster.by_leader(lambda: [model.job.is_finished() for model in models])
+        corpus, first = settings.parallel, models[0].job
+        pairs = cluster.together(lambda: read_pairs(protocol, corpus)) if corpus else None
+        apart = first.settings.model_copy(update={"out": settings.out / LABELLER})
+        labeller = replace(first, settings=apart)
+        if pairs and stored_record(settings.out) and not (settings.out / PROJECTED).exists():
+            raise UserError(f"{settings.out} was begun without --parallel; choose another --out")
+        jobs = [labeller] if pairs else [model.job for model in models]
+        cluster.by_leader(lambda: [job.is_finished() for job in jobs])
         lock = exclusive(settings.out / ".finetune.lock", settings.out)
         cluster.by_leader(lambda: stack.enter_context(lock))
+
+        if pairs:
+            if stop := labeller.run(session):
+                return _stopped(stop, cluster)
+            made = partial(projected_sets, protocol, pairs, labeller.settings.out / "model")
+            projected = cluster.by_leader_patiently(lambda: made(str(cluster.device)))
+            models = cluster.together(lambda: planned_models(protocol, source, file, projected))
 
         trained: list[ModelResult] = []
         for number, model in enumerate(models, 1):
             cluster.say(f"model {number} of {len(models)}, in {model.job.settings.out}")
             if stop := model.job.run(session) or _test(model, tests, session, trained):
-                cluster.say(f"stopped {stop.cause}, and saved; the same command resumes")
-                return stop, None
+                return _stopped(stop, cluster)
         predict = _predictor(models[0].job, cluster)
         for key, items in protocol.unlabelled.items():
             path = _predictions_path(models[0].job, key).with_suffix(".unlabelled.jsonl")
@@ -88,6 +104,11 @@ def finetune(
         cluster.by_leader(lambda: report.write(settings.out))
         cluster.say(f"wrote results.json, results.md and results.png in {settings.out}")
         return Stop.NO, report
+
+
+def _stopped(stop: Stop, cluster: Cluster) -> tuple[Stop, None]:
+    cluster.say(f"stopped {stop.cause}, and saved; the same command resumes")
+    return stop, None
 
 
 def _check_scripts(
@@ -145,12 +166,12 @@ def protocol_of(
 
 
 def planned_models(
-    protocol: Protocol, source: SavedModel, file: DeepSpeedFile
+    protocol: Protocol, source: SavedModel, file: DeepSpeedFile, projected: Sets | None = None
 ) -> list[PlannedModel]:
     """The first model ever trained has the run's own folder, and the others folders inside it."""
     settings, models = protocol.settings, list[PlannedModel]()
     splits = {
-        languages: protocol.splits.train_and_dev(languages)
+        languages: protocol.splits.train_and_dev(languages, projected)
         for languages in dict.fromkeys(trial.trained_on for trial in protocol.trials)
     }
     wanted = list(product(range(settings.seed, settings.seed + settings.seeds), splits))

@@ -22,7 +22,6 @@ from unicoder.trainer.finetune.splits import Splits, translates
 from unicoder.trainer.formats.items import Item, originals
 from unicoder.trainer.formats.labelled import TEXTS
 from unicoder.trainer.formats.labelled_sets import Key, Labelled
-from unicoder.trainer.formats.text import suffix_of
 from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.tasks.task import Task
 
@@ -56,7 +55,7 @@ class Protocol:
                     f"--source {language}: {self.data.folder} has training data only in "
                     f"{', '.join(trainable)}"
                 )
-        self._check_known(sources)
+        self.check_known(sources)
         return sources
 
     def _usual_sources(self) -> tuple[str, ...]:
@@ -95,15 +94,15 @@ class Protocol:
     @cached_property
     def columns(self) -> list[str]:
         """The table's columns: the targets and, unless those were chosen, the sources too."""
-        targets = self._tags(self.settings.target)
-        self._check_known(targets)
+        targets = self.target_tags
+        self.check_known(targets)
         holds_out = self.splits.holds_out_tests
         tested = self.data.languages("train") if holds_out else list(self.splits.test_keys)
         only_predicted = {key.language for key in self.data.unlabelled} - set(tested)
         chosen = [tag for tag in targets if tag not in only_predicted]
         if not chosen:
             chosen = sorted(self._known(tested), key=lambda name: name not in self.sources)
-            self._check_known(chosen or tested)
+            self.check_known(chosen or tested)
         elif shared := [tag for tag in chosen if tag in self._tags(self.settings.source)]:
             raise UserError(
                 f"{shared[0]} is both a source and a target, and the two must not intersect; "
@@ -116,6 +115,11 @@ class Protocol:
                 f"{self.data.folder} has no test data{which}; expected a file such as test.fr.tsv"
             )
         return chosen
+
+    @property
+    def target_tags(self) -> list[str]:
+        """The languages that the user has named as targets."""
+        return self._tags(self.settings.target)
 
     @property
     def targets(self) -> list[str]:
@@ -178,7 +182,7 @@ class Protocol:
             self.say(f"skipping {', '.join(unknown)}: the model's languages are {has}")
         return [tag for tag in languages if tag not in unknown]
 
-    def _check_known(self, languages: Iterable[str]) -> None:
+    def check_known(self, languages: Iterable[str]) -> None:
         if unknown := self._unknown(languages):
             raise UserError(
                 f"{self.settings.model} has language embeddings, and none for {unknown[0]}: the "
@@ -205,7 +209,11 @@ class Protocol:
         pairs = zip(found or [], translated, strict=False)
         by_row = {source.row: item for source, item in pairs if source}
         wanted, file = self.splits.test(origin), self.data.files[key][0]
-        if lacking := sum(item.row not in by_row for item in wanted):
+        lacking = sum(item.row not in by_row for item in wanted)
+        if self.task.marks_text and 0 < lacking < len(wanted) / 2:
+            self.say(f"{file} lacks {lacking:,} examples, whose labels did not carry over")
+            wanted = [item for item in wanted if item.row in by_row]
+        elif lacking:
             raise UserError(
                 f"{file} lacks {lacking:,} of the {len(wanted):,} test examples in "
                 f"{origin}, or their labels differ; make it again:"
@@ -217,7 +225,7 @@ class Protocol:
 
     def _check(self, trials: list[Trial]) -> None:
         trained = dict.fromkeys(language for trial in trials for language in trial.trained_on)
-        self._check_known([*trained, *self.columns])
+        self.check_known([*trained, *self.columns])
         if self.splits.holds_out_tests and any(trial.tested_on.translated_from for trial in trials):
             raise UserError("translate-test needs files of test data, such as test.fr.csv")
         needed = [Key("train", language) for language in trained]
@@ -238,17 +246,18 @@ class Protocol:
         source = key.translated_from or self.sources[0]
         original = self.splits.test_keys[source] if key.translated_from else Key("train", source)
         files, commands = self.data.files[original], []
-        if not self.data.text_columns[files[0]]:  # `translate` cannot move a label to its new words
-            name = f"{key.split}.{source}-to-{key.language}{suffix_of(files[0])}"
-            return f"translate {files[0]}, with its labels, into {self.data.folder / name}"
         for number, file in enumerate(files):
+            suffix, columns = self.data.to_translate[file]
             part = f".{number:05}" if len(files) > 1 else ""
-            out = self.data.folder / f"{key.split}{part}.{source}-to-{key.language}.tsv"
+            out = self.data.folder / f"{key.split}{part}.{source}-to-{key.language}"
+            if not suffix:
+                return f"translate the texts of {file}, and write them to a table such as {out}.tsv"
             words = ["unicoder", "translate", str(file), "--translator", "TRANSLATOR"]
-            words += ["--source", source, "--target", key.language, "--out", str(out)]
-            texts = self.data.text_columns[file]
-            if self.settings.columns or texts not in TEXTS:
-                words += ["--columns", ",".join(texts)]
+            words += ["--source", source, "--target", key.language, "--out", f"{out}{suffix}"]
+            if columns and (self.settings.columns or columns not in TEXTS):
+                words += ["--columns", ",".join(columns)]
+            if self.settings.tag_names:
+                words += ["--tag-names", ",".join(self.settings.tag_names)]
             for name in ("encoding", "sheet", "separator", "header"):
                 if (value := getattr(self.settings, name)) is not None:
                     words += [f"--{name}", str(value)]

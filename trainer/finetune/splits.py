@@ -62,7 +62,9 @@ class Splits:
     say: Callable[[str], None]
     _originals: dict[tuple[str, int, str], Item] = field(default_factory=dict)  # of translations
 
-    def train_and_dev(self, languages: Sequence[str]) -> tuple[Sets, Sets, int]:
+    def train_and_dev(
+        self, languages: Sequence[str], projected: Sets | None = None
+    ) -> tuple[Sets, Sets, int]:
         """Also counts the training examples that are dropped, as they are dev or test examples."""
         dev = {
             language: items[: self.settings.max_eval]
@@ -80,6 +82,8 @@ class Splits:
                 f"{', '.join(languages)} has too few examples to set some aside; add more, "
                 "or give dev and test files"
             )
+        for language, items in (projected or {}).items():
+            train[language] = [*train.get(language, ()), *items]
         kept = train if self.settings.began_before_0_3 else self._without_repeats(train, dev)
         if dropped := sum(map(len, train.values())) - sum(map(len, kept.values())):
             self.say(f"not trained on: {dropped:,} example(s) that are in dev or test data too")

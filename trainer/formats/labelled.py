@@ -222,7 +222,7 @@ def read_examples(
                 raise UserError(f"{place}: the label {label[:40]!r} is none of {known}")
             label = spellings[label.lower()]
         if not reading.sample:
-            contents.text_columns = columns.texts
+            contents.to_translate = ".tsv", columns.texts
             roles = dict.fromkeys(columns.texts, "text") | {columns.label or "": "label"}
             reading.sample = {
                 f"{table.column(name)}, {role}": cell_text(record[name])

@@ -71,7 +71,7 @@ def _add_file(
     contents = rules.read(file, named, request)
     parts, reading, skipped = contents.parts, contents.reading, contents.skipped
     found.label_columns.add(contents.label_column)
-    found.text_columns[path] = contents.text_columns
+    found.to_translate[path] = contents.to_translate
     if unplaced := [items for (language, _), items in parts.items() if not language]:
         named = named._replace(language=languages.settle(file, _texts(unplaced[0])))
     counts = []

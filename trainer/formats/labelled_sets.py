@@ -39,7 +39,7 @@ class Contents:
     )
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
     label_column: str = ""
-    text_columns: Sequence[str] = ()  # if `translate` can read them
+    to_translate: tuple[str, Sequence[str]] = ("", ())  # `translate`'s output suffix and columns
     documents: list[str] = field(default_factory=list)  # to search among, besides the examples'
 
 
@@ -81,7 +81,7 @@ class Labelled:
     translations: set[str] = field(default_factory=set)  # training sets that are named as such
     unlabelled: dict[Key, list[Item]] = field(default_factory=dict)  # predicted, and not scored
     label_columns: set[str] = field(default_factory=set)
-    text_columns: dict[Path, Sequence[str]] = field(default_factory=dict)
+    to_translate: dict[Path, tuple[str, Sequence[str]]] = field(default_factory=dict)
     documents: dict[str, dict[str, None]] = field(default_factory=dict)  # a set for each language
     _seen: dict[tuple[Key, int], Path] = field(default_factory=dict)
 

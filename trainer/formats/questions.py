@@ -24,9 +24,10 @@ def read_questions(file: File, named: Named, request: Request) -> Contents:
     A question with no `answers` has no label, and one with an empty list is unanswerable.
     """
     contents, moved, blank = Contents(Reading([str(file)], "SQuAD", "", {})), [], []
+    contents.to_translate = ".json", ()
     rows, groups = Counter[str | None](), dict[str, str]()
     try:
-        for context, question in _questions(file):
+        for context, question in questions_in(file):
             language, split = part_of(question, f"{file}, question {rows.total() + 1}")
             name, answers = str(question.get("id", rows[language] + 1)), []
             for answer in [] if question.get("is_impossible") else question.get("answers", []):
@@ -76,7 +77,7 @@ def question_items(file: File) -> tuple[list[Item], list[str]]:
     return list(chain(*contents.parts.values())), contents.reading.warnings
 
 
-def _questions(file: File) -> Iterator[tuple[str, Any]]:
+def questions_in(file: File) -> Iterator[tuple[str, Any]]:
     for passage in _passages(file):
         context = valid_text(passage["context"])
         yield from ((context, question) for question in passage["qas"])

@@ -45,6 +45,7 @@ def read_search_file(file: File, named: Named, request: Request) -> Contents:
     if Path(str(file)).parent.name == "qrels":
         pairs = _judged_pairs(file, contents)
     elif is_squad(opening(file)):
+        contents.to_translate = ".json", ()
         pairs = (Pair(name, query, document, document) for name, query, document in rows_of(file))
     else:
         pairs = _table_pairs(file, named.language or request.source, request, contents)
@@ -93,7 +94,7 @@ def _table_pairs(file: File, language: str, request: Request, contents: Contents
         grade = int(cell_text(record.get("label")) not in ("0", "0.0"))
         pair = Pair(name, query, document, document, grade, part_of(record, place))
         if query or query_key not in ("", "title", "headline"):
-            contents.text_columns = query_key, document_key
+            contents.to_translate = ".tsv", (query_key, document_key)
             yield pair
         else:
             yield from _made_pairs(pair, pair.part[0] or language, contents)

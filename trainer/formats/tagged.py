@@ -23,7 +23,10 @@ from unicoder.trainer.formats.text import MAX_RECORD, File, suffix_of, too_long
 from unicoder.trainer.formats.words import Locate
 
 SUFFIXES = ".conll", ".conllu", ".iob", ".iob1", ".iob2", ".bio", ".bioes", ".bmes", ".ner"
-SENTENCE_IDS = "sentence_id", "sent_id", "sentence", "sentence_#", "sentence_idx", "sentence_no"
+SOURCE_ROW = "source_row"  # in a translation that `project` wrote, the number of its original
+SENTENCE_IDS: tuple[str, ...] = (
+    SOURCE_ROW, "sentence_id", "sent_id", "sentence", "sentence_#", "sentence_idx", "sentence_no",
+)  # fmt: skip
 _CLASSES = "a class for each word"
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\d+\b"""
 _ARRAY = re.compile(rf"\[\s*(({_ITEM})\s*)+\]")  # as NumPy prints one, with no commas
@@ -47,6 +50,7 @@ class Sentence:
 def read_tagged(file: File, named: Named, request: Request) -> Contents:
     """Returns a file's sentences, with any entities in IOB2."""
     contents = Contents(Reading([str(file)], "", "", {}))
+    contents.to_translate = ".conll", tuple(request.columns)
     sentences = _sentences(_open(file, request), request, contents.skipped)
     if sentences and all(word in ("", "_") for each in sentences for word in each.words):
         raise UserError(f"{file}: every word is empty or `_`; fill them in, or check --columns")
@@ -60,7 +64,8 @@ def read_tagged(file: File, named: Named, request: Request) -> Contents:
         if len(text) > MAX_RECORD:
             raise too_long(each.places[0], MAX_RECORD)
         group = groups[language].setdefault(text, str(row))
-        item = Item(text, "", tag_label(each.tags), str(row), row, group)
+        name = cell_text(each.record.get(SOURCE_ROW)) or str(row)
+        item = Item(text, "", tag_label(each.tags), name, row, group)
         contents.parts[language, split].append(item)
         contents.reading.sample = contents.reading.sample or {"words": text, "tags": item.label}
     return contents

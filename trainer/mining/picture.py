@@ -28,7 +28,7 @@ class Picture:
         if self._format not in FORMATS:
             raise UserError(f"--picture {out.path}: end it in .{', .'.join(FORMATS)}")
 
-    def draw(self, words: Words, links: Links) -> None:
+    def draw(self, words: Words, links: Links, title: str = "") -> None:
         rows, columns = ([_NOT_IN_XML.sub("�", w[:MOST_LETTERS]) for w in side] for side in words)
         grid = np.zeros((len(rows), len(columns)))
         for link in links:
@@ -40,7 +40,7 @@ class Picture:
             axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
             axes.set_xticks(np.arange(len(columns)) + 0.5, columns, rotation=90)
             axes.xaxis.tick_top()
-            axes.set(aspect="equal", ylim=(len(rows), 0))
+            axes.set(aspect="equal", ylim=(len(rows), 0), xlabel=_NOT_IN_XML.sub("�", title))
             with self._out.writing() as draft:
                 figure.savefig(draft, format=self._format, bbox_inches="tight")
         if self._format != "svg" and any("Glyph" in str(warning.message) for warning in caught):

@@ -71,6 +71,12 @@ class FinetuneSettings(RunSettings):
     tag_names: Annotated[list[str], BeforeValidator(_headings)] = setting(
         "data", "the names of numbered tags, from 0 up", []
     )
+    parallel: Path | None = setting(
+        "data", "sentence pairs to carry the labels over, and train on", None
+    )
+    aligner: str | None = setting(
+        "data", "the model that aligns their words (default: --model)", None
+    )
     max_train: Count | None = setting("data", "the most training examples per language", None)
     max_eval: Count | None = setting("data", "the most dev and test examples per language", None)
     max_length: int = setting("data", "tokens per window of a long text", 256, ge=8)

@@ -1,11 +1,13 @@
 """The fine-tuning tasks. Each is one file, and one line here."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
+from unicoder.trainer.formats.text import File
 from unicoder.trainer.tasks import classify, qa, search, tag
-from unicoder.trainer.tasks.task import Task
+from unicoder.trainer.tasks.task import MarkingTask, Task
 
 TASKS: dict[str, Task] = {
     "classify": classify.Classify(),
@@ -24,3 +26,9 @@ def task_of(config: ModelConfig) -> Task:
     fitting = {name: task for name, task in TASKS.items() if task.head == config.task_head}
     task = fitting.get(config.task) or next(iter(fitting.values()))
     return replace(task, labels=config.labels).of_model(config)
+
+
+def marking_task(file: File, out: Path) -> MarkingTask | None:
+    """Returns the task whose labels mark parts of the texts in this file, if there is one."""
+    marking = (task for task in TASKS.values() if isinstance(task, MarkingTask))
+    return next((task for task in marking if task.recognises(file, out)), None)

@@ -11,9 +11,12 @@ import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import cache
+from io import TextIOBase
+from itertools import chain, groupby
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +26,19 @@ from torch import Tensor
 from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.data.example import Example, segment
+from unicoder.trainer.evaluation.projection import Aligner, Alignment
 from unicoder.trainer.evaluation.task_measures import Measured, mean_of
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.labelled_sets import FileRules
+from unicoder.trainer.formats.marked_files import questions_to_mark, write_questions
+from unicoder.trainer.formats.output import JSON
 from unicoder.trainer.formats.questions import read_questions
+from unicoder.trainer.formats.squad import is_squad
+from unicoder.trainer.formats.tables import open_table
+from unicoder.trainer.formats.text import File, is_parquet, opening, suffix_of
+from unicoder.trainer.formats.words import Segmented
 from unicoder.trainer.inference.batching import Inference
-from unicoder.trainer.tasks.task import Encoding, Prediction, Task, Texts
+from unicoder.trainer.tasks.task import Encoding, MarkingTask, Prediction, Texts, Translated
 from unicoder.trainer.tokenizer import Tokenizer
 
 LONGEST_QUESTION, LONGEST_ANSWER, OVERLAP, WINDOW = 64, 40, 128, 384  # tokens
@@ -123,6 +133,18 @@ def _best_span(window: Window, logits: Tensor) -> Candidate:
     return _candidate(logits, window.first + first, window.first + last, span)
 
 
+def _carried(
+    answer: tuple[int, str], source: Segmented, alignment: Alignment
+) -> tuple[int, str] | None:
+    """Returns an answer's offset and text in the translation."""
+    start, end = answer[0], answer[0] + len(answer[1])
+    inside = [number for number, (a, b) in enumerate(source.spans) if a < end and b > start]
+    if not (found := alignment.carry([(inside[0], inside[-1] + 1)], are_names=False)):
+        return None
+    start, end = alignment.target.characters(found[0])
+    return start, alignment.target.text[start:end]
+
+
 def _answer_scores(gold: str, predicted: str, language: str) -> tuple[float, float]:
     """Returns the F1 of the words and the exact match, each against the best of the answers."""
     guess, found = answer_words(predicted, language), []
@@ -144,7 +166,7 @@ def answer_words(text: str, language: str) -> list[str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answer(Task):
+class Answer(MarkingTask):
     """An item has a question and a passage. Its label lists the answers, as [[start, text], …]."""
 
     files: FileRules = FILES
@@ -152,7 +174,7 @@ class Answer(Task):
 
     head = "span"
     pipeline_tag = "question-answering"
-    marks_text = True
+    written = JSON
     fields = "answer", "start", "end", "probability"
     measure_name = "F1"
 
@@ -186,6 +208,46 @@ class Answer(Task):
         pairs = zip(gold, predicted, strict=True)
         f1, exact = np.array([_answer_scores(*pair, lang) for pair in pairs]).T
         return mean_of(f1, {"exact_match": 100 * exact.mean()})
+
+    def project(
+        self, aligner: Aligner, items: Sequence[Item], translations: Sequence[Translated]
+    ) -> Iterator[Item | None]:
+        rows = zip(items, translations, strict=True)
+        passages = [list(own) for _, own in groupby(rows, lambda row: (row[0].second, row[1].text))]
+        sources = [aligner.segmented(own[0][0].second, 0) for own in passages]
+        pairs = [(s.words, own[0][1].text) for s, own in zip(sources, passages, strict=True)]
+        for own, source, alignment in zip(passages, sources, aligner.align(pairs), strict=True):
+            for item, (target, question) in own:
+                answers = [_carried(each, source, alignment) for each in json.loads(item.label)]
+                label = json.dumps(answers, ensure_ascii=False)
+                is_whole = all(answers) and question and target.spans
+                yield (
+                    item._replace(first=question, second=target.text, label=label)
+                    if is_whole
+                    else None
+                )
+
+    def recognises(self, file: File, out: Path) -> bool:
+        start = " ".join(open_table(file, bool).headings) if is_parquet(file) else opening(file)
+        has_answers = is_squad(start) or ("context" in start and "answers" in start)
+        return has_answers and suffix_of(out) in JSON
+
+    def to_translate(self, item: Item) -> tuple[str, str]:
+        return item.second, item.first
+
+    def read_translations(
+        self, file: File, items: Sequence[Item], aligner: Aligner, tokenised: bool | None
+    ) -> list[Translated]:
+        segmented = cache(lambda passage: aligner.segmented(passage, 1))
+        return [
+            Translated(segmented(text), asked) for asked, text in questions_to_mark(file, items)
+        ]
+
+    def marked(self, item: Item) -> str:
+        return next((text for _, text in json.loads(item.label)), "")
+
+    def write(self, file: TextIOBase, out: Path, rows: Sequence[tuple[Item, Translated]]) -> None:
+        write_questions(file, out, [item for item, _ in rows])
 
     def chance_loss(self, labels: Sequence[str]) -> float:
         return math.log(50)  # among the tokens of a short passage

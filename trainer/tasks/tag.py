@@ -7,29 +7,54 @@ A sentence that is too long is read in windows. Each word is tagged in the one t
 to its middle.
 """
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from io import TextIOBase
 from itertools import accumulate, chain
+from pathlib import Path
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
 from unicoder.model.config import ModelConfig
+from unicoder.trainer.base.scripts import UNSPACED
 from unicoder.trainer.data.example import Example, segment
+from unicoder.trainer.evaluation.projection import Aligner
 from unicoder.trainer.evaluation.task_measures import Measured, f1_of_sets
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.labelled_sets import FileRules, Labelled
-from unicoder.trainer.formats.tag_schemes import entities, marks_entities, tag_label, tags_in
+from unicoder.trainer.formats.marked_files import sentences_to_tag, write_tagged
+from unicoder.trainer.formats.output import DELIMITED, JSON
+from unicoder.trainer.formats.tag_schemes import (
+    as_iob2,
+    entities,
+    marks_entities,
+    tag_label,
+    tags_in,
+)
 from unicoder.trainer.formats.tagged import SUFFIXES, read_tagged, respell_tags
-from unicoder.trainer.formats.words import WORD, word_spans
+from unicoder.trainer.formats.text import File, opening, suffix_of
+from unicoder.trainer.formats.words import WORD, Segmented, word_spans
 from unicoder.trainer.inference.batching import Inference
 from unicoder.trainer.settings.finetune import FinetuneSettings
-from unicoder.trainer.tasks.task import Encoding, Prediction, Say, Task, Texts
+from unicoder.trainer.tasks.task import (
+    Encoding,
+    MarkingTask,
+    Prediction,
+    Say,
+    Task,
+    Texts,
+    Translated,
+)
 from unicoder.trainer.tokenizer import Tokenizer
 
 SPACES = "▁", "Ġ"  # as SentencePiece and byte-level BPE write them
+LEAST_ALIGNED = 0.2  # the mean weight of each word's best link, for word tags to be carried over
+_BETWEEN_UNSPACED = regex.compile(f"(?<={UNSPACED.pattern})\t(?={UNSPACED.pattern})")
 FILES = FileRules(read_tagged, "train.en.conll", SUFFIXES)
 # A pipeline finds words and entities by other rules than those that the model was tested with.
 USAGE = """\
@@ -129,14 +154,14 @@ def likeliest_tags(rows: Sequence[NDArray[np.float32]], allowed: NDArray[np.bool
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tag(Task):
+class Tag(MarkingTask):
     """An item's text has a tab between words, and its label has a tag for each."""
 
     files: FileRules = FILES
 
     head = "tagger"
     pipeline_tag = "token-classification"
-    marks_text = True
+    written = ".txt", *DELIMITED, *JSON, *SUFFIXES
 
     @cached_property
     def has_entities(self) -> bool:
@@ -209,6 +234,53 @@ class Tag(Task):
 
     def measure(self, gold: Sequence[str], predicted: Sequence[str], lang: str) -> Measured:
         return f1_of_sets(gold, predicted, lambda label: set(self._marked(tags_in(label))))
+
+    def unlabelled(self, text: Segmented) -> str:
+        return "\t".join(text.words)
+
+    def project(
+        self, aligner: Aligner, items: Sequence[Item], translations: Sequence[Translated]
+    ) -> Iterator[Item | None]:
+        """An entity needs words of its own. Otherwise each word takes its closest word's tag."""
+        pairs = [(i.first.split("\t"), t.text) for i, t in zip(items, translations, strict=True)]
+        for item, alignment in zip(items, aligner.align(pairs), strict=True):
+            tags, weights, carried = tags_in(item.label), alignment.weights, None
+            if self.has_entities:
+                found = entities(tags)
+                places = alignment.carry([(first, end) for _, first, end in found], are_names=True)
+                if places is not None:
+                    moved = (
+                        (e[0], own.start, own.stop) for e, own in zip(found, places, strict=True)
+                    )
+                    carried = as_iob2(moved, weights.shape[1])
+            elif weights.size and weights.max(0).mean() >= LEAST_ALIGNED:
+                carried = [tags[word] for word in weights.argmax(0)]
+            text = self.unlabelled(alignment.target)
+            yield item._replace(first=text, label=tag_label(carried)) if carried else None
+
+    def recognises(self, file: File, out: Path) -> bool:
+        is_named = {suffix_of(file), suffix_of(out)} & set(SUFFIXES)
+        return bool(is_named or re.search(r'"(tokens|words)": *\[', opening(file)))
+
+    def to_translate(self, item: Item) -> tuple[str, str]:
+        return _BETWEEN_UNSPACED.sub("", item.first).replace("\t", " "), ""
+
+    def read_translations(
+        self, file: File, items: Sequence[Item], aligner: Aligner, tokenised: bool | None
+    ) -> list[Translated]:
+        found = sentences_to_tag(file, aligner.languages[1], len(items), tokenised)
+        return [
+            Translated(aligner.segmented(each, 1) if isinstance(each, str) else Segmented.of(each))
+            for each in found
+        ]
+
+    def marked(self, item: Item) -> str:
+        words = item.first.split("\t")
+        found = self._marked(tags_in(item.label))
+        return ", ".join(f"{' '.join(words[first:end])} ({kind})" for kind, first, end in found)
+
+    def write(self, file: TextIOBase, out: Path, rows: Sequence[tuple[Item, Translated]]) -> None:
+        write_tagged(file, out, [(item, translation.text) for item, translation in rows])
 
     def count_classes(self, labels: Sequence[str]) -> Counter[str]:
         return Counter(tag for label in labels for tag in tags_in(label))

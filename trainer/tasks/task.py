@@ -3,8 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from io import TextIOBase
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,9 +15,12 @@ from numpy.typing import NDArray
 from unicoder.model.config import ModelConfig
 from unicoder.trainer.data.example import Example
 from unicoder.trainer.data.packing import Collator
+from unicoder.trainer.evaluation.projection import Aligner
 from unicoder.trainer.evaluation.task_measures import Measured
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.labelled_sets import FileRules, Labelled
+from unicoder.trainer.formats.text import File
+from unicoder.trainer.formats.words import Segmented
 from unicoder.trainer.inference.batching import Inference, language_row
 from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.tokenizer import Tokenizer
@@ -24,6 +29,13 @@ Texts = Sequence[str]  # one text, or a pair
 Prediction = dict[str, Any]  # the record that `predict` writes
 Drawn = tuple[str, Item]  # with its language
 Say = Callable[[str], None]
+
+
+class Translated(NamedTuple):
+    """An example's translation, which has no label yet."""
+
+    text: Segmented  # in which the label is to lie
+    question: str = ""
 
 
 class Encoding(NamedTuple):
@@ -122,6 +134,17 @@ class Task(ABC):
         """Returns the Python code on the card of an export that has `labels`."""
         raise NotImplementedError
 
+    def unlabelled(self, text: Segmented) -> str:
+        """Returns raw text as the first text of an `Item`."""
+        return text.text
+
+    def project(
+        self, aligner: Aligner, items: Sequence[Item], translations: Sequence[Translated]
+    ) -> Iterator[Item | None]:
+        """Yields each example's translation with its label, or None if that does not carry over."""
+        for item, translation in zip(items, translations, strict=True):
+            yield item._replace(first=translation.text.text)
+
     def count_classes(self, labels: Sequence[str]) -> Counter[str]:
         """Counts the classes that these labels choose, if the task is a choice among classes."""
         return Counter()
@@ -134,6 +157,34 @@ class Task(ABC):
     def question_id(self, item: Item) -> object:
         """Returns what identifies an example in any file and any language, if anything does."""
         return None
+
+
+class MarkingTask(Task):
+    """A task whose labels mark parts of the text. `project` and `translate` carry them over."""
+
+    marks_text = True
+    written: ClassVar[Sequence[str]]  # the suffixes of the formats that it writes
+
+    @abstractmethod
+    def recognises(self, file: File, out: Path) -> bool:
+        """Whether a file holds this task's labels, by its start, its name or its output's name."""
+
+    @abstractmethod
+    def to_translate(self, item: Item) -> tuple[str, str]:
+        """Returns the example's marked text and its question, if any, as running text."""
+
+    @abstractmethod
+    def read_translations(
+        self, file: File, items: Sequence[Item], aligner: Aligner, tokenised: bool | None
+    ) -> list[Translated]: ...
+
+    @abstractmethod
+    def marked(self, item: Item) -> str:
+        """Shows a user what the label marks."""
+
+    @abstractmethod
+    def write(self, file: TextIOBase, out: Path, rows: Sequence[tuple[Item, Translated]]) -> None:
+        """Writes labelled translations in the format that the name `out` gives."""
 
 
 def entropy(shares: Sequence[float]) -> float:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import replace
 from os import fspath
 from pathlib import Path
 from typing import Annotated, Unpack
@@ -9,10 +10,12 @@ from typing import Annotated, Unpack
 from pydantic import Field
 
 from unicoder.api.command import Result, command
-from unicoder.api.options import Columns, Count, Overwrite, Reading, StrPath, names_in
+from unicoder.api.options import Columns, Count, Overwrite, Reading, StrPath, TagNames, names_in
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.languages import standard
+
+MBERT = "google-bert/bert-base-multilingual-cased"
 
 
 @command
@@ -22,25 +25,32 @@ def translate(
     translator: Annotated[StrPath, "a Marian, NLLB, M2M-100 or T5 model"],
     source: Annotated[str, "the input's language"],
     target: Annotated[str, "the output's language"],
-    out: Annotated[StrPath, "a .tsv, .csv, .jsonl, .json or .txt file"],
+    out: Annotated[StrPath, "a table, a .txt file, or for tags a .conll file"],
     documents: Annotated[bool, "write a pair of document files, for the xmlm objective"] = False,
     columns: Columns = (),
     max_rows: Annotated[Count | None, "translate only N examples or lines"] = None,
     prompt: Annotated[str, "a prefix for each sentence, for Flan-T5"] = "",
     beams: Annotated[Count, Field(le=100), "the beam size"] = 1,
     batch_size: Annotated[Count, Field(le=65_536), "sentences per batch"] = 32,
+    aligner: Annotated[StrPath, "the model that carries tags or answers over"] = MBERT,
+    tag_names: TagNames = (),
     overwrite: Overwrite = False,
     **reading: Unpack[Reading],
 ) -> Result:
     """Machine-translates labelled examples, lines or documents.
 
-    If it is interrupted, the same command resumes.
+    Tags and answer spans are carried over as by `project`. After a stop, the same command resumes.
     """
     from unicoder.trainer.base.outputs import OutputFile
+    from unicoder.trainer.formats.items import shuffled
+    from unicoder.trainer.formats.labelled_sets import Request
     from unicoder.trainer.formats.output import DELIMITED, JSON, check_form
     from unicoder.trainer.formats.text import Hints
     from unicoder.trainer.formats.texts import LINE_COLUMNS, open_texts
+    from unicoder.trainer.inference.lazy_model import LazyModel
     from unicoder.trainer.inference.shared_work import SharedWork
+    from unicoder.trainer.mining.project import Projection
+    from unicoder.trainer.tasks import marking_task
     from unicoder.trainer.translation.files import Translation, document_files, rows_in
     from unicoder.trainer.translation.translator import Translator
 
@@ -48,6 +58,22 @@ def translate(
     source, target = standard(source), standard(target)
     if source == target:
         raise UserError(f"--source and --target are both {source}")
+    key = fspath(translator), source, target, beams, prompt
+    given = Hints(**reading).on(path)
+    if not documents and (task := marking_task(given, out)):
+        check_form(out, task.written)
+        output = OutputFile(out, "translate", overwrite, [path])
+        request = Request(columns=names_in(columns), tag_names=names_in(tag_names))
+        projection = Projection.open(task, given, request, LazyModel(aligner), [source, target])
+        if max_rows:
+            sample = sorted(shuffled(projection.items)[:max_rows], key=lambda item: item.row)
+            projection = replace(projection, items=sample)
+        translation = Translation(
+            Translator(*key), key, batch_size, source, target, SharedWork(output)
+        )
+        with translation.work.queue.joined(), output.writing() as draft:
+            counts = projection.write(projection.translated(translation.texts), out, draft)
+        return {"files": [str(out)], "untranslated": translation.untranslated, **counts}
     if not documents:
         check_form(out, [*DELIMITED, *JSON, ".txt"])
     written = document_files(out, source, target) if documents else [out]
@@ -61,7 +87,7 @@ def translate(
     for reason, count in skipped.items():
         say(f"skipped {count:,} in {path}: {reason}")
     texts.survey(say)
-    key, work = (fspath(translator), source, target, beams, prompt), SharedWork(outputs[0])
+    work = SharedWork(outputs[0])
     translation = Translation(Translator(*key), key, batch_size, source, target, work)
     with work.queue.joined(), ExitStack() as stack:
         drafts = [stack.enter_context(each.writing()) for each in outputs]
