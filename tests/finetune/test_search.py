@@ -115,13 +115,13 @@ def test_negatives_span_the_ranks_and_a_stopped_run_resumes(model, tmp_path):
     ("name", "lines", "expected"),
     [
         ("docs.csv", ["title,text", "Rain,It rains."], [("Rain", "It rains.")]),
-        ("docs.jsonl", ['{"title": "", "text": "It rains. We stay in."}'], None),
-        ("docs.txt", ["It rains. We stay in.", "", "Too short."], None),
+        ("docs.jsonl", ['{"title": "", "text": "It rains. We stay in. We read. It stops."}'], None),
+        ("docs.txt", ["It rains. We stay in. We read. It stops.", "", "Too short."], None),
     ],
 )
 def test_documents_alone_give_pairs(tmp_path, name, lines, expected):
     (items,) = read_labelled(write(tmp_path, {name: lines}) / name, "search").sets.values()
-    cloze = [("It rains.", "We stay in."), ("We stay in.", "It rains.")]
+    cloze = [(query, "We stay in. We read.") for query in ("It rains.", "It stops.")]
     assert [item[:2] for item in items] == (expected or cloze)
     assert len({item.group for item in items}) == 1  # so that no split has a part of another's
 

@@ -101,8 +101,13 @@ def _table_pairs(file: File, language: str, request: Request, contents: Contents
 
 
 def _made_pairs(pair: Pair, language: str, contents: Contents) -> Iterator[Pair]:
-    """Makes some sentences the queries for the rest of their document: the inverse cloze task."""
+    """Makes some sentences the queries for the rest of their document: the inverse cloze task.
+
+    They share one rest. If each had its own, the others' would hold it, and be its negatives.
+    """
     contents.reading.form = "documents, whose own sentences are the queries where they have none"
     parts = sentences(pair.document, language)
-    for at in range(0, len(parts), max(1, -(-len(parts) // MADE_QUERIES))):
-        yield pair._replace(query=parts[at], document=" ".join(parts[:at] + parts[at + 1 :]))
+    step = max(3, -(-len(parts) // MADE_QUERIES))  # so that most of the document is left
+    rest = " ".join(part for at, part in enumerate(parts) if at % step)
+    for query in parts[::step]:
+        yield pair._replace(query=query, document=rest)
