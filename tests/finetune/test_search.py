@@ -20,6 +20,7 @@ from tests.job import Job, metrics, weights
 from tests.labelled import read_labelled, tsv
 from unicoder import UserError
 from unicoder.trainer.formats.labelled_sets import Key
+from unicoder.trainer.formats.search import rows_of
 
 # A query names a key, and its document has the value, so words in common are of no help.
 KEYS = "cat dog house water day night mother father tree school".split()
@@ -124,6 +125,14 @@ def test_documents_alone_give_pairs(tmp_path, name, lines, expected):
     cloze = [(query, "We stay in. We read.") for query in ("It rains.", "It stops.")]
     assert [item[:2] for item in items] == (expected or cloze)
     assert len({item.group for item in items}) == 1  # so that no split has a part of another's
+
+
+@pytest.mark.parametrize(("column", "kept"), [("query", ["Sun"]), ("title", ["Rain", "Sun"])])
+def test_a_label_of_0_denies_relevance_but_not_beside_a_title(tmp_path, column, kept):
+    lines = [f"{column},text,label", "Rain,It is wet.,0", "Sun,It is hot.,1"]
+    file = write(tmp_path, {"train.en.csv": lines}) / "train.en.csv"
+    (items,) = read_labelled(file, "search").sets.values()
+    assert [item.first for item in items] == kept == [row[1] for row in rows_of(file) if row[1]]
 
 
 def test_a_missing_translation_comes_with_its_command(model, tmp_path):

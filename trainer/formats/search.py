@@ -21,8 +21,9 @@ from unicoder.trainer.formats.tables import (
 from unicoder.trainer.formats.text import File, Hints, opening, plain_name
 from unicoder.trainer.formats.texts import Texts, open_texts
 
+TITLES = "headline", "title"
 # Each role's column is the first of these that a table has.
-QUERY = "query", "question", "anchor", "headline", "title"
+QUERY = "query", "question", "anchor", *TITLES
 DOCUMENT = "document", "passage", "context", "article", "positive", "text", "answer"
 Row = tuple[str, str, str]  # an id, which may be empty; a query; and its document
 
@@ -135,6 +136,12 @@ def _choose(files: Sequence[File], language: str | None) -> File:
     raise UserError(f"--data has no file named for {language or 'a language'}, as test.en.csv is")
 
 
+def is_relevant(record: Record, query_column: str) -> bool:
+    """A `label` of 0 denies that a document answers a query. Beside a title, it is only a topic."""
+    is_asked = query_column not in ("", *TITLES)
+    return not (is_asked and cell_text(record.get("label")) in ("0", "0.0"))
+
+
 def rows_of(file: File) -> list[Row]:
     if is_squad(opening(file)):
         items, _ = question_items(file)
@@ -147,7 +154,7 @@ def rows_of(file: File) -> list[Row]:
         if not rows:
             say(f"{file}: the column {query} is the query, and {document} its document")
         name, *texts = (cell_text(record.get(column)) for column in ("id", query, document))
-        rows.append((name, texts[0], texts[1]))
+        rows.append((name, texts[0] * is_relevant(record, query), texts[1]))
     return rows
 
 

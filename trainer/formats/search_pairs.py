@@ -14,7 +14,9 @@ from unicoder.trainer.formats.naming import Named
 from unicoder.trainer.formats.search import (
     DOCUMENT,
     QUERY,
+    TITLES,
     SearchData,
+    is_relevant,
     read_beir,
     records_with,
     rows_of,
@@ -80,7 +82,7 @@ def _judged_pairs(qrels: File, contents: Contents) -> Iterator[Pair]:
 
 
 def _table_pairs(file: File, language: str, request: Request, contents: Contents) -> Iterator[Pair]:
-    """Yields each row's pair. A row whose `label` is 0 says that its document is not relevant."""
+    """Yields each row's pair, or the pairs that are made from a document that has no query."""
     chosen: list[Sequence[str]] = [(column_name(name),) for name in request.columns]
     *queries, documents = chosen or (QUERY, DOCUMENT)
     if not (holds_records(file) or chosen):
@@ -91,9 +93,9 @@ def _table_pairs(file: File, language: str, request: Request, contents: Contents
         query_key = next((key for role in queries for key in role if key in record), "")
         document_key = next(key for key in documents if key in record)
         name, query, document = (cell_text(record.get(k)) for k in ("id", query_key, document_key))
-        grade = int(cell_text(record.get("label")) not in ("0", "0.0"))
+        grade = int(is_relevant(record, query_key))
         pair = Pair(name, query, document, document, grade, part_of(record, place))
-        if query or query_key not in ("", "title", "headline"):
+        if query or query_key not in ("", *TITLES):
             contents.to_translate = ".tsv", (query_key, document_key)
             yield pair
         else:
