@@ -193,3 +193,12 @@ def test_a_long_document_is_found_by_its_last_passage(model, tmp_path, cli):
     write(tmp_path, {"d.csv": ["id,text", "a b,the cat"]})
     assert "line 2: a TREC run needs ids" in cli(*words, "--out", tmp_path / "hits.trec")[2]
     assert not (tmp_path / "hits.trec").exists()
+
+
+def test_one_table_gives_each_side_its_own_id_and_only_documents_their_title(model, tmp_path):
+    lines = ["query_id,doc_id,title,query,text", "q1,d1,Cats,who sat,the cat sat"]
+    file, out = write(tmp_path, {"pairs.csv": lines}) / "pairs.csv", tmp_path / "hits.jsonl"
+    unicoder.search(file, file, model=model, out=out)
+    hit = json.loads(out.read_text())
+    found = [hit[name] for name in ("query_id", "document_id", "query", "passage")]
+    assert found == ["q1", "d1", "who sat", "Cats the cat sat"]

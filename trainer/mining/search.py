@@ -1,6 +1,7 @@
 """`unicoder search`: writes the best documents for each query."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from unicoder.errors import UserError
@@ -11,10 +12,13 @@ from unicoder.trainer.formats.output import DELIMITED, JSON, write_records
 from unicoder.trainer.formats.tables import Record, cell_text
 from unicoder.trainer.formats.texts import Texts
 from unicoder.trainer.inference.lazy_model import LazyModel
-from unicoder.trainer.inference.passages import SearchTokenizer
+from unicoder.trainer.inference.passages import DOCUMENT, QUERY, SearchTokenizer
 
 COLUMNS = "query_id", "rank", "score", "document_id", "query", "passage"
-IDS = "id", "_id", "qid", "query_id", "docid", "doc_id", "pid"
+IDS = {
+    QUERY: ("qid", "query_id", "id", "_id"),
+    DOCUMENT: ("docid", "doc_id", "document_id", "pid", "id", "_id"),
+}
 
 
 class Entry(NamedTuple):
@@ -34,7 +38,7 @@ def search(
     is_trec = suffix not in (*DELIMITED, *JSON)
     with out.writing() as draft, draft.open("w", encoding="utf-8", newline="") as file:
         languages = [_language(texts, model) for texts in files]
-        queries, documents = (_entries(texts, is_trec) for texts in files)
+        queries, documents = (_entries(files[side], side, is_trec) for side in (QUERY, DOCUMENT))
         embedder = model.embedder
         layer = embedder.vector_layer(model.layer)
         ids = SearchTokenizer(model.saved.config, embedder.tokenizer, languages, layer, prompts)
@@ -42,12 +46,17 @@ def search(
         index = Index(embedder, ids, texts)
         found = index.search(index.embed([each.text for each in queries]), top, exact=False)
 
+        @cache  # as a long document may be found for many queries
+        def passages(number: int) -> list[str]:
+            (own,) = ids.passages([documents[number].text])
+            return list(map(embedder.tokenizer.decode, own))
+
         def records() -> Iterator[Record]:
             for query, hits in zip(queries, found, strict=True):
                 for rank, (number, score, passage) in enumerate(hits, 1):
                     name, text = documents[number]
                     if not is_trec and index.starts[number + 1] - index.starts[number] > 1:
-                        text = embedder.tokenizer.decode(next(ids.passages([text]))[passage])
+                        text = passages(number)[passage]
                     values = query.id, rank, round(score, 7), name, query.text, text
                     yield dict(zip(COLUMNS, values, strict=True))
 
@@ -71,13 +80,14 @@ def _language(texts: Texts, model: LazyModel) -> str | None:
     return languages[0] if len(languages) == 1 else None
 
 
-def _entries(texts: Texts, is_trec: bool) -> list[Entry]:
+def _entries(texts: Texts, side: int, is_trec: bool) -> list[Entry]:
     """Returns the records that have a text. As in BEIR, a title goes before its document."""
     entries, seen = [], set[str]()
     for row in texts:
-        key = next((key for key in IDS if key in row.record), None)
+        key = next((key for key in IDS[side] if key in row.record), None)
         name = cell_text(row.record[key]) if key else str(row.number)
-        title = "" if "title" in row.columns.texts else cell_text(row.record.get("title"))
+        has_title = side == DOCUMENT and "title" not in row.columns.texts
+        title = cell_text(row.record.get("title")) if has_title else ""
         if not (text := " ".join(filter(None, [title, *row.texts]))):
             continue
         if is_trec and (len(name.split()) != 1 or name in seen):
