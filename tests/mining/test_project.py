@@ -12,6 +12,7 @@ from tests.corpora import LETTERS, write
 from tests.labelled import read_labelled, squad, tsv
 from unicoder import UserError
 from unicoder.trainer.formats.labelled_sets import Key
+from unicoder.trainer.tasks import marking_task
 
 A, B = list(LETTERS)[:2]
 QUICK = {"precision": "fp32", "loader_workers": 0, "lr": 3e-3, "steps": 40}
@@ -109,6 +110,21 @@ def test_a_translation_of_another_length_is_refused(bilingual, tmp_path):
     with pytest.raises(UserError, match="has 2 sentences, and the labelled file has 3"):
         unicoder.project(*files, model=bilingual, langs=[A, B], out=out)
     assert not out.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "head"),
+    [
+        ("a.csv", ["text,label", "The context has no answers.,low"], None),
+        ("a.jsonl", ['{"text": "It rains", "tokens": ["It", "rains"], "label": 1}'], None),
+        ("a.json", squad({"It rains.": ["rains"]}), None),
+        ("a.jsonl", ['{"tokens": ["context", "answers"], "tags": ["O", "O"]}'], "tagger"),
+        ("a.jsonl", ['{"context": "It rains.", "question": "What?", "answers": []}'], "span"),
+    ],
+)
+def test_only_tags_and_answers_are_translated_by_projection(tmp_path, name, content, head):
+    task = marking_task(write(tmp_path, {name: content}) / name, tmp_path / "out.jsonl")
+    assert (task and task.head) == head
 
 
 def as_questions(sentences, language):

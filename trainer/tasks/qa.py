@@ -228,9 +228,11 @@ class Answer(MarkingTask):
                 )
 
     def recognises(self, file: File, out: Path) -> bool:
-        start = " ".join(open_table(file, bool).headings) if is_parquet(file) else opening(file)
-        has_answers = is_squad(start) or ("context" in start and "answers" in start)
-        return has_answers and suffix_of(out) in JSON
+        if is_squad(start := opening(file)):  # any other output gets its pairs, for `xqa`
+            return suffix_of(out) == ".json"
+        keys = re.findall(r'"(\w+)"\s*:', start)
+        names = open_table(file, bool).headings if is_parquet(file) else keys
+        return {"context", "answers"} <= set(names) and suffix_of(out) in JSON
 
     def to_translate(self, item: Item) -> tuple[str, str]:
         return item.second, item.first

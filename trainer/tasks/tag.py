@@ -260,7 +260,8 @@ class Tag(MarkingTask):
 
     def recognises(self, file: File, out: Path) -> bool:
         is_named = {suffix_of(file), suffix_of(out)} & set(SUFFIXES)
-        return bool(is_named or re.search(r'"(tokens|words)": *\[', opening(file)))
+        lists = set(re.findall(r'"(\w+)": *\[', opening(file)))  # of words, and of their tags
+        return bool(is_named or (lists & {"tokens", "words"} and len(lists) > 1))
 
     def to_translate(self, item: Item) -> tuple[str, str]:
         return _BETWEEN_UNSPACED.sub("", item.first).replace("\t", " "), ""
