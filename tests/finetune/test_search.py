@@ -20,7 +20,8 @@ from tests.job import Job, metrics, weights
 from tests.labelled import read_labelled, tsv
 from unicoder import UserError
 from unicoder.trainer.formats.labelled_sets import Key
-from unicoder.trainer.formats.search import rows_of
+from unicoder.trainer.formats.search import read_search_data, rows_of
+from unicoder.trainer.formats.text import Hints
 
 # A query names a key, and its document has the value, so words in common are of no help.
 KEYS = "cat dog house water day night mother father tree school".split()
@@ -135,6 +136,33 @@ def test_a_label_of_0_denies_relevance_but_not_beside_a_title(tmp_path, column, 
     assert [item.first for item in items] == kept == [row[1] for row in rows_of(file) if row[1]]
 
 
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("a.csv", ["Query;Text;Label", "wet;rain;TRUE", "wet;sun;FALSE", "wet;sea;1", "wet;sea;1"]),
+        ("a.jsonl", ['{"query": "wet", "positive": ["rain", "sea"]}']),
+        ("a.txt", ["query\tdocument", "wet\train", "wet\tsea"]),
+    ],
+)
+def test_a_query_may_have_several_documents(tmp_path, name, lines):
+    file = write(tmp_path, {name: lines}) / name
+    (items,) = read_labelled(file, "search").sets.values()
+    assert {(*item[:4], item.group) for item in items} == {
+        ("wet", document, "1 1", "1", "1") for document in ("rain", "sea")
+    }
+    data = read_search_data([file], [], Hints())
+    assert [{data.documents[key] for key in own} for own in data.qrels.values()] == [
+        {"rain", "sea"}
+    ]
+
+
+def test_a_column_that_may_hold_queries_is_not_passed_over(tmp_path):
+    file = write(tmp_path, {"a.csv": ["Search term,Text", "wet,It rains. We stay in."]}) / "a.csv"
+    with pytest.raises(UserError, match="--columns search_term,text"):
+        read_labelled(file, "search")
+    assert rows_of(file, ["Search term", "Text"]) == [("", "wet", "It rains. We stay in.")]
+
+
 def test_a_missing_translation_comes_with_its_command(model, tmp_path):
     data = write(write_pairs(tmp_path), {"test.fr.tsv": tsv("query document", pairs(5, 1))})
     with pytest.raises(
@@ -174,7 +202,7 @@ def test_a_trec_run_scores_as_evaluate_and_finetune_do(model, tmp_path):
 
 
 def test_a_long_document_is_found_by_its_last_passage(model, tmp_path, cli):
-    end = "my mother has a cat"
+    end = "my mother has a cat ☃"
     documents = [
         "id,text",
         "a,he was at school",
@@ -193,6 +221,12 @@ def test_a_long_document_is_found_by_its_last_passage(model, tmp_path, cli):
     write(tmp_path, {"d.csv": ["id,text", "a b,the cat"]})
     assert "line 2: a TREC run needs ids" in cli(*words, "--out", tmp_path / "hits.trec")[2]
     assert not (tmp_path / "hits.trec").exists()
+
+
+def test_a_table_with_no_header_has_its_ids_first(model, tmp_path):
+    file, out = write(tmp_path, {"a.tsv": ["100\tthe cat sat"]}) / "a.tsv", tmp_path / "hits.trec"
+    unicoder.search(file, file, model=model, out=out, columns="2,2")
+    assert out.read_text().split()[:3] == ["100", "Q0", "100"]
 
 
 def test_one_table_gives_each_side_its_own_id_and_only_documents_their_title(model, tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.files import files_under
+from unicoder.trainer.formats.layout import column_name
 from unicoder.trainer.formats.naming import read_name, why_not_data
 from unicoder.trainer.formats.questions import question_items
 from unicoder.trainer.formats.squad import is_squad
@@ -25,6 +26,7 @@ TITLES = "headline", "title"
 # Each role's column is the first of these that a table has.
 QUERY = "query", "question", "anchor", *TITLES
 DOCUMENT = "document", "passage", "context", "article", "positive", "text", "answer"
+IRRELEVANT = "0", "0.0", "-1", "-1.0", "false", "no", "irrelevant", "not relevant"
 Row = tuple[str, str, str]  # an id, which may be empty; a query; and its document
 
 
@@ -38,10 +40,14 @@ class SearchData:
     qrels: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
-def read_search_data(paths: Sequence[Path], languages: Sequence[str], hints: Hints) -> SearchData:
+def read_search_data(
+    paths: Sequence[Path], languages: Sequence[str], hints: Hints, columns: Sequence[str] = ()
+) -> SearchData:
     """`languages` are the queries' and the documents'. They choose among several files."""
     if languages[2:]:
         raise UserError("--langs: give the queries' language and the documents', as de,en")
+    if len(columns) not in (0, 2):
+        raise UserError("--columns: give the queries' column and the documents'")
     for path in (path for path in paths if not path.exists()):
         raise UserError(f"{path} does not exist")
     found = [file for path in paths for file in (files_under(path) if path.is_dir() else [path])]
@@ -50,7 +56,7 @@ def read_search_data(paths: Sequence[Path], languages: Sequence[str], hints: Hin
     if any(file.parent.name == "qrels" for file in found):
         data = read_beir(files, SearchData(asked))
     else:
-        data = _from_rows(files, asked)
+        data = _from_rows(files, asked, columns)
     if not data.qrels:
         raise UserError(f"{', '.join(map(str, paths))} has no query with a relevant document")
     return data
@@ -60,7 +66,7 @@ def read_beir(files: Sequence[File], data: SearchData, qrels: str = "test.tsv") 
     def records(name: str, *columns: str) -> Iterator[tuple[str, Record]]:
         own = [file for file in files if plain_name(file).lower() == name]
         if len(own) != 1:
-            raise UserError(f"BEIR's folder has one {name}, and --data has {len(own)}")
+            raise UserError(f"a BEIR folder needs one file named {name}, and this has {len(own)}")
         for place, record in records_with(own[0], *((column,) for column in columns)):
             yield place, {name: cell_text(value) for name, value in record.items()}
 
@@ -88,21 +94,23 @@ def records_with(file: File, *roles: Sequence[str]) -> Iterator[tuple[str, Recor
     try:
         table = open_table(file, is_complete)
     except NoHeaderError as error:
-        raise UserError(f"{error} {wanted}; rename its columns") from None
+        raise UserError(f"{error} {wanted}; name its columns with --columns") from None
     for number, record in table.filled():
         if not is_complete(list(record)):
             raise UserError(f"{table.place(number)}: expected {wanted}")
         yield table.place(number), record
 
 
-def _from_rows(files: Sequence[File], asked: tuple[str | None, str | None]) -> SearchData:
+def _from_rows(
+    files: Sequence[File], asked: tuple[str | None, str | None], columns: Sequence[str]
+) -> SearchData:
     first, second = (_choose(files, language) for language in asked)
     named = read_name(first)
     usual = named.pair or (named.language, named.language)
     data = SearchData((asked[0] or usual[0], asked[1] or usual[1]))
-    rows = translated = rows_of(second)
+    rows = translated = rows_of(second, columns)
     if first != second:
-        translated = rows_of(first)
+        translated = rows_of(first, columns)
         for file, own in ((first, translated), (second, rows)):
             if len({name for name, _, _ in own} - {""}) < len(own):
                 raise UserError(
@@ -113,10 +121,12 @@ def _from_rows(files: Sequence[File], asked: tuple[str | None, str | None]) -> S
         translated = [(name, query, document_of.get(name, "")) for name, query, _ in translated]
     ids = {text: f"d{at}" for at, (_, _, text) in enumerate(rows) if text}
     data.documents = {name: text for text, name in ids.items()}
-    for at, (_, query, document) in enumerate(translated):
+    keys: dict[tuple[str, str], str] = {}  # rows with the same id and query are one query
+    for name, query, document in translated:
         if query and document:
-            data.queries[f"q{at}"], data.qrels[f"q{at}"] = query, {ids[document]: 1}
-    if lacking := sum(bool(query) for _, query, _ in translated) - len(data.queries):
+            data.queries[key := keys.setdefault((name, query), f"q{len(keys)}")] = query
+            data.qrels.setdefault(key, {})[ids[document]] = 1
+    if lacking := sum(bool(query and not document) for _, query, document in translated):
         say(f"{lacking:,} queries have no document, and are left out")
     return data
 
@@ -139,22 +149,30 @@ def _choose(files: Sequence[File], language: str | None) -> File:
 def is_relevant(record: Record, query_column: str) -> bool:
     """A `label` of 0 denies that a document answers a query. Beside a title, it is only a topic."""
     is_asked = query_column not in ("", *TITLES)
-    return not (is_asked and cell_text(record.get("label")) in ("0", "0.0"))
+    return not (is_asked and cell_text(record.get("label")).lower() in IRRELEVANT)
 
 
-def rows_of(file: File) -> list[Row]:
+def documents_in(cell: object) -> list[str]:
+    """Returns a cell's document, or each of them if it has a list."""
+    return [cell_text(each) for each in (cell if isinstance(cell, list) else [cell])] or [""]
+
+
+def rows_of(file: File, columns: Sequence[str] = ()) -> list[Row]:
     if is_squad(opening(file)):
         items, _ = question_items(file)
         say(f"{file}: each question is a query, and its passage the document")
         # An unanswerable question has no relevant passage.
         return [(i.id, i.first * (i.label != "[]"), cell_text(i.second)) for i in items]
     rows = list[Row]()
-    for _, record in records_with(file, QUERY, DOCUMENT):
-        query, document = (next(n for n in role if n in record) for role in (QUERY, DOCUMENT))
+    roles: list[Sequence[str]] = [(column_name(name),) for name in columns] or [QUERY, DOCUMENT]
+    for _, record in records_with(file, *roles):
+        query, document = (next(n for n in role if n in record) for role in roles)
         if not rows:
             say(f"{file}: the column {query} is the query, and {document} its document")
-        name, *texts = (cell_text(record.get(column)) for column in ("id", query, document))
-        rows.append((name, texts[0] * is_relevant(record, query), texts[1]))
+        name, asked = cell_text(record.get("id")), cell_text(record[query])
+        rows += (
+            (name, asked * is_relevant(record, query), d) for d in documents_in(record[document])
+        )
     return rows
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from unicoder.trainer.formats.columns import LANGUAGES
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.labelled import part_of
 from unicoder.trainer.formats.labelled_sets import Contents, Request
@@ -16,6 +17,7 @@ from unicoder.trainer.formats.search import (
     QUERY,
     TITLES,
     SearchData,
+    documents_in,
     is_relevant,
     read_beir,
     records_with,
@@ -23,8 +25,8 @@ from unicoder.trainer.formats.search import (
 )
 from unicoder.trainer.formats.sentences import sentences
 from unicoder.trainer.formats.squad import is_squad
-from unicoder.trainer.formats.tables import cell_text, holds_records
-from unicoder.trainer.formats.text import File, opening, plain_name
+from unicoder.trainer.formats.tables import Record, cell_text, holds_records
+from unicoder.trainer.formats.text import File, ambiguous, hints_of, opening, plain_name
 from unicoder.trainer.formats.texts import text_lines
 
 BEIR_FILES = "corpus.jsonl", "queries.jsonl"
@@ -52,18 +54,23 @@ def read_search_file(file: File, named: Named, request: Request) -> Contents:
     else:
         pairs = _table_pairs(file, named.language or request.source, request, contents)
     rows, groups, kept = Counter[str | None](), dict[str, str](), list[tuple[Pair, int]]()
-    grades: dict[tuple[str, str], list[int]] = defaultdict(list)  # of each query's documents
+    grades: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)  # of a query's documents
+    ids: dict[tuple[str | None, str], str] = {}  # a query that has none takes its first row's
     for pair in pairs:
         rows[language := pair.part[0]] += 1
         if pair.query and pair.document and pair.grade > 0:
-            pair = pair._replace(id=pair.id or str(rows[language]))
+            pair = pair._replace(
+                id=pair.id or ids.setdefault((language, pair.query), str(rows[language]))
+            )
             kept.append((pair, rows[language]))
-            grades[pair.id, pair.query].append(pair.grade)
+            grades[pair.id, pair.query][pair.document] = pair.grade
         else:
             contents.skipped["no query, or no relevant document"] += 1
     for pair, row in kept:
-        own_first = sorted(grades[pair.id, pair.query], key=lambda grade: grade != pair.grade)
-        label, group = " ".join(map(str, own_first)), groups.setdefault(pair.group, pair.id)
+        own_first = sorted(grades[pair.id, pair.query].values(), key=lambda own: own != pair.grade)
+        label = " ".join(map(str, own_first))
+        group = groups.get(pair.query) or groups.get(pair.group) or pair.id
+        groups.setdefault(pair.group, groups.setdefault(pair.query, group))
         contents.parts[pair.part].append(
             Item(pair.query, pair.document, label, pair.id, row, group)
         )
@@ -85,21 +92,36 @@ def _table_pairs(file: File, language: str, request: Request, contents: Contents
     """Yields each row's pair, or the pairs that are made from a document that has no query."""
     chosen: list[Sequence[str]] = [(column_name(name),) for name in request.columns]
     *queries, documents = chosen or (QUERY, DOCUMENT)
-    if not (holds_records(file) or chosen):
+    has_tabs = (
+        "\t" in opening(file).partition("\n")[0].strip() and hints_of(file).separator != "none"
+    )
+    if not (holds_records(file) or chosen or has_tabs):
         for line in map(cell_text, text_lines(file)):
             yield from _made_pairs(Pair("", "", line, line), language, contents)
         return
     for place, record in records_with(file, *(chosen or [documents])):
         query_key = next((key for role in queries for key in role if key in record), "")
         document_key = next(key for key in documents if key in record)
-        name, query, document = (cell_text(record.get(k)) for k in ("id", query_key, document_key))
+        if not (query_key or chosen):
+            _check_no_queries(file, record, document_key)
+        name, query = cell_text(record.get("id")), cell_text(record.get(query_key))
         grade = int(is_relevant(record, query_key))
-        pair = Pair(name, query, document, document, grade, part_of(record, place))
-        if query or query_key not in ("", *TITLES):
-            contents.to_translate = ".tsv", (query_key, document_key)
-            yield pair
-        else:
-            yield from _made_pairs(pair, pair.part[0] or language, contents)
+        for document in documents_in(record[document_key]):
+            pair = Pair(name, query, document, document, grade, part_of(record, place))
+            if query or query_key not in ("", *TITLES):
+                contents.to_translate = ".tsv", (query_key, document_key)
+                yield pair
+            else:
+                yield from _made_pairs(pair, pair.part[0] or language, contents)
+
+
+def _check_no_queries(file: File, record: Record, documents: str) -> None:
+    """Asks before it makes queries for a table that may have its own, under another name."""
+    for name in sorted(record.keys() - {documents, "split", *LANGUAGES}):
+        if not name.endswith("id") and any(map(str.isalpha, cell := cell_text(record[name]))):
+            both, alone = f"--columns {name},{documents}", f"--columns {documents}"
+            document = cell_text(record[documents])
+            raise ambiguous(file, {both: [cell, document], alone: document})
 
 
 def _made_pairs(pair: Pair, language: str, contents: Contents) -> Iterator[Pair]:

@@ -100,9 +100,11 @@ class Texts:
         records = () if self.are_lines else self.records()
         return sum(not closest(record_language(r) or language, [language]) for _, r, _ in records)
 
-    def survey(self, say: Callable[[str], None]) -> Counter[str | None]:
+    def survey(
+        self, say: Callable[[str], None], also_used: Iterable[str] = ()
+    ) -> Counter[str | None]:
         """Reads the whole file, says how it is read, and counts its texts by language."""
-        table, counts, used = self.table, Counter[str | None](), set(LANGUAGES)
+        table, counts, used = self.table, Counter[str | None](), {*LANGUAGES, *also_used}
         reading, samples = Reading([str(table.file)], table.form, "", {}), dict[str, list[str]]()
         for text in self:
             counts[text.language] += 1

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from unicoder.errors import UserError
 from unicoder.trainer.base.console import progress, say
@@ -16,8 +19,8 @@ from unicoder.trainer.inference.passages import DOCUMENT, QUERY, SearchTokenizer
 
 COLUMNS = "query_id", "rank", "score", "document_id", "query", "passage"
 IDS = {
-    QUERY: ("qid", "query_id", "id", "_id"),
-    DOCUMENT: ("docid", "doc_id", "document_id", "pid", "id", "_id"),
+    QUERY: ("qid", "query_id", "id", "_id", "1"),  # a table with no header numbers its columns
+    DOCUMENT: ("docid", "doc_id", "document_id", "pid", "id", "_id", "1"),
 }
 
 
@@ -37,7 +40,7 @@ def search(
     suffix = out.path.suffix.lower()
     is_trec = suffix not in (*DELIMITED, *JSON)
     with out.writing() as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        languages = [_language(texts, model) for texts in files]
+        languages = [_language(files[side], side, model) for side in (QUERY, DOCUMENT)]
         queries, documents = (_entries(files[side], side, is_trec) for side in (QUERY, DOCUMENT))
         embedder = model.embedder
         layer = embedder.vector_layer(model.layer)
@@ -48,8 +51,10 @@ def search(
 
         @cache  # as a long document may be found for many queries
         def passages(number: int) -> list[str]:
-            (own,) = ids.passages([documents[number].text])
-            return list(map(embedder.tokenizer.decode, own))
+            text, count = documents[number].text, index.starts[number + 1] - index.starts[number]
+            _, spans = embedder.tokenizer.locate(text, languages[DOCUMENT])
+            starts = [own[0, 0] if len(own) else len(text) for own in np.array_split(spans, count)]
+            return [text[a:b].strip() for a, b in pairwise([0, *starts[1:], len(text)])]
 
         def records() -> Iterator[Record]:
             for query, hits in zip(queries, found, strict=True):
@@ -71,9 +76,10 @@ def search(
     return {"queries": len(queries), "documents": len(documents), "passages": len(index.vectors)}
 
 
-def _language(texts: Texts, model: LazyModel) -> str | None:
+def _language(texts: Texts, side: int, model: LazyModel) -> str | None:
     """Checks a file before any work, and returns its language if the model needs to know it."""
-    languages = [language for language in texts.survey(say) if language]
+    used = IDS[side] if side == QUERY else (*IDS[side], "title")
+    languages = [language for language in texts.survey(say, used) if language]
     model.check_texts(texts)
     if languages[1:] and model.saved.config.language_embeddings:
         raise UserError(f"this model takes one language a file, and {texts.table.file} has more")
@@ -84,7 +90,7 @@ def _entries(texts: Texts, side: int, is_trec: bool) -> list[Entry]:
     """Returns the records that have a text. As in BEIR, a title goes before its document."""
     entries, seen = [], set[str]()
     for row in texts:
-        key = next((key for key in IDS[side] if key in row.record), None)
+        key = next((key for key in IDS[side] if key in row.record.keys() - row.columns.texts), None)
         name = cell_text(row.record[key]) if key else str(row.number)
         has_title = side == DOCUMENT and "title" not in row.columns.texts
         title = cell_text(row.record.get("title")) if has_title else ""

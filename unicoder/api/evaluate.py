@@ -12,6 +12,7 @@ from unicoder.api.options import (
     Paths,
     Reading,
     languages_in,
+    names_in,
     paths_in,
 )
 from unicoder.errors import UserError
@@ -34,6 +35,7 @@ def evaluate(
     langs: Annotated[Names, "the languages of the two sides, or of queries and documents"] = (),
     method: AlignmentMethod = "nearest",
     skip_untrained: Annotated[bool, "skip retrieval's baseline with random weights"] = False,
+    columns: Annotated[Names, "for search, the queries' column and the documents'"] = (),
     query_prompt: Annotated[str | None, "a prefix for each search query"] = None,
     document_prompt: Annotated[str | None, "a prefix for each searched document"] = None,
     **reading: Unpack[Reading],
@@ -60,7 +62,7 @@ def evaluate(
     if benchmark == "search":
         if layer == "all" or max_pairs:
             raise UserError("search takes one --layer, and no --max-pairs")
-        found = read_search_data(list(map(Path, paths)), languages, hints)
+        found = read_search_data(list(map(Path, paths)), languages, hints, names_in(columns))
         for package in ("bm25s", "faiss", "ir_measures"):
             require(package, "evaluate search", "search")
         say(f"{len(found.queries):,} queries, {len(found.documents):,} documents")
@@ -70,8 +72,8 @@ def evaluate(
             ranking = rank_by_vectors(embedder, found, layer, (query_prompt, document_prompt))
             searched[name] = measure(found, ranking) | baseline
         return next(iter(searched.values())) if len(searched) == 1 else {"models": searched}
-    if query_prompt or document_prompt:
-        raise UserError("--query-prompt and --document-prompt are for search")
+    if query_prompt or document_prompt or columns:
+        raise UserError("--columns, --query-prompt and --document-prompt are for search")
 
     scores, untrained = dict[str, dict[int, ByLanguage]](), dict[str, dict[int, ByLanguage]]()
     if benchmark == "retrieval":  # refuses the data of another tokenizer before any long work

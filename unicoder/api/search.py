@@ -53,7 +53,7 @@ def search(
         languages_in(langs),
         names_in(columns),
     )
-    if languages[2:] or names[2:]:
+    if languages[2:] or len(names) not in (0, 2):
         raise UserError("--langs and --columns take the queries' and then the documents'")
     check_form(Path(out), [*DELIMITED, *JSON, ".trec", ".txt"])
     target, hints = OutputFile(Path(out), "search", overwrite, paths), Hints(**reading)
