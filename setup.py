@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 HF = ["sacremoses>=0.1.1", "sentence-transformers>=6", "tokenizers>=0.22", "transformers>=5.17"]
 MINING = ["faiss-cpu>=1.9"]
 SEARCH = ["bm25s>=0.2", "ir-measures>=0.4", *MINING]
-ONNX = ["onnx>=1.19", "onnxruntime>=1.23"]
+ONNX = ["onnx>=1.19", "onnx-ir>=0.1", "onnxruntime>=1.23"]
 WANDB, MLFLOW = ["wandb>=0.32"], ["alembic", "mlflow-skinny>=3", "sqlalchemy"]
 # These top-level folders install inside `unicoder`, because their own names would clash.
 INSIDE = ["trainer", "model", "ds_configs", "slurm"]

@@ -84,6 +84,18 @@ def test_a_tasks_logits_are_those_of_transformers(encoders, tmp_path, name, kind
     torch.testing.assert_close(found[real], theirs[real], atol=1e-4, rtol=1e-3)
 
 
+@full
+def test_a_tagger_in_int8_is_close_to_transformers(encoders, tmp_path):
+    torch.manual_seed(0)
+    model = transformers.AutoModelForTokenClassification.from_pretrained(encoders["bert"]).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(encoders["bert"])
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path / "model")
+    unicoder.export(tmp_path / "model", out=tmp_path / "out", format="onnx")
+    theirs = model(**tokenizer(TEXTS[1], return_tensors="pt")).logits.detach().numpy()
+    assert np.abs(served(tmp_path / "out", TEXTS[1:2]) - theirs).max() < 0.1 * np.abs(theirs).max()
+
+
 def test_the_example_serves_a_trimmed_int8_export_without_torch(encoders, tmp_path):
     file, out = write(tmp_path, {"documents.txt": TEXTS}) / "documents.txt", tmp_path / "out"
     result = unicoder.export(encoders["sentences"], out=out, format="onnx", trim_vocab=file)

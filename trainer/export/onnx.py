@@ -1,5 +1,6 @@
 """Turns an export into an ONNX graph, which `onnxruntime` and `tokenizers` alone can serve."""
 
+import logging
 import time
 import warnings
 from collections.abc import Sequence
@@ -91,25 +92,45 @@ def write_onnx(source: Path, folder: Path, config: ModelConfig, precision: str) 
             dynamo=False,
         )
     (folder / GRAPH).parent.mkdir()
-    _convert(traced, folder / GRAPH, precision)
+    _convert(traced, folder / GRAPH, precision, bool(config.labels))
     backend = tokenizer.backend_tokenizer
     backend.enable_truncation(length)
     backend.enable_padding(pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token)
     backend.save(str(folder / "tokenizer.json"), pretty=False)
 
 
-def _convert(traced: Path, path: Path, precision: str) -> None:
+def _convert(traced: Path, path: Path, precision: str, has_labels: bool) -> None:
     import onnx
-    from onnxruntime.quantization import quantize_dynamic
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     is_large = traced.parent.joinpath("model.safetensors").stat().st_size > 2e9  # protobuf's limit
     if precision == "int8":
-        quantize_dynamic(traced, path, per_channel=True)
+        _quantise(traced, path, in_blocks=has_labels)
     elif precision == "fp16":
         onnx.save(convert_float_to_float16(onnx.load(traced), keep_io_types=True), path)
     else:
         onnx.save(onnx.load(traced), path, save_as_external_data=is_large, location="weights")
+
+
+def _quantise(traced: Path, path: Path, in_blocks: bool) -> None:
+    """Gives a scale to each channel of the weights, or to each block of weights and activations.
+
+    Blocks take twice the time. Without them, vectors rank as well, but close labels change places.
+    """
+    logging.basicConfig()  # or else the next imports would log every node
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    if not in_blocks:
+        quantize_dynamic(traced, path, per_channel=True)
+        return
+    tables = traced.with_name("tables.onnx")
+    quantize_dynamic(traced, tables, op_types_to_quantize=["Gather"], use_external_data_format=True)
+    quantiser = MatMulNBitsQuantizer(  # the accuracy level 4 multiplies in int8
+        str(tables), bits=8, block_size=128, is_symmetric=True, accuracy_level=4
+    )
+    quantiser.process()
+    quantiser.model.save_model_to_file(str(path))
 
 
 def measure(folder: Path, ours: Embedder, lang: str | None, texts: Sequence[str]) -> Measured:
