@@ -157,6 +157,7 @@ def interrupt_once_the_child_waits():
         os.kill(os.getpid(), signal.SIGINT)
         time.sleep(600)
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # which a background job ignores
 os.mkfifo("ds.json")
 threading.Thread(target=interrupt_once_the_child_waits, daemon=True).start()
 try:

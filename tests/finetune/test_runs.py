@@ -245,7 +245,7 @@ def unlabelled(tuned, tmp_path):
 def test_ranks_share_a_file_and_write_what_one_process_does(
     cli, tuned, unlabelled, tmp_path, command, name
 ):
-    words = unlabelled, "--model", tuned.out
+    words = unlabelled, "--model", tuned.out, *["--separator", "none"] * (command == "embed")
     alone = tmp_path / f"alone-{name}"
     assert cli(command, *words, "--out", alone)[0] == 0
     job = Job(tmp_path / name, words, 3, in_small_chunks, command=command).finish()
@@ -261,7 +261,7 @@ def test_bf16_is_close_to_fp32(cli, tuned, unlabelled, tmp_path):
     found, labels = [], []
     for precision in ("fp32", "bf16"):
         words = unlabelled, "--model", tuned.out, "--precision", precision
-        assert cli("embed", *words, "--out", tmp_path / "out.npy")[0] == 0
+        assert cli("embed", *words, "--separator", "none", "--out", tmp_path / "out.npy")[0] == 0
         found.append(np.load(tmp_path / "out.npy"))
         labels.append([line.split("\t")[0] for line in cli("predict", *words)[1].splitlines()])
     assert 0 < np.abs(found[0] - found[1]).max() < 0.1

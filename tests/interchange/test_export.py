@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
 from safetensors.torch import load_file
 from transformers import AutoTokenizer
@@ -154,10 +155,15 @@ def test_an_export_of_xlms_tokenizer_warns_of_its_english_rules(foreign, cli, tm
     assert "rules of English" in (tmp_path / "out/README.md").read_text()
 
 
-def test_an_exported_vocabulary_is_not_trimmed(ours, corpus, cli, tmp_path):
+def test_an_exported_vocabulary_can_be_trimmed(ours, corpus, cli, tmp_path):
     cli("export", ours / "xlm", "--out", tmp_path / "out")
     flags = "--out", tmp_path / "data", "--tokenizer", tmp_path / "out", "--langs", "en"
-    assert "give its run" in cli("prepare", corpus, *flags, "--trim-vocab")[2]
+    assert cli("prepare", corpus, *flags, "--trim-vocab")[0] == 0
+    files = tmp_path / "out/tokenizer.json", next((tmp_path / "data").rglob("tokenizer.json"))
+    whole, trimmed = (tokenizers.Tokenizer.from_file(str(file)) for file in files)
+    line = (corpus / "mono/en/stories.txt").read_text().splitlines()[0]
+    assert trimmed.encode(line).tokens == whole.encode(line).tokens
+    assert trimmed.get_vocab_size() < whole.get_vocab_size()
 
 
 def test_the_card_tells_of_each_run_that_made_the_model(cli, corpus, foreign, tmp_path):

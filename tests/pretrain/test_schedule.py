@@ -125,7 +125,7 @@ def test_only_a_run_that_had_a_decay_phase_goes_back_and_only_if_it_can(
     copy = shutil.copytree(fast, tmp_path / "copy")
     (copy / "checkpoints/step-000000004/model-0000.safetensors").write_bytes(b"")
     assert step_to_resume(copy) == 8
-    assert "no checkpoint is left from step 4" in capsys.readouterr().err
+    assert "no checkpoint is left from before the decay (step 4)" in capsys.readouterr().err
 
 
 def streams(dataset, objectives, **options):
