@@ -184,6 +184,7 @@ def test_parallel_text_gives_labelled_examples_in_the_target(bilingual, tmp_path
 
     originals, translations = zip(*PAIRS, strict=True)
     files = {
+        f"test.{A}.txt": labelled(originals[60:70], A),  # whose translations are not trained on
         f"train.{A}.txt": labelled(originals[:60], A),
         f"test.{B}.txt": labelled(translations[100:], B),
     }
@@ -197,7 +198,7 @@ def test_parallel_text_gives_labelled_examples_in_the_target(bilingual, tmp_path
     }
     results = unicoder.finetune(task, parallel=tmp_path / "pairs.tsv", **own)
     (trained,) = json.loads((tmp_path / "run/report.json").read_text())["trained"]
-    assert (trained["train"], trained["dropped"]) == ({A: 54, B: 40}, 5)
+    assert (trained["train"], trained["dropped"]) == ({A: 54, B: 30}, 5)
     projected = json.loads((tmp_path / "run/projected.json").read_text())["sets"][B]
     source_only = unicoder.load(tmp_path / "run/others/source-only")
     original = {b: a for a, b in pairs}
@@ -210,6 +211,6 @@ def test_parallel_text_gives_labelled_examples_in_the_target(bilingual, tmp_path
         else:
             assert label == source_only.predict([original[first]])[0][0]
     assert unicoder.finetune(task, parallel=tmp_path / "pairs.tsv", **own) == results
-    write(tmp_path, {"pairs.tsv": tsv(f"{A} {B}", pairs[1:])})
+    write(tmp_path, {"pairs.tsv": tsv(f"{A} {B}", pairs[:20] + pairs[21:])})
     with pytest.raises(UserError, match="another --parallel"):
         unicoder.finetune(task, parallel=tmp_path / "pairs.tsv", **own)

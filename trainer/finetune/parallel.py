@@ -51,6 +51,8 @@ def read_pairs(protocol: Protocol, corpus: Path) -> Pairs:
         tag for tag in (*protocol.targets, *protocol.target_tags) if tag not in protocol.sources
     ]
     most, used = settings.max_train or MOST_PAIRS, []
+    held_out = (own for key, own in protocol.data.sets.items() if key.split != "train")
+    tested = {"".join(item.first.split()) for own in held_out for item in own}
     for source in (own for each in found.sources for own in by_split(each, corpus)):
         for order in (1, -1) if source.kind == "parallel" and source.split == "train" else ():
             first, second = source.languages[::order]
@@ -59,7 +61,8 @@ def read_pairs(protocol: Protocol, corpus: Path) -> Pairs:
                 used.append(source)
                 rows = (row[::order] for row in source.rows(Counter()))
                 fitting = (row for row in rows if all(0 < len(text) <= LONGEST for text in row))
-                pairs[own, other] += islice(fitting, 10 * most)
+                unseen = (row for row in fitting if "".join(row[0].split()) not in tested)
+                pairs[own, other] += islice(unseen, 10 * most)
     found.sources = used
     for line in corpus_listing(found, map(reading_of, used)):
         protocol.say(line)
