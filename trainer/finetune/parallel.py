@@ -6,7 +6,7 @@ Those labels are carried to the other side.
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 
 from unicoder.errors import UserError
@@ -23,7 +23,7 @@ from unicoder.trainer.formats.splits import by_split
 from unicoder.trainer.inference.embedder import Embedder
 from unicoder.trainer.inference.lazy_model import LazyModel
 from unicoder.trainer.runtime.run_folder import outputs_of
-from unicoder.trainer.tasks.task import Translated
+from unicoder.trainer.tasks.task import MarkingTask, Translated
 
 PROJECTED, FORMAT = "projected.json", 1
 MOST_PAIRS, LONGEST = 20_000, 1000  # of a language, unless --max-train is given; characters a side
@@ -103,6 +103,9 @@ def projected_sets(protocol: Protocol, pairs: Pairs, labeller: Path, device: str
         sources = [
             i._replace(label=label) for i, (label, _) in zip(sources, predicted, strict=True)
         ]
+        if isinstance(task, MarkingTask):  # sentences with no entity would teach the model's misses
+            marked = [bool(task.marked(source)) for source in sources]
+            sources, items = list(compress(sources, marked)), list(compress(items, marked))
         translations = [Translated(aligner.segmented(item.second, 1)) for item in items]
         found = progress(task.project(aligner, sources, translations), len(items), "projecting")
         sets[languages[1]] += (carried := list(filter(None, found)))
