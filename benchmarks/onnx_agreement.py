@@ -7,10 +7,9 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
-from tokenizers import Tokenizer
 
 from unicoder.trainer.base.console import table
+from unicoder.trainer.export.onnx import open_export
 from unicoder.trainer.formats.labelled_sets import Request
 from unicoder.trainer.formats.naming import Named
 from unicoder.trainer.formats.tag_schemes import tag_label
@@ -27,10 +26,7 @@ def main() -> None:
     arguments, rows = parser.parse_args(), []
     model = LazyModel(arguments.model, "fp32").embedder
     task, labels = task_of(model.model.config), model.model.config.labels
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(arguments.export / "onnx/model.onnx", options)
-    tokenizer = Tokenizer.from_file(str(arguments.export / "tokenizer.json"))
+    session, tokenizer = open_export(arguments.export)
 
     def served(text: str) -> str | None:
         tags = task.head == "tagger"

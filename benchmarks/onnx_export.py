@@ -9,22 +9,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import torch
 from sentence_transformers import SentenceTransformer
-from tokenizers import Tokenizer
 
 from unicoder.trainer.base.console import table
 from unicoder.trainer.evaluation.margin import Floats
+from unicoder.trainer.export.onnx import open_export
 from unicoder.trainer.formats.text import lines
 from unicoder.trainer.inference.embedder import unit_rows
 
 
 def served(folder: Path) -> Callable[[list[str]], Floats]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(folder / "onnx/model.onnx", options)
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    session, tokenizer = open_export(folder)
 
     def embed(texts: list[str]) -> Floats:
         order, parts = np.argsort(list(map(len, texts))), []

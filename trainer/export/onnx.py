@@ -79,9 +79,8 @@ def write_onnx(source: Path, folder: Path, config: ModelConfig, precision: str) 
     output = "logits" if config.labels else "sentence_embedding"
     axes = {name: {0: "texts", 1: "tokens"} for name in INPUTS}
     axes[output] = {0: "texts"} if config.task_head in (None, "classifier") else axes["input_ids"]
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # about branches on shapes, which `measure` tests
+    # The warnings are about branches on shapes, which `measure` tests.
+    with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             graph.eval(),
             tuple(sample[name] for name in INPUTS),
@@ -133,15 +132,21 @@ def _quantise(traced: Path, path: Path, in_blocks: bool) -> None:
     quantiser.model.save_model_to_file(str(path))
 
 
-def measure(folder: Path, ours: Embedder, lang: str | None, texts: Sequence[str]) -> Measured:
-    """Serves the export as its card says, and compares its outputs with ours."""
+def open_export(folder: Path) -> tuple[Any, Any]:
+    """Returns an export's session, on one CPU thread, and its tokenizer."""
     import onnxruntime
     from tokenizers import Tokenizer
 
-    config, options = ours.model.config, onnxruntime.SessionOptions()
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(folder / GRAPH, options, ["CPUExecutionProvider"])
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return session, Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+
+def measure(folder: Path, ours: Embedder, lang: str | None, texts: Sequence[str]) -> Measured:
+    """Serves the export as its card says, and compares its outputs with ours."""
+    config = ours.model.config
+    session, tokenizer = open_export(folder)
     rows = [[text] for text in sorted(texts, key=len)]
     if config.labels and config.paired is not False:
         rows = [[*first, *second] for first, second in pairwise(rows)]

@@ -27,9 +27,8 @@ from unicoder.trainer.tasks.task import MarkingTask, Translated
 
 PROJECTED, FORMAT = "projected.json", 1
 MOST_PAIRS, LONGEST = 20_000, 1000  # of a language, unless --max-train is given; characters a side
-Pairs = dict[
-    tuple[str, str], list[Item]
-]  # by languages; an item has the source's text, and the other
+# By their two languages. An item has the source's text, and then its translation.
+Pairs = dict[tuple[str, str], list[Item]]
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,8 @@ def _entries(texts: Texts, side: int, is_trec: bool) -> list[Entry]:
     """Returns the records that have a text. As in BEIR, a title goes before its document."""
     entries, seen = [], set[str]()
     for row in texts:
-        key = next((key for key in IDS[side] if key in row.record.keys() - row.columns.texts), None)
+        others = row.record.keys() - row.columns.texts
+        key = next((key for key in IDS[side] if key in others), None)
         name = cell_text(row.record[key]) if key else str(row.number)
         has_title = side == DOCUMENT and "title" not in row.columns.texts
         title = cell_text(row.record.get("title")) if has_title else ""
