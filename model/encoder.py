@@ -50,34 +50,30 @@ class AddNorm(nn.Module):
 
     def forward(self, x: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
         dropout = self.dropout if self.training else 0.0
-        bias, shift = _or_zeros(self.bias, x), _or_zeros(self.shift, x)
         return self.kernels.add_norm(
-            x, bias, residual, self.gain, shift, self.eps, dropout, self.pre_norm
+            x, self.bias, residual, self.gain, self.shift, self.eps, dropout, self.pre_norm
         )
 
 
-def _or_zeros(bias: Tensor | None, x: Tensor) -> Tensor:
-    """The fused kernels always add a bias, so a family that has none gives them zeros."""
-    return x.new_zeros(x.shape[1]) if bias is None else bias
-
-
 class FeedForward(nn.Module):
-    """Two layers with GELU between them. In GeGLU, a third one's output multiplies that."""
+    """Two layers with GELU between them. GeGLU has a third layer's gate, and no bias."""
 
     def __init__(self, config: ModelConfig, kernels: Kernels, parallel: TensorParallel) -> None:
         super().__init__()
         self.kernels = kernels
         hidden, inner = config.hidden, config.feed_forward
-        biases, gated = config.switches.biases, config.switches.gated
+        gated = config.switches.gated
         self.up = ColumnLinear(hidden, inner, parallel, kernels.linear, bias=False)
-        self.bias = new_parameter(inner, dim=0, parallel=parallel) if biases else None
+        self.bias = None if gated else new_parameter(inner, dim=0, parallel=parallel)
         self.gate = ColumnLinear(hidden, inner, parallel, kernels.linear, False) if gated else None
         self.down = RowLinear(inner, hidden, parallel, kernels.linear)
 
     def forward(self, x: Tensor) -> Tensor:
-        inner = self.up(x)
-        inner = self.kernels.bias_gelu(inner, _or_zeros(self.bias, inner))
-        output: Tensor = self.down(inner if self.gate is None else inner * self.gate(x))
+        if self.gate is None:
+            inner = self.kernels.bias_gelu(self.up(x), self.bias)
+        else:
+            inner = self.kernels.geglu(self.up(x), self.gate(x))
+        output: Tensor = self.down(inner)
         return output
 
 

@@ -96,13 +96,20 @@ class Split:
     dim: int | None
     parallel: TensorParallel
 
+    @property
+    def part_shape(self) -> torch.Size:
+        return torch.Size(
+            -(-size // self.parallel.size) if dim == self.dim else size
+            for dim, size in enumerate(self.shape)
+        )
+
     def part(self, whole: Tensor) -> Tensor:
         """Cuts this rank's part out of the whole tensor."""
         if self.dim is None:
             return whole
         share = self.parallel.share(self.shape[self.dim])
         part = whole.narrow(self.dim, share.start, len(share))
-        missing = -(-self.shape[self.dim] // self.parallel.size) - len(share)
+        missing = self.part_shape[self.dim] - len(share)
         return F.pad(part, [0, 0] * (part.dim() - self.dim - 1) + [0, missing]) if missing else part
 
     def whole(self, part: Tensor) -> Tensor:
@@ -122,7 +129,7 @@ def new_parameter(
     It is not initialised: values are loaded later by name, so that they are the same on any layout.
     """
     split = Split(shape, dim, parallel or TensorParallel())
-    parameter = nn.Parameter(torch.empty(split.part(torch.empty(shape, device="meta")).shape))
+    parameter = nn.Parameter(torch.empty(split.part_shape))
     # DeepSpeed reads `tensor_model_parallel`, to count a shared parameter once in the norm.
     vars(parameter).update(division=split, tensor_model_parallel=dim is not None)
     return parameter

@@ -12,7 +12,8 @@ from unicoder.model.ops import reference
 
 Linear = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 AddNorm = Callable[
-    [Tensor, Tensor, Tensor, Tensor, Tensor, float, float, bool], tuple[Tensor, Tensor]
+    [Tensor, Tensor | None, Tensor, Tensor, Tensor | None, float, float, bool],
+    tuple[Tensor, Tensor],
 ]
 
 
@@ -24,13 +25,15 @@ class Kernels:
     summary: str = "torch's own operators, torch's fused Adam"
     linear: Linear = F.linear
     add_norm: AddNorm = reference.add_norm
-    bias_gelu: Callable[[Tensor, Tensor], Tensor] = reference.bias_gelu
+    bias_gelu: Callable[..., Tensor] = reference.bias_gelu
+    geglu: Callable[[Tensor, Tensor], Tensor] = reference.geglu
     attention: Callable[[Tensor, Packing, float], Tensor] = reference.attention
     logit_statistics: Callable[[Tensor], Tensor] = reference.logit_statistics
     softmax_: Callable[[Tensor, Tensor, Tensor], None] = reference.softmax_
     adam: Callable[..., torch.optim.Optimizer] = reference.adam
     rotate: Callable[[Tensor, Tensor], Tensor] = reference.rotate
     matmul: Callable[..., Tensor] = reference.matmul
+    add_product_: Callable[[Tensor, Tensor, Tensor, int], None] = reference.add_product_
 
 
 PLAIN = Kernels()

@@ -36,6 +36,7 @@ def _fused(name: str, summary: str, launch: fused.Launch, attention: Any) -> Ker
         summary,
         add_norm=partial(fused.AddNorm.apply, launch),
         bias_gelu=partial(fused.BiasGelu.apply, launch),
+        geglu=partial(fused.Geglu.apply, launch),
         attention=attention,
         rotate=partial(fused.Rotate.apply, launch),
         logit_statistics=partial(fused.logit_statistics, launch),
@@ -57,7 +58,8 @@ def _cpp(device: torch.device, dtype: torch.dtype) -> Kernels:
         return replace(kernels, summary=f"{summary}, oneDNN's matmul", linear=onednn.Linear.apply)
     if dtype == torch.bfloat16 and cpu.has_matmul():
         summary = summary.replace("C++", "C++ matmul,")
-        return replace(kernels, summary=summary, linear=cpu.Linear.apply, matmul=cpu.matmul)
+        kernels = replace(kernels, matmul=cpu.matmul, add_product_=cpu.add_product_)
+        return replace(kernels, summary=summary, linear=cpu.Linear.apply)
     if dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("amx_bf16"):
         return replace(kernels, linear=cpu.Linear.apply)
     return kernels
@@ -99,9 +101,10 @@ def _apex(device: torch.device, dtype: torch.dtype) -> Kernels:
     if device.type != "cuda":
         raise UnavailableError("it needs a GPU")
 
-    def guarded(x: torch.Tensor, **arguments: Any) -> Any:
+    def guarded(x: torch.Tensor, bias: torch.Tensor | None, **arguments: Any) -> Any:
+        bias = fused.zeros(x.shape[1], x.dtype, x.device) if bias is None else bias
         with torch.cuda.device(x.device):  # apex launches on the current device, whatever x's is
-            return layer_norm(x, **arguments)
+            return layer_norm(x, bias=bias, **arguments)
 
     def adam(groups: Iterable[Any], decoupled: bool, **settings: Any) -> torch.optim.Optimizer:
         optimizer: torch.optim.Optimizer = fused_adam(groups, adam_w_mode=decoupled, **settings)

@@ -97,7 +97,7 @@ class Attention(torch.autograd.Function):
 def transposed(x: Tensor) -> Tensor:
     """Returns `x.T.contiguous()` by the C++ kernel."""
     result = x.new_empty(x.shape[::-1])
-    launch("transpose", len(x), x.contiguous(), result, len(result))
+    launch("transpose", len(x), x.contiguous(), result, len(result), len(result))
     return result
 
 
@@ -129,6 +129,13 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None 
         depth, columns, a.stride(0), *b.stride(), out.stride(0),
     )  # fmt: skip
     return out
+
+
+def add_product_(total: Tensor, a: Tensor, b: Tensor, keep: int) -> None:
+    """Computes `reference.add_product_` in bf16, where `has_matmul`. `total` is contiguous."""
+    if not len(a):
+        return reference.add_product_(total, a, b, keep)
+    launch("add_product", len(total), total, a, b.contiguous(), *b.shape, a.stride(0), keep)
 
 
 class Linear(torch.autograd.Function):

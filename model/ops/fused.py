@@ -7,6 +7,7 @@ each into a row of its own, so that the result never depends on scheduling.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -31,6 +32,13 @@ def _partial_sums(like: Tensor, vectors: int) -> Tensor:
     return like.new_empty(programs, vectors, width, dtype=torch.float32)
 
 
+@cache
+def zeros(width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The kernels always add a bias and a shift, so a family that has none shares these."""
+    with torch.inference_mode(False):
+        return torch.zeros(width, dtype=dtype, device=device)
+
+
 class AddNorm(torch.autograd.Function):
     """Computes `reference.add_norm` with one kernel in each direction."""
 
@@ -39,10 +47,10 @@ class AddNorm(torch.autograd.Function):
         ctx: Any,
         launch: Launch,
         x: Tensor,
-        bias: Tensor,
+        bias: Tensor | None,
         residual: Tensor,
         gain: Tensor,
-        shift: Tensor,
+        shift: Tensor | None,
         eps: float,
         dropout: float,
         pre_norm: bool,
@@ -50,7 +58,8 @@ class AddNorm(torch.autograd.Function):
         x, residual = x.contiguous(), residual.contiguous()
         total, normed = torch.empty_like(x), torch.empty_like(x)
         moments = x.new_empty(len(x), 2, dtype=torch.float32)  # mean, 1 / standard deviation
-        seed = draw_seed(dropout)
+        seed, none = draw_seed(dropout), zeros(x.shape[1], x.dtype, x.device)
+        bias, shift = (none if vector is None else vector for vector in (bias, shift))
         launch(
             "add_norm_forward", len(x),
             x, bias, residual, gain, shift, total, normed, moments,
@@ -72,7 +81,9 @@ class AddNorm(torch.autograd.Function):
             *total.shape, *ctx.settings,
         )  # fmt: skip
         d_bias, d_gain, d_shift = sums.sum(0).to(gain.dtype)
-        return None, d_x, d_bias, d_residual, d_gain, d_shift, None, None, None
+        gradients = None, d_x, d_bias, d_residual, d_gain, d_shift, None, None, None
+        pairs = zip(gradients, ctx.needs_input_grad, strict=True)
+        return tuple(gradient if is_needed else None for gradient, is_needed in pairs)
 
 
 class BiasGelu(torch.autograd.Function):
@@ -93,6 +104,26 @@ class BiasGelu(torch.autograd.Function):
         d_x, sums = torch.empty_like(x), _partial_sums(x, 1)
         ctx.launch("bias_gelu_backward", len(sums), grad.contiguous(), x, bias, d_x, sums, *x.shape)
         return None, d_x, sums.sum((0, 1)).to(bias.dtype)
+
+
+class Geglu(torch.autograd.Function):
+    """Computes `reference.geglu` with one kernel in each direction, and does not keep the GELU."""
+
+    @staticmethod
+    def forward(ctx: Any, launch: Launch, x: Tensor, gate: Tensor) -> Tensor:
+        x, gate = x.contiguous(), gate.contiguous()
+        output = torch.empty_like(x)
+        launch("geglu_forward", len(x), x, gate, output, x.shape[1])
+        ctx.save_for_backward(x, gate)
+        ctx.launch = launch
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor]:
+        x, gate = ctx.saved_tensors
+        d_x, d_gate = torch.empty_like(x), torch.empty_like(x)
+        ctx.launch("geglu_backward", len(x), grad.contiguous(), x, gate, d_x, d_gate, x.shape[1])
+        return None, d_x, d_gate
 
 
 class Rotate(torch.autograd.Function):

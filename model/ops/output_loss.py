@@ -91,7 +91,7 @@ class _OutputLoss(torch.autograd.Function):
                 kernels.matmul(logits, table, out=d_states[rows])
                 keep = min(chunk, 1)  # the first chunk overwrites, so nothing needs zeroing
                 if d_table is not None:
-                    d_table.addmm_(logits.T, states[rows] * rescaled[rows, None], beta=keep)
+                    kernels.add_product_(d_table, logits, states[rows] * rescaled[rows, None], keep)
                 d_bias[None].addmm_(rescaled[None, rows], logits, beta=keep)
 
         if training:

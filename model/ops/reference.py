@@ -18,12 +18,17 @@ def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None 
     return torch.mm(a, b, out=out) if bias is None else torch.addmm(bias, a, b, out=out)
 
 
+def add_product_(total: Tensor, a: Tensor, b: Tensor, keep: int) -> None:
+    """Adds `a.T @ b` to `total`, or overwrites it if `keep` is 0."""
+    total.addmm_(a.T, b, beta=keep)
+
+
 def add_norm(
     x: Tensor,
-    bias: Tensor,
+    bias: Tensor | None,
     residual: Tensor,
     gain: Tensor,
-    shift: Tensor,
+    shift: Tensor | None,
     eps: float,
     dropout: float,
     pre_norm: bool,
@@ -33,13 +38,17 @@ def add_norm(
 
     Returns the next residual and the next sub-layer's input, both [T, h].
     """
-    total = residual + F.dropout(x + bias, dropout)
+    total = residual + F.dropout(x if bias is None else x + bias, dropout)
     normed = layer_norm(total, normalized_shape=gain.shape, weight=gain, bias=shift, eps=eps)
     return total if pre_norm else normed, normed
 
 
 def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
     return F.gelu(x + bias)
+
+
+def geglu(x: Tensor, gate: Tensor) -> Tensor:
+    return F.gelu(x) * gate
 
 
 def attention(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:

@@ -10,8 +10,10 @@ import triton.language as tl
 from torch import Tensor
 
 # The kernels that reduce over a row hold all of it; the others walk along it in these steps.
-TILES = {"bias_gelu_forward": 2048, "bias_gelu_backward": 1024, "logit_statistics": 4096,
-         "softmax": 4096, "rotate": 1024}  # fmt: skip
+TILES = {
+    "bias_gelu_forward": 2048, "bias_gelu_backward": 1024, "geglu_forward": 1024,
+    "geglu_backward": 1024, "logit_statistics": 4096, "softmax": 4096, "rotate": 1024,
+}  # fmt: skip
 
 
 def launch(name: str, programs: int, first: Tensor, *rest: Tensor | int | float) -> None:
@@ -146,6 +148,30 @@ def bias_gelu_backward(
         d_bias += d_summed
         tl.store(d_x + at, d_summed, mask=inside)
     tl.store(sums + program * width + columns, d_bias, mask=inside)
+
+
+@triton.jit
+def geglu_forward(
+    x: tl.tensor, gate: tl.tensor, output: tl.tensor, width: int, BLOCK: tl.constexpr
+) -> None:
+    columns = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    at, inside = tl.program_id(0).to(tl.int64) * width + columns, columns < width
+    inputs = _load(x + at, inside)
+    cdf, _ = _gaussian(inputs)
+    tl.store(output + at, inputs * cdf * _load(gate + at, inside), mask=inside)
+
+
+@triton.jit
+def geglu_backward(
+    grad: tl.tensor, x: tl.tensor, gate: tl.tensor, d_x: tl.tensor, d_gate: tl.tensor,
+    width: int, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    columns = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    at, inside = tl.program_id(0).to(tl.int64) * width + columns, columns < width
+    inputs, grads = _load(x + at, inside), _load(grad + at, inside)
+    cdf, density = _gaussian(inputs)
+    tl.store(d_x + at, grads * _load(gate + at, inside) * (cdf + inputs * density), mask=inside)
+    tl.store(d_gate + at, grads * inputs * cdf, mask=inside)
 
 
 @triton.jit

@@ -1,13 +1,16 @@
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from types import ModuleType
 
 import pytest
 import torch
 
 from unicoder.errors import UserError
-from unicoder.model.ops import backends, cpu
+from unicoder.model.config import ModelConfig
+from unicoder.model.ops import PLAIN, backends, cpu
 from unicoder.model.ops.backends import select_kernels
+from unicoder.model.ops.checks import wrong_kernels
 
 CPU = torch.device("cpu")
 
@@ -62,3 +65,35 @@ def test_with_no_compiler_the_plain_path_is_used_unless_cpp_is_forced(
 
 def test_a_cpu_gets_the_cpp_kernels():
     assert select_kernels("auto", CPU, torch.float32).name == "cpp"
+
+
+@pytest.mark.parametrize("architecture", ["modernbert", "xlm"])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("cpp", torch.bfloat16),
+        ("cpp", torch.float32),
+        pytest.param("triton", torch.float16, marks=pytest.mark.full),
+    ],
+)
+def test_the_self_check_passes_right_kernels(name, dtype, architecture):
+    device = torch.device("cuda" if name == "triton" and torch.cuda.is_available() else "cpu")
+    config = ModelConfig(0, (), architecture, 1, 64, 2)
+    assert wrong_kernels(select_kernels(name, device, dtype), device, dtype, config) == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "named"),
+    [
+        ({"geglu": lambda x, gate: PLAIN.geglu(x, gate + (gate - gate.detach()))}, "GeGLU differs"),
+        ({"rotate": lambda qkv, table: qkv * torch.nan}, "the rotary embedding differs"),
+        ({"attention": lambda x, p, d: PLAIN.attention(x, replace(p, window=0), d)}, "local atten"),
+        ({"softmax_": lambda *_: None}, "the output loss differs"),
+        ({"adam": lambda groups, _, **own: PLAIN.adam(groups, False, **own)}, "Adam differs"),
+        ({"add_norm": lambda *_: 1 / 0}, "LayerNorm fails with ZeroDivisionError"),
+    ],
+)
+def test_the_self_check_names_a_wrong_result_or_gradient(fault, named):
+    config = ModelConfig(0, (), "modernbert", 1, 64, 2)
+    (found,) = wrong_kernels(replace(PLAIN, **fault), torch.device("cpu"), torch.bfloat16, config)
+    assert found.startswith(named)

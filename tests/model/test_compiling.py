@@ -11,7 +11,8 @@ FLOAT_POINTERS = ("moments", "sums", "statistics", "log_total", "log_totals", "m
 CONSTANTS = {"BLOCK": 1024, "PRE_NORM": 1, "HEADS": 16, "SIZE": 64, "QUERIES": 64, "KEYS": 64}
 KERNELS = [
     "add_norm_backward", "add_norm_forward", "attention_backward", "attention_forward",
-    "bias_gelu_backward", "bias_gelu_forward", "logit_statistics", "rotate", "softmax",
+    "bias_gelu_backward", "bias_gelu_forward", "geglu_backward", "geglu_forward",
+    "logit_statistics", "rotate", "softmax",
 ]  # fmt: skip
 
 

@@ -130,6 +130,21 @@ def test_bias_gelu(back_end, rows, width):
     back_end.check(back_end.kernels.bias_gelu, literal_bias_gelu, *inputs)
 
 
+@pytest.mark.parametrize(("rows", "width"), SHAPES)
+def test_geglu(back_end, rows, width):
+    inputs = 3 * back_end.random(2, rows, width)
+    back_end.check(back_end.kernels.geglu, lambda x, gate: literal_bias_gelu(x, 0) * gate, *inputs)
+
+
+def test_add_norm_without_a_bias_or_a_shift(back_end):
+    add_norm = back_end.kernels.add_norm
+    back_end.check(
+        lambda x, residual, gain: add_norm(x, None, residual, gain, None, EPS, 0.0, True),
+        lambda x, residual, gain: literal_add_norm(x, 0, residual, gain, 0, True),
+        *back_end.random(2, 9, 70), back_end.random(70),
+    )  # fmt: skip
+
+
 @pytest.mark.parametrize("shape", [(1, 5, 33), (67, 100, 16), (300, 64, 97)])
 @pytest.mark.parametrize(
     ("linear", "dtype"), [(onednn.Linear, torch.float32), (cpu.Linear, torch.bfloat16)]
@@ -254,6 +269,7 @@ def test_a_nan_is_never_hidden(back_end):
     kernels, vector = back_end.kernels, back_end.random(48)
     for output in (
         kernels.bias_gelu(x, vector),
+        kernels.geglu(x, vector.expand(2, 48)),
         kernels.add_norm(x, vector, x, vector, vector, 1e-5, 0.0, False)[1],
         kernels.logit_statistics(x)[0],
         kernels.matmul(x, back_end.random(48, 5)),

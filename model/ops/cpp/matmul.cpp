@@ -128,7 +128,8 @@ extern "C" void matmul(int64_t rows, const Half* a, const Half* b, const bfloat1
 }
 #endif
 
-extern "C" void transpose(int64_t rows, const scalar* from, scalar* to, int64_t columns) {
+// to [columns, rows] = the transpose of from [rows, columns], whose rows lie `stride` apart.
+extern "C" void transpose(int64_t rows, const scalar* from, scalar* to, int64_t columns, int64_t stride) {
   constexpr int SIDE = 4 * LANES / sizeof(scalar);  // of a square, whose rows are one vector each
   using whole = std::conditional_t<sizeof(scalar) == 2, short, int>;
   typedef whole line __attribute__((vector_size(4 * LANES)));
@@ -138,12 +139,30 @@ extern "C" void transpose(int64_t rows, const scalar* from, scalar* to, int64_t 
       for (int64_t i = band; i < std::min(rows, band + 4 * SIDE); i += SIDE) {
         if (i + SIDE > rows || j + SIDE > columns) {
           for (int64_t a = i; a < std::min(rows, i + SIDE); a++)
-            for (int64_t b = j; b < std::min(columns, j + SIDE); b++) to[b * rows + a] = from[a * columns + b];
+            for (int64_t b = j; b < std::min(columns, j + SIDE); b++) to[b * rows + a] = from[a * stride + b];
           continue;
         }
         line square[SIDE];
-        for (int k = 0; k < SIDE; k++) std::memcpy(square + k, from + (i + k) * columns + j, sizeof(line));
+        for (int k = 0; k < SIDE; k++) std::memcpy(square + k, from + (i + k) * stride + j, sizeof(line));
         transpose_square<SIDE, line>(square);
         for (int k = 0; k < SIDE; k++) std::memcpy(to + (j + k) * rows + i, square + k, sizeof(line));
       }
 }
+
+#ifdef __AVX512BF16__
+// c [rows, columns] = keep * c + the transpose of a [depth, rows], times b [depth, columns].
+// It takes a band of c at a time, whose part of a stays in cache once it is transposed.
+extern "C" void add_product(int64_t rows, scalar* c, const scalar* a, const Half* b, int64_t depth, int64_t columns,
+                            int64_t a_stride, int64_t keep) {
+  constexpr int64_t BAND = 768;
+  std::vector<scalar> band(BAND * depth), product(BAND * columns);
+  for (int64_t top = 0; top < rows; top += BAND) {
+    const int64_t height = std::min(BAND, rows - top);
+    scalar* own = c + top * columns;
+    transpose(depth, a + top, band.data(), height, a_stride);
+    matmul(height, (Half*)band.data(), b, nullptr, (Half*)(keep ? product.data() : own), depth, columns, depth, columns, 1, columns);
+#pragma omp parallel for simd
+    for (int64_t at = 0; at < keep * height * columns; at++) own[at] = own[at] + product[at];
+  }
+}
+#endif

@@ -98,6 +98,22 @@ void bias_gelu_backward(int64_t programs, const scalar* grad, const scalar* x, c
   }
 }
 
+void geglu_forward(int64_t rows, const scalar* x, const scalar* gate, scalar* output, int64_t width) {
+#pragma omp parallel for simd
+  for (int64_t at = 0; at < rows * width; at++) output[at] = x[at] * Gaussian(x[at]).cdf * gate[at];
+}
+
+void geglu_backward(int64_t rows, const scalar* grad, const scalar* x, const scalar* gate, scalar* d_x,
+                    scalar* d_gate, int64_t width) {
+#pragma omp parallel for simd
+  for (int64_t at = 0; at < rows * width; at++) {
+    float input = x[at];
+    Gaussian normal(input);
+    d_x[at] = grad[at] * gate[at] * (normal.cdf + input * normal.density);
+    d_gate[at] = grad[at] * input * normal.cdf;
+  }
+}
+
 void logit_statistics(int64_t rows, const scalar* logits, float* statistics, int64_t stride, int64_t width) {
 #pragma omp parallel for
   for (int64_t row = 0; row < rows; row++) {
