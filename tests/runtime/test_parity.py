@@ -109,12 +109,20 @@ def test_recomputing_replays_the_dropout(data, trained, tmp_path):
 
 
 @pytest.mark.full
-def test_overlap_comm_under_zero_1_is_corrected(data, reference, tmp_path):
-    config = write_config(
-        tmp_path / "ds.json", zero_optimization={"stage": 1, "overlap_comm": True}
-    )
+@pytest.mark.parametrize(
+    "zero",
+    [
+        {"stage": 1, "overlap_comm": False},
+        {"stage": 1, "reduce_bucket_size": 2000},
+        {"stage": 2, "reduce_bucket_size": 2000},
+        {"stage": 1, "reduce_bucket_size": 2000, "contiguous_gradients": False},
+        {"stage": 1, "overlap_comm": True, "offload_optimizer": {"device": "cpu"}},
+    ],
+    ids=str,
+)
+def test_gradients_sent_during_or_after_the_backward_pass(data, reference, tmp_path, zero):
+    config = write_config(tmp_path / "ds.json", zero_optimization=zero)
     job = train(tmp_path / "run", data, stage=config, ranks=2, micro_batch_size=2, dropout=0)
-    assert "overlap_comm is off" in job.log
     assert_same_training(job.out, reference)
 
 

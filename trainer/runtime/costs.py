@@ -10,6 +10,7 @@ GPU_MEMORY = {"A100": 80e9, "H100": 80e9, "H200": 141e9}  # bytes
 BYTES_A_SEQUENCE = 4000  # of a packed batch on the host, for the shortest objective's
 UTILISATION = 0.46  # of the data sheet's peak, as measured for `paper` on one H200
 LAUNCH_SECONDS = 0.015 / 12  # for each block of each micro-batch, however little it holds
+BACKWARD_SHARE = 0.5  # of a micro-batch's time, in which gradients are being sent
 NODE_GPUS, WITHIN_NODE, BETWEEN_NODES = 8, 300e9, 25e9  # bytes a second
 
 
@@ -42,9 +43,13 @@ def activation_bytes(model: ModelConfig, tokens: float, width: int, recompute: b
 def gpu_seconds(
     model: ModelConfig, flops: float, gpus: int, kind: str, stage: int, micro_batches: int
 ) -> float:
-    """Estimates a step's seconds, assuming that communication does not overlap computation."""
+    """Estimates a step's seconds, as `benchmarks.network` finds them made up."""
     launching = LAUNCH_SECONDS * model.layers * micro_batches
     computing = max(flops / gpus / (UTILISATION * GPU_PEAKS[kind]), launching)
     # Averaging a gradient takes 4 bytes, and gathering a weight 2.
     sent = {2: 4 * micro_batches + 2, 3: 8 * micro_batches}.get(stage, 6) * parameters_of(model)
-    return computing + (gpus > 1) * sent / (WITHIN_NODE if gpus <= NODE_GPUS else BETWEEN_NODES)
+    speed = WITHIN_NODE if gpus <= NODE_GPUS else BETWEEN_NODES
+    # The blocks' gradients travel during a backward pass. The token table's is ready only after it.
+    hidden = min(4 * model.block_parameters / speed, BACKWARD_SHARE * computing / micro_batches)
+    passes = {1: 1, 2: micro_batches}.get(stage, 0)
+    return computing + (gpus > 1) * (sent / speed - passes * hidden)

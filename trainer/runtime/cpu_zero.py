@@ -1,5 +1,6 @@
-"""Spares ZeRO 1 and 2 the copies of the gradient that take a sixth of a small step on a CPU."""
+"""Fits ZeRO 1 and 2 to a CPU, where copies take a sixth of a small step, and nothing overlaps."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -29,6 +30,27 @@ def streamline(zero: Any, alone: bool) -> None:
     zero._get_preflattened_grad_partition = joined_in_fp32  # it would join them, and then convert
     if alone and not zero.partition_gradients:  # it would copy them to average over one rank
         zero.reduce_ready_partitions_and_remove_grads = lambda parameter, group: None
+    elif zero.overlap_comm:
+        _reduce_in_a_thread(zero)
+
+
+def _reduce_in_a_thread(zero: Any) -> None:
+    """DeepSpeed's `overlap_comm` needs a CUDA stream. On a CPU, a thread takes its place."""
+    reduce = zero.reduce_ready_partitions_and_remove_grads
+    finish = zero.independent_gradient_partition_epilogue
+    thread, pending = ThreadPoolExecutor(1), list[Future[None]]()
+
+    def submit(parameter: Tensor, group: int) -> None:
+        if zero.partition_gradients or zero.is_gradient_accumulation_boundary():
+            pending.append(thread.submit(reduce, parameter, group))
+
+    def wait_and_finish() -> None:
+        while pending:
+            pending.pop(0).result()
+        finish()
+
+    zero.reduce_ready_partitions_and_remove_grads = submit
+    zero.independent_gradient_partition_epilogue = wait_and_finish
 
 
 def norms_of_pieces(gradient: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from unicoder.errors import UserError
 from unicoder.model.config import ModelConfig
 from unicoder.model.ops import Kernels
 from unicoder.model.ops.backends import BACKENDS, select_kernels
+from unicoder.model.ops.checks import wrong_kernels
 from unicoder.model.unicoder import TrainingPlan, Unicoder
 from unicoder.trainer.data.loader import Slicing
 from unicoder.trainer.runtime import costs, hardware
@@ -25,6 +26,7 @@ from unicoder.trainer.settings.deepspeed_file import (
 from unicoder.trainer.settings.run import Precision, RunSettings
 
 _RECORDED_NAMES = {"inverse-sqrt": "inverse square root"}  # of `--decay`, in stored records
+SMALLEST_BUCKET = 500_000  # values of the gradient that are sent together
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,19 @@ class Layout:
 
     def engine(self, model: ModelConfig, plan: TrainingPlan, verbose: bool) -> Engine:
         cluster = self.cluster
+        if cluster.device.type == "cuda":
+            cluster.together(lambda: self._check_kernels(model))
         build = partial(Unicoder, model, self.kernels, cluster.tensor, plan)
         return cluster.together(lambda: Engine(build, self.deepspeed, self.adam, cluster, verbose))
+
+    def _check_kernels(self, model: ModelConfig) -> None:
+        device, dtype = self.cluster.device, hardware.DTYPES[self.precision]
+        if wrong := wrong_kernels(self.kernels, device, dtype, model):
+            raise UserError(
+                f"the {self.kernels.name} kernels are wrong on rank {self.cluster.rank}'s "
+                f"{hardware.device_name(device)}: {'; '.join(wrong)}. "
+                "`unicoder doctor --train` finds the flags that work here"
+            )
 
     def check_fit(self, settings: RunSettings, model: ModelConfig) -> None:
         """Refuses a run that cannot fit in memory even by the lowest estimate."""
@@ -66,9 +79,7 @@ def choose_layout(
     """Chooses a precision, a micro-batch and kernels that suit every rank, as nodes may differ."""
     device = cluster.device
     cluster.together(lambda: _check_heads(model, cluster.tensor.size))
-    native = cluster.gather(hardware.native_precisions(device))
-    common = [precision for precision in native[0] if all(precision in each for each in native)]
-    precision, note = hardware.choose_precision(settings.precision, file.precision, common, device)
+    precision, note = common_precision(settings.precision, file, cluster)
     fitting = cluster.gather(hardware.choose_micro_batch(model, precision, device))
     slicing = Slicing(
         cluster.data_rank,
@@ -102,8 +113,35 @@ def choose_layout(
         f"kernels: {kernels.name}: {kernels.summary}",
         *filter(None, [note, *notes]),
     ]
+    # After the record, from which a run with other ranks may start.
+    deepspeed = deepspeed | {"zero_optimization": _overlapping(deepspeed, file, model, cluster)}
     schedule = scheduler or decay
     return Layout(cluster, precision, slicing, kernels, deepspeed, adam, schedule, record, lines)
+
+
+def common_precision(
+    forced: Precision | None, file: DeepSpeedFile, cluster: Cluster
+) -> tuple[Precision, str | None]:
+    """Returns a precision that every rank has, and any note on it."""
+    native = cluster.gather(hardware.native_precisions(cluster.device))
+    common = [precision for precision in native[0] if all(precision in each for each in native)]
+    return hardware.choose_precision(forced, file.precision, common, cluster.device)
+
+
+def _overlapping(
+    deepspeed: Section, file: DeepSpeedFile, model: ModelConfig, cluster: Cluster
+) -> Section:
+    """Has ZeRO 1 and 2 send gradients during the backward pass, unless the user's file decides.
+
+    DeepSpeed's default bucket would hold the whole model, and so be sent only at the end.
+    """
+    zero: Section = deepspeed["zero_optimization"]
+    if cluster.data_ranks == 1 or zero["stage"] not in (1, 2) or "offload_optimizer" in zero:
+        return zero
+    block = model.block_parameters // model.layers // cluster.tensor.size
+    bucket = max(SMALLEST_BUCKET, block if cluster.device.type == "cuda" else 0)
+    usual = {"overlap_comm": True, "reduce_bucket_size": bucket}
+    return zero | {key: file.owned.zero_optimization.get(key, usual[key]) for key in usual}
 
 
 def _common_kernels(name: str, dtype: torch.dtype, cluster: Cluster) -> Kernels:

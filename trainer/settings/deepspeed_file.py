@@ -246,8 +246,6 @@ class DeepSpeedFile:
         if zero["stage"] == 1 and data_types:
             zero["stage"] = 2
             notes.append("ZeRO 1 with data_types runs as ZeRO 2, which can skip a non-finite step")
-        if zero["stage"] == 1 and zero.pop("overlap_comm", False):
-            notes.append("overlap_comm is off: under ZeRO 1 it can give wrong gradients")
         if zero.pop("round_robin_gradients", False):
             notes.append("round_robin_gradients is off: with it, weights are set in wrong places")
         if owned.torch_autocast.get("enabled") and precision != "fp32":
