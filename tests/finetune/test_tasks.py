@@ -20,11 +20,8 @@ from tests.finetune.test_runs import signal_at
 from tests.job import Job, weights
 from tests.labelled import tsv, write_animals
 from tests.training import ROOT
-from unicoder.trainer.finetune.job import FinetuneJob
 from unicoder.trainer.formats.items import Item
 from unicoder.trainer.formats.words import word_spans
-from unicoder.trainer.model_files.saved_model import SavedModel
-from unicoder.trainer.settings.finetune import FinetuneSettings
 from unicoder.trainer.tasks import TASKS, classify, qa, tag
 from unicoder.trainer.tasks.task import Encoding
 
@@ -228,42 +225,6 @@ def test_words_are_found_in_any_script(dataset):
         found = words(unspaced)
         assert ("".join(found), len(found) > 2) == (unspaced, True)
         assert not any(unicodedata.category(word[0]) == "Mn" for word in found)
-
-
-@pytest.mark.parametrize(
-    ("losses", "warned_at"),
-    [
-        ({1: 9, 50: 0.02, 100: 0.02, 150: 0.02, 200: 0.02}, []),
-        (dict.fromkeys(range(10, 201, 10), 0.7), [150]),
-        (dict.fromkeys(range(140, 201, 10), 0.7), [160]),  # a run that has resumed
-    ],
-)
-def test_only_a_run_at_chance_is_warned_and_only_once(trained, tmp_path, losses, warned_at):
-    settings = FinetuneSettings(model=str(trained.out), data=tmp_path, steps=200)
-    train = {"en": [Item("text", "", label, "1", 1, "1") for label in "ab"]}
-    job = FinetuneJob(settings, TASKS["classify"], train, train, SavedModel(settings.model), None)
-    assert [step for step, loss in losses.items() if job.advise(step, loss)] == warned_at
-
-
-@pytest.mark.full
-def test_a_run_that_is_going_nowhere_says_so_early(trained, tmp_path):
-    words = "classify", "--model", trained.out, "--data", write_animals(tmp_path / "data")
-    flags = (
-        "--recipe",
-        "paper",
-        "--lr",
-        1e-9,
-        "--steps",
-        450,
-        "--batch-size",
-        4,
-        "--loader-workers",
-        0,
-    )
-    job = Job(tmp_path / "run", [*words, *flags], command="finetune")
-    assert job.until(lambda: "step 160/" in job.log)
-    job.kill()
-    assert "after 150 steps the loss is 1.1" in job.log
 
 
 def test_a_new_task_needs_only_its_class_and_its_line(trained, tmp_path, monkeypatch):

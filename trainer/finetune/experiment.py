@@ -176,6 +176,7 @@ def planned_models(
     }
     wanted = list(product(range(settings.seed, settings.seed + settings.seeds), splits))
     first = begun if (begun := begun_in(settings.out)) in wanted else wanted[0]
+    lr = settings.lr or protocol.task.usual_rate(source.config)
     for seed, languages in wanted:
         name = "+".join(languages) if len(languages) <= 3 else f"{len(languages)}-languages"
         out = settings.out / "others" / f"{name}.seed-{seed}"
@@ -190,7 +191,7 @@ def planned_models(
             )
         steps = settings.steps or usual
         warmup = steps // 10 if settings.warmup is None else settings.warmup
-        changed = {"seed": seed, "out": out, "steps": steps, "warmup": warmup}
+        changed = {"seed": seed, "out": out, "steps": steps, "warmup": warmup, "lr": lr}
         own = settings.model_copy(update=changed)
         job = FinetuneJob(own, protocol.task, train, dev, source, file)
         models.append(PlannedModel(job, trials, dropped))

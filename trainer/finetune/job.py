@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterable
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -21,6 +22,7 @@ from unicoder.trainer.base import files
 from unicoder.trainer.base.console import say
 from unicoder.trainer.base.outputs import has_fields
 from unicoder.trainer.data.loader import Slicing
+from unicoder.trainer.finetune.chance import ChanceWatch
 from unicoder.trainer.finetune.splits import Sets
 from unicoder.trainer.finetune.training import MOST_WINDOWS, Training
 from unicoder.trainer.formats.items import fingerprint
@@ -47,7 +49,9 @@ _FIXED = (
 )  # fmt: skip
 # These may change, to save a run that diverged.
 _WHILE_UNFINISHED = "lr", "head_rate", "warmup", "decay", "dropout"
-PATIENCE = 150, 500  # the fewest and the most steps before a run is compared with chance
+RESTARTS = "restarts"  # in the record: how often the run was found at chance, and began again
+MOST_RESTARTS = 1
+RATE_CUT = 3  # by which each restart divides the rate
 
 
 @dataclass(frozen=True)
@@ -100,8 +104,7 @@ class FinetuneJob:
         self._items = list(chain(*self.train.values()))
         if not settings.began_before_0_3:
             self.settings = settings.with_longest(self._usual_length())
-        self._losses: list[float] = []
-        self._has_advised = False
+        self._restarts = 0
         self._trained_on = dict(self.train)  # with the labels that `prepare` may mine
         has_auxiliary = settings.helper_head and self.kind.auxiliary_head
         self.plan = TrainingPlan(
@@ -127,16 +130,49 @@ class FinetuneJob:
         """Unless it stops early, the best epoch is then in `settings.out`/model."""
         cluster, out = session.cluster, self.settings.out
         if not cluster.by_leader(self.is_finished):
-            with ExitStack() as stack:
-                loop = session.set_up(self, stack)
-                if self.kind.is_contrastive and not loop.run.step:  # the untrained model competes
-                    loop.task.evaluate(loop.run)
-                if stop := loop.train():
-                    return stop
-            gc.collect()  # the engine is full of cycles, and the next needs its memory
+            restarts = cluster.by_leader(self._earlier_restarts)
+            while (stop := self._attempt(session, restarts)) is None:
+                cluster.by_leader(lambda: checkpoint.remove_old(out, keep=0))
+                restarts += 1
+                gc.collect()
+            gc.collect()  # the engine is full of cycles, and what follows needs its memory
+            if stop:
+                return stop
             cluster.by_leader(lambda: outputs_of(out).publish(out / BEST, "model"))
         cluster.by_leader(lambda: _remove_checkpoints(out))
         return Stop.NO
+
+    def _earlier_restarts(self) -> int:
+        """They count for as long as the data and the rate that is asked for stay the same."""
+        stored = stored_record(self.settings.out)
+        names = self.record.keys() - map(flag, _WHILE_UNFINISHED) | {"--lr"}
+        is_same = all(stored.get(name, self.record[name]) == self.record[name] for name in names)
+        return int(stored.get(RESTARTS, 0)) if is_same else 0
+
+    def _attempt(self, session: Session, restarts: int) -> Stop | None:
+        """Returns None if the model is at chance, and is to start again at a lower rate."""
+        settings, say = self.settings, session.cluster.say
+        attempt = copy(self)
+        attempt.record, attempt._restarts = self.record, restarts
+        attempt.settings = settings.model_copy(update={"lr": settings.lr / RATE_CUT**restarts})
+        guessing = self.kind.chance_loss(self._items)
+        watch = ChanceWatch(guessing, settings.steps, settings.batch_size)
+        with ExitStack() as stack:
+            loop = replace(session.set_up(attempt, stack), gives_up=watch.gives_up)
+            if self.kind.is_contrastive and not loop.run.step:  # the untrained model competes
+                loop.task.evaluate(loop.run)
+            stop = loop.train()
+            if watch.finding and restarts < MOST_RESTARTS:
+                say(f"warning: {watch.finding}; starting again at 1/{RATE_CUT} of the rate")
+                return None
+            if watch.finding:
+                say(
+                    f"warning: {watch.finding}, so the model is not learning, and training ends "
+                    "here. Check the columns and the labels listed above; then try more --steps, "
+                    f"or --lr {settings.lr / 10:.0e} or {settings.lr * 5:.0e}"
+                )
+                loop.task.evaluate(loop.run)
+        return stop
 
     def is_finished(self) -> bool:
         """Whether its folder has its model already. A folder that holds another run is refused."""
@@ -215,32 +251,14 @@ class FinetuneJob:
     def warnings(self, afresh: bool) -> list[str]:
         return []
 
-    def advise(self, step: int, loss: float) -> str | None:
-        """Warns once, if a third of the way through the model has not done better than guess."""
-        due = min(max(self.settings.steps // 3, PATIENCE[0]), PATIENCE[1])
-        if step > due // 2:  # the first losses are high in any run
-            self._losses.append(loss)
-        if self._has_advised or step < due or len(self._losses) < 3:
-            return None
-        self._has_advised = True
-        guessing = self.kind.chance_loss([item.label for item in self._items])
-        if (recent := fmean(self._losses[-5:])) < 0.97 * guessing:
-            return None
-        return (
-            f"after {step} steps the loss is {recent:.2f}, and guessing gives {guessing:.2f}, so "
-            "the model is not learning. Check the columns and the labels listed above; then try "
-            f"--lr {self.settings.lr / 3:.0e} for a large model, "
-            f"or {self.settings.lr * 5:.0e} for a small one"
-        )
-
     def begin(self, afresh: bool) -> dict[str, str]:
         outputs = outputs_of(self.settings.out)
-        if afresh:  # a first attempt may have come as far as an epoch's end
+        if afresh and not self._restarts:  # after a restart, the best epoch so far still competes
             outputs.remove(BEST)
             outputs.remove(PREDICTIONS)
             trained_on = f"It was fine-tuned on labelled examples: {_sizes(self.train)}."
             record_origin(self.settings.out, self.settings.model, [trained_on])
-        record = dict(self.record)
+        record = self.record | ({RESTARTS: self._restarts} if self._restarts else {})
         if migrations.finetuning_defaults(stored_record(self.settings.out)):
             del record["--head-rate"]  # so that the run keeps those defaults when it next resumes
         outputs.write_text(RECORD, files.dump_record(Record(record), FORMAT))

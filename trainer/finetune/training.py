@@ -83,11 +83,15 @@ class Training:
         return self.task.arrange(order, self._pool, self.settings)
 
     def drawn(self, step: int) -> list[Drawn]:
-        """Returns a step's global batch, of mixed languages. An epoch ends on a smaller one."""
-        size = self.settings.batch_size
-        epoch, place = divmod(step - 1, steps_per_epoch(self.train, size))
+        """Returns a step's global batch, of mixed languages.
+
+        An epoch is divided evenly. A last batch of the few examples that are left over would have
+        a gradient several times the usual, which can undo much of what the model has learnt.
+        """
+        steps = steps_per_epoch(self.train, self.settings.batch_size)
+        epoch, place = divmod(step - 1, steps)
         order = self._order(epoch)
-        return [self._pool[number] for number in order[place * size : (place + 1) * size]]
+        return [self._pool[order[at]] for at in share_of(len(order), place, steps)]
 
     def load(self, step: int) -> LocalBatch:
         """Builds this rank's slice of a step. It runs in a worker process."""

@@ -221,9 +221,6 @@ class PretrainJob:
     def warnings(self, afresh: bool) -> list[str]:
         return [*repetition(self.epochs), *without_effect(self.settings)]
 
-    def advise(self, step: int, loss: float) -> None:
-        return None
-
     def begin(self, afresh: bool) -> dict[str, str]:
         out, text = self.settings.out, _text_of(self.dataset.manifest, self.settings.objectives)
         if self.settings.keep_best:

@@ -48,7 +48,7 @@ class Loop:
     clock: Clock
     meter: Meter
     save_at_end: bool = True  # so that the run can be extended
-    advise: Callable[[int, float], str | None] = lambda step, loss: None
+    gives_up: Callable[[int, float], bool] | None = None  # is given each step and its loss
 
     def train(self) -> Stop:
         run, settings, cluster = self.run, self.run.settings, self.run.engine.cluster
@@ -72,6 +72,8 @@ class Loop:
                             cluster.say(f"{name} {text}")
 
                 healthy = self._check_health()
+                if self.gives_up and self.gives_up(step, self._loss(totals, targets)):
+                    break
                 if (stop := self._save_or_stop(step, healthy)) and step < settings.steps:
                     return stop
         return Stop.NO
@@ -134,6 +136,9 @@ class Loop:
         run.step, run.tokens = step, run.tokens + tokens
         return totals, targets
 
+    def _loss(self, totals: Tensor, targets: Tensor) -> float:
+        return self.task.report(self.run.engine.cluster.sum(totals), targets)["loss"]
+
     def _measure(self, totals: Tensor, targets: Tensor) -> dict[str, float]:
         engine = self.run.engine
         with self.meter.timing("step"):  # this waits for the device to finish the step
@@ -154,8 +159,6 @@ class Loop:
         speed = f"{values['tokens_per_second']:,.0f} tokens/s"
         left = duration((steps - step) * values["seconds_per_step"])
         say(f"step {step}/{steps}: loss {values['loss']:.3f}, {speed}, {left} left")
-        if warning := self.advise(step, values["loss"]):
-            say(f"warning: {warning}")
 
     def _evaluate(self) -> dict[str, float]:
         with self._saving_if_it_fails():

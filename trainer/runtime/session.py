@@ -65,9 +65,6 @@ class Job(Protocol):
     def warnings(self, afresh: bool) -> list[str]:
         """Describes any settings that are allowed, but unlikely to work."""
 
-    def advise(self, step: int, loss: float) -> str | None:
-        """Takes the loss of each logged step, and may return a warning."""
-
     def begin(self, afresh: bool) -> Mapping[str, str]:
         """Rank 0 writes the task's own files, and returns texts for TensorBoard."""
 
@@ -159,7 +156,7 @@ class Session:
         cluster.by_leader(lambda: run.open_logs(config, texts))
         stack.enter_context(reporting(settings.report_to, out, cluster))
         meter = Meter(cluster.size * hardware.peak_flops(cluster.device, layout.precision))
-        return Loop(run, task, loads, rate, self.clock, meter, job.extensible, job.advise)
+        return Loop(run, task, loads, rate, self.clock, meter, job.extensible)
 
     def _left_to_the_hardware(self, settings: RunSettings) -> tuple[str, ...]:
         given = {

@@ -89,7 +89,9 @@ class FinetuneSettings(RunSettings):
         "training", "the fewest steps, unless --epochs or --steps is given", 200
     )
     batch_size: int = setting("training", "examples per step, over all ranks", 32, ge=1, le=1 << 20)
-    lr: Positive = setting("training", "the peak learning rate", 5e-5)
+    lr: Positive = setting(
+        "training", "the peak learning rate (default: 5e-5; for tag, by the model's width)", 0
+    )
     head_rate: Positive = setting(
         "training", "the new head's learning rate, as a multiple of --lr", 20
     )

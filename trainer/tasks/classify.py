@@ -225,9 +225,9 @@ class MultiLabel(TextTask):
     def measure(self, gold: Sequence[str], predicted: Sequence[str], lang: str) -> Measured:
         return f1_of_sets(gold, predicted, lambda label: {(c,) for c in typed.classes_in(label)})
 
-    def chance_loss(self, labels: Sequence[str]) -> float:
-        counts = Counter(name for label in labels for name in typed.classes_in(label))
-        shares = [count / len(labels) for count in counts.values()]
+    def chance_loss(self, items: Sequence[Item]) -> float:
+        counts = Counter(name for item in items for name in typed.classes_in(item.label))
+        shares = [count / len(items) for count in counts.values()]
         return sum(entropy([share, 1 - share]) for share in shares) / len(self.labels)
 
 
@@ -258,7 +258,7 @@ class Score(TextTask):
     def measure(self, gold: Sequence[str], predicted: Sequence[str], lang: str) -> Measured:
         return correlation(np.array(gold, float), np.array(predicted, float))
 
-    def chance_loss(self, labels: Sequence[str]) -> float:
+    def chance_loss(self, items: Sequence[Item]) -> float:
         return 1
 
 

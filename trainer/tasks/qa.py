@@ -251,8 +251,10 @@ class Answer(MarkingTask):
     def write(self, file: TextIOBase, out: Path, rows: Sequence[tuple[Item, Translated]]) -> None:
         write_questions(file, out, [item for item, _ in rows])
 
-    def chance_loss(self, labels: Sequence[str]) -> float:
-        return math.log(50)  # among the tokens of a short passage
+    def chance_loss(self, items: Sequence[Item]) -> float:
+        """Guesses among the tokens of a window, taking a token for four bytes."""
+        tokens = (len((item.first + item.second).encode()) / 4 for item in items)
+        return sum(math.log(min(2 + count, 256)) for count in tokens) / len(items)
 
     def question_id(self, item: Item) -> object:
         return item[:2] if item.id.isdecimal() else item.id  # a mere number identifies nothing

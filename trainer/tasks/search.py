@@ -143,8 +143,8 @@ class Search(Task):
     def question_id(self, item: Item) -> object:
         return item[:2]
 
-    def chance_loss(self, labels: Sequence[str]) -> float:
-        return math.inf  # never warn: if training does not help, the untrained model is kept
+    def chance_loss(self, items: Sequence[Item]) -> float:
+        return math.inf  # never give up: if training does not help, the untrained model is kept
 
 
 def _dcg(grades: Sequence[int]) -> float:

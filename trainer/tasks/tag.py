@@ -57,6 +57,7 @@ LEAST_ALIGNED = 0.2  # the mean weight of each word's best link, for word tags t
 _BETWEEN_UNSPACED = regex.compile(f"(?<={UNSPACED.pattern})\t(?={UNSPACED.pattern})")
 FILES = FileRules(read_tagged, "train.en.conll", SUFFIXES)
 # A pipeline finds words and entities by other rules than those that the model was tested with.
+BASE_WIDTH, HIGHEST_RATE = 768, 3e-4
 USAGE = """\
 import regex, torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer
@@ -177,6 +178,11 @@ class Tag(MarkingTask):
 
     def settle(self, data: Labelled, settings: FinetuneSettings, say: Say) -> Task:
         return replace(self, labels=respell_tags(data, say))
+
+    def usual_rate(self, config: ModelConfig) -> float:
+        """A narrow tagger needs a higher rate. At that rate, a classifier may stay at chance."""
+        rate = super().usual_rate(config) * (BASE_WIDTH / config.hidden) ** 2
+        return min(float(f"{rate:.2g}"), HIGHEST_RATE)
 
     def encode(self, item: Item, encoding: Encoding) -> list[Example]:
         # Dev data may have a tag that training lacks. In the dev loss, the first tag stands for it.

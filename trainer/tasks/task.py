@@ -91,6 +91,10 @@ class Task(ABC):
         """Returns the labels that a contrastive task trains on, found with the starting model."""
         return [item.label for item in items]
 
+    def usual_rate(self, config: ModelConfig) -> float:
+        """Returns the peak learning rate for this encoder, unless the user gives one."""
+        return 5e-5
+
     def arrange(
         self, order: NDArray[np.int64], pool: Sequence[Drawn], settings: FinetuneSettings
     ) -> NDArray[np.int64]:
@@ -149,9 +153,9 @@ class Task(ABC):
         """Counts the classes that these labels choose, if the task is a choice among classes."""
         return Counter()
 
-    def chance_loss(self, labels: Sequence[str]) -> float:
+    def chance_loss(self, items: Sequence[Item]) -> float:
         """Returns the loss of a model that ignores the text, and knows how common labels are."""
-        counts = self.count_classes(labels)
+        counts = self.count_classes([item.label for item in items])
         return entropy([count / counts.total() for count in counts.values()])
 
     def question_id(self, item: Item) -> object:

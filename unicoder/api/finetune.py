@@ -45,6 +45,8 @@ def finetune(
 
 
 def _inherit(first: FinetuneSettings) -> Layers:
-    from unicoder.trainer.finetune.job import stored_record
+    from unicoder.trainer.finetune.job import has_weights, stored_record
 
-    return {str(first.out): migrations.finetuning_defaults(stored_record(first.out))}
+    record = stored_record(first.out)  # a run keeps its rate, whatever the default has become
+    rate = {"lr": record["--lr"]} if record and has_weights(first.out) else {}
+    return {str(first.out): migrations.finetuning_defaults(record) | rate}
