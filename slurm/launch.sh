@@ -54,7 +54,9 @@ export MASTER_ADDR
 # Outlive scancel's signal, so that the tasks have time to save.
 trap 'signalled=CANCELLED' TERM
 # --wait, unlike --kill-on-bad-exit, lets the surviving ranks say which one died.
-srun "${options[@]}" --kill-on-bad-exit=0 --wait=30 "${SRUN_OPTIONS[@]}" "${program[@]}"
+patience=30
+[[ $1 == doctor ]] && patience=0 # which is no limit: its rank 0 goes on alone at the end
+srun "${options[@]}" --kill-on-bad-exit=0 --wait=$patience "${SRUN_OPTIONS[@]}" "${program[@]}"
 status=$?
 [[ -e $UNICODER_FAILURES.final ]] && status=$USER_ERROR
 
@@ -63,6 +65,7 @@ finish() {
   exit "$status"
 }
 ((status == 0 || status == USER_ERROR)) && finish
+[[ $1 == doctor ]] && finish
 
 # Tasks get the same signal for scancel as for pre-emption. Only the job's state tells them apart.
 state=$(scontrol show job "$SLURM_JOB_ID" | grep -o 'JobState=[A-Z]*')

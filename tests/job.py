@@ -20,6 +20,7 @@ PRELOADED = [
     "PIL.PngImagePlugin",
     "unicoder.trainer.cli",
     "unicoder.trainer.adapt.job",
+    "unicoder.trainer.doctor.job",
     "unicoder.trainer.finetune.experiment",
     "deepspeed.runtime.zero.muon.muon_optimizer",  # imported at start-up, with all of inductor
 ]

@@ -290,3 +290,14 @@ def test_the_site_can_wrap_each_task_and_give_srun_options(slurm, home, data):
     job = slurm("sbatch", "--parsable", "slurm/prepare.sbatch", "--help", cwd=home)
     assert slurm.ended(job)["JobState"] == "COMPLETED", log_of(home, job)
     assert (home / "an image-0-marked").exists()
+
+
+@pytest.mark.full
+def test_the_doctor_trains_on_two_nodes_and_ends_with_a_verdict(slurm, home):
+    """Its verdict on speed is left out, as other tests share the processor."""
+    state = slurm.ended(job := slurm("sbatch", "--parsable", "slurm/doctor.sbatch", cwd=home))
+    log = log_of(home, job)
+    for check in ("folder", "kernels", "resuming", "training"):
+        assert f"checked {check}: passed" in log, log
+    assert ("GB/s" in log, "flags to use" in log, state["Restarts"]) == (True, True, "0")
+    assert list((home / "runs").iterdir()) == []

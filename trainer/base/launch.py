@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -117,6 +118,10 @@ def _first_node(compressed: str) -> str:
             f"scontrol cannot expand {compressed}; set MASTER_ADDR to its first node"
         ) from None
     return names.split()[0]
+
+
+def node_name() -> str:
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname()
 
 
 def job_id() -> str | None:

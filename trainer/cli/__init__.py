@@ -67,6 +67,8 @@ def run(arguments: Namespace) -> None:
             say(warning)
     elif shown := describe(name, result, given):
         print(shown)
+    if name == "doctor" and result.get("failed"):
+        raise UserError(result["checks"][result["failed"][0]]["text"])
 
 
 def _fail(error: UserError) -> int:

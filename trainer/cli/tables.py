@@ -192,6 +192,22 @@ def describe_dry_run(plan: dict[str, Any]) -> str:
     return "\n\n".join([_labelled(fields), epochs, "\n".join([*notes, "Nothing was written."])])
 
 
+def describe_examination(report: dict[str, Any]) -> str:
+    if "checks" not in report:
+        return _labelled(report)
+    machine = {k: v for k, v in report.items() if k not in ("checks", "failed", "flags")}
+    checks = {
+        f"check {name}": f"{'passed' if check['passed'] else 'FAILED'}: {check['text']}"
+        for name, check in report["checks"].items()
+    }
+    verdict = "this allocation trains correctly"
+    if report["failed"]:
+        verdict = f"do not train here until this is mended: {', '.join(report['failed'])}"
+    ending = {"verdict": verdict, "flags to use": report["flags"]}
+    parts = map(_labelled, (machine, checks, ending))
+    return "\n\n".join(["To report a bug, paste all that follows.", *parts])
+
+
 def describe_adaptation(report: dict[str, Any]) -> str:
     from unicoder.trainer.adapt.report import describe  # which needs torch
 
@@ -210,7 +226,7 @@ def describe(command: str, result: Any, keywords: dict[str, Any]) -> str:
     """Returns nothing for a command that has said all on stderr."""
     tables: dict[str, Callable[[], str]] = {
         "demo": lambda: describe_demo(result),
-        "doctor": lambda: _labelled(result),
+        "doctor": lambda: describe_examination(result),
         "download": lambda: describe_downloads(result),
         "prepare": lambda: describe_preparation(result),
         "inspect": lambda: describe_inspection(result),

@@ -34,7 +34,8 @@ def saves_on_signals(name: str, keywords: Mapping[str, Any]) -> bool:
 
 def in_child(name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Returns what the command returns, or raises what it raises."""
-    environment = os.environ | ({launch.CALL: str(next(_calls))} if name in TRAINING else {})
+    has_ranks = name in TRAINING or keywords.get("train")
+    environment = os.environ | ({launch.CALL: str(next(_calls))} if has_ranks else {})
     ours, theirs = Pipe()
     with theirs:
         words = [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)]

@@ -1,0 +1,1 @@
+"""`unicoder doctor --train`: a short proof that an allocation trains correctly."""
