@@ -46,8 +46,9 @@ pins: .venv/installed-dev
 	    --python-version $$version --python-platform x86_64-manylinux_2_28 >/dev/null || exit; \
 	done
 
-# Uses the Python at hand, which needs only torch, Triton and pytest.
+# Uses the Python at hand. Without DeepSpeed, it needs only torch, Triton and pytest.
 gpu:
+	! $(PYTHON) -c 'import deepspeed' 2>/dev/null || $(PYTHON) -m unicoder doctor --train
 	$(PYTHON) -m pytest tests/model tests/gpu
 	$(PYTHON) -m benchmarks.kernels
 
@@ -62,7 +63,7 @@ gpu-speed: runs/gpu/data
 	$(PYTHON) -m benchmarks.kernels --profile
 	$(PYTHON) -m benchmarks.kernels --sequences 16
 	$(PYTHON) -m benchmarks.speed --data $<
-	$(PYTHON) -m benchmarks.modernbert
+	$(PYTHON) -m benchmarks.speed --data $< --model base --share-allocator
 	$(PYTHON) -m benchmarks.finetuning speed --model $(XLMR) --data $(XNLI)
 	$(PYTHON) -m benchmarks.inference speed $(LABSE) $(LINES) --precision bf16
 

@@ -1,4 +1,7 @@
-"""The two sides of the speed benchmark. Each yields (real tokens, positions, FLOPs) a step."""
+"""The two sides of the speed benchmark. Each yields (real tokens, positions, FLOPs) a step.
+
+The first thing that each yields is zeros, when it is ready.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -20,6 +23,7 @@ from unicoder.trainer.objectives import objectives_named
 from unicoder.trainer.runtime.hardware import DTYPES
 from unicoder.trainer.runtime.stopping import Signals
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
+from unicoder.trainer.settings.phases import phases, value_at
 from unicoder.trainer.settings.pretrain import PretrainSettings
 
 Steps = Iterator[tuple[int, int, int]]
@@ -38,6 +42,7 @@ def ours(settings: PretrainSettings, deepspeed_config: Path | None) -> Steps:
         loop = session.set_up(PretrainJob(settings, print), stack)
         rows: list[int] = []
         loop.run.engine.model.encoder.register_forward_pre_hook(lambda _, x: rows.append(len(x[0])))
+        yield 0, 0, 0
         for step, load in enumerate(loop.loads, 1):
             rows.clear()
             loop.step(step, load)
@@ -47,7 +52,7 @@ def ours(settings: PretrainSettings, deepspeed_config: Path | None) -> Steps:
 
 @dataclass(frozen=True)
 class Peer:
-    """transformers' XLM on the same examples, with fused AdamW, and autocast in half precision."""
+    """transformers' model on the same examples, with fused AdamW and autocast in half precision."""
 
     compiled: bool
     grouped: bool  # by length, to spare it padding
@@ -63,12 +68,7 @@ class Peer:
 
     def __call__(self, settings: PretrainSettings, device: torch.device) -> Steps:
         dataset = Dataset(settings.data)
-        examples = ExampleStreams(
-            dataset,
-            objectives_named(settings.objectives),
-            dataset.manifest.languages,
-            settings.seed,
-        )
+        examples = streams_of(settings, dataset)
         plan, size = Plan(examples, settings.batch_size), settings.batch_size
         micro_batches = size // (settings.micro_batch_size or size)
 
@@ -86,22 +86,27 @@ class Peer:
                 dealt[step % len(dealt)] if dealt else drawn(step),
                 size // micro_batches,
             )
-            return [_padded(chosen[start : start + micro]) for start in range(0, size, micro)]
+            return [padded(chosen[at : at + micro], settings) for at in range(0, size, micro)]
 
         with prefetch(load, range(settings.steps), settings.loader_workers) as loads:
-            model = _xlm(settings, dataset).to(device).train()
-            # With few shapes, it runs fastest compiled for each; pairs have too many.
-            dynamic = settings.objectives != ["mlm"]
-            forward = torch.compile(model, dynamic=dynamic) if self.compiled else model
+            model = peer_model(settings, dataset, self.compiled).to(device).train()
             optimizer = torch.optim.AdamW(
                 model.parameters(), 1e-5, (0.9, 0.98), weight_decay=0, fused=True
             )
             dtype = DTYPES[settings.precision or "fp32"]
-            for batches in loads:
+
+            def accumulate(batches: list[dict[str, Tensor]]) -> None:
                 for batch in batches:
                     with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-                        loss = forward(**{k: to_device(v, device) for k, v in batch.items()}).loss
+                        loss = model(**{k: to_device(v, device) for k, v in batch.items()}).loss
                     (loss / len(batches)).backward()
+
+            if self.compiled:
+                accumulate(load(0)[:2])
+                optimizer.zero_grad()
+            yield 0, 0, 0
+            for batches in loads:
+                accumulate(batches)
                 torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
                 optimizer.step()
                 optimizer.zero_grad()
@@ -114,11 +119,43 @@ def shape_of(settings: PretrainSettings, dataset: Dataset) -> ModelConfig:
     return ModelConfig(
         manifest.vocab_size,
         manifest.languages,
-        "xlm",
+        settings.architecture,
         settings.layers,
         settings.hidden,
         settings.heads,
     )
+
+
+def streams_of(settings: PretrainSettings, dataset: Dataset) -> ExampleStreams:
+    """Returns the examples of a run's first step, with its share of masked tokens."""
+    objectives, languages = objectives_named(settings.objectives), dataset.manifest.languages
+    streams = ExampleStreams(
+        dataset, objectives, languages, settings.seed,
+        rarity=settings.mask_rarity, restarts=settings.restart_positions,
+    )  # fmt: skip
+    return streams.at_mask_rate(value_at(1, phases(settings.mask_rate, settings.steps)))
+
+
+def peer_model(settings: PretrainSettings, dataset: Dataset, compiled: bool) -> Any:
+    model = (_xlm if settings.architecture == "xlm" else _modernbert)(settings, dataset)
+    # The number of ModernBERT's targets changes with each batch, so only its layers are compiled.
+    parts = [model] if settings.architecture == "xlm" else model.model.layers
+    for part in parts if compiled else ():
+        # With few shapes, it runs fastest compiled for each; pairs have too many.
+        part.compile(dynamic=settings.objectives != ["mlm"])
+    return model
+
+
+def _modernbert(settings: PretrainSettings, dataset: Dataset) -> Any:
+    """Returns ModernBERT in our shape, which computes logits only for the targets."""
+    from transformers import ModernBertConfig, ModernBertForMaskedLM
+
+    shape, specials = shape_of(settings, dataset), dataset.tokenizer.specials
+    ids = {"bos": specials.start, "eos": specials.end}
+    config = ModernBertConfig(**shape.family.write_config(shape, ids), sparse_prediction=True)
+    config.vocab_size, config.pad_token_id = shape.vocab_size, specials.pad
+    config.attention_dropout = config.embedding_dropout = config.mlp_dropout = settings.dropout
+    return ModernBertForMaskedLM(config)
 
 
 def _xlm(settings: PretrainSettings, dataset: Dataset) -> Any:
@@ -146,7 +183,7 @@ def _by_length(steps: list[list[Example]], micro_batches: int) -> list[list[Exam
     return [[ordered[place] for place in places[:, step].ravel()] for step in shuffled]
 
 
-def _padded(examples: list[Example]) -> dict[str, Tensor]:
+def padded(examples: list[Example], settings: PretrainSettings) -> dict[str, Tensor]:
     batch = pack(examples)
     lengths = torch.tensor(batch.packing.lengths)
     mask = torch.arange(-(-int(lengths.max()) // 8) * 8) < lengths[:, None]  # GPUs want eights
@@ -157,11 +194,12 @@ def _padded(examples: list[Example]) -> dict[str, Tensor]:
     labels = torch.full_like(batch.tokens, IGNORED).index_put(
         (batch.words.rows,), batch.words.labels
     )
-    return {
+    inputs = {
         "input_ids": spread(batch.tokens, 1),
-        "position_ids": spread(batch.positions, 0),
-        "langs": spread(batch.languages, 0),
         "labels": spread(labels, IGNORED),
-        "lengths": lengths,
         "attention_mask": mask,
     }
+    if settings.architecture == "xlm":
+        places = {"position_ids": spread(batch.positions, 0), "langs": spread(batch.languages, 0)}
+        return inputs | places | {"lengths": lengths}
+    return inputs

@@ -1,4 +1,4 @@
-"""The trainer beside transformers' XLM: whole optimiser steps on real text, the loader running.
+"""The trainer beside transformers: whole optimiser steps on real text, with the loader running.
 
 Each side has a process of its own. After a round to warm up they take turns, and the figure is the
 median of the rounds.
@@ -24,6 +24,7 @@ import psutil
 import torch
 
 from benchmarks.contenders import Peer, ours, shape_of
+from unicoder.api.pretrain import pretrain_settings
 from unicoder.model.ops import cpu
 from unicoder.trainer.base.console import say, table
 from unicoder.trainer.data.dataset import Dataset
@@ -32,6 +33,7 @@ from unicoder.trainer.objectives import THE_PAPERS
 from unicoder.trainer.pretrain.task import PretrainTask
 from unicoder.trainer.runtime import hardware
 from unicoder.trainer.runtime.heap import Heap
+from unicoder.trainer.runtime.muon import Muon
 from unicoder.trainer.settings.loading import validate
 from unicoder.trainer.settings.pretrain import PretrainSettings
 
@@ -41,6 +43,7 @@ GPU = DEVICE.type == "cuda"
 SIZES = {
     "mlm": (512, 128) if GPU else (32, 8),
     "tlm": (512, 128) if GPU else (64, 32),
+    "recipe": (512, 128) if GPU else (64, 16),
     "memory": (32, 32),
 }
 PRODUCTS = 20  # bare ones in a round: a shared machine changes speed from second to second
@@ -56,6 +59,8 @@ class Side:
     rounds: list[dict[str, float]] = field(default_factory=list)
 
     def run(self, steps: int) -> dict[str, float]:
+        if not steps:
+            return {}
         try:
             self.pipe.send(steps)
             result: dict[str, float] = self.pipe.recv()
@@ -66,6 +71,12 @@ class Side:
 
     def median(self, key: str) -> float:
         return median(result[key] for result in self.rounds)
+
+
+def _now() -> float:
+    if GPU:
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def _serve(
@@ -79,12 +90,21 @@ def _serve(
         Heap()
     idle = 0 if GPU else psutil.Process().memory_info().rss
     steps = peer(settings, DEVICE) if peer else ours(settings, config)
+    next(steps)
+    pipe.send("ready")
+    muon, step_of_muon = [], Muon._step
+
+    def timed(*arguments: Any) -> None:
+        started = _now()
+        step_of_muon(*arguments)
+        muon.append(_now() - started)
+
+    Muon._step = timed
     while count := pipe.recv():
-        started = time.perf_counter()
+        started = _now()
+        muon.clear()
         tokens, positions, flops = map(sum, zip(*islice(steps, count), strict=True))
-        if GPU:
-            torch.cuda.synchronize()
-        seconds = time.perf_counter() - started
+        seconds = _now() - started
         memory = hardware.peak_memory(DEVICE) - idle
         pipe.send(
             {
@@ -92,6 +112,7 @@ def _serve(
                 "real": tokens / positions,
                 "flops": flops / seconds,
                 "memory": memory,
+                "muon": sum(muon) / seconds,
             }
         )
 
@@ -101,11 +122,12 @@ def contender(peer: Peer | None, flags: dict[str, Any], config: Path | None) -> 
     context = multiprocessing.get_context("spawn")
     near, far = context.Pipe()
     with tempfile.TemporaryDirectory() as out:
-        settings = validate(PretrainSettings, {}, {**flags, "out": out})
+        settings, _ = pretrain_settings(**flags, out=out)
         process = context.Process(target=_serve, args=(far, peer, settings, config))
         process.start()
         far.close()
         try:
+            near.recv()
             yield Side(str(peer or "unicoder"), near)
         finally:
             process.kill()
@@ -124,8 +146,9 @@ def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str
     compiling = {"eager": [False], "compiled": [True], "both": [False, True]}[arguments.peer]
     grouping = [False, True] if case == "tlm" else [False]
     dtype, rows = hardware.DTYPES[flags["precision"]], []
+    warm_up = arguments.steps * arguments.warm_up
     with contender(None, flags, arguments.deepspeed_config) as us:
-        us.run(arguments.steps)
+        us.run(warm_up)
         for peer in (
             Peer(compiled, grouped, arguments.share_allocator)
             for grouped in grouping
@@ -133,7 +156,7 @@ def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str
         ):
             us.rounds, products, own = [], [], []
             with contender(peer, flags, None) as them:
-                them.run(arguments.steps)
+                them.run(warm_up)
                 for _ in range(arguments.rounds):
                     them.rounds.append(them.run(arguments.steps))
                     us.rounds.append(us.run(arguments.steps))
@@ -151,6 +174,7 @@ def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str
                 f"{flops / 1e9:,.0f}",
                 f"{flops / ceiling:.0%} of {ceiling / 1e9:,.0f}",
                 f"{flops / median(own):.0%} of {median(own) / 1e9:,.0f}" if own else "",
+                f"{us.median('muon'):.1%}",
             ])  # fmt: skip
     header = [
         "tokens/s against",
@@ -161,8 +185,18 @@ def race(case: str, flags: dict[str, Any], arguments: argparse.Namespace) -> str
         "our GFLOP/s",
         "of a bare product",
         "of our own kernel's",
+        "in Muon",
     ]
     return table(header, rows)
+
+
+def recipe(flags: dict[str, Any], arguments: argparse.Namespace) -> str:
+    """Times all the default objectives together, for which there is no peer."""
+    with contender(None, flags | {"objectives": None}, arguments.deepspeed_config) as us:
+        us.run(arguments.steps * arguments.warm_up)
+        us.rounds = [us.run(arguments.steps) for _ in range(arguments.rounds)]
+    speed, flops, muon = map(us.median, ("speed", "flops", "muon"))
+    return f"all objectives: {speed:,.0f} tokens/s, {flops / 1e9:,.0f} GFLOP/s, {muon:.1%} in Muon"
 
 
 def memory(flags: dict[str, Any], arguments: argparse.Namespace) -> str:
@@ -235,13 +269,14 @@ def main() -> None:
     add("--batch-size", type=int, help="in place of each case's own")
     add("--micro-batch-size", type=int, help="likewise")
     add("--rounds", type=int, default=3, help="turns for each side")
+    add("--warm-up", type=int, default=1, help="rounds that are not counted")
     add("--steps", type=int, default=4 if GPU else 1, help="in a round")
     arguments = parser.parse_args()
 
     Heap()  # for the bare products in this process
     print(f"{arguments.model} on {hardware.device_name(DEVICE)}, {arguments.precision}")
     flags = {name: vars(arguments)[name] for name in ("data", "model", "precision")}
-    flags |= {"defaults": "paper", "architecture": "xlm", "steps": 10**6, "hang_timeout": 10**5}
+    flags |= {"steps": 10**6, "hang_timeout": 10**5, "translation_start": False}
     for case in sorted(arguments.cases, key="loader".__eq__):  # last, as it gives up a thread
         if case == "loader":
             print(f"\n{loader(flags)}", flush=True)
@@ -252,7 +287,9 @@ def main() -> None:
             "micro_batch_size": arguments.micro_batch_size or micro,
         }
         sized["objectives"] = "tlm" if case == "tlm" else "mlm"
-        report = memory(sized, arguments) if case == "memory" else race(case, sized, arguments)
+        report = {"memory": memory, "recipe": recipe}.get(case, partial(race, case))(
+            sized, arguments
+        )
         print(
             f"\nbatch {sized['batch_size']}, micro-batch {sized['micro_batch_size']}\n{report}",
             flush=True,
