@@ -25,7 +25,7 @@ from unicoder.trainer.runtime.engine import WEIGHT
 from unicoder.trainer.runtime.hardware import DTYPES, native_precisions
 from unicoder.trainer.runtime.origin import add_to_origin
 from unicoder.trainer.runtime.run import Run
-from unicoder.trainer.runtime.run_folder import MODEL, check_run_folder, outputs_of
+from unicoder.trainer.runtime.run_folder import ADAPTATION, MODEL, check_run_folder, outputs_of
 from unicoder.trainer.runtime.session import open_session
 from unicoder.trainer.runtime.stopping import Signals, Stop
 from unicoder.trainer.settings.deepspeed_file import DeepSpeedFile
@@ -85,7 +85,8 @@ def adapt(
         def begin() -> Plan:
             check_run_folder(out, bool(settings.profile))
             outputs_of(out).check(*report.FILES)
-            if not (out / LOCK).exists():  # or else an earlier attempt has prepared it
+            # Either file shows that an earlier attempt has prepared the data.
+            if not ((out / LOCK).exists() or outputs_of(out).owns(ADAPTATION)):
                 outputs_of(out).check(options.out.name)
             stack.enter_context(exclusive(out / LOCK, out))
             return plan_for(options, source, dtype)
