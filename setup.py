@@ -12,7 +12,7 @@ INSIDE = ["trainer", "model", "ds_configs", "slurm"]
 
 setup(
     name="unicoder-trainer",
-    version="0.2.0",
+    version="0.3.0",
     description="A DeepSpeed trainer for Unicoder, a multilingual encoder",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

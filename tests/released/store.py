@@ -3,16 +3,19 @@
 import json
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tarfile
 import tempfile
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import unicoder
 from tests.foreign import latin_lines, save_xlm, save_xlm_r
-from tests.job import metrics
+from tests.job import Job, metrics
+from tests.runtime.test_faults import before_steps, send
 from tests.sample import write_sample_corpus, write_sample_labels
 from unicoder.trainer.model_files.saved_model import tokenizer_of
 from unicoder.trainer.runtime.trackers import TrackerState
@@ -57,6 +60,24 @@ log_every: 1
 eval_every: 0
 """
 EMBED = "embed --model taught texts.txt --lang en --out vectors.npy"
+QUICK = "--precision fp32 --loader-workers 0 --batch-size 16"
+DEFAULT = f"pretrain --recipe default.yaml --data shards {QUICK} --out"
+DEFAULT_RECIPE = """format: 2
+model: tiny
+layers: 2
+hidden: 16
+heads: 2
+steps: 4
+planned_steps: 4
+log_every: 1
+eval_examples: 8
+"""
+ADAPT = f"adapt corpus/parallel --model default/model --steps 2 {QUICK} --out adapted"
+PARALLEL = (
+    f"finetune classify --model default/model --data labels --source en --target fr {QUICK} "
+    "--steps 4 --parallel corpus/parallel --out projected"
+)
+SEARCH = f"finetune search --model default/model --data queries.tsv --steps 4 {QUICK} --out search"
 TEXTS = ["The cat sat.", "My brother is at home."]
 
 
@@ -76,7 +97,10 @@ def write():
     for command in (f"{TAUGHT} taught", EMBED, f"{TAUGHT} longer/taught --steps 6"):
         run(command)
     TrackerState("kept", 4).write(Path("taught/.unicoder-wandb.json"))
+    write_since_0_3()
     expected = {
+        "default": [line["loss"] for line in metrics(Path("longer/default"))],
+        "searching": [line["loss"] for line in metrics(Path("longer/search"))],
         "taught": [line["loss"] for line in metrics(Path("longer/taught"))],
         "losses": [line["loss"] for line in metrics(Path("longer"))],
         "vectors": unicoder.load("run").embed(TEXTS, lang="en").tolist(),
@@ -89,8 +113,22 @@ def write():
         shutil.rmtree("foreign")
     Path("expected.json").write_text(json.dumps(expected))
     shutil.rmtree("longer")
-    for config in Path().glob("*/config.yaml"):  # which names the folder that its run started in
+    for config in Path().rglob("config.yaml"):  # which names the folder that its run started in
         config.write_text(config.read_text().replace(str(Path.cwd()), "."))
+
+
+def write_since_0_3():
+    Path("default.yaml").write_text(DEFAULT_RECIPE)
+    sides = (Path(f"corpus/parallel/stories.en-fr.{side}") for side in ("en", "fr"))
+    rows = map("\t".join, zip(*(side.read_text().splitlines() for side in sides), strict=True))
+    Path("queries.tsv").write_text("\n".join(["query\tdocument", *rows]))
+    for command in (f"{DEFAULT} default", f"{DEFAULT} longer/default --steps 6", ADAPT, PARALLEL):
+        run(command)
+    run(SEARCH.replace("--out ", "--out longer/"))
+    stop = partial(before_steps, [2], 0, partial(send, signal.SIGUSR1, 1))
+    assert Job(Path("search"), SEARCH.split()[1:], first=stop, command="finetune").wait() == [75]
+    for log in Path().glob("*.log"):
+        log.unlink()
 
 
 def impersonal(member):

@@ -11,22 +11,28 @@ import pytest
 import unicoder
 from tests.job import Job, metrics
 from tests.released.store import (
+    ADAPT,
+    DEFAULT,
     EMBED,
     EXPORT,
     FINETUNE,
     HERE,
+    PARALLEL,
     PREPARE,
     PRETRAIN,
+    SEARCH,
     TAUGHT,
     TEXTS,
 )
 from unicoder.trainer.data.dataset import Dataset
+from unicoder.trainer.model_files.model_folder import read_scores
 from unicoder.trainer.runtime.origin import history
 from unicoder.trainer.runtime.trackers import TrackerState
 from unicoder.trainer.tokenizer import parse_tokenizer
 
 RELEASES = sorted(HERE.glob("*.tar.xz"))
 since_0_2 = pytest.mark.parametrize("expected", RELEASES[1:], indirect=True, ids=lambda p: p.name)
+since_0_3 = pytest.mark.parametrize("expected", RELEASES[2:], indirect=True, ids=lambda p: p.name)
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -107,3 +113,36 @@ def test_a_fine_tuned_model_is_not_trained_again_and_predicts_the_same(expected,
 def test_a_fine_tuned_models_card_keeps_the_score_that_chose_its_epoch(expected, cli):
     assert cli(*EXPORT.split())[0] == 0
     assert "the score that chose the epoch was 50.0%" in Path("exported/README.md").read_text()
+
+
+@since_0_3
+def test_a_run_of_the_default_recipe_is_extended_as_a_longer_one_would_run(expected, tmp_path):
+    assert read_scores(Path("default/best")).step == 4
+    job = Job(tmp_path / "default", f"{DEFAULT} default --steps 6".split()[1:])
+    assert "from step 2" in job.finish().log
+    losses = [line["loss"] for line in metrics(job.out)]
+    assert losses == pytest.approx(expected["default"], abs=1e-3)
+
+
+@since_0_3
+def test_a_search_run_resumes_with_its_hard_negatives(expected, tmp_path):
+    job = Job(tmp_path / "search", SEARCH.split()[1:], command="finetune").finish()
+    assert ("from step 2" in job.log, "mining hard" in job.log) == (True, False)
+    assert metrics(job.out)[-1]["loss"] == pytest.approx(expected["searching"][-1], abs=1e-3)
+
+
+@since_0_3
+def test_projected_labels_are_not_made_again(expected, tmp_path):
+    before = json.loads(Path("projected/results.json").read_text())
+    job = Job(tmp_path / "projected", PARALLEL.split()[1:], command="finetune").finish()
+    assert ("labelling" in job.log, "running:" in job.log) == (False, False)
+    assert json.loads(Path("projected/results.json").read_text()) == before
+
+
+@since_0_3
+def test_an_adaptation_keeps_its_plan_and_its_report(expected, tmp_path):
+    kept = [Path("adapted", name) for name in ("adapt.json", "report.json", "model/config.json")]
+    before = [json.loads(path.read_text()) for path in kept]
+    job = Job(tmp_path / "adapted", ADAPT.split()[1:], command="adapt").finish()
+    assert "from step 2" in job.log
+    assert [json.loads(path.read_text()) for path in kept] == before
