@@ -22,11 +22,12 @@ from unicoder.trainer.runtime.metrics import read_lines
 
 HOSTS = [f"unicoder-{os.getpid()}-{rank}" for rank in (0, 1)]
 STEPS, COUNTED = 24, (4, 20)  # the bytes are counted between these two steps
-TIMED_STEPS = 7
+TIMED_STEPS = 4
 FLAGS = (
     f"--model tiny --layers 2 --hidden 128 --batch-size 8 --steps {STEPS} --warmup 4 --dropout 0 "
     "--precision fp32 --log-every 1 --eval-every 0 --loader-workers 0 --hang-timeout 60 "
-    "--no-translation-start"
+    "--no-translation-start "
+    "--decay linear --alpha 0.5 --mask-rate 0.4"  # so that no checkpoint's bytes are counted
 ).split()
 Job = list[subprocess.Popen[bytes]]
 
@@ -128,7 +129,7 @@ def traffic(folder: Path, data: str) -> None:
 
 def overlap(folder: Path, data: str) -> None:
     """Times `small` on a free link, and then on one where sending takes as long as that step."""
-    flags = f"--layers 6 --hidden 512 --heads 8 --batch-size 32 --steps {TIMED_STEPS}".split()
+    flags = f"--layers 6 --hidden 512 --heads 8 --batch-size 64 --steps {TIMED_STEPS}".split()
     with started(folder / "alone", data, 1, *flags, ranks=1) as job:
         finish(job)
     with started(folder / "free", data, 1, *flags) as job:

@@ -99,7 +99,7 @@ def lost_moments(rank):
         full(slow_rank, "speed", "rank 1 (node n1) is slow, at 0.4 TFLOP/s against 1"),
         full(slow_link, "links", "the link of n1 is slow, at 0.1 GB/s against 1"),
         full(doubled_gradient, "training", "differ at step 1"),
-        full(lost_moments, "resuming", "after resuming and without differ at step"),
+        full(lost_moments, "resuming", "a resumed run's weights are off by"),
     ],
 )
 def test_a_fault_is_named(tmp_path, fault, check, cause):

@@ -10,10 +10,14 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import torch
+from torch import Tensor
+
 from unicoder.trainer.base.launch import is_leader, launched_ranks
 from unicoder.trainer.corpus.options import Options, Sizes
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.doctor.machines import Finding
+from unicoder.trainer.model_files.model_folder import read_tensors
 from unicoder.trainer.pretrain.job import pretrain
 from unicoder.trainer.runtime import checkpoint
 from unicoder.trainer.runtime.metrics import read_lines
@@ -31,6 +35,7 @@ SETTINGS: dict[str, Any] = {
 }  # fmt: skip
 # The largest relative difference in a loss or in the gradient's norm that rounding explains.
 TOLERANCES = {"fp32": 1e-3, "fp16": 3e-2, "bf16": 3e-2}
+MOST_DRIFT = 0.15  # after resuming, as some of a GPU's kernels sum in no fixed order
 ALONE = {"RANK": "0", "WORLD_SIZE": "1", "LOCAL_WORLD_SIZE": "1"}
 Curve = list[float]
 
@@ -54,19 +59,17 @@ def check_training(
     file = _scaled_down(file)
     together = _train(settings, file)
     if is_leader():
-        weights = _weights(out)
+        saved, last = (_weights(checkpoint.folder_of(out, step)) for step in (SAVED_STEP, STEPS))
         shutil.rmtree(checkpoint.folder_of(out, STEPS))
         shutil.rmtree(out / MODEL)
-    resumed = _train(settings, file)
+    _train(settings, file)
     if not is_leader():
         return
     *_, (start, _) = read_lines(out / STARTS)
     if start["step"] != SAVED_STEP:
         yield "resuming", Finding(False, f"the checkpoint of step {SAVED_STEP} could not be read")
-    elif _weights(out) == weights:
-        yield "resuming", Finding(True, "a resumed run ends with the same weights, bit for bit")
-    else:  # as some of a GPU's kernels sum in no fixed order
-        yield "resuming", _compared(resumed, together, tolerance, "after resuming and without")
+    else:
+        yield "resuming", _resumed(saved, last, _weights(checkpoint.folder_of(out, STEPS)))
     # One rank has no partitions to get wrong, and plain kernels are the references themselves.
     plain = settings.model_copy(update={"out": out.with_name("alone"), "kernels": "plain"})
     with patch.dict(os.environ, ALONE):
@@ -92,8 +95,16 @@ def _train(settings: PretrainSettings, file: DeepSpeedFile) -> Curve:
     return [line[key] or float("nan") for line, _ in lines for key in ("loss", "grad_norm")]
 
 
-def _weights(run: Path) -> bytes:
-    return (run / MODEL / "model.safetensors").read_bytes()
+def _weights(folder: Path) -> Tensor:
+    return torch.cat([weight.flatten() for _, weight in sorted(read_tensors(folder, "model"))])
+
+
+def _resumed(saved: Tensor, last: Tensor, resumed: Tensor) -> Finding:
+    if torch.equal(resumed, last):
+        return Finding(True, "a resumed run ends with the same weights, bit for bit")
+    drift = float((resumed - last).norm() / (last - saved).norm())
+    text = f"a resumed run's weights are off by {drift:.0%} of their change since the checkpoint"
+    return Finding(drift <= MOST_DRIFT, text)
 
 
 def _compared(found: Curve, expected: Curve, tolerance: float, runs: str) -> Finding:

@@ -10,7 +10,7 @@ GPU_MEMORY = {"A100": 80e9, "H100": 80e9, "H200": 141e9}  # bytes
 BYTES_A_SEQUENCE = 4000  # of a packed batch on the host, for the shortest objective's
 UTILISATION = 0.46  # of the data sheet's peak, as measured for `paper` on one H200
 LAUNCH_SECONDS = 0.015 / 12  # for each block of each micro-batch, however little it holds
-BACKWARD_SHARE = 0.5  # of a micro-batch's time, in which gradients are being sent
+BACKWARD_SHARE = 0.43  # of a micro-batch's time, in which gradients are being sent
 NODE_GPUS, WITHIN_NODE, BETWEEN_NODES = 8, 300e9, 25e9  # bytes a second
 
 
