@@ -86,7 +86,7 @@ def adapt(
             check_run_folder(out, bool(settings.profile))
             outputs_of(out).check(*report.FILES)
             # Either file shows that an earlier attempt has prepared the data.
-            if not ((out / LOCK).exists() or outputs_of(out).owns(ADAPTATION)):
+            if not ((out / LOCK).exists() or ADAPTATION in outputs_of(out).names()):
                 outputs_of(out).check(options.out.name)
             stack.enter_context(exclusive(out / LOCK, out))
             return plan_for(options, source, dtype)

@@ -176,7 +176,7 @@ def planned_models(
     }
     wanted = list(product(range(settings.seed, settings.seed + settings.seeds), splits))
     first = begun if (begun := begun_in(settings.out)) in wanted else wanted[0]
-    lr = settings.lr or protocol.task.usual_rate(source.config)
+    lr = settings.lr or protocol.task.usual_rate(protocol.model)
     for seed, languages in wanted:
         name = "+".join(languages) if len(languages) <= 3 else f"{len(languages)}-languages"
         out = settings.out / "others" / f"{name}.seed-{seed}"
