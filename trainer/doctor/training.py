@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from unicoder.trainer.base.launch import is_leader, launched_ranks
+from unicoder.trainer.base.outputs import Outputs
 from unicoder.trainer.corpus.options import Options, Sizes
 from unicoder.trainer.corpus.prepare import prepare
 from unicoder.trainer.doctor.machines import Finding
@@ -42,9 +43,9 @@ Curve = list[float]
 
 def prepare_sample(folder: Path) -> Path:
     """Prepares the demo's text, in two of its languages, and returns the data's folder."""
+    outputs = Outputs(folder)
     for name, text in demo_files():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, encoding="utf-8")
+        outputs.write_text(name, text)
     with redirect_stderr(io.StringIO()):
         sizes = Sizes(vocabulary=400, held_out=10)
         prepare(Options(folder / "corpus", folder / "data", sizes, languages=["en", "fr"]))
@@ -55,8 +56,7 @@ def check_training(
     settings: PretrainSettings, file: DeepSpeedFile, precision: str
 ) -> Iterator[tuple[str, Finding]]:
     """All ranks call it, outside any session. Only rank 0 has the findings."""
-    ranks, tolerance, out = launched_ranks(), TOLERANCES[precision], settings.out
-    file = _scaled_down(file)
+    out, file = settings.out, _scaled_down(file)
     together = _train(settings, file)
     if is_leader():
         saved, last = (_weights(checkpoint.folder_of(out, step)) for step in (SAVED_STEP, STEPS))
@@ -74,10 +74,7 @@ def check_training(
     plain = settings.model_copy(update={"out": out.with_name("alone"), "kernels": "plain"})
     with patch.dict(os.environ, ALONE):
         alone = _train(plain, file)
-    yield (
-        "training",
-        _compared(together, alone, tolerance, f"on {ranks} rank(s) and on one with plain kernels"),
-    )
+    yield "training", _compared(together, alone, TOLERANCES[precision])
 
 
 def _scaled_down(file: DeepSpeedFile) -> DeepSpeedFile:
@@ -107,7 +104,8 @@ def _resumed(saved: Tensor, last: Tensor, resumed: Tensor) -> Finding:
     return Finding(drift <= MOST_DRIFT, text)
 
 
-def _compared(found: Curve, expected: Curve, tolerance: float, runs: str) -> Finding:
+def _compared(found: Curve, expected: Curve, tolerance: float) -> Finding:
+    runs = f"on {launched_ranks()} rank(s) and on one with plain kernels"
     errors = [abs(a / b - 1) for a, b in zip(found, expected, strict=True)]
     if wrong := [at for at, error in enumerate(errors) if not error <= tolerance]:
         what = f"the {'gradient norms' if wrong[0] % 2 else 'losses'} {runs}"

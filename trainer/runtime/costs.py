@@ -43,7 +43,7 @@ def activation_bytes(model: ModelConfig, tokens: float, width: int, recompute: b
 def gpu_seconds(
     model: ModelConfig, flops: float, gpus: int, kind: str, stage: int, micro_batches: int
 ) -> float:
-    """Estimates a step's seconds, as `benchmarks.network` finds them made up."""
+    """Estimates a step's seconds: its computation, and the sending that this does not hide."""
     launching = LAUNCH_SECONDS * model.layers * micro_batches
     computing = max(flops / gpus / (UTILISATION * GPU_PEAKS[kind]), launching)
     # Averaging a gradient takes 4 bytes, and gathering a weight 2.

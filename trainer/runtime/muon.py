@@ -61,7 +61,8 @@ class Muon:
     ) -> None:
         self._cluster, self._heads = cluster, model.config.heads
         self._rank = cluster.data_rank if stage else 0  # under ZeRO 0, each rank holds everything
-        self._dtype = torch.float32
+        is_bf16 = next(model.parameters()).dtype == torch.bfloat16
+        self._dtype = torch.bfloat16 if is_bf16 else torch.float32
         self._matrices = defaultdict[Tensor, list[Matrix]](list)
         pieces = list(_pieces(model, zero, stage, cluster.data_rank))
         by_rank = [[size for *_, size in pieces]]
@@ -74,7 +75,6 @@ class Muon:
             owner = holders[number % len(holders)]
             matrix = Matrix(split_of(parameter), "qkv" in name, first_held, sizes, owner)
             self._matrices[held].append(matrix)
-            self._dtype = torch.bfloat16 if parameter.dtype == torch.bfloat16 else torch.float32
         self._hidden: dict[Tensor, Tensor] = {}
         adam.register_step_pre_hook(lambda *_: self._step(adam))
         adam.register_step_post_hook(lambda *_: self._restore_gradients())

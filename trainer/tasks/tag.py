@@ -56,8 +56,8 @@ SPACES = "▁", "Ġ"  # as SentencePiece and byte-level BPE write them
 LEAST_ALIGNED = 0.2  # the mean weight of each word's best link, for word tags to be carried over
 _BETWEEN_UNSPACED = regex.compile(f"(?<={UNSPACED.pattern})\t(?={UNSPACED.pattern})")
 FILES = FileRules(read_tagged, "train.en.conll", SUFFIXES)
-# A pipeline finds words and entities by other rules than those that the model was tested with.
 BASE_WIDTH, HIGHEST_RATE = 768, 3e-4
+# A pipeline finds words and entities by other rules than those that the model was tested with.
 USAGE = """\
 import regex, torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer
